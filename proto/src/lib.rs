@@ -1,0 +1,9 @@
+//! What the agent, the daemon and the CLI agree on. Nothing here does I/O or
+//! reads a clock, so a preview cannot disagree with a rollout.
+
+pub mod api;
+pub mod config;
+pub mod node;
+pub mod paths;
+pub mod plan;
+pub mod text;

@@ -1,0 +1,56 @@
+//! The names of the annotations, and who writes each.
+
+/// An annotation, for the reference and the admission policy.
+#[derive(Clone, Copy, Debug)]
+pub struct Key {
+    pub name: &'static str,
+    pub meaning: &'static str,
+}
+
+macro_rules! keys {
+    ($(#[$doc:meta])* $list:ident { $($key:ident = $name:literal, $meaning:literal;)* }) => {
+        $(#[doc = $meaning] pub const $key: &str = $name;)*
+        $(#[$doc])*
+        pub const $list: &[Key] = &[$(Key { name: $name, meaning: $meaning }),*];
+    };
+}
+
+keys!(
+    /// What only the agent writes.
+    AGENT {
+        DESIRED_CONFIG = "machineconfiguration.openshift.io/desiredConfig",
+            "The rendered config that the node is to run.";
+        LAST_APPLIED_DRAIN = "machineconfiguration.openshift.io/lastAppliedDrain",
+            "The last `desiredDrain` that was carried out.";
+        POOL = "refit/pool",
+            "`POOL/HASH`: the node's pool, and a hash of the policy that applies to it.";
+        ATTEMPT = "refit/attempt",
+            "`retry-TOKEN` or `reboot-TOKEN`: act again on the same `desiredConfig`.";
+        CORDONED = "refit/cordoned",
+            "Present while the node's cordon is Refit's own.";
+        STALE_FAILURE = "refit/stale-failure",
+            "For a daemon that writes no `refit/ended`: a hash of the `reason` that it showed before its present assignment.";
+    }
+);
+
+keys!(
+    /// What only the daemon writes.
+    DAEMON {
+        CURRENT_CONFIG = "machineconfiguration.openshift.io/currentConfig",
+            "The rendered config that the node runs. Absent on the empty config.";
+        STATE = "machineconfiguration.openshift.io/state",
+            "`Done`, `Working`, `Degraded` (rolled back) or `Unreconcilable` (refused, nothing touched).";
+        REASON = "machineconfiguration.openshift.io/reason",
+            "Why the last update failed, in at most 2,000 characters.";
+        DESIRED_DRAIN = "machineconfiguration.openshift.io/desiredDrain",
+            "`drain-CONFIG` or `uncordon-CONFIG`: a request to the agent.";
+        ENDED = "refit/ended",
+            "`CONFIG` or `CONFIG/ATTEMPT`: the assignment that `state` reports the end of.";
+        PHASE = "refit/phase",
+            "While `Working`: `Draining`, `Applying`, `Rebooting`, `Verifying`, `RollingBack` or `Uncordoning`. `UndoFailed` when the old config is back but the node is not healthy.";
+        DRIFT = "refit/drift",
+            "The managed paths that differ from the current config. Absent when none does.";
+        REBOOT_REQUIRED = "refit/reboot-required",
+            "Present while the pool's `rebootWhen` asks for a reboot. The value changes with each new request.";
+    }
+);

@@ -1,0 +1,16 @@
+//! The node protocol: the annotations through which agent and daemon talk.
+//!
+//! [`NodeView`] is what both sides read, and [`Transition`] is the one table
+//! of what either may write.
+
+pub mod keys;
+mod transition;
+mod view;
+
+pub use transition::{Patch, Transition};
+pub use view::{
+    Assignment, Attempt, Drain, DrainRequest, NodeView, Outcome, Phase, PoolStamp, Progress, State,
+};
+
+#[cfg(test)]
+mod tests;

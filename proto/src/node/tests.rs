@@ -1,0 +1,67 @@
+use std::collections::BTreeMap;
+
+use super::*;
+
+fn after(annotations: &mut BTreeMap<String, String>, transition: Transition) -> Progress {
+    transition.apply(annotations);
+    NodeView::read(annotations).progress()
+}
+
+fn end(assignment: &Assignment, outcome: Outcome, current: &str) -> Transition {
+    Transition::End {
+        assignment: assignment.clone(),
+        outcome,
+        current: Some(current.into()),
+    }
+}
+
+#[test]
+fn a_node_is_busy_from_each_assignment_until_its_own_end() {
+    let node = &mut BTreeMap::new();
+    assert_eq!(NodeView::read(node).progress(), Progress::Unannounced);
+    let first = Assignment::to("b");
+    let again = |attempt| Assignment {
+        attempt: Some(attempt),
+        ..first.clone()
+    };
+    let retry = again(Attempt::Retry("1".into()));
+    let reboot = again(Attempt::Reboot("2".into()));
+    let reason = || "no".to_owned();
+    let assign = |a: &Assignment| Transition::Assign(Some(a.clone()));
+    for (transition, progress) in [
+        (Transition::Announce { current: None }, Progress::Idle),
+        (assign(&first), Progress::Busy),
+        (Transition::Work(Phase::Applying), Progress::Busy),
+        (
+            end(&first, Outcome::RolledBack { reason: reason() }, "a"),
+            Progress::Failed,
+        ),
+        (assign(&retry), Progress::Busy),
+        (end(&retry, Outcome::Done, "b"), Progress::Idle),
+        (assign(&reboot), Progress::Busy),
+        (
+            end(&reboot, Outcome::UndoFailed { reason: reason() }, "b"),
+            Progress::UndoFailed,
+        ),
+    ] {
+        assert_eq!(after(node, transition.clone()), progress, "{transition:?}");
+    }
+}
+
+#[test]
+fn an_old_failure_of_an_upstream_daemon_does_not_condemn_a_new_target() {
+    let node = &mut BTreeMap::from(
+        [
+            (keys::DESIRED_CONFIG, "b"),
+            (keys::CURRENT_CONFIG, "a"),
+            (keys::STATE, "Degraded"),
+            (keys::REASON, "b is bad"),
+        ]
+        .map(|(key, value)| (key.to_owned(), value.to_owned())),
+    );
+    assert_eq!(NodeView::read(node).progress(), Progress::Failed);
+    let assign = Transition::Assign(Some(Assignment::to("c")));
+    assert_eq!(after(node, assign), Progress::Busy);
+    node.insert(keys::REASON.into(), "c is bad".into());
+    assert_eq!(NodeView::read(node).progress(), Progress::Failed);
+}

@@ -1,0 +1,121 @@
+//! Every write of the protocol.
+
+use std::collections::BTreeMap;
+
+use super::{Assignment, DrainRequest, NodeView, Outcome, Phase, PoolStamp, State, keys};
+use crate::text;
+
+/// Upstream's limit on `reason`.
+const REASON_LIMIT: usize = 2000;
+
+/// Annotations to set, or with `None` to remove: serialised, a JSON merge patch.
+pub type Patch = BTreeMap<&'static str, Option<String>>;
+
+/// One moment of the protocol.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Transition {
+    /// Daemon: it is here, on this config or on the empty one.
+    Announce { current: Option<String> },
+    /// Agent: the node's pool or its policy changed.
+    Policy(Option<PoolStamp>),
+    /// Agent: new work, or with `None` the end of a first assignment.
+    Assign(Option<Assignment>),
+    /// Daemon: it is at work.
+    Work(Phase),
+    /// Daemon: it needs a drain, or needs one no more.
+    Request(DrainRequest),
+    /// Agent: it set or removed its own cordon.
+    Cordon(bool),
+    /// Agent: it carried out the request. `None` withdraws that word.
+    Fulfil(Option<DrainRequest>),
+    /// Daemon: the assignment is over, and the node runs `current`.
+    End {
+        assignment: Assignment,
+        outcome: Outcome,
+        current: Option<String>,
+    },
+    /// Daemon: what has drifted.
+    Drift(Option<String>),
+    /// Daemon: whether the node wants a reboot.
+    RebootRequired(Option<String>),
+}
+
+fn shown<T: ToString>(value: Option<T>) -> Option<String> {
+    value.map(|value| value.to_string())
+}
+
+fn bounded(message: &str) -> String {
+    text::truncate(&text::printable(message), REASON_LIMIT)
+}
+
+fn report(state: State, phase: Option<Phase>, reason: Option<&str>) -> Patch {
+    Patch::from([
+        (keys::STATE, shown(Some(state))),
+        (keys::PHASE, shown(phase)),
+        (keys::REASON, reason.map(bounded)),
+    ])
+}
+
+impl Transition {
+    /// What to write on a node that now looks like `node`.
+    pub fn patch(&self, node: &NodeView) -> Patch {
+        let one = |key, value| Patch::from([(key, value)]);
+        match self {
+            Self::Announce { current } => {
+                let mut patch = report(State::Done, None, None);
+                patch.insert(keys::CURRENT_CONFIG, current.clone());
+                patch
+            }
+            Self::Policy(stamp) => one(
+                keys::POOL,
+                stamp.as_ref().map(|s| format!("{}/{}", s.name, s.policy)),
+            ),
+            Self::Assign(assignment) => {
+                let failed = matches!(node.state, Some(State::Degraded | State::Unreconcilable));
+                let stale = (failed && node.ended.is_none()).then(|| node.failure_hash());
+                let assignment = assignment.as_ref();
+                let attempt = assignment.and_then(|a| a.attempt.as_ref());
+                Patch::from([
+                    (keys::DESIRED_CONFIG, assignment.map(|a| a.config.clone())),
+                    (keys::ATTEMPT, shown(attempt)),
+                    (keys::STALE_FAILURE, stale),
+                ])
+            }
+            Self::Work(phase) => report(State::Working, Some(*phase), None),
+            Self::Request(request) => one(keys::DESIRED_DRAIN, shown(Some(request))),
+            Self::Cordon(set) => one(keys::CORDONED, shown(set.then_some(true))),
+            Self::Fulfil(request) => one(keys::LAST_APPLIED_DRAIN, shown(request.as_ref())),
+            Self::End {
+                assignment,
+                outcome,
+                current,
+            } => {
+                let mut patch = match outcome {
+                    Outcome::Done => report(State::Done, None, None),
+                    Outcome::Refused { reason } => {
+                        report(State::Unreconcilable, None, Some(reason))
+                    }
+                    Outcome::RolledBack { reason } => report(State::Degraded, None, Some(reason)),
+                    Outcome::UndoFailed { reason } => {
+                        report(State::Degraded, Some(Phase::UndoFailed), Some(reason))
+                    }
+                };
+                patch.insert(keys::CURRENT_CONFIG, current.clone());
+                patch.insert(keys::ENDED, shown(Some(assignment)));
+                patch
+            }
+            Self::Drift(paths) => one(keys::DRIFT, paths.as_deref().map(bounded)),
+            Self::RebootRequired(token) => one(keys::REBOOT_REQUIRED, token.clone()),
+        }
+    }
+
+    /// Makes the write on annotations in memory, as the API server would.
+    pub fn apply(&self, annotations: &mut BTreeMap<String, String>) {
+        for (key, value) in self.patch(&NodeView::read(annotations)) {
+            match value {
+                Some(value) => annotations.insert(key.to_owned(), value),
+                None => annotations.remove(key),
+            };
+        }
+    }
+}

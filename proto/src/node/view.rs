@@ -1,0 +1,280 @@
+//! A Node's annotations as typed values.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::keys;
+
+macro_rules! named_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident),* $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum $name { $($(#[$variant_doc])* $variant),* }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => stringify!($variant)),* }
+            }
+
+            fn parse(text: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|known| known.as_str() == text)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+named_enum!(
+    /// Upstream's `state`.
+    State { Done, Working, Degraded, Unreconcilable }
+);
+named_enum!(
+    /// Where an update stands.
+    Phase {
+        Draining, Applying, Rebooting, Verifying, RollingBack, Uncordoning,
+        /// The old config is back, and the node is still not healthy.
+        UndoFailed,
+    }
+);
+
+/// A reason to act on a config that the node has been given before.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Attempt {
+    Retry(String),
+    /// Drain and reboot, even if the config changes nothing.
+    Reboot(String),
+}
+
+impl Attempt {
+    fn parse(text: &str) -> Self {
+        match text.strip_prefix("reboot-") {
+            Some(token) => Self::Reboot(token.to_owned()),
+            None => Self::Retry(text.strip_prefix("retry-").unwrap_or(text).to_owned()),
+        }
+    }
+}
+
+impl fmt::Display for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Retry(token) => write!(f, "retry-{token}"),
+            Self::Reboot(token) => write!(f, "reboot-{token}"),
+        }
+    }
+}
+
+/// One piece of work for a node. The daemon acts on each once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub config: String,
+    pub attempt: Option<Attempt>,
+}
+
+impl Assignment {
+    /// The first attempt at a config.
+    pub fn to(config: impl Into<String>) -> Self {
+        Self {
+            config: config.into(),
+            attempt: None,
+        }
+    }
+
+    pub fn is_reboot(&self) -> bool {
+        matches!(self.attempt, Some(Attempt::Reboot(_)))
+    }
+
+    fn parse(text: &str) -> Self {
+        match text.split_once('/') {
+            Some((config, attempt)) => Self {
+                config: config.to_owned(),
+                attempt: Some(Attempt::parse(attempt)),
+            },
+            None => Self::to(text),
+        }
+    }
+}
+
+impl fmt::Display for Assignment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.attempt {
+            Some(attempt) => write!(f, "{}/{attempt}", self.config),
+            None => f.write_str(&self.config),
+        }
+    }
+}
+
+/// What a daemon can ask of the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Drain {
+    Drain,
+    Uncordon,
+}
+
+/// A value of `desiredDrain` or `lastAppliedDrain`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DrainRequest {
+    pub verb: Drain,
+    pub config: String,
+}
+
+impl DrainRequest {
+    fn parse(text: &str) -> Option<Self> {
+        let (verb, config) = match text.split_once('-')? {
+            ("drain", config) => (Drain::Drain, config),
+            ("uncordon", config) => (Drain::Uncordon, config),
+            _ => return None,
+        };
+        let config = config.to_owned();
+        Some(Self { verb, config })
+    }
+}
+
+impl fmt::Display for DrainRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.verb {
+            Drain::Drain => write!(f, "drain-{}", self.config),
+            Drain::Uncordon => write!(f, "uncordon-{}", self.config),
+        }
+    }
+}
+
+/// A node's pool, and a hash that changes when the daemon must reread its policy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PoolStamp {
+    pub name: String,
+    pub policy: String,
+}
+
+/// How an assignment ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "result", rename_all = "camelCase")]
+pub enum Outcome {
+    Done,
+    /// Nothing was touched.
+    Refused {
+        reason: String,
+    },
+    /// The node runs its old config, and is healthy.
+    RolledBack {
+        reason: String,
+    },
+    /// The node is not healthy even on its old config.
+    UndoFailed {
+        reason: String,
+    },
+}
+
+/// Where a node stands with its assignment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// No daemon has written a state.
+    Unannounced,
+    /// It has no assignment, or has finished it.
+    Idle,
+    /// From the assignment until the daemon reports its end.
+    Busy,
+    /// It refused or rolled back its assignment, and runs its old config.
+    Failed,
+    /// It could not get back to health.
+    UndoFailed,
+}
+
+/// The protocol's annotations of one Node. An empty or malformed one reads as absent.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeView {
+    pub assignment: Option<Assignment>,
+    pub pool: Option<PoolStamp>,
+    pub last_applied_drain: Option<DrainRequest>,
+    pub cordoned_by_refit: bool,
+    pub stale_failure: Option<String>,
+    pub current: Option<String>,
+    pub state: Option<State>,
+    pub reason: Option<String>,
+    pub desired_drain: Option<DrainRequest>,
+    pub ended: Option<Assignment>,
+    pub phase: Option<Phase>,
+    pub drift: Option<String>,
+    pub reboot_required: Option<String>,
+}
+
+impl NodeView {
+    pub fn read(annotations: &BTreeMap<String, String>) -> Self {
+        let get = |key| {
+            let value = annotations.get(key).map(String::as_str);
+            value.filter(|value| !value.is_empty())
+        };
+        let owned = |key| get(key).map(str::to_owned);
+        Self {
+            assignment: owned(keys::DESIRED_CONFIG).map(|config| Assignment {
+                config,
+                attempt: get(keys::ATTEMPT).map(Attempt::parse),
+            }),
+            pool: get(keys::POOL).map(|text| {
+                let (name, policy) = text.split_once('/').unwrap_or((text, ""));
+                PoolStamp {
+                    name: name.to_owned(),
+                    policy: policy.to_owned(),
+                }
+            }),
+            last_applied_drain: get(keys::LAST_APPLIED_DRAIN).and_then(DrainRequest::parse),
+            cordoned_by_refit: get(keys::CORDONED).is_some(),
+            stale_failure: owned(keys::STALE_FAILURE),
+            current: owned(keys::CURRENT_CONFIG),
+            state: get(keys::STATE).and_then(State::parse),
+            reason: owned(keys::REASON),
+            desired_drain: get(keys::DESIRED_DRAIN).and_then(DrainRequest::parse),
+            ended: get(keys::ENDED).map(Assignment::parse),
+            phase: get(keys::PHASE).and_then(Phase::parse),
+            drift: owned(keys::DRIFT),
+            reboot_required: owned(keys::REBOOT_REQUIRED),
+        }
+    }
+
+    /// The rendered config that the node is to run.
+    pub fn desired(&self) -> Option<&str> {
+        self.assignment.as_ref().map(|a| a.config.as_str())
+    }
+
+    /// The drain or uncordon that the agent has yet to carry out.
+    pub fn pending_drain(&self) -> Option<&DrainRequest> {
+        let request = self.desired_drain.as_ref();
+        request.filter(|request| self.last_applied_drain.as_ref() != Some(request))
+    }
+
+    /// `state` alone cannot tell a failure of this assignment from the failure
+    /// of the one before, which the node shows until its daemon wakes up.
+    pub fn progress(&self) -> Progress {
+        let Some(state) = self.state else {
+            return Progress::Unannounced;
+        };
+        let answered = match (&self.assignment, &self.ended) {
+            (None, _) => true,
+            (Some(assignment), Some(ended)) => assignment == ended,
+            (Some(_), None) if state == State::Done => true,
+            (Some(_), None) => self.stale_failure != Some(self.failure_hash()),
+        };
+        let arrived = self.assignment.is_none() || self.desired() == self.current.as_deref();
+        match state {
+            State::Done if answered && arrived => Progress::Idle,
+            State::Done | State::Working => Progress::Busy,
+            _ if !answered => Progress::Busy,
+            _ if self.phase == Some(Phase::UndoFailed) => Progress::UndoFailed,
+            _ => Progress::Failed,
+        }
+    }
+
+    pub(super) fn failure_hash(&self) -> String {
+        let digest = Sha256::digest(self.reason.as_deref().unwrap_or_default());
+        hex::encode(&digest[..8])
+    }
+}

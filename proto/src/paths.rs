@@ -1,0 +1,88 @@
+//! Places on a node that rendering and the daemon both know.
+
+/// The one kubelet drop-in of a rendered config. It holds JSON.
+pub const KUBELET_DROP_IN: &str = "/etc/kubernetes/kubelet.conf.d/50-refit.conf";
+/// Asks the node to size `systemReserved` from its own memory and cores, when
+/// it has the line [`AUTO_SIZING_ON`].
+pub const AUTO_SIZING: &str = "/etc/node-sizing-enabled.env";
+/// The line of [`AUTO_SIZING`] that switches it on.
+pub const AUTO_SIZING_ON: &str = "NODE_SIZING_ENABLED=true";
+/// How the CRI-O drop-ins of a ContainerRuntimeConfig begin.
+pub const CRIO_DROP_IN_PREFIX: &str = "/etc/crio/crio.conf.d/01-ctrcfg-";
+/// The name of the drop-in that gives the kubelet and the runtime their proxy.
+pub const PROXY_DROP_IN: &str = "10-refit-proxy.conf";
+/// Where units and their drop-ins are written.
+pub const UNIT_DIR: &str = "/etc/systemd/system";
+/// The daemon's journal, originals and installed guard.
+pub const STATE_DIR: &str = "/var/lib/refit";
+/// The daemon's settings.
+pub const SETTINGS: &str = "/etc/refit/refitd.toml";
+/// The rendered MachineConfig, as JSON, that a node was born with. The config
+/// server writes it and the daemon adopts it.
+pub const FIRST_CONFIG: &str = "/etc/refit/first-config.json";
+/// The unit that runs the guard.
+pub const GUARD_UNIT: &str = "refit-guard.service";
+/// The unit that runs `refitd run` as a host service.
+pub const DAEMON_UNIT: &str = "refitd.service";
+
+const OWN: &[&str] = &[
+    STATE_DIR,
+    "/etc/refit",
+    "/run/refit",
+    "/usr/bin/refitd",
+    "/usr/local/bin/refitd",
+    "/etc/default/grub.d/zz-refit.cfg",
+    "/etc/systemd/system/kubelet.service.d/zz-refit.conf",
+];
+
+const CREDENTIALS: &[&str] = &[
+    "/etc/kubernetes/kubelet.conf",
+    "/etc/kubernetes/bootstrap-kubelet.conf",
+    "/etc/kubernetes/pki/ca.crt",
+    "/var/lib/kubelet/kubeconfig",
+    "/var/lib/kubelet/pki",
+];
+
+/// Whether `path` is `dir` or lies below it.
+pub fn is_within(path: &str, dir: &str) -> bool {
+    path.strip_prefix(dir.trim_end_matches('/'))
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// Whether the unit is one of Refit's own.
+pub fn is_own_unit(name: &str) -> bool {
+    name == GUARD_UNIT || name == DAEMON_UNIT
+}
+
+/// Why no config may touch this path, if none may.
+pub fn protected(path: &str) -> Option<&'static str> {
+    let names_own_unit = path.contains("/systemd/")
+        && path
+            .split('/')
+            .any(|part| is_own_unit(part.strip_suffix(".d").unwrap_or(part)));
+    if names_own_unit || OWN.iter().any(|own| is_within(path, own)) {
+        Some("it is one of Refit's own files, which a rollback depends on")
+    } else if CREDENTIALS.iter().any(|own| is_within(path, own)) {
+        Some("it holds the kubelet's credentials; put kubelet settings in a KubeletConfig")
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn protection_follows_path_components() {
+        for (path, refused) in [
+            ("/etc/kubernetes/kubelet.conf", true),
+            (KUBELET_DROP_IN, false),
+            ("/var/lib/refit/journal.json", true),
+            ("/var/lib/refitted", false),
+            ("/etc/systemd/system/refit-guard.service.d/a.conf", true),
+        ] {
+            assert_eq!(protected(path).is_some(), refused, "{path}");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! What a node can do to put a change into effect.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::UnitName;
+
+/// How much an update disturbs a node, least first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Disruption {
+    #[default]
+    None,
+    Reload,
+    Restart,
+    Drain,
+    Reboot,
+}
+
+/// A service, by its role where distributions name it differently.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Service {
+    Kubelet,
+    /// containerd or CRI-O, whichever the kubelet uses.
+    ContainerRuntime,
+    /// The first of these units that is running. None need be.
+    Running(Vec<String>),
+    /// A unit from the user's policy, which must exist.
+    Unit(UnitName),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Drain,
+    DaemonReload,
+    /// Rebuild the system's bundle of trusted certificates.
+    UpdateTrust,
+    /// Load the sysctl files.
+    ApplySysctls,
+    Reload(Service),
+    Restart(Service),
+    /// Remove the CPU and memory managers' state while the kubelet is stopped.
+    ResetKubeletState,
+    /// Drain, then reboot.
+    Reboot,
+}
+
+impl Action {
+    pub fn disruption(&self) -> Disruption {
+        match self {
+            Self::DaemonReload | Self::UpdateTrust | Self::ApplySysctls | Self::Reload(_) => {
+                Disruption::Reload
+            }
+            Self::Restart(_) => Disruption::Restart,
+            Self::Drain | Self::ResetKubeletState => Disruption::Drain,
+            Self::Reboot => Disruption::Reboot,
+        }
+    }
+
+    /// Whether a reboot leaves this action still to be done.
+    pub(super) fn needed_for_boot(&self) -> bool {
+        matches!(
+            self,
+            Self::UpdateTrust | Self::ResetKubeletState | Self::Reboot
+        )
+    }
+
+    /// The kubelet goes last: it depends on all the rest.
+    pub(super) fn order(&self) -> u8 {
+        match self {
+            Self::Drain | Self::DaemonReload => 0,
+            Self::UpdateTrust | Self::ApplySysctls => 1,
+            Self::ResetKubeletState => 3,
+            Self::Restart(Service::Kubelet) => 4,
+            Self::Reload(_) | Self::Restart(_) => 2,
+            Self::Reboot => 5,
+        }
+    }
+}
+
+impl fmt::Display for Disruption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::None => "none",
+            Self::Reload => "reload",
+            Self::Restart => "restart",
+            Self::Drain => "drain",
+            Self::Reboot => "reboot",
+        })
+    }
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kubelet => f.write_str("the kubelet"),
+            Self::ContainerRuntime => f.write_str("the container runtime"),
+            Self::Running(units) => write!(f, "{} if running", units.join(" or ")),
+            Self::Unit(name) => name.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Drain => f.write_str("drain"),
+            Self::DaemonReload => f.write_str("reload systemd"),
+            Self::UpdateTrust => f.write_str("update the trusted certificates"),
+            Self::ApplySysctls => f.write_str("apply the sysctls"),
+            Self::Reload(service) => write!(f, "reload {service}"),
+            Self::Restart(service) => write!(f, "restart {service}"),
+            Self::ResetKubeletState => f.write_str("reset the CPU and memory managers' state"),
+            Self::Reboot => f.write_str("reboot"),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+use serde_json::json;
+
+use super::*;
+use crate::config::{Entry, User};
+
+fn with_file(path: &str, contents: &str) -> NodeConfig {
+    let mut config = NodeConfig::default();
+    if !contents.is_empty() {
+        let entry = Entry::plain_file(contents);
+        config.paths.insert(path.parse().unwrap(), entry);
+    }
+    config
+}
+
+#[test]
+fn each_change_costs_the_least_that_is_safe() {
+    use Disruption::*;
+    let sysctl = "/etc/sysctl.d/9.conf";
+    let kubelet = KUBELET_DROP_IN;
+    for (path, old, new, cost) in [
+        ("/etc/unknown", "", "a", Reboot),
+        ("/etc/motd", "a", "b", None),
+        ("/etc/chrony.conf", "a", "b", Restart),
+        (sysctl, "a.b=1", "a/b = 2\nc=1", Reload),
+        (sysctl, "a=1\nc=1", "a=1\n#c=1", Reboot),
+        (kubelet, "", r#"{"maxPods":200}"#, Restart),
+        (kubelet, "", r#"{"maxPods":50}"#, Drain),
+        (kubelet, r#"{"maxPods":200}"#, "", Drain),
+        (kubelet, "", r#"{"systemReserved":{"cpu":"1"}}"#, Drain),
+        (kubelet, "", r#"{"cgroupRoot":"/a"}"#, Reboot),
+    ] {
+        let (old, new) = (with_file(path, old), with_file(path, new));
+        let plan = plan(&old, &new, &NodeDisruptionPolicy::default());
+        assert!(!plan.is_empty());
+        assert_eq!(plan.disruption(), cost, "{plan:?}");
+    }
+}
+
+#[test]
+fn a_reboot_still_resets_the_cpu_manager() {
+    let mut new = with_file(KUBELET_DROP_IN, r#"{"cpuManagerPolicy":"static"}"#);
+    new.kernel_arguments.push("a=1".into());
+    new.users.insert("core".into(), User::default());
+    let plan = plan(&NodeConfig::default(), &new, &Default::default());
+    assert_eq!(plan.actions(), [Action::ResetKubeletState, Action::Reboot]);
+    assert_eq!(plan.forced_by().unwrap().subject, Subject::KernelArguments);
+}
+
+#[test]
+fn the_longest_path_of_the_policy_wins() {
+    let restart = json!({"type": "Restart", "restart": {"serviceName": "a.service"}});
+    let policy = serde_json::from_value(json!({"files": [
+        {"path": "/etc", "actions": [{"type": "None"}]},
+        {"path": "/etc/app/", "actions": [{"type": "Drain"}, restart]},
+    ]}))
+    .unwrap();
+    let plan_for = |path| plan(&NodeConfig::default(), &with_file(path, "a=1"), &policy);
+    assert_eq!(plan_for("/etc/apple").actions(), []);
+    assert_eq!(
+        plan_for("/etc/sysctl.d/a").actions(),
+        [Action::ApplySysctls]
+    );
+    let unit = Service::Unit("a.service".parse().unwrap());
+    assert_eq!(plan_for("/etc/app/a").actions(), [Action::Restart(unit)]);
+    assert!(plan_for("/etc/app/a").drains());
+}

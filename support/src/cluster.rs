@@ -1,0 +1,27 @@
+//! Finding the API server, the same way in every program.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+/// Reads `kubeconfig` if given, else `KUBECONFIG`, `~/.kube/config` or a pod's own credentials.
+pub async fn config(kubeconfig: Option<&Path>) -> Result<Config> {
+    let Some(path) = kubeconfig else {
+        let remedy = "no cluster credentials found; pass --kubeconfig or set KUBECONFIG";
+        return Config::infer().await.context(remedy);
+    };
+    let unusable = || format!("cannot use the kubeconfig {}", path.display());
+    let file = Kubeconfig::read_from(path).with_context(unusable)?;
+    Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+        .await
+        .with_context(unusable)
+}
+
+/// A client with kube's default retries.
+pub async fn client(kubeconfig: Option<&Path>) -> Result<Client> {
+    Client::try_from(config(kubeconfig).await?).context("cannot set up a client for the cluster")
+}

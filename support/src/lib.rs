@@ -1,0 +1,4 @@
+//! The effects that the agent, the daemon and the CLI share.
+
+pub mod cluster;
+pub mod logging;
