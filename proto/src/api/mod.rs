@@ -1,13 +1,26 @@
 //! The custom resources, as upstream defines them, with Refit's additions.
 
+// Clippy takes the printer columns' repeated `type_` for a mistake.
+#![allow(clippy::duplicated_attributes)]
+
+mod cluster_operator;
 mod condition;
+mod controller_config;
 mod disruption;
 mod duration;
+mod machine_config;
+pub mod names;
 mod node_policy;
+mod schema;
 mod selector;
+mod settings;
 
+pub use cluster_operator::*;
 pub use condition::*;
+pub use controller_config::*;
 pub use disruption::*;
 pub use duration::*;
+pub use machine_config::*;
 pub use node_policy::*;
 pub use selector::*;
+pub use settings::*;

@@ -1,0 +1,42 @@
+//! Well-known names, labels and annotations of the custom resources.
+
+/// Where Refit's workloads and its Lease live.
+pub const NAMESPACE: &str = "refit-system";
+/// The agent's Deployment, account, roles and Lease.
+pub const AGENT: &str = "refit-agent";
+/// The daemon's DaemonSet, account and roles.
+pub const DAEMON: &str = "refit-daemon";
+/// The admission policy that confines writes to Nodes, and its binding.
+pub const NODE_POLICY: &str = "refit-nodes";
+/// The API group of upstream's kinds.
+pub const GROUP: &str = "machineconfiguration.openshift.io";
+
+/// The one ControllerConfig that is read.
+pub const CONTROLLER_CONFIG: &str = "machine-config-controller";
+/// Refit's ClusterOperator.
+pub const CLUSTER_OPERATOR: &str = "machine-config";
+/// Holds the ControllerConfig until the agent has cleaned up.
+pub const FINALIZER: &str = "refit/cleanup";
+
+/// The default pool, and the role, of control-plane nodes.
+pub const MASTER: &str = "master";
+/// The default pool, and the role, of all other nodes.
+pub const WORKER: &str = "worker";
+
+/// The label by which pools select MachineConfigs.
+pub const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
+/// With a pool's name appended, the label by which KubeletConfigs select it.
+pub const POOL_LABEL_PREFIX: &str = "pools.operator.machineconfiguration.openshift.io/";
+/// The label of the default pools.
+pub const BUILT_IN_LABEL: &str = "machineconfiguration.openshift.io/mco-built-in";
+
+/// The label of every MachineConfig that the agent writes. Such a one is never input.
+pub const GENERATED_LABEL: &str = "refit/generated";
+/// The value of [`GENERATED_LABEL`] on a pool's rendered configs.
+pub const GENERATED_RENDERED: &str = "rendered";
+/// The value of [`GENERATED_LABEL`] on templates and on translated settings.
+pub const GENERATED_SOURCE: &str = "source";
+
+/// The version of the agent that wrote a MachineConfig.
+pub const GENERATED_BY_ANNOTATION: &str =
+    "machineconfiguration.openshift.io/generated-by-controller-version";
