@@ -2,3 +2,6 @@
 
 pub mod cluster;
 pub mod logging;
+pub mod metrics;
+pub mod monitoring;
+pub mod shutdown;

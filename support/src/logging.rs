@@ -12,9 +12,14 @@ pub enum LogFormat {
     Json,
 }
 
+/// kube logs whole responses that it cannot parse, and these can hold file
+/// contents. It also returns each error that it logs.
+const DEFAULT_FILTER: &str = "info,kube_client=off,kube_runtime=off";
+
 /// Starts logging. Call it once.
 pub fn init(format: LogFormat) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
+    let filter =
+        EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(DEFAULT_FILTER));
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(stderr)
