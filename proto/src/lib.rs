@@ -6,4 +6,5 @@ pub mod config;
 pub mod node;
 pub mod paths;
 pub mod plan;
+pub mod rollout;
 pub mod text;

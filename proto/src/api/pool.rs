@@ -1,0 +1,208 @@
+//! MachineConfigPool: which nodes get which configs.
+
+use std::{borrow::Cow, fmt};
+
+use k8s_openapi::{
+    api::core::v1::ObjectReference,
+    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+};
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use super::{Drift, MachineConfigPoolStatus, Rollout};
+
+/// A set of nodes, and the configs that they run.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "machineconfiguration.openshift.io",
+    version = "v1",
+    kind = "MachineConfigPool",
+    shortname = "mcp",
+    status = "MachineConfigPoolStatus",
+    derive = "PartialEq",
+    doc = "A set of nodes, and the configs that they run.",
+    printcolumn = r#"{"name":"Config","type":"string","jsonPath":".status.configuration.name"}"#,
+    printcolumn = r#"{"name":"Updated","type":"string","jsonPath":".status.conditions[?(@.type==\"Updated\")].status"}"#,
+    printcolumn = r#"{"name":"Updating","type":"string","jsonPath":".status.conditions[?(@.type==\"Updating\")].status"}"#,
+    printcolumn = r#"{"name":"Degraded","type":"string","jsonPath":".status.conditions[?(@.type==\"Degraded\")].status"}"#,
+    printcolumn = r#"{"name":"MachineCount","type":"number","jsonPath":".status.machineCount"}"#,
+    printcolumn = r#"{"name":"ReadyMachineCount","type":"number","jsonPath":".status.readyMachineCount"}"#,
+    printcolumn = r#"{"name":"UpdatedMachineCount","type":"number","jsonPath":".status.updatedMachineCount"}"#,
+    printcolumn = r#"{"name":"DegradedMachineCount","type":"number","jsonPath":".status.degradedMachineCount"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Waiting","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Waiting\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineConfigPoolSpec {
+    /// Selects the pool's MachineConfigs. An empty one selects none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine_config_selector: Option<LabelSelector>,
+    /// Selects the pool's nodes. An empty one selects none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<LabelSelector>,
+    /// Starts no more updates. Those under way go on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
+    /// How many nodes may be out at once: a number, or a percentage, rounded down. Default and least: 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_unavailable: Option<NodeCount>,
+    /// The target: the rendered config that the nodes are to run. The agent writes it.
+    #[serde(default, skip_serializing_if = "PoolConfiguration::is_empty")]
+    pub configuration: PoolConfiguration,
+    /// When and in which order nodes are updated, and how an update is judged.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollout: Rollout,
+    /// What nodes do when a managed path changes behind Refit's back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drift: Drift,
+    /// Must be empty: Refit does not pin images.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "self.size() == 0",
+        "message": "Refit does not pin images; remove pinnedImageSets",
+    }]))]
+    pub pinned_image_sets: Option<Vec<PinnedImageSet>>,
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A reference to one of upstream's PinnedImageSets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PinnedImageSet {
+    /// Its name.
+    pub name: String,
+}
+
+/// A rendered config, and what it was made from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PoolConfiguration {
+    /// The rendered MachineConfig.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    /// The MachineConfigs that it was rendered from, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub source: Vec<ObjectReference>,
+}
+
+impl PoolConfiguration {
+    /// A rendered config that was made from the MachineConfigs of these names.
+    pub fn new(name: &str, sources: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let reference = |name: String| ObjectReference {
+            api_version: Some("machineconfiguration.openshift.io/v1".to_owned()),
+            kind: Some("MachineConfig".to_owned()),
+            name: Some(name),
+            ..ObjectReference::default()
+        };
+        Self {
+            name: name.to_owned(),
+            source: sources.into_iter().map(|s| reference(s.into())).collect(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.name.is_empty() && self.source.is_empty()
+    }
+
+    pub fn source_names(&self) -> impl Iterator<Item = &str> {
+        let names = self.source.iter();
+        names.filter_map(|source| source.name.as_deref())
+    }
+}
+
+impl MachineConfigPool {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    /// The rendered config that the nodes are to run, once there is one.
+    pub fn target(&self) -> Option<&str> {
+        Some(self.spec.configuration.name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    /// How many of `members` nodes may be out at once.
+    pub fn budget(&self, members: usize) -> usize {
+        let asked = self.spec.max_unavailable;
+        asked.map_or(1, |count| count.rounded_down(members).max(1))
+    }
+}
+
+/// A number of nodes, or a share of a pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "IntOrString", into = "IntOrString")]
+pub enum NodeCount {
+    Nodes(u32),
+    Percent(u16),
+}
+
+impl NodeCount {
+    pub fn rounded_down(self, members: usize) -> usize {
+        match self {
+            Self::Nodes(count) => count as usize,
+            Self::Percent(share) => members * usize::from(share) / 100,
+        }
+    }
+
+    pub fn rounded_up(self, members: usize) -> usize {
+        match self {
+            Self::Nodes(count) => count as usize,
+            Self::Percent(share) => (members * usize::from(share)).div_ceil(100),
+        }
+    }
+}
+
+impl TryFrom<IntOrString> for NodeCount {
+    type Error = String;
+
+    fn try_from(value: IntOrString) -> Result<Self, String> {
+        let (count, shown) = match value {
+            IntOrString::Int(count) => (count.try_into().ok().map(Self::Nodes), count.to_string()),
+            IntOrString::String(text) => {
+                let digits = text.strip_suffix('%').filter(|digits| digits.len() <= 3);
+                let share = digits.and_then(|digits| digits.parse().ok());
+                (share.map(Self::Percent), format!("{text:?}"))
+            }
+        };
+        count.ok_or_else(|| format!("{shown} is no number of nodes; write it like 2 or \"10%\""))
+    }
+}
+
+impl From<NodeCount> for IntOrString {
+    fn from(count: NodeCount) -> Self {
+        match count {
+            NodeCount::Nodes(count) => Self::Int(count.try_into().unwrap_or(i32::MAX)),
+            NodeCount::Percent(_) => Self::String(count.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for NodeCount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nodes(count) => count.fmt(f),
+            Self::Percent(share) => write!(f, "{share}%"),
+        }
+    }
+}
+
+impl JsonSchema for NodeCount {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "NodeCount".into()
+    }
+
+    /// The bounds apply to numbers only, and the pattern to strings only.
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "minimum": 0,
+            "maximum": i32::MAX,
+            "pattern": "^[0-9]{1,3}%$",
+        })
+    }
+}

@@ -1,0 +1,203 @@
+//! A pool's status. It is also the rollout's memory: a new leader goes on from it.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, PoolConfiguration, pool::is_default};
+
+/// The types of a pool's conditions.
+pub mod pool_condition {
+    /// Every member is ready on the target.
+    pub const UPDATED: &str = "Updated";
+    /// Neither updated nor paused.
+    pub const UPDATING: &str = "Updating";
+    /// A member refused its config or rolled back.
+    pub const NODE_DEGRADED: &str = "NodeDegraded";
+    /// The pool's sources do not render.
+    pub const RENDER_DEGRADED: &str = "RenderDegraded";
+    /// One of the two above holds, or the rollout has halted.
+    pub const DEGRADED: &str = "Degraded";
+    /// Something holds the rollout up.
+    pub const WAITING: &str = "Waiting";
+    /// A node that the pool selects is not its member.
+    pub const NODES_EXCLUDED: &str = "NodesExcluded";
+    /// A managed path differs from a member's config.
+    pub const DRIFTED: &str = "Drifted";
+    /// `maxUnavailable` comes to zero, and acts as 1.
+    pub const BUDGET_ADJUSTED: &str = "BudgetAdjusted";
+    /// `refit undo` holds the pool on an earlier target.
+    pub const PINNED: &str = "Pinned";
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineConfigPoolStatus {
+    /// The generation of the spec that this status is about.
+    #[serde(default)]
+    pub observed_generation: i64,
+    /// The last target on which the pool was `Updated`.
+    #[serde(default, skip_serializing_if = "PoolConfiguration::is_empty")]
+    pub configuration: PoolConfiguration,
+    /// The members.
+    #[serde(default)]
+    pub machine_count: u32,
+    /// The members that are done on the target.
+    #[serde(default)]
+    pub updated_machine_count: u32,
+    /// The members that are updated and healthy.
+    #[serde(default)]
+    pub ready_machine_count: u32,
+    /// The members that are unhealthy, or neither done nor failing.
+    #[serde(default)]
+    pub unavailable_machine_count: u32,
+    /// The members whose state is `Degraded` or `Unreconcilable`.
+    #[serde(default)]
+    pub degraded_machine_count: u32,
+    /// `Updated`, `Updating`, `NodeDegraded`, `RenderDegraded`, `Degraded`, `Waiting`, `NodesExcluded`, `Drifted`, `BudgetAdjusted` and `Pinned`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// How far the target has come.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollout: RolloutStatus,
+    /// The nodes on which the target failed. They stay here until a retry or a new target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_target: Option<FailedTarget>,
+    /// The last ten targets, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<HistoryEntry>,
+    /// Accepted in exported manifests, and never written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "anything")]
+    pub cert_expirys: Option<serde_json::Value>,
+    /// Accepted in exported manifests, and never written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "anything")]
+    pub pool_synchronizers_status: Option<serde_json::Value>,
+}
+
+fn anything(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "x-kubernetes-preserve-unknown-fields": true })
+}
+
+/// How far a pool's target has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutStatus {
+    /// The target that this is about.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub target: String,
+    /// When the agent first saw it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<MicroTime>,
+    /// The last `refit retry` that the agent has acted on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_retry: Option<String>,
+    /// How many members may be out at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: u32,
+    /// How many members have yet to start an update or a reboot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pending_count: u32,
+    /// How many members are at work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub active_count: u32,
+    /// The first twenty members that are at work.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub active_nodes: Vec<ActiveNode>,
+    /// What holds the rollout up, weightiest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting_for: Vec<Wait>,
+    /// An estimate of the work that is left, soaks included, windows and gates not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seconds_left: Option<u32>,
+    /// The present wave, while waves limit the rollout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wave: Option<WaveStatus>,
+    /// The members whose drain timed out under `Skip`, in the order of their next turns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped_nodes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ActiveNode {
+    /// The node.
+    pub name: String,
+    /// Its `refit/phase`; `Assigned` before its daemon starts, and `Working` if that names none.
+    pub phase: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WaveStatus {
+    /// Which wave, from 1.
+    pub number: u32,
+    /// How many members run the target at its end.
+    pub size: u32,
+    /// Since when all of them have been updated and healthy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub soaking_since: Option<MicroTime>,
+    /// Members that were on the target and unhealthy before the first wave, and so say nothing about it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored_nodes: Vec<String>,
+}
+
+/// One thing that holds a rollout up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Wait {
+    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `NoDaemon`, `Failed` or `Nodes`.
+    pub reason: String,
+    /// Which window, gate, pod, budget or node.
+    pub message: String,
+    /// When the wait ends, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FailedTarget {
+    /// The rendered config.
+    pub name: String,
+    /// Whether more nodes failed than `maxFailures` allows, so that no more get the target.
+    pub halted: bool,
+    /// The failures, oldest first.
+    pub nodes: Vec<FailedNode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FailedNode {
+    /// The node.
+    pub name: String,
+    /// Why it failed.
+    pub reason: String,
+}
+
+/// One of a pool's targets.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HistoryEntry {
+    /// The rendered config.
+    pub name: String,
+    /// The MachineConfigs that it was rendered from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<String>,
+    /// When it became the target.
+    pub started_at: Time,
+    /// When its rollout ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<Time>,
+    /// `InProgress`, `Completed`, `Failed`, `Superseded` by a newer target, or `Undone`.
+    pub outcome: RolloutOutcome,
+    /// Why it failed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RolloutOutcome {
+    InProgress,
+    Completed,
+    Failed,
+    Superseded,
+    Undone,
+}

@@ -1,0 +1,73 @@
+//! Which pool a node belongs to.
+
+use std::{collections::BTreeMap, fmt};
+
+use crate::api::{MachineConfigPool, selects};
+
+const MASTER: &str = "master";
+const WORKER: &str = "worker";
+
+/// A node's pool, and the pools that select it in vain.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Membership {
+    pub pool: Option<String>,
+    /// `worker` is not among them when it merely gives way to another pool.
+    pub excluded_from: Vec<(String, Exclusion)>,
+}
+
+/// Why a pool does not get a node that it selects.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Exclusion {
+    StaysInMaster,
+    /// These custom pools all select it.
+    Ambiguous(Vec<String>),
+    Windows,
+}
+
+impl fmt::Display for Exclusion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::StaysInMaster => f.write_str("is a control-plane node and stays in master"),
+            Self::Ambiguous(pools) => {
+                let pools = pools.join(" and ");
+                write!(f, "is selected by {pools}, and so is in no pool")
+            }
+            Self::Windows => f.write_str("runs Windows"),
+        }
+    }
+}
+
+/// Places a node by its labels: `master` beats one custom pool, which beats
+/// `worker`; two custom pools leave it in none.
+pub fn membership<'a>(
+    pools: impl IntoIterator<Item = &'a MachineConfigPool>,
+    labels: &BTreeMap<String, String>,
+) -> Membership {
+    let selecting: Vec<_> = pools
+        .into_iter()
+        .filter(|pool| selects(pool.spec.node_selector.as_ref(), labels))
+        .map(MachineConfigPool::name)
+        .collect();
+    let mut custom = selecting.clone();
+    custom.retain(|name| ![MASTER, WORKER].contains(name));
+    let place = |pool: Option<&str>, others: &[&str], why: Exclusion| Membership {
+        pool: pool.map(str::to_owned),
+        excluded_from: others.iter().map(|&p| (p.into(), why.clone())).collect(),
+    };
+    if labels
+        .get("kubernetes.io/os")
+        .is_some_and(|os| os == "windows")
+    {
+        place(None, &selecting, Exclusion::Windows)
+    } else if custom.len() > 1 {
+        let rivals = custom.iter().map(|&name| name.to_owned()).collect();
+        place(None, &selecting, Exclusion::Ambiguous(rivals))
+    } else if selecting.contains(&MASTER) {
+        place(Some(MASTER), &custom, Exclusion::StaysInMaster)
+    } else {
+        Membership {
+            pool: custom.first().or(selecting.first()).map(|&p| p.into()),
+            excluded_from: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! How people steer a pool. Each command is a JSON merge patch for it.
+//!
+//! `retry`, `reboot` and `undo` are annotations that no manifest in Git
+//! names, so a GitOps controller leaves them alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{
+        Condition, HistoryEntry, MachineConfigPool, PoolConfiguration, RolloutOutcome,
+        pool_condition,
+    },
+    node::keys::Key,
+};
+
+pub const RETRY: &str = "refit/retry";
+pub const REBOOT: &str = "refit/reboot";
+pub const UNDO: &str = "refit/undo";
+
+/// The annotations that steer a pool.
+pub const ANNOTATIONS: &[Key] = &[
+    Key {
+        name: RETRY,
+        meaning: "`CONFIG/TOKEN`: a new token tries that target again where it failed.",
+    },
+    Key {
+        name: REBOOT,
+        meaning: "`NODE=TOKEN,…`, with `*` for every node: reboots that are asked for. The agent removes it when they are over.",
+    },
+    Key {
+        name: UNDO,
+        meaning: "`FROM/TO`: while the sources render to `FROM`, the target is `TO`.",
+    },
+];
+
+const EVERY_NODE: &str = "*";
+
+/// Why a command does not apply to a pool.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("pool {0} has no rendered config yet")]
+    NoTarget(String),
+    #[error("pool {0} has no failed or undone target, so there is nothing to retry")]
+    NothingFailed(String),
+    #[error("pool {0} has no earlier target that reached all its nodes")]
+    NoEarlierTarget(String),
+}
+
+/// An undo that is in force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pin<'a> {
+    /// What the sources render to.
+    pub from: &'a str,
+    /// What the nodes get instead.
+    pub to: &'a str,
+}
+
+/// The reboots that were asked for, as a token for each node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reboots<'a>(BTreeMap<&'a str, &'a str>);
+
+impl<'a> Reboots<'a> {
+    pub fn of(pool: &'a MachineConfigPool) -> Self {
+        let entries = annotation(pool, REBOOT).unwrap_or_default().split(',');
+        let pairs = entries.filter_map(|entry| entry.split_once('='));
+        Self(pairs.filter(|(_, token)| is_token(token)).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The request that applies to a node. One for the whole pool spares the
+    /// nodes that joined after it, or an autoscaler could keep it from ending.
+    pub fn token(&self, node: &str, created: Timestamp) -> Option<&'a str> {
+        let joined_later =
+            |token: &str| token.parse().is_ok_and(|at| created.as_millisecond() > at);
+        let for_all = || self.0.get(EVERY_NODE).filter(|token| !joined_later(token));
+        self.0.get(node).or_else(for_all).copied()
+    }
+}
+
+/// Tokens travel inside other annotations, so they must hold no separators.
+fn is_token(text: &str) -> bool {
+    (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+}
+
+fn annotation<'a>(pool: &'a MachineConfigPool, key: &str) -> Option<&'a str> {
+    pool.annotations().get(key).map(String::as_str)
+}
+
+/// Makes a patch fail with a conflict if the pool has changed since it was read.
+fn guarded(pool: &MachineConfigPool, annotations: Value) -> Value {
+    json!({ "metadata": { "resourceVersion": pool.resource_version(), "annotations": annotations } })
+}
+
+fn with_target(mut patch: Value, target: &PoolConfiguration) -> Value {
+    patch["spec"] = json!({ "configuration": { "name": target.name, "source": target.source } });
+    patch
+}
+
+fn target(pool: &MachineConfigPool) -> Result<&str, Refusal> {
+    let target = pool.target();
+    target.ok_or_else(|| Refusal::NoTarget(pool.name().to_owned()))
+}
+
+fn history(pool: &MachineConfigPool) -> &[HistoryEntry] {
+    pool.status.as_ref().map_or(&[], |status| &status.history)
+}
+
+pub fn pin(pool: &MachineConfigPool) -> Option<Pin<'_>> {
+    let (from, to) = annotation(pool, UNDO)?.split_once('/')?;
+    Some(Pin { from, to }).filter(|_| !from.is_empty() && !to.is_empty())
+}
+
+/// The token of the latest retry of the present target.
+pub fn retry_token(pool: &MachineConfigPool) -> Option<&str> {
+    let (config, token) = annotation(pool, RETRY)?.split_once('/')?;
+    (Some(config) == pool.target() && is_token(token)).then_some(token)
+}
+
+/// Pauses or resumes.
+pub fn pause(paused: bool) -> Value {
+    json!({ "spec": { "paused": paused } })
+}
+
+/// Tries the failed target again, or else lifts an undo.
+pub fn retry(pool: &MachineConfigPool, now: Timestamp) -> Result<Value, Refusal> {
+    let target = target(pool)?;
+    let failed = pool.status.as_ref().and_then(|s| s.failed_target.as_ref());
+    let again = |config| format!("{config}/{}", now.as_millisecond());
+    if failed.is_some_and(|failed| failed.name == target) {
+        Ok(guarded(pool, json!({ RETRY: again(target) })))
+    } else if let Some(pin) = pin(pool) {
+        let patch = guarded(pool, json!({ RETRY: again(pin.from), UNDO: null }));
+        Ok(with_target(patch, &recorded(pool, pin.from)))
+    } else {
+        Err(Refusal::NothingFailed(pool.name().to_owned()))
+    }
+}
+
+/// Reboots these members, or with none named all of them.
+pub fn reboot(
+    pool: &MachineConfigPool,
+    nodes: &[String],
+    now: Timestamp,
+) -> Result<Value, Refusal> {
+    target(pool)?;
+    let token = now.as_millisecond().to_string();
+    let mut requests = Reboots::of(pool).0;
+    if nodes.is_empty() {
+        requests = BTreeMap::from([(EVERY_NODE, token.as_str())]);
+    }
+    requests.extend(nodes.iter().map(|node| (node.as_str(), token.as_str())));
+    let entries = requests.iter().map(|(node, at)| format!("{node}={at}"));
+    let value = entries.collect::<Vec<_>>().join(",");
+    Ok(guarded(pool, json!({ REBOOT: value })))
+}
+
+/// Withdraws the reboots that have not started.
+pub fn end_reboots(pool: &MachineConfigPool) -> Value {
+    guarded(pool, json!({ REBOOT: null }))
+}
+
+/// Where [`undo`] would go: the newest other target that reached every node
+/// and has not been undone since.
+pub fn undo_target(pool: &MachineConfigPool) -> Option<&HistoryEntry> {
+    let mut passed_over = vec![pool.target()?];
+    passed_over.extend(pin(pool).map(|pin| pin.from));
+    history(pool).iter().find(|entry| {
+        if entry.outcome == RolloutOutcome::Undone {
+            passed_over.push(&entry.name);
+        }
+        entry.outcome == RolloutOutcome::Completed && !passed_over.contains(&entry.name.as_str())
+    })
+}
+
+/// Pins the pool to its previous good target until its sources change. The
+/// patch sets the target itself, so that it works while the sources do not render.
+pub fn undo(pool: &MachineConfigPool) -> Result<Value, Refusal> {
+    let from = pin(pool).map_or(target(pool)?, |pin| pin.from);
+    let to = undo_target(pool).ok_or_else(|| Refusal::NoEarlierTarget(pool.name().to_owned()))?;
+    let patch = guarded(pool, json!({ UNDO: format!("{from}/{}", to.name) }));
+    Ok(with_target(patch, &recorded(pool, &to.name)))
+}
+
+/// A past target, with the sources that the history has for it.
+fn recorded(pool: &MachineConfigPool, name: &str) -> PoolConfiguration {
+    let entry = history(pool).iter().find(|entry| entry.name == name);
+    PoolConfiguration::new(name, entry.into_iter().flat_map(|entry| &entry.sources))
+}
+
+/// The target of a pool whose sources render to `rendered`.
+pub fn target_for(pool: &MachineConfigPool, rendered: &PoolConfiguration) -> PoolConfiguration {
+    match pin(pool).filter(|pin| pin.from == rendered.name) {
+        Some(pin) if pool.target() == Some(pin.to) => pool.spec.configuration.clone(),
+        Some(pin) => recorded(pool, pin.to),
+        None => rendered.clone(),
+    }
+}
+
+/// What the renderer must write, if anything, on a pool whose sources render
+/// to `rendered`. An undo holds while that stays the same, and then ends.
+pub fn retarget(pool: &MachineConfigPool, rendered: &PoolConfiguration) -> Option<Value> {
+    let target = target_for(pool, rendered);
+    let spent = pin(pool).is_some_and(|pin| pin.from != rendered.name);
+    let annotations = if spent {
+        json!({ UNDO: null })
+    } else {
+        json!({})
+    };
+    let differs = spent || target != pool.spec.configuration;
+    differs.then(|| with_target(guarded(pool, annotations), &target))
+}
+
+/// The rendered configs that must not be pruned for this pool's sake.
+pub fn referenced_configs(pool: &MachineConfigPool) -> BTreeSet<&str> {
+    let updated = pool.status.iter().map(|s| s.configuration.name.as_str());
+    let pinned = pin(pool).into_iter().flat_map(|pin| [pin.from, pin.to]);
+    let good = undo_target(pool).map(|entry| entry.name.as_str());
+    let all = updated.chain(pinned).chain(good).chain(pool.target());
+    all.filter(|name| !name.is_empty()).collect()
+}
+
+/// Where a pool stands, for someone who waits for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Every member is ready on the target, and no reboot is outstanding.
+    Done,
+    /// It may yet get there. The text says what it waits for.
+    Pending(String),
+    /// It will not get there unaided.
+    Failed(String),
+}
+
+/// Reads the status, unless it is older than the spec or than a command.
+pub fn verdict(pool: &MachineConfigPool) -> Verdict {
+    let current = pool.status.as_ref().filter(|status| {
+        Some(status.observed_generation) >= pool.metadata.generation
+            && status.rollout.observed_retry.as_deref() == retry_token(pool)
+    });
+    let Some(status) = current else {
+        return Verdict::Pending("the agent has not yet seen the latest change".to_owned());
+    };
+    let holding = |kind| Condition::holding(&status.conditions, kind);
+    let waiting = holding(pool_condition::WAITING);
+    let work_left = status.rollout.pending_count + status.rollout.active_count > 0;
+    let failed = status.failed_target.as_ref();
+    let updated = holding(pool_condition::UPDATED).is_some();
+    let rendered = waiting.is_none_or(|waiting| waiting.reason != "Render");
+    let stuck = holding(pool_condition::RENDER_DEGRADED).is_some()
+        || failed.is_some_and(|failed| failed.halted || !work_left);
+    match holding(pool_condition::DEGRADED) {
+        Some(degraded) if stuck => Verdict::Failed(degraded.message.clone()),
+        _ if updated && rendered && Reboots::of(pool).is_empty() => Verdict::Done,
+        _ => Verdict::Pending(waiting.map(|w| w.message.clone()).unwrap_or_default()),
+    }
+}
