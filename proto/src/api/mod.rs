@@ -32,3 +32,19 @@ pub use pool_status::*;
 pub use pool_window::*;
 pub use selector::*;
 pub use settings::*;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+/// The definition of every kind that Refit reads or writes.
+pub fn crds() -> [CustomResourceDefinition; 7] {
+    [
+        MachineConfig::crd(),
+        MachineConfigPool::crd(),
+        KubeletConfig::crd(),
+        ContainerRuntimeConfig::crd(),
+        ControllerConfig::crd(),
+        MachineConfiguration::crd(),
+        ClusterOperator::crd(),
+    ]
+}

@@ -1,0 +1,180 @@
+//! Copies of cluster-scoped custom resources, kept current by watches.
+//!
+//! An object that cannot be decoded is set aside by name. It never fails the
+//! list or the watch that it came in.
+
+mod guard;
+
+use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ListParams, PartialObjectMeta},
+    runtime::watcher::{self, Event},
+};
+use serde::de::DeserializeOwned;
+use tokio::{sync::watch, time};
+
+use crate::backoff::Backoff;
+pub use guard::{Guarded, Unreadable};
+
+/// A healthy watch echoes a write within milliseconds.
+const ECHO_TIMEOUT: Duration = Duration::from_secs(2);
+/// A page is in memory twice while it is decoded, and a config can be large.
+const PAGE_SIZE: u32 = 50;
+/// kubectl keeps a second copy of the whole object here.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// A handle on a watch, which ends with its last handle.
+pub type Cache<K> = watch::Receiver<Store<K>>;
+
+/// All objects of one kind, by name.
+#[derive(Debug)]
+pub struct Store<K> {
+    /// Whether the first list has arrived. Until then, absence means nothing.
+    pub synced: bool,
+    pub objects: BTreeMap<String, Arc<K>>,
+    pub unreadable: BTreeMap<String, Unreadable>,
+    /// The highest resource version seen.
+    version: u64,
+}
+
+impl<K> Default for Store<K> {
+    fn default() -> Self {
+        Self {
+            synced: false,
+            objects: BTreeMap::new(),
+            unreadable: BTreeMap::new(),
+            version: 0,
+        }
+    }
+}
+
+impl<K> Clone for Store<K> {
+    fn clone(&self) -> Self {
+        Self {
+            objects: self.objects.clone(),
+            unreadable: self.unreadable.clone(),
+            ..*self
+        }
+    }
+}
+
+impl<K: Resource> Store<K> {
+    /// The metadata of every object, readable or not.
+    pub fn metadata(&self) -> impl Iterator<Item = &ObjectMeta> {
+        let unreadable = self.unreadable.values().map(|object| &object.metadata);
+        self.objects
+            .values()
+            .map(|object| object.meta())
+            .chain(unreadable)
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.objects.contains_key(name) || self.unreadable.contains_key(name)
+    }
+
+    fn remove(&mut self, object: &Guarded<K>) {
+        self.version = self.version.max(version(object.meta()));
+        let name = object.name_any();
+        self.objects.remove(&name);
+        self.unreadable.remove(&name);
+    }
+
+    fn insert(&mut self, object: Guarded<K>) {
+        self.remove(&object);
+        let name = object.name_any();
+        match object {
+            Guarded::Read(mut object) => {
+                let metadata = object.meta_mut();
+                metadata.managed_fields = None;
+                if let Some(annotations) = &mut metadata.annotations {
+                    annotations.remove(LAST_APPLIED);
+                }
+                self.objects.insert(name, Arc::new(object));
+            }
+            Guarded::Unreadable(object) => {
+                tracing::warn!(name, error = object.error, "cannot read an object");
+                self.unreadable.insert(name, *object);
+            }
+        }
+    }
+}
+
+/// An object's resource version, which grows with each write to its kind.
+pub fn version(metadata: &ObjectMeta) -> u64 {
+    let text = metadata.resource_version.as_deref();
+    text.and_then(|text| text.parse().ok()).unwrap_or_default()
+}
+
+/// Starts watching the objects of a kind that `config` selects.
+pub fn watch<K>(client: &Client, config: watcher::Config) -> Cache<K>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
+{
+    let (store, cache) = watch::channel(Store::default());
+    let api = Api::all(client.clone());
+    tokio::spawn(async move {
+        tokio::select! {
+            () = follow(api, config.page_size(PAGE_SIZE), &store) => {}
+            () = store.closed() => {}
+        }
+    });
+    cache
+}
+
+/// Selects the one object with this name.
+pub fn named(name: &str) -> watcher::Config {
+    watcher::Config::default().fields(&format!("metadata.name={name}"))
+}
+
+/// Waits, briefly, until the cache has seen the write that returned `written`,
+/// so that the next look at it does not call for the same write again.
+pub async fn catch_up<K>(cache: &Cache<K>, written: &ObjectMeta) {
+    let (mut cache, written) = (cache.clone(), version(written));
+    let echo = cache.wait_for(|store| store.version >= written);
+    if time::timeout(ECHO_TIMEOUT, echo).await.is_err() {
+        tracing::debug!("a watch is behind the agent's own writes");
+    }
+}
+
+/// Asks the API server whether `store`, which holds what `labels` selects, has missed any change.
+pub async fn is_current<K>(client: &Client, store: &Store<K>, labels: &str) -> kube::Result<bool>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug,
+{
+    let api = Api::<Guarded<PartialObjectMeta<K>>>::all(client.clone());
+    let listed = api.list(&ListParams::default().labels(labels)).await?.items;
+    let seen = |object: &Guarded<_>| version(object.meta()) <= store.version;
+    Ok(listed.len() == store.metadata().count() && listed.iter().all(seen))
+}
+
+async fn follow<K>(api: Api<Guarded<K>>, config: watcher::Config, store: &watch::Sender<Store<K>>)
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let mut events = pin!(watcher::watcher(api, config));
+    let mut listed = Store::default();
+    let mut backoff = Backoff::default();
+    while let Some(event) = events.next().await {
+        if !matches!(event, Err(_) | Ok(Event::Init)) {
+            backoff = Backoff::default();
+        }
+        match event {
+            Ok(Event::Init) => listed = Store::default(),
+            Ok(Event::InitApply(object)) => listed.insert(object),
+            Ok(Event::InitDone) => {
+                listed.synced = true;
+                store.send_replace(std::mem::take(&mut listed));
+            }
+            Ok(Event::Apply(object)) => store.send_modify(|store| store.insert(object)),
+            Ok(Event::Delete(object)) => store.send_modify(|store| store.remove(&object)),
+            Err(error) => {
+                tracing::warn!(%error, "cannot watch {}; trying again", K::plural(&()));
+                backoff.wait().await;
+            }
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! What the agent's two halves tell each other. One turns sources into each
+//! pool's target, and the other moves nodes to it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use kube::Client;
+use refit_proto::api::MachineConfigPool;
+use tokio::sync::watch;
+
+use crate::{cache::Cache, events::Events, metrics::Metrics};
+
+/// What a rollout works with, for one term as the leader.
+#[derive(Clone)]
+pub struct Context {
+    /// Fenced by the Lease. It does not retry.
+    pub client: Client,
+    pub events: Events,
+    pub metrics: Arc<Metrics>,
+    pub pools: Cache<MachineConfigPool>,
+    pub renders: watch::Receiver<Renders>,
+    /// The rendered configs that nodes name; `None` until every node is known.
+    pub in_use: watch::Sender<Option<BTreeSet<String>>>,
+}
+
+/// How rendering stands.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Renders {
+    /// False with no ControllerConfig, and on a platform that is not enabled.
+    pub touch_nodes: bool,
+    /// Changes whenever the cluster's disruption policy does.
+    pub policy: String,
+    /// A pool that is absent has not been looked at yet.
+    pub pools: BTreeMap<String, Render>,
+}
+
+/// How rendering stands for one pool.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Render {
+    /// It cannot start, for this reason.
+    Waiting(String),
+    /// It failed, and `spec.configuration` is the last good target, if any.
+    Failed(String),
+    /// `spec.configuration` is what the sources say.
+    Done,
+}
