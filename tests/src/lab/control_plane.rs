@@ -1,0 +1,161 @@
+//! etcd, the API server, the controller manager and the scheduler.
+
+use std::{
+    fs,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+};
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::{Namespace, Service};
+use kube::{Api, Client};
+use rcgen::KeyPair;
+use tokio::sync::Mutex;
+
+use super::{
+    Command, Lab, Options, Process, eventually, pki::Authority, process, sandbox::Sandbox,
+};
+
+/// Where the API server listens, inside every lab. It also has the address of the
+/// `kubernetes` Service, so that pods reach it with no kube-proxy.
+pub const API_SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 443);
+
+/// The controllers that nodes and workloads need. Each further one costs start-up time.
+pub(super) const WORKLOAD_CONTROLLERS: &str = "daemonset,deployment,replicaset,statefulset,\
+    disruption,garbagecollector,namespace,nodelifecycle,podgc,serviceaccount,\
+    root-ca-cert-publisher,clusterrole-aggregation";
+
+pub(super) struct ControlPlane {
+    api_server_command: Command,
+    api_server: Mutex<Option<Process>>,
+    _others: Vec<Process>,
+}
+
+impl ControlPlane {
+    pub async fn start(
+        sandbox: &Sandbox,
+        authority: &Authority,
+        client: &Client,
+        options: &Options,
+    ) -> Result<Self> {
+        write_keys(sandbox, authority)?;
+        let mut others = vec![etcd(sandbox).spawn("etcd")?];
+        let api_server_command = api_server(sandbox, options);
+        let api_server = api_server_command.clone().spawn("kube-apiserver")?;
+        ready(sandbox, client).await?;
+        if let Some(controllers) = options.controllers {
+            let manager = component(sandbox, "kube-controller-manager")
+                .arg(format!("--controllers={controllers}"))
+                .arg("--root-ca-file=ca.crt");
+            others.push(manager.spawn("kube-controller-manager")?);
+        }
+        if options.scheduler {
+            others.push(component(sandbox, "kube-scheduler").spawn("kube-scheduler")?);
+        }
+        Ok(Self {
+            api_server_command,
+            api_server: Mutex::new(Some(api_server)),
+            _others: others,
+        })
+    }
+}
+
+fn write_keys(sandbox: &Sandbox, authority: &Authority) -> Result<()> {
+    let serving = authority.server(&["192.0.2.1", "198.51.100.1", "127.0.0.1", "localhost"])?;
+    let accounts = KeyPair::generate()?;
+    for (name, pem) in [
+        ("ca.crt", authority.pem()),
+        ("apiserver.crt", serving.certificate),
+        ("apiserver.key", serving.key),
+        ("accounts.key", accounts.serialize_pem()),
+        ("accounts.pub", accounts.public_key_pem()),
+    ] {
+        fs::write(sandbox.dir().join(name), pem)?;
+    }
+    Ok(())
+}
+
+/// Trades memory for CPU: with Go's default, start-up is mostly garbage collection.
+fn go_program(sandbox: &Sandbox, program: &str) -> Command {
+    let command = sandbox.command(program);
+    command.env("GOGC", "400").env("GOMEMLIMIT", "4GiB")
+}
+
+fn etcd(sandbox: &Sandbox) -> Command {
+    go_program(sandbox, "etcd").args([
+        "--data-dir=/run/etcd",
+        "--quota-backend-bytes=8000000000",
+        "--experimental-watch-progress-notify-interval=5s",
+    ])
+}
+
+fn api_server(sandbox: &Sandbox, options: &Options) -> Command {
+    let mut command = go_program(sandbox, "kube-apiserver").args([
+        "--etcd-servers=http://127.0.0.1:2379",
+        "--advertise-address=192.0.2.1",
+        "--secure-port=443",
+        "--tls-cert-file=apiserver.crt",
+        "--tls-private-key-file=apiserver.key",
+        "--client-ca-file=ca.crt",
+        "--authorization-mode=Node,RBAC",
+        "--enable-admission-plugins=NodeRestriction",
+        "--allow-privileged",
+        "--service-account-issuer=https://kubernetes.default.svc",
+        "--service-account-key-file=accounts.pub",
+        "--service-account-signing-key-file=accounts.key",
+        "--service-cluster-ip-range=198.51.100.0/24",
+        "--kubelet-preferred-address-types=InternalIP",
+        "--endpoint-reconciler-type=none",
+    ]);
+    if !options.scheduler {
+        // Each of these waits for a controller that such a lab does not have.
+        command = command.arg("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition");
+    }
+    command.args(&options.api_server_flags)
+}
+
+fn component(sandbox: &Sandbox, program: &str) -> Command {
+    go_program(sandbox, program).args([
+        "--kubeconfig=admin.conf",
+        "--secure-port=0",
+        "--leader-elect=false",
+    ])
+}
+
+async fn ready(sandbox: &Sandbox, client: &Client) -> Result<()> {
+    let answers = eventually("the API server", async || {
+        let request = http::Request::get("/readyz").body(Vec::new())?;
+        client.request_text(request).await?;
+        let namespaces = Api::<Namespace>::all(client.clone());
+        namespaces.get("kube-system").await?;
+        let services = Api::<Service>::namespaced(client.clone(), "default");
+        Ok(services.get("kubernetes").await.map(drop)?)
+    });
+    let log = sandbox.logs().join("kube-apiserver.log");
+    answers.await.with_context(|| process::tail(&log, 10))
+}
+
+impl Lab {
+    /// Kills the API server.
+    pub async fn stop_api_server(&self) {
+        self.control_plane.api_server.lock().await.take();
+    }
+
+    /// Starts the API server, after killing any that runs, and waits until it is ready.
+    pub async fn restart_api_server(&self) -> Result<()> {
+        let mut running = self.control_plane.api_server.lock().await;
+        running.take();
+        let command = self.control_plane.api_server_command.clone();
+        *running = Some(command.spawn("kube-apiserver")?);
+        ready(&self.sandbox, &self.client).await
+    }
+
+    /// Discards etcd's history. The API server's cache goes on serving old
+    /// versions until it restarts, unless it runs with `--watch-cache=false`.
+    pub async fn compact_etcd(&self) -> Result<()> {
+        let status = self.command("etcdctl").args(["get", "/", "-w", "json"]);
+        let status: serde_json::Value = serde_json::from_str(&status.run().await?)?;
+        let revision = status["header"]["revision"].to_string();
+        let compact = self.command("etcdctl").args(["compact", "--physical"]);
+        compact.arg(revision).run().await.map(drop)
+    }
+}

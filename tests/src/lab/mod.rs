@@ -1,0 +1,169 @@
+//! A cluster of real parts, in namespaces of its own.
+//!
+//! A [`Lab`] is a sandbox with a control plane in it. Every lab has the same
+//! addresses and ports, so any number can run at once. Programs run inside,
+//! through [`Lab::command`]; the test's own code stays outside and reaches in
+//! through [`Lab::client`] and [`Lab::forward`].
+
+mod command;
+mod control_plane;
+mod identity;
+mod network;
+mod pki;
+mod process;
+mod programs;
+mod sandbox;
+pub mod tools;
+mod wait;
+
+use std::{
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use kube::Client;
+
+pub use self::{
+    command::{Command, Output},
+    control_plane::API_SERVER,
+    identity::Identity,
+    pki::Credentials,
+    process::Process,
+    programs::{binary, checkout, target_dir},
+    wait::{consistently, eventually, eventually_within},
+};
+use self::{control_plane::ControlPlane, network::Network, pki::Authority, sandbox::Sandbox};
+
+/// Which parts a lab has. The default is etcd and the API server alone.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The controller manager's `--controllers`, such as `disruption` or `*`.
+    pub controllers: Option<&'static str>,
+    pub scheduler: bool,
+    /// Further flags for the API server.
+    pub api_server_flags: Vec<String>,
+    /// Names the directory of logs. A test leaves it out: its lab takes the
+    /// test's name, and shows the end of Refit's logs if the test fails.
+    pub name: Option<String>,
+}
+
+/// A running cluster. Dropping it, or the end of this process, removes it.
+pub struct Lab {
+    client: Client,
+    admin: Identity,
+    control_plane: ControlPlane,
+    network: Network,
+    authority: Authority,
+    api_from_outside: SocketAddr,
+    sandbox: Arc<Sandbox>,
+    in_test: bool,
+}
+
+impl Lab {
+    /// Starts etcd and the API server.
+    pub async fn api() -> Result<Self> {
+        Self::start(Options::default()).await
+    }
+
+    /// Starts a whole control plane, for nodes to join.
+    pub async fn cluster() -> Result<Self> {
+        Self::start(Options::cluster()).await
+    }
+
+    pub async fn start(options: Options) -> Result<Self> {
+        let test = std::thread::current().name().map(|n| n.replace("::", "."));
+        let name = options.name.clone().or(test).unwrap_or_default();
+        let sandbox = Arc::new(Sandbox::create(&name)?);
+        let network = Network::enter(&sandbox)?;
+        let authority = Authority::new()?;
+        let api_from_outside = network.forward(API_SERVER)?;
+        let credentials = authority.user("admin", Some("system:masters"))?;
+        let admin = Identity::new(
+            sandbox.admin_kubeconfig(),
+            &authority,
+            api_from_outside,
+            credentials.as_user(),
+        )
+        .await?;
+        let client = admin.client()?;
+        let control_plane = ControlPlane::start(&sandbox, &authority, &client, &options).await?;
+        Ok(Self {
+            client,
+            admin,
+            control_plane,
+            network,
+            authority,
+            api_from_outside,
+            sandbox,
+            in_test: options.name.is_none(),
+        })
+    }
+
+    /// A client for the cluster's administrator.
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    pub fn admin(&self) -> &Identity {
+        &self.admin
+    }
+
+    /// A directory that goes with the lab. It has the same path inside and outside.
+    pub fn dir(&self) -> &Path {
+        self.sandbox.dir()
+    }
+
+    /// Where the logs are. They stay until the same test runs again.
+    pub fn logs(&self) -> &Path {
+        self.sandbox.logs()
+    }
+
+    /// Writes a file below [`Lab::dir`] and returns its path.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<PathBuf> {
+        let path = self.dir().join(name);
+        fs::create_dir_all(path.parent().unwrap_or(self.dir()))?;
+        fs::write(&path, contents).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
+    }
+
+    /// Prints where the logs are, and the end of each of Refit's own.
+    pub fn show_logs(&self) {
+        const LINES: usize = 30;
+        let entries = fs::read_dir(self.logs()).into_iter().flatten().flatten();
+        let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+        paths.sort();
+        for path in paths {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            if name.contains("refit") || name.contains("agent") {
+                let tail = process::tail(&path, LINES);
+                eprintln!("---- the end of {name} ----\n{tail}");
+            }
+        }
+        eprintln!("The lab's logs are in {}", self.logs().display());
+    }
+}
+
+impl Options {
+    /// The parts that real nodes and their pods need.
+    pub fn cluster() -> Self {
+        Self {
+            controllers: Some(control_plane::WORKLOAD_CONTROLLERS),
+            scheduler: true,
+            ..Self::default()
+        }
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        // A failure by `?` cannot be seen from here, but the test harness
+        // shows what a test printed only if it failed.
+        if self.in_test {
+            self.show_logs();
+        }
+        self.sandbox.destroy();
+    }
+}

@@ -1,0 +1,151 @@
+//! The programs that the lab needs, installed on first use.
+//!
+//! All but a few system tools go into a cache, `~/.cache/refit-lab`, which is
+//! safe to delete. Processes take turns to fill it.
+
+use std::{
+    env, fs,
+    io::Write,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+
+pub(super) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const KUBERNETES: &str = "1.34";
+
+/// Programs, each with the Debian package that has it.
+pub type Programs = &'static [(&'static str, &'static str)];
+
+pub(super) const SANDBOX: Programs = &[("ip", "iproute2"), ("nsenter", "util-linux")];
+
+/// The directory that holds etcd and the programs of Kubernetes.
+pub fn kubernetes() -> Result<PathBuf> {
+    let what = format!("etcd and Kubernetes {KUBERNETES} from conda-forge");
+    let dir = cached(&format!("kubernetes-{KUBERNETES}"), &what, |dir| {
+        let parts = ["server", "node", "client"];
+        run(Command::new(micromamba()?)
+            .args(["create", "--quiet", "--yes", "--override-channels"])
+            .args(["--channel", "conda-forge", "--prefix"])
+            .arg(dir)
+            .arg("etcd")
+            .args(parts.map(|part| format!("kubernetes-{part}={KUBERNETES}"))))
+    })?;
+    Ok(dir.join("bin"))
+}
+
+fn micromamba() -> Result<PathBuf> {
+    find("micromamba", &env::var("PATH").unwrap_or_default()).context(
+        "the lab gets etcd and Kubernetes from conda-forge, with micromamba, which is not on \
+         PATH; install it as https://mamba.readthedocs.io describes, and run this again",
+    )
+}
+
+/// A program of a Debian package, such as `debian("prometheus", "promtool")`. The
+/// package is only unpacked, so no service starts; it must need no unusual library.
+pub fn debian(package: &str, program: &str) -> Result<PathBuf> {
+    let what = format!("Debian's {package}");
+    let dir = cached(&format!("debian-{package}"), &what, |dir| {
+        fs::create_dir_all(dir)?;
+        apt(dir, &["download", package])?;
+        let archive = fs::read_dir(dir)?.next().context("apt fetched nothing")??;
+        let archive = archive.path();
+        run(Command::new("dpkg-deb").arg("-x").arg(&archive).arg(dir))?;
+        Ok(fs::remove_file(archive)?)
+    })?;
+    let path = dir.join("usr/bin").join(program);
+    ensure!(path.exists(), "{what} has no {program}");
+    Ok(path)
+}
+
+/// Installs on this machine the packages of those programs that it lacks.
+pub fn install(programs: Programs) -> Result<()> {
+    let missing = || -> Vec<&str> {
+        let lacks = |(program, _): &&(&str, &str)| find(program, SYSTEM_PATH).is_none();
+        programs.iter().filter(lacks).map(|pair| pair.1).collect()
+    };
+    if missing().is_empty() {
+        return Ok(());
+    }
+    let _turn = lock("install")?;
+    let packages = missing();
+    if packages.is_empty() {
+        return Ok(());
+    }
+    announce(&format!("installing {} with apt", packages.join(", ")));
+    let install = ["install", "--yes", "--no-install-recommends"];
+    apt(Path::new("/"), &[&install[..], &packages].concat())
+}
+
+/// The cache's directory `name`, which `build` makes if it is not there.
+pub(super) fn cached(
+    name: &str,
+    what: &str,
+    build: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let dir = cache()?.join(name);
+    let complete = dir.join(".complete");
+    let _turn = lock(name)?;
+    if !complete.exists() {
+        announce(&format!("putting {what} in {}, once", dir.display()));
+        if dir.exists() {
+            run(Command::new("rm")
+                .args(["-rf", "--one-file-system"])
+                .arg(&dir))?;
+        }
+        build(&dir).with_context(|| format!("cannot get {what}"))?;
+        fs::write(complete, "")?;
+    }
+    Ok(dir)
+}
+
+fn cache() -> Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let base = base.or_else(|| Some(env::home_dir()?.join(".cache")));
+    let dir = base
+        .context("set HOME or XDG_CACHE_HOME")?
+        .join("refit-lab");
+    fs::create_dir_all(&dir)?;
+    Ok(dir)
+}
+
+fn lock(name: &str) -> Result<fs::File> {
+    let file = fs::File::create(cache()?.join(format!("{name}.lock")))?;
+    file.lock()?;
+    Ok(file)
+}
+
+fn apt(dir: &Path, args: &[&str]) -> Result<()> {
+    let remedy = "the lab installs with apt; on another distribution, install these yourself";
+    find("apt-get", SYSTEM_PATH).with_context(|| format!("{remedy}: {}", args.join(" ")))?;
+    let _turn = lock("apt")?;
+    let apt = |args: &[&str]| {
+        run(Command::new("apt-get")
+            .args(["-qq", "-o", "DPkg::Lock::Timeout=300"])
+            .args(args)
+            .env("DEBIAN_FRONTEND", "noninteractive")
+            .current_dir(dir))
+    };
+    // A fresh machine has no package lists, or stale ones.
+    apt(args).or_else(|_| apt(&["update"]).and_then(|()| apt(args)))
+}
+
+/// Runs a program on this machine, showing its output only if it fails.
+pub(super) fn run(command: &mut Command) -> Result<()> {
+    let output = command.stdin(Stdio::null()).output();
+    let output = output.with_context(|| format!("cannot run {command:?}"))?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?} failed:\n{stderr}");
+    Ok(())
+}
+
+fn find(program: &str, path: &str) -> Option<PathBuf> {
+    let mut candidates = env::split_paths(path).map(|dir| dir.join(program));
+    candidates.find(|candidate| candidate.is_file())
+}
+
+/// Writes past the test harness, which would hold back `eprintln!`.
+fn announce(what: &str) {
+    writeln!(std::io::stderr(), "lab: {what}").ok();
+}
