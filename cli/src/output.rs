@@ -1,0 +1,101 @@
+//! Everything the commands print: results on standard output, the rest on
+//! standard error. Unlike `println!`, nothing here panics on a closed pipe.
+
+use std::{
+    io::{self, ErrorKind, Write},
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use anyhow::{Context, Result};
+use console::style;
+use refit_proto::text::printable;
+use serde::Serialize;
+
+static READER_GONE: AtomicBool = AtomicBool::new(false);
+
+/// Writes a result as it is: the caller escapes users' text and ends its lines.
+///
+/// A closed pipe is no error, so that `| head` leaves the exit status alone.
+pub fn print(text: &str) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+            READER_GONE.store(true, Ordering::Relaxed);
+            Ok(())
+        }
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+/// Writes a result as indented JSON.
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// Whether a write has found standard output closed.
+pub fn reader_gone() -> bool {
+    READER_GONE.load(Ordering::Relaxed)
+}
+
+/// One line of progress, escaped.
+pub fn note(text: &str) {
+    aside(&printable(text));
+}
+
+/// One warning, escaped.
+pub fn warn(text: &str) {
+    let label = style("warning:").for_stderr().yellow().bold();
+    aside(&format!("{label} {}", printable(text)));
+}
+
+/// The error that ends a command, with its causes, escaped.
+pub(crate) fn error(error: &anyhow::Error) {
+    let label = style("error:").for_stderr().red().bold();
+    aside(&format!("{label} {}", printable(&describe(error))));
+}
+
+/// Writes a line to standard error as it is: the caller escapes users' text.
+pub fn aside(line: &str) {
+    // With standard error closed there is nobody left to tell.
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// The chain of causes on one line, each said once.
+pub fn describe(error: &anyhow::Error) -> String {
+    let mut parts: Vec<String> = Vec::new();
+    for cause in error.chain() {
+        let part = match cause.downcast_ref::<kube::Error>() {
+            // Its own text repeats the whole response in debug form.
+            Some(kube::Error::Api(status)) => {
+                parts.push(status.message.trim().to_owned());
+                break;
+            }
+            Some(kube::Error::Service(_) | kube::Error::HyperError(_)) => {
+                "the API server does not answer".to_owned()
+            }
+            _ => cause.to_string(),
+        };
+        if !parts.iter().any(|said| said.contains(&part)) {
+            parts.push(part);
+        }
+    }
+    parts.join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+    use kube::core::Status;
+
+    use super::*;
+
+    #[test]
+    fn each_cause_is_said_once() {
+        let nested = anyhow!("no such file").context("open: no such file");
+        assert_eq!(describe(&nested.context("a")), "a: open: no such file");
+
+        let refusal = kube::Error::Api(Status::failure("not for you", "Forbidden").boxed());
+        let refusal = anyhow::Error::new(refusal).context("cannot list");
+        assert_eq!(describe(&refusal), "cannot list: not for you");
+    }
+}
