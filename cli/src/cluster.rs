@@ -1,12 +1,16 @@
-//! Which cluster the commands talk to.
+//! Which cluster the commands talk to, and how they read from it.
 
-use std::{path::PathBuf, time::Duration};
+use std::{fmt::Debug, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use kube::Client;
+use kube::{Api, Client, api::ListParams};
+use serde::de::DeserializeOwned;
 
 /// A person is waiting: an address that drops packets should fail soon.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Objects in one answer to a list, as kubectl has it.
+const PAGE: u32 = 500;
 
 /// The global flags.
 #[derive(Debug, clap::Args)]
@@ -24,4 +28,41 @@ impl Cluster {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         Client::try_from(config).context("cannot set up a client for the cluster")
     }
+}
+
+/// Every matching object, read a page at a time.
+pub async fn list<K>(api: &Api<K>, params: ListParams) -> Result<Vec<K>>
+where
+    K: kube::Resource + Clone + DeserializeOwned + Debug,
+{
+    let mut params = params.limit(PAGE);
+    let mut objects = Vec::new();
+    loop {
+        let page = api.list(&params).await.with_context(|| {
+            let resource = api.resource_url().rsplit('/').next().unwrap_or_default();
+            format!("cannot list {resource}")
+        })?;
+        objects.extend(page.items);
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(objects);
+        }
+    }
+}
+
+/// The HTTP status with which the API server refused, if it did.
+pub fn refusal(error: &anyhow::Error) -> Option<u16> {
+    match error.downcast_ref()? {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
+
+/// Whether the API server is away or busy, so that asking again may help.
+pub fn is_transient(error: &anyhow::Error) -> bool {
+    matches!(refusal(error), Some(410 | 429 | 500..))
+        || matches!(
+            error.downcast_ref(),
+            Some(kube::Error::Service(_) | kube::Error::HyperError(_))
+        )
 }

@@ -3,7 +3,18 @@
 //! Exit status: 0 done, 1 refused or failed, 2 wrong usage.
 
 pub mod cluster;
+mod deadline;
+pub mod deploy;
+mod gather;
+mod history;
+mod install;
+mod layout;
+pub mod lease;
+mod manifests;
 pub mod output;
+mod pools;
+mod status;
+mod steer;
 
 use std::process::ExitCode;
 
@@ -24,6 +35,26 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Install or upgrade Refit on the cluster
+    Install(install::Args),
+    /// Print what `install` applies, for kubectl or Git
+    Manifests(manifests::Args),
+    /// Show how far each pool is, and what holds it up
+    Status(status::Args),
+    /// Start no more updates in a pool; those under way go on
+    Pause(steer::Args),
+    /// Let a paused pool go on
+    Resume(steer::Args),
+    /// Try a pool's failed target again, or lift an undo
+    Retry(steer::Args),
+    /// Pin a pool to its previous good target, until its sources change
+    Undo(steer::Args),
+    /// Drain and reboot a pool's nodes, within its budget, windows and gates
+    Reboot(steer::RebootArgs),
+    /// Show a pool's recent targets: when, from which sources, and how each ended
+    History(history::Args),
+    /// Collect what a bug report needs, without secrets or file contents
+    MustGather(gather::Args),
     /// Print a shell's completion script
     Completions {
         /// The shell to complete for
@@ -45,8 +76,18 @@ impl Cli {
 }
 
 impl Command {
-    async fn run(self, _cluster: &Cluster) -> Result<()> {
+    async fn run(self, cluster: &Cluster) -> Result<()> {
         match self {
+            Self::Install(args) => install::run(args, cluster).await,
+            Self::Manifests(args) => manifests::run(&args),
+            Self::Status(args) => status::run(args, cluster).await,
+            Self::Pause(args) => steer::pause(args, cluster).await,
+            Self::Resume(args) => steer::resume(args, cluster).await,
+            Self::Retry(args) => steer::retry(args, cluster).await,
+            Self::Undo(args) => steer::undo(args, cluster).await,
+            Self::Reboot(args) => steer::reboot(args, cluster).await,
+            Self::History(args) => history::run(args, cluster).await,
+            Self::MustGather(args) => gather::run(args, cluster).await,
             Self::Completions { shell } => completions(shell),
         }
     }

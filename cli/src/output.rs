@@ -13,6 +13,14 @@ use serde::Serialize;
 
 static READER_GONE: AtomicBool = AtomicBool::new(false);
 
+/// The values of `-o`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
 /// Writes a result as it is: the caller escapes users' text and ends its lines.
 ///
 /// A closed pipe is no error, so that `| head` leaves the exit status alone.

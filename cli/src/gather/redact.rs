@@ -1,0 +1,189 @@
+//! Takes out of an object what must not go into a bug report.
+
+use refit_proto::{api::names, node::keys};
+use serde_json::Value;
+
+const REDACTED: &str = "(redacted)";
+
+/// In an Ignition config only the text under these keys is kept, so that
+/// contents under a misspelt or misplaced key stay out too.
+const IGNITION_KEYS: &[&str] = &["version", "path", "name", "compression", "mode", "target"];
+/// In any kind, the text under a key that ends so, in any letter case.
+const SECRET_ENDINGS: &[&str] = &[
+    "password",
+    "passwordhash",
+    "token",
+    "secret",
+    "privatekey",
+    "contents",
+    "header",
+    "headers",
+    "bundle",
+];
+/// Tools keep whole copies of an object in its annotations, some of them
+/// compressed. No such copy is as short as this.
+const ANNOTATION_LIMIT: usize = 100;
+
+/// Whether objects of this resource are credentials through and through.
+pub fn is_secret(resource: &str) -> bool {
+    resource.ends_with("secrets") || resource.ends_with("tokens")
+}
+
+/// Leaves the object's shape, and hides file contents and credentials.
+pub fn object(object: &mut Value) {
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.remove("managedFields");
+    }
+    let annotations = object.pointer_mut("/metadata/annotations");
+    for (key, value) in annotations
+        .and_then(Value::as_object_mut)
+        .into_iter()
+        .flatten()
+    {
+        let ours = keys::DAEMON
+            .iter()
+            .chain(keys::AGENT)
+            .any(|k| k.name == key);
+        let text = value.as_str().unwrap_or_default();
+        if !ours && (text.len() > ANNOTATION_LIMIT || text.contains('{')) {
+            hide(value, &[]);
+        }
+    }
+
+    let group = object["apiVersion"]
+        .as_str()
+        .and_then(|v| v.split('/').next());
+    let (fields, kept): (&[&str], _) = match (group, object["kind"].as_str()) {
+        (Some(names::GROUP), Some("MachineConfig")) => (&["/spec/config"], IGNITION_KEYS),
+        (_, Some("ConfigMap" | "Secret")) => (&["/data", "/binaryData", "/stringData"], &[]),
+        _ => (&[], &[]),
+    };
+    for field in fields {
+        if let Some(value) = object.pointer_mut(field) {
+            hide(value, kept);
+        }
+    }
+    scrub(object);
+}
+
+/// Hides all text but what stands directly under one of the `kept` keys.
+fn hide(value: &mut Value, kept: &[&str]) {
+    match value {
+        Value::String(text) if !text.is_empty() => REDACTED.clone_into(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| hide(item, kept)),
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                if !(value.is_string() && kept.contains(&key.as_str())) {
+                    hide(value, kept);
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// What holds for every kind, other operators' included.
+fn scrub(value: &mut Value) {
+    match value {
+        Value::String(found) if found.contains("PRIVATE KEY") => hide(value, &[]),
+        Value::String(found) => *found = text(found),
+        Value::Array(items) => items.iter_mut().for_each(scrub),
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                let key = key.to_ascii_lowercase();
+                if key == "env" {
+                    hide(value, &["name", "fieldPath", "apiVersion", "key"]);
+                } else if SECRET_ENDINGS.iter().any(|ending| key.ends_with(ending)) {
+                    hide(value, &["name", "secretName", "compression", "path"]);
+                } else {
+                    scrub(value);
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Hides the user and password of every URL, as in a proxy's.
+pub fn text(text: &str) -> String {
+    let mut parts = text.split("://");
+    let mut out = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let end = part.find(|c: char| c == '/' || c.is_whitespace());
+        let authority = &part[..end.unwrap_or(part.len())];
+        out += "://";
+        match authority.rfind('@') {
+            Some(at) => out.extend([REDACTED, &part[at..]]),
+            None => out += part,
+        }
+    }
+    out
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn redacted(mut value: Value) -> String {
+        object(&mut value);
+        value.to_string()
+    }
+
+    #[test]
+    fn a_machine_config_keeps_its_outline_only() {
+        let text = redacted(json!({
+            "apiVersion": "machineconfiguration.openshift.io/v1",
+            "kind": "MachineConfig",
+            "metadata": {"annotations": {
+                "kubectl.kubernetes.io/last-applied-configuration": "{\"a\":\"HIDDEN\"}",
+                "packed": "HIDDEN".repeat(30),
+                "owner": "team-a",
+            }},
+            "spec": {"kernelArguments": ["nosmt"], "config": {
+                "storage": {"files": [
+                    {"path": "/etc/a", "mode": 420, "contents": {"source": "data:,HIDDEN"}},
+                    {"path": "/etc/b", "contnets": {"inline": "HIDDEN"}},
+                ]},
+                "Systemd": {"units": [{"name": "a.service", "Contents": "HIDDEN"}]},
+                "passwd": {"users": [{"passwordHash": "HIDDEN", "sshAuthorizedKeys": ["HIDDEN"]}]},
+            }},
+        }));
+        assert!(!text.contains("HIDDEN"), "{text}");
+        for kept in ["/etc/a", "420", "a.service", "nosmt", "team-a"] {
+            assert!(text.contains(kept), "{kept} in {text}");
+        }
+    }
+
+    #[test]
+    fn other_kinds_lose_their_credentials() {
+        for value in [
+            json!({"kind": "ConfigMap", "data": {"name": "HIDDEN"}}),
+            json!({"spec": {"proxy": {"httpProxy": "http://me:HIDDEN@@proxy:3128/"}}}),
+            json!({"spec": {"additionalTrustBundle": "HIDDEN"}}),
+            json!({"spec": {"kubeletConfig": {"staticPodURLHeader": {"a": ["HIDDEN"]}}}}),
+            json!({"spec": {"containers": [{"env": [{"name": "A", "value": "HIDDEN"}]}]}}),
+            json!({"spec": {"tls": {"key": "-----BEGIN PRIVATE KEY-----HIDDEN"}}}),
+        ] {
+            let text = redacted(value);
+            assert!(
+                !text.contains("HIDDEN") && text.contains(REDACTED),
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_nodes_reason_is_kept_whole() {
+        let reason = "{a long story} ".repeat(20);
+        let node = json!({"metadata": {"annotations": {keys::REASON: reason}}});
+        assert!(redacted(node).contains(&reason));
+    }
+
+    #[test]
+    fn urls_keep_their_host() {
+        let found = text("a https://u:p@h/x@y b://c d@e");
+        assert_eq!(found, "a https://(redacted)@h/x@y b://c d@e");
+    }
+}

@@ -1,0 +1,59 @@
+//! Whether an agent is at work, going by its Lease.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use kube::{Api, Client};
+use refit_proto::api::names;
+
+/// Well past a change of leader, and past what two clocks usually differ by.
+const LONG_SILENCE: SignedDuration = SignedDuration::from_secs(60);
+/// What a standby may need beyond the Lease's own duration to take over.
+const TAKEOVER: Duration = Duration::from_secs(5);
+
+async fn read(client: &Client) -> Result<Option<LeaseSpec>> {
+    let api = Api::<Lease>::namespaced(client.clone(), names::NAMESPACE);
+    let lease = api.get_opt(names::AGENT).await;
+    Ok(lease
+        .context("cannot read the agent's Lease")?
+        .and_then(|l| l.spec))
+}
+
+fn is_held(lease: &LeaseSpec) -> bool {
+    lease
+        .holder_identity
+        .as_ref()
+        .is_some_and(|h| !h.is_empty())
+}
+
+/// A line for people if no agent seems to run. It is only a hint, so someone
+/// who may not read the Lease goes without.
+pub async fn absence(client: &Client) -> Option<String> {
+    let Some(lease) = read(client).await.ok()?.filter(is_held) else {
+        return Some("no agent is running, so nothing is rendered or rolled out".to_owned());
+    };
+    let renewed = lease.renew_time?.0;
+    (Timestamp::now().duration_since(renewed) > LONG_SILENCE)
+        .then(|| format!("no agent has been running since {renewed:.0}, so the status is stale"))
+}
+
+/// Finds out over repeated looks that the agent is gone, without trusting its clock.
+#[derive(Default)]
+pub struct Pulse {
+    last: Option<(LeaseSpec, Instant)>,
+}
+
+impl Pulse {
+    pub async fn has_stopped(&mut self, client: &Client) -> Result<bool> {
+        let Some(lease) = read(client).await? else {
+            return Ok(true);
+        };
+        let term = lease.lease_duration_seconds.filter(|_| is_held(&lease));
+        let patience = Duration::from_secs(term.unwrap_or(0).unsigned_abs().into()) + TAKEOVER;
+        self.last.take_if(|(last, _)| *last != lease);
+        let (_, since) = self.last.get_or_insert_with(|| (lease, Instant::now()));
+        Ok(since.elapsed() > patience)
+    }
+}

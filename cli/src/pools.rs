@@ -1,0 +1,45 @@
+//! Reading pools and their members, with errors that say what to do.
+
+use anyhow::{Result, anyhow};
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Client, ResourceExt, api::ListParams, core::PartialObjectMeta};
+use refit_proto::{api::MachineConfigPool, rollout::membership, text::some_of};
+
+use crate::cluster::{list, refusal};
+
+/// A Node without its spec and status, which make up most of its size.
+pub type NodeMeta = PartialObjectMeta<Node>;
+
+/// Every pool, by name.
+pub async fn all(client: &Client) -> Result<Vec<MachineConfigPool>> {
+    match list(&Api::all(client.clone()), ListParams::default()).await {
+        Err(error) if refusal(&error) == Some(404) => Err(anyhow!(
+            "Refit is not installed on this cluster; run `refit install`"
+        )),
+        result => result,
+    }
+}
+
+/// The pool of that name among `pools`.
+pub fn find<'a>(pools: &'a [MachineConfigPool], name: &str) -> Result<&'a MachineConfigPool> {
+    pools
+        .iter()
+        .find(|pool| pool.name() == name)
+        .ok_or_else(|| match pools {
+            [] => anyhow!("there is no pool {name}; `refit install` creates the default pools"),
+            _ => {
+                let names = some_of(pools.iter().map(MachineConfigPool::name), 10);
+                anyhow!("there is no pool {name}; the pools are {names}")
+            }
+        })
+}
+
+/// Every node.
+pub async fn nodes(client: &Client) -> Result<Vec<NodeMeta>> {
+    list(&Api::all(client.clone()), ListParams::default()).await
+}
+
+/// The name of the pool that the node belongs to.
+pub fn of(pools: &[MachineConfigPool], node: &NodeMeta) -> Option<String> {
+    membership(pools, node.labels()).pool
+}

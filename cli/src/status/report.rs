@@ -1,0 +1,72 @@
+//! What `status` says of a pool. As JSON, it is the command's public output.
+
+use refit_proto::{
+    api::{Condition, MachineConfigPool, MachineConfigPoolStatus, Wait, pool_condition},
+    rollout::steer::{self, Verdict},
+};
+use serde::Serialize;
+
+/// A pool in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum State {
+    Updated,
+    /// Some node is at work.
+    Updating,
+    /// There is work left, and no node is at it.
+    Waiting,
+    Paused,
+    Degraded,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub name: String,
+    pub state: State,
+    pub paused: bool,
+    pub target: Option<String>,
+    #[serde(flatten)]
+    pub status: MachineConfigPoolStatus,
+}
+
+impl Report {
+    pub fn of(pool: &MachineConfigPool) -> Self {
+        let mut status = pool.status.clone().unwrap_or_default();
+        status.history.clear();
+        let verdict = steer::verdict(pool);
+        let state = if Condition::holding(&status.conditions, pool_condition::DEGRADED).is_some() {
+            State::Degraded
+        } else if pool.spec.paused {
+            State::Paused
+        } else if verdict == Verdict::Done {
+            State::Updated
+        } else if status.rollout.active_count > 0 {
+            State::Updating
+        } else {
+            State::Waiting
+        };
+        // The one wait that the agent cannot report is the wait for the agent.
+        if let Verdict::Pending(message) = verdict
+            && !message.is_empty()
+            && Condition::holding(&status.conditions, pool_condition::WAITING)
+                .is_none_or(|waiting| waiting.message != message)
+        {
+            let reason = "Agent".to_owned();
+            status.rollout.waiting_for.insert(
+                0,
+                Wait {
+                    reason,
+                    message,
+                    until: None,
+                },
+            );
+        }
+        Self {
+            name: pool.name().to_owned(),
+            state,
+            paused: pool.spec.paused,
+            target: pool.target().map(str::to_owned),
+            status,
+        }
+    }
+}
