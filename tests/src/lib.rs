@@ -1,6 +1,10 @@
 //! The lab: throw-away Kubernetes clusters of real parts, for the tests, the
 //! demo and the benchmarks. `docs/testing.md` describes it.
 
+mod cluster;
 pub mod lab;
+pub mod manifests;
+pub mod package;
 
-pub use lab::{Lab, consistently, eventually, eventually_within};
+pub use cluster::Cluster;
+pub use lab::{Lab, Node, NodeOptions, consistently, eventually, eventually_within};

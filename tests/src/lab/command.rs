@@ -22,6 +22,7 @@ const HANG: Duration = Duration::from_secs(600);
 #[must_use]
 pub struct Command {
     enter: Vec<String>,
+    through: Vec<OsString>,
     words: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     stdin: Vec<u8>,
@@ -42,11 +43,18 @@ impl Command {
     pub(super) fn entering(enter: &[&str], program: &OsStr, logs: &Path) -> Self {
         Self {
             enter: enter.iter().map(|&word| word.to_owned()).collect(),
+            through: Vec::new(),
             words: vec![program.to_owned()],
             env: vec![("PATH".into(), tools::SYSTEM_PATH.into())],
             stdin: Vec::new(),
             logs: logs.to_owned(),
         }
+    }
+
+    /// Has another command, which takes it as its last arguments, run it.
+    pub(super) fn through(mut self, words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.through = words.into_iter().map(Into::into).collect();
+        self
     }
 
     pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
@@ -117,7 +125,8 @@ impl Command {
         // A process enters a PID namespace by forking. `unshare` does that here
         // because `nsenter` would stop along with a frozen child, and not reap it.
         command.args(&self.enter).arg("--no-fork");
-        command.args(["unshare", "--fork", "--"]).args(&self.words);
+        command.args(["unshare", "--fork", "--"]);
+        command.args(&self.through).args(&self.words);
         command.env_clear().envs(self.env.iter().cloned());
         if self.stdin.is_empty() {
             command.stdin(Stdio::null());

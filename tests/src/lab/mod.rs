@@ -9,6 +9,7 @@ mod command;
 mod control_plane;
 mod identity;
 mod network;
+mod node;
 mod pki;
 mod process;
 mod programs;
@@ -20,16 +21,18 @@ use std::{
     fs,
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicU8},
 };
 
 use anyhow::{Context, Result};
 use kube::Client;
+use tokio::sync::Mutex;
 
 pub use self::{
     command::{Command, Output},
     control_plane::API_SERVER,
     identity::Identity,
+    node::{Node, NodeOptions, PAUSE_IMAGE, is_ready},
     pki::Credentials,
     process::Process,
     programs::{binary, checkout, target_dir},
@@ -59,6 +62,8 @@ pub struct Lab {
     authority: Authority,
     api_from_outside: SocketAddr,
     sandbox: Arc<Sandbox>,
+    nodes_made: AtomicU8,
+    supervisors: Mutex<Vec<Process>>,
     in_test: bool,
 }
 
@@ -98,6 +103,8 @@ impl Lab {
             authority,
             api_from_outside,
             sandbox,
+            nodes_made: AtomicU8::new(0),
+            supervisors: Mutex::default(),
             in_test: options.name.is_none(),
         })
     }
@@ -140,6 +147,11 @@ impl Lab {
             if name.contains("refit") || name.contains("agent") {
                 let tail = process::tail(&path, LINES);
                 eprintln!("---- the end of {name} ----\n{tail}");
+            } else if name.starts_with("node-") {
+                let log = process::read_lossy(&path);
+                let lines: Vec<_> = log.lines().filter(|l| l.contains("refitd[")).collect();
+                let tail = lines[lines.len().saturating_sub(LINES)..].join("\n");
+                eprintln!("---- the end of refitd's lines in {name} ----\n{tail}");
             }
         }
         eprintln!("The lab's logs are in {}", self.logs().display());

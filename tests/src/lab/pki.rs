@@ -1,5 +1,7 @@
 //! The lab's certificate authority.
 
+use std::time::{Duration, SystemTime};
+
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::{
@@ -31,6 +33,17 @@ impl Authority {
 
     pub fn user(&self, name: &str, group: Option<&str>) -> Result<Credentials> {
         self.issue(subject(name, group), ExtendedKeyUsagePurpose::ClientAuth)
+    }
+
+    /// A kubelet's client certificate and key, in one PEM file as it keeps them.
+    pub fn kubelet(&self, node: &str, lifetime: Option<Duration>) -> Result<String> {
+        let mut params = subject(&format!("system:node:{node}"), Some("system:nodes"));
+        if let Some(lifetime) = lifetime {
+            let now = SystemTime::UNIX_EPOCH.elapsed()?;
+            params.not_after = rcgen::date_time_ymd(1970, 1, 1) + now + lifetime;
+        }
+        let issued = self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)?;
+        Ok(issued.certificate + &issued.key)
     }
 
     pub fn server(&self, hosts: &[&str]) -> Result<Credentials> {

@@ -1,5 +1,7 @@
 //! What the other tests take on trust about the lab itself.
 
+mod nodes;
+
 use std::path::Path;
 
 use anyhow::Result;

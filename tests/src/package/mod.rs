@@ -1,0 +1,23 @@
+//! The forms in which Refit is shipped, made from a directory of binaries with
+//! no other tool. The same binaries always give the same bytes.
+
+mod host;
+mod image;
+mod tree;
+
+pub use host::{deb, tarball};
+pub use image::{IMAGE, image, pause_image};
+
+/// The binaries of a release.
+pub const BINARIES: [&str; 3] = ["refit", "refitd", "refit-agent"];
+/// The version of a release.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// This machine's architecture, as Debian and image registries name it.
+pub fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    }
+}
