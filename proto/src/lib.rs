@@ -3,8 +3,15 @@
 
 pub mod api;
 pub mod config;
+pub mod field;
+pub mod ignition;
+mod kubelet;
+pub mod limits;
 pub mod node;
 pub mod paths;
 pub mod plan;
+pub mod problem;
+pub mod quantity;
+pub mod render;
 pub mod rollout;
 pub mod text;

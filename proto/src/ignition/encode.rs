@@ -1,0 +1,123 @@
+//! A node's config as Ignition 3.5.
+
+use std::io::Write;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use flate2::{Compression, write::GzEncoder};
+use serde_json::{Map, Value, json};
+
+use crate::config::{Account, Entry, NodeConfig, Owner, Unit, User};
+
+/// A config with less content than this stays readable with `base64 -d` alone.
+const COMPRESS_CONFIG_FROM: usize = 128 << 10;
+/// Below this, gzip's header and the `compression` key outweigh the gain.
+const COMPRESS_FILE_FROM: usize = 256;
+
+/// Everything but the kernel arguments, which a MachineConfig holds beside it.
+pub fn encode(config: &NodeConfig) -> Value {
+    let contents = config.paths.keys().filter_map(|path| config.file(path));
+    let compress = contents.map(<[u8]>::len).sum::<usize>() >= COMPRESS_CONFIG_FROM;
+    let (mut files, mut directories, mut links) = (Vec::new(), Vec::new(), Vec::new());
+    for (path, entry) in &config.paths {
+        let node = |Owner { user, group }: &Owner, own: Vec<(&str, Value)>| {
+            let shared = [
+                ("path", json!(path)),
+                ("user", account(user)),
+                ("group", account(group)),
+            ];
+            object(shared.into_iter().chain(own))
+        };
+        let overwrite = ("overwrite", json!(true));
+        match entry {
+            Entry::File {
+                contents,
+                mode,
+                owner,
+            } => {
+                let contents = ("contents", data_source(contents, compress));
+                files.push(node(
+                    owner,
+                    vec![contents, ("mode", json!(mode)), overwrite],
+                ));
+            }
+            // At a first boot, `overwrite` would empty a directory that exists.
+            Entry::Directory { mode, owner } => {
+                directories.push(node(owner, vec![("mode", json!(mode))]));
+            }
+            Entry::Link { target, owner } => {
+                links.push(node(owner, vec![("target", json!(target)), overwrite]));
+            }
+        }
+    }
+    let storage = [
+        ("files", files.into()),
+        ("directories", directories.into()),
+        ("links", links.into()),
+    ];
+    let units = config.units.iter().map(|(name, spec)| unit(name, spec));
+    let users = config.users.iter().map(|(name, spec)| user(name, spec));
+    object([
+        ("ignition", json!({"version": "3.5.0"})),
+        ("storage", object(storage)),
+        ("systemd", object([("units", units.collect())])),
+        ("passwd", object([("users", users.collect())])),
+    ])
+}
+
+/// A file's `contents`. With `compress`, they are gzipped where that is shorter.
+pub fn data_source(bytes: &[u8], compress: bool) -> Value {
+    let url = |bytes: &[u8]| format!("data:;base64,{}", STANDARD.encode(bytes));
+    let worthwhile = compress && bytes.len() >= COMPRESS_FILE_FROM;
+    match worthwhile.then(|| gzip(bytes)).flatten() {
+        Some(packed) if packed.len() + 20 < bytes.len() => {
+            json!({"source": url(&packed), "compression": "gzip"})
+        }
+        _ => json!({"source": url(bytes)}),
+    }
+}
+
+fn gzip(bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(bytes).ok()?;
+    encoder.finish().ok()
+}
+
+fn account(account: &Account) -> Value {
+    match account {
+        Account::Id(0) => Value::Null,
+        Account::Id(id) => json!({"id": id}),
+        Account::Name(name) => json!({"name": name}),
+    }
+}
+
+fn unit(name: &str, unit: &Unit) -> Value {
+    let drop_in = |(name, contents)| json!({"name": name, "contents": contents});
+    object([
+        ("name", json!(name)),
+        ("contents", json!(unit.contents)),
+        ("enabled", json!(unit.enabled)),
+        ("mask", json!(unit.mask)),
+        ("dropins", unit.drop_ins.iter().map(drop_in).collect()),
+    ])
+}
+
+fn user(name: &str, user: &User) -> Value {
+    let hash = user.password_hash.as_deref().map(String::from_utf8_lossy);
+    object([
+        ("name", json!(name)),
+        ("sshAuthorizedKeys", json!(user.ssh_keys)),
+        ("passwordHash", json!(hash)),
+    ])
+}
+
+/// A mapping without the members that hold nothing.
+fn object<'a>(members: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
+    let filled = members.into_iter().filter(|(_, value)| match value {
+        Value::Null => false,
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(map) => !map.is_empty(),
+        _ => true,
+    });
+    let members: Map<_, _> = filled.map(|(key, value)| (key.into(), value)).collect();
+    members.into()
+}

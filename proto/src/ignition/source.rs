@@ -1,0 +1,160 @@
+//! A file's contents: data URL, compression and hash.
+
+use std::io::{self, Read};
+
+use data_url::{DataUrl, DataUrlError};
+use flate2::bufread::MultiGzDecoder;
+use sha2::{Digest, Sha256, Sha512};
+
+use super::STRAYS;
+use crate::{config::Bytes, field::Field, limits};
+
+/// How much more content the sources of one config may decode to.
+pub struct Budget {
+    /// `None` once it is overdrawn: that is reported once, and ends all decoding.
+    left: Option<usize>,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self {
+            left: Some(limits::CONTENT_BYTES),
+        }
+    }
+}
+
+impl Budget {
+    pub(super) fn spend(&mut self, bytes: usize, field: &Field) -> Option<()> {
+        self.left = self.left?.checked_sub(bytes);
+        if self.left.is_none() {
+            let limit = limits::CONTENT_BYTES >> 20;
+            field.error(
+                format!("the config's decoded content passes the limit of {limit} MiB"),
+                "ship large files in a package or an image",
+            );
+        }
+        self.left.map(drop)
+    }
+}
+
+/// The decoded bytes, if `contents` has a source and it is sound.
+pub(super) fn read(contents: &Field, budget: &mut Budget) -> Option<Bytes> {
+    if contents.value.is_string() {
+        contents.refuse(
+            "a file's contents cannot be plain text",
+            "use contents.source with a data: URL, or contents.inline in a Butane file",
+        );
+        return None;
+    }
+    contents.expect_keys("source compression verification httpHeaders", STRAYS);
+    let (source, compression) = (contents.get("source"), contents.get("compression"));
+    let verification = contents.get("verification");
+    verification.expect_keys("hash", STRAYS);
+    let gzip = compression.choice(&["", "gzip"]) == Some("gzip");
+    let Some(url) = source.text() else {
+        verification.refuse("there is no source to verify", "add contents.source");
+        return None;
+    };
+    let mut bytes = from_url(url, &source)?;
+    if !contents.get("httpHeaders").is_empty() {
+        let headers = contents.get("httpHeaders");
+        headers.warn("headers have no effect on a data: URL", "remove them");
+    }
+    if gzip && !url.is_empty() {
+        bytes = inflate(&bytes, &source, budget)?;
+    } else {
+        budget.spend(bytes.len(), &source)?;
+    }
+    verify(&bytes, &verification.get("hash"));
+    Some(bytes.into())
+}
+
+fn from_url(url: &str, field: &Field) -> Option<Vec<u8>> {
+    if url.is_empty() {
+        return Some(Vec::new());
+    }
+    let decoded = parse_url(url);
+    let report = |(message, remedy): &(_, _)| field.error(message, remedy);
+    decoded.inspect_err(report).ok()
+}
+
+/// Refuses wherever a browser's forgiving rules would change the file unseen.
+fn parse_url(url: &str) -> Result<Vec<u8>, (&'static str, &'static str)> {
+    const FORM: &str = "write data:,PERCENT-ENCODED-TEXT or data:;base64,BASE64";
+    let parsed = DataUrl::process(url).map_err(|error| match error {
+        DataUrlError::NoComma => ("the data URL is malformed: it has no comma", FORM),
+        DataUrlError::NotADataUrl if url.contains("://") => (
+            "remote sources are not supported",
+            "embed the file as a data: URL; `refit convert` does that for a Butane file",
+        ),
+        DataUrlError::NotADataUrl => ("the source is not a data URL", FORM),
+    })?;
+    let (header, body) = url.split_once(',').unwrap_or_default();
+    let header = header.trim_end().to_ascii_lowercase();
+    let base64 = header.rsplit_once(';').map(|(_, last)| last.trim()) == Some("base64");
+    if !base64 {
+        let hex = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+        if header.split([':', ';']).any(|part| part.trim() == "base64") {
+            let remedy = "put ;base64 directly before the comma";
+            return Err(("the data URL is malformed: base64 is misplaced", remedy));
+        } else if !body.split('%').skip(1).all(hex) {
+            let message = "the data URL is malformed: a % is not followed by two hex digits";
+            return Err((message, "write a percent sign as %25"));
+        } else if body.trim_end_matches('\n').contains(['\n', '\r', '\t']) {
+            let message = "the data URL is malformed: it has a raw line break or tab";
+            return Err((message, "write them as %0A and %09"));
+        }
+    }
+    // The parser would drop spaces at the end, which are content.
+    let spaces = body.len() - body.trim_end_matches(' ').len();
+    match parsed.decode_to_vec() {
+        Ok((mut bytes, None)) => {
+            bytes.extend(std::iter::repeat_n(b' ', if base64 { 0 } else { spaces }));
+            Ok(bytes)
+        }
+        Ok((_, Some(_))) => Err((
+            "the data URL is malformed: a # would cut the file short",
+            "write it as %23",
+        )),
+        Err(_) => Err((
+            "the data URL is malformed: its base64 is not valid",
+            "encode the file again with `base64 -w0`",
+        )),
+    }
+}
+
+/// Measures before it allocates, so that a bomb costs no memory.
+fn inflate(packed: &[u8], field: &Field, budget: &mut Budget) -> Option<Vec<u8>> {
+    let corrupt = |_: &io::Error| {
+        field.error(
+            "the source is not valid gzip",
+            "encode it again with `gzip -c FILE | base64 -w0`, or remove `compression`",
+        );
+    };
+    let mut measured = MultiGzDecoder::new(packed).take(budget.left? as u64 + 1);
+    let before = measured.limit();
+    let outcome = io::copy(&mut measured, &mut io::sink());
+    let size = (before - measured.limit()) as usize;
+    budget.spend(size, field)?;
+    outcome.inspect_err(corrupt).ok()?;
+    let mut bytes = Vec::with_capacity(size);
+    let outcome = MultiGzDecoder::new(packed).read_to_end(&mut bytes);
+    outcome.inspect_err(corrupt).ok().map(|_| bytes)
+}
+
+fn verify(bytes: &[u8], field: &Field) {
+    let Some(hash) = field.filled_text() else {
+        return;
+    };
+    let (actual, expected) = match hash.split_once('-') {
+        Some(("sha256", expected)) => (hex::encode(Sha256::digest(bytes)), expected),
+        Some(("sha512", expected)) => (hex::encode(Sha512::digest(bytes)), expected),
+        _ => return field.error("unknown kind of hash", "write sha256-HEX or sha512-HEX"),
+    };
+    if !actual.eq_ignore_ascii_case(expected) {
+        field.error(
+            "the contents do not match the hash",
+            "check the source; the hash is that of the decompressed bytes",
+        );
+    }
+}

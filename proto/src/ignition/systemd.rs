@@ -1,0 +1,120 @@
+//! The `systemd` section: units and their drop-ins.
+
+use std::collections::BTreeMap;
+
+use super::{Budget, Declared, STRAYS, UnitSpec, Version, repeated, unit_syntax};
+use crate::{
+    config::{HostPath, UnitName},
+    field::Field,
+    paths::{self, UNIT_DIR},
+};
+
+pub(super) fn read(
+    systemd: &Field,
+    version: Version,
+    budget: &mut Budget,
+) -> BTreeMap<UnitName, Declared<UnitSpec>> {
+    systemd.expect_keys("units", STRAYS);
+    let mut units = BTreeMap::<UnitName, Declared<UnitSpec>>::new();
+    for unit in systemd.get("units").items() {
+        let unit = unit.named_by("name");
+        unit.expect_keys("name enabled enable mask contents dropins", STRAYS);
+        if !unit.value.is_object() {
+            continue;
+        }
+        let Some(name) = name(&unit.get("name")) else {
+            continue;
+        };
+        let mut spec = UnitSpec {
+            contents: text(&unit.get("contents"), &name, budget).filter(|text| !text.is_empty()),
+            enabled: enabled(&unit, version),
+            mask: unit.get("mask").boolean(),
+            drop_ins: drop_ins(&unit.get("dropins"), &name, version, budget),
+        };
+        check_enablement(&unit, &spec);
+        if let Some(mut earlier) = units.remove(&name) {
+            repeated(&unit.get("name"), version);
+            earlier.spec.drop_ins.extend(spec.drop_ins);
+            spec.drop_ins = earlier.spec.drop_ins;
+        }
+        let field = unit.path;
+        units.insert(name, Declared { field, spec });
+    }
+    units
+}
+
+fn name(field: &Field) -> Option<UnitName> {
+    let text = field.required_text("name the unit, like example.service")?;
+    let parsed = text.parse::<UnitName>();
+    let name = parsed
+        .inspect_err(|error| field.error("not a usable name", error.to_string()))
+        .ok()?;
+    if paths::is_own_unit(&name) {
+        field.error(
+            "no config may touch this unit",
+            "it is one of Refit's own, which a rollback depends on",
+        );
+    }
+    Some(name)
+}
+
+fn text(field: &Field, unit: &UnitName, budget: &mut Budget) -> Option<String> {
+    let text = field.text()?;
+    budget.spend(text.len(), field)?;
+    unit_syntax::check(text, unit, field);
+    Some(text.to_owned())
+}
+
+fn enabled(unit: &Field, version: Version) -> Option<bool> {
+    let old = unit.get("enable");
+    let enable = old.boolean().filter(|enable| *enable);
+    if enable.is_some() && version == Version::V3 {
+        old.warn("enable is a key of Ignition 2", "write `enabled: true`");
+    }
+    unit.get("enabled").boolean().or(enable)
+}
+
+fn check_enablement(unit: &Field, spec: &UnitSpec) {
+    if spec.enabled != Some(true) {
+        return;
+    }
+    let mut texts = spec.contents.iter().chain(spec.drop_ins.values());
+    if spec.mask == Some(true) {
+        let message = "a masked unit never starts, though it is enabled";
+        unit.get("mask").warn(message, "remove one of the two");
+    } else if spec.contents.is_some() && !texts.any(|text| text.contains("[Install]")) {
+        unit.get("enabled").warn(
+            "the unit has no [Install] section, so enabling it does nothing",
+            "add one, such as WantedBy=multi-user.target",
+        );
+    }
+}
+
+fn drop_ins(
+    list: &Field,
+    unit: &UnitName,
+    version: Version,
+    budget: &mut Budget,
+) -> BTreeMap<String, String> {
+    let mut drop_ins = BTreeMap::new();
+    for drop_in in list.items() {
+        drop_in.expect_keys("name contents", STRAYS);
+        let field = drop_in.get("name");
+        let remedy = "use a plain file name that ends in .conf";
+        let Some(name) = field.required_text(remedy) else {
+            continue;
+        };
+        let path = format!("{UNIT_DIR}/{unit}.d/{name}");
+        if name.contains('/') || !name.ends_with(".conf") || path.parse::<HostPath>().is_err() {
+            field.error(format!("{name:?} is no name for a drop-in"), remedy);
+        } else if let Some(reason) = paths::protected(&path) {
+            field.error(format!("no config may touch {path}"), reason);
+        }
+        if let Some(contents) = text(&drop_in.get("contents"), unit, budget)
+            && drop_ins.insert(name.to_owned(), contents).is_some()
+        {
+            repeated(&field, version);
+        }
+    }
+    drop_ins
+}

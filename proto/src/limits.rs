@@ -1,0 +1,16 @@
+//! The sizes past which input is refused.
+
+const MIB: usize = 1 << 20;
+
+/// Bytes in one manifest file.
+pub const MANIFEST_BYTES: usize = 16 * MIB;
+/// Levels of nesting in a document.
+pub const DEPTH: usize = 64;
+/// Bytes of memory that one file's documents may take, with aliases expanded.
+pub const EXPANDED_BYTES: usize = 128 * MIB;
+/// Bytes of decoded content in all the sources of one config.
+pub const CONTENT_BYTES: usize = 64 * MIB;
+/// Files, directories, links, units and drop-ins in one config.
+pub const PATHS: usize = 10_000;
+/// Bytes in a rendered object, as JSON. etcd takes little more.
+pub const RENDERED_BYTES: usize = 1_500_000;

@@ -1,0 +1,182 @@
+//! What is wrong with an input, where, and what to do about it.
+
+use std::fmt;
+
+use kube::{Resource, ResourceExt};
+use serde::Serialize;
+
+use crate::text::{printable, truncate};
+
+/// Keys and names come from the input, and can be of any length.
+const LONGEST_TEXT: usize = 600;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Severity {
+    /// The input is refused.
+    Error,
+    /// The input works, but perhaps not as its author meant.
+    Warning,
+    /// Something was skipped.
+    Note,
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+            Self::Note => "note",
+        })
+    }
+}
+
+/// An object, by kind and name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct ObjectRef {
+    pub kind: String,
+    pub name: String,
+}
+
+impl ObjectRef {
+    pub fn of<K: Resource<DynamicType = ()>>(object: &K) -> Self {
+        Self {
+            kind: K::kind(&()).into_owned(),
+            name: object.name_any(),
+        }
+    }
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", tame(&self.kind), tame(&self.name))
+    }
+}
+
+/// One finding. Its texts are safe to print, and never quote a file's contents.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Problem {
+    pub file: Option<String>,
+    pub line: Option<usize>,
+    pub severity: Severity,
+    pub object: Option<ObjectRef>,
+    /// Such as `spec.config.storage.files[0].mode`. Empty for the whole object.
+    pub field: String,
+    pub message: String,
+    pub remedy: String,
+}
+
+fn tame(text: &str) -> String {
+    printable(&truncate(text, LONGEST_TEXT))
+}
+
+impl Problem {
+    pub fn new(severity: Severity, message: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
+        Self {
+            file: None,
+            line: None,
+            severity,
+            object: None,
+            field: String::new(),
+            message: tame(message.as_ref()),
+            remedy: tame(remedy.as_ref()),
+        }
+    }
+
+    pub fn error(message: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
+        Self::new(Severity::Error, message, remedy)
+    }
+
+    pub fn warning(message: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
+        Self::new(Severity::Warning, message, remedy)
+    }
+
+    #[must_use]
+    pub fn at(mut self, object: &ObjectRef, field: &str) -> Self {
+        self.object = Some(object.clone());
+        self.field = tame(field);
+        self
+    }
+
+    #[must_use]
+    pub fn in_file(mut self, file: &str) -> Self {
+        self.file = Some(tame(file));
+        self
+    }
+
+    #[must_use]
+    pub fn on_line(mut self, line: usize) -> Self {
+        self.line = Some(line);
+        self
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    /// `FILE:LINE: KIND/NAME: FIELD`, as far as they are known.
+    pub fn place(&self) -> String {
+        let file = self.file.as_ref().map(|file| match self.line {
+            Some(line) => format!("{file}:{line}"),
+            None => file.clone(),
+        });
+        let object = self.object.as_ref().map(ObjectRef::to_string);
+        let field = Some(self.field.clone()).filter(|field| !field.is_empty());
+        let known: Vec<_> = [file, object, field].into_iter().flatten().collect();
+        known.join(": ")
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = self.place();
+        if !place.is_empty() {
+            write!(f, "{place}: ")?;
+        }
+        f.write_str(&self.message)?;
+        if !self.remedy.is_empty() {
+            write!(f, "; {}", self.remedy)?;
+        }
+        Ok(())
+    }
+}
+
+/// Why an input was refused: at least one error, and the warnings found beside it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problems(pub Vec<Problem>);
+
+impl Problems {
+    /// Fails if one of the problems is an error, and otherwise hands them back.
+    pub fn check(problems: Vec<Problem>) -> Result<Vec<Problem>, Self> {
+        if problems.iter().any(Problem::is_error) {
+            Err(Self(problems))
+        } else {
+            Ok(problems)
+        }
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = &Problem> {
+        self.0.iter().filter(|problem| problem.is_error())
+    }
+}
+
+impl From<Problem> for Problems {
+    fn from(problem: Problem) -> Self {
+        Self(vec![problem])
+    }
+}
+
+/// The first few errors on one line, to fit a condition's message.
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut errors = self.errors();
+        let named: Vec<_> = errors.by_ref().take(5).map(Problem::to_string).collect();
+        f.write_str(&named.join(" | "))?;
+        match errors.count() {
+            0 => Ok(()),
+            rest => write!(f, " | and {rest} more, which `refit validate` lists"),
+        }
+    }
+}
+
+impl std::error::Error for Problems {}

@@ -1,0 +1,126 @@
+//! One MachineConfig as a source: whether it is one, and what it asks for.
+
+use kube::ResourceExt;
+
+use super::merge::Merge;
+use crate::{
+    api::{
+        MachineConfig, MachineConfigSpec,
+        names::{GENERATED_BY_ANNOTATION, ROLE_LABEL},
+    },
+    field::Report,
+    ignition::{self, Budget},
+    problem::{ObjectRef, Problem},
+};
+
+/// The pool that the config was rendered for, by Refit or by upstream.
+pub fn rendered_for(config: &MachineConfig) -> Option<&str> {
+    let name = config.metadata.name.as_deref()?.strip_prefix("rendered-")?;
+    let (pool, hash) = name.rsplit_once('-')?;
+    let is_hash = hash.len() == 32 && hash.bytes().all(|digit| digit.is_ascii_hexdigit());
+    (is_hash && !config.labels().contains_key(ROLE_LABEL)).then_some(pool)
+}
+
+/// Whether a person wrote the config. What Refit or upstream generated is never
+/// input, but a copy of upstream's under a name of one's own is.
+pub fn is_source(config: &MachineConfig) -> bool {
+    let name = config.name_any();
+    let role = config.labels().get(ROLE_LABEL).map_or("", String::as_str);
+    let upstreams_name = name.contains("-generated-")
+        || name == format!("00-{role}")
+        || name == format!("01-{role}-kubelet")
+        || name == format!("01-{role}-container-runtime");
+    let upstreams = upstreams_name && config.annotations().contains_key(GENERATED_BY_ANNOTATION);
+    !config.is_generated()
+        && !upstreams
+        && rendered_for(config).is_none()
+        && config.metadata.deletion_timestamp.is_none()
+}
+
+/// The warning for a source that no pool selects.
+pub fn unselected(config: &MachineConfig) -> Problem {
+    let remedy = format!("give it a label that a pool selects, such as {ROLE_LABEL}: worker");
+    Problem::warning("no pool selects this config, so it reaches no node", remedy)
+        .at(&ObjectRef::of(config), "metadata.labels")
+}
+
+/// Decodes the config and lays it over the others.
+pub fn add(config: &MachineConfig, merge: &mut Merge, budget: &mut Budget) {
+    let spec = &config.spec;
+    let report = Report::new(ObjectRef::of(config));
+    refuse_the_impossible(spec, &report);
+    let fragment = ignition::read(&report.field("spec.config", spec.config.as_ref()), budget);
+    for (index, text) in spec.kernel_arguments.iter().enumerate() {
+        match split_arguments(text) {
+            Ok(arguments) => merge.kernel_arguments.extend(arguments),
+            Err((message, remedy)) => {
+                report.error(&format!("spec.kernelArguments[{index}]"), message, remedy);
+            }
+        }
+    }
+    if !report.field("", spec.selector.as_ref()).is_empty() {
+        report.warn(
+            "spec.selector",
+            "this has no effect: the config goes to every node of its pools",
+            "to reach some nodes only, give them a pool of their own",
+        );
+    }
+    merge.add(report.object().clone(), fragment);
+    merge.problems.extend(report.finish());
+}
+
+fn refuse_the_impossible(spec: &MachineConfigSpec, report: &Report) {
+    let set = |text: &Option<String>| text.as_ref().is_some_and(|text| !text.is_empty());
+    let packages = "install packages";
+    let default_kernel = spec.kernel_type.as_deref() == Some("default");
+    for (asked, key, deed) in [
+        (
+            set(&spec.os_image_url),
+            "osImageURL",
+            "replace the operating system",
+        ),
+        (
+            set(&spec.base_os_extensions_container_image),
+            "baseOSExtensionsContainerImage",
+            packages,
+        ),
+        (!spec.extensions.is_empty(), "extensions", packages),
+        (
+            set(&spec.kernel_type) && !default_kernel,
+            "kernelType",
+            "replace the kernel",
+        ),
+        (
+            spec.fips == Some(true),
+            "fips",
+            "switch a running node to FIPS mode",
+        ),
+    ] {
+        if asked {
+            report.error(
+                &format!("spec.{key}"),
+                format!("{key} is not supported: Refit cannot {deed}"),
+                "do that in the node's image or with its package manager, and remove the field",
+            );
+        }
+    }
+}
+
+/// Splits on whitespace outside double quotes, as the kernel does. The quotes stay.
+fn split_arguments(text: &str) -> Result<Vec<String>, (&'static str, &'static str)> {
+    let mut quoted = false;
+    let words = text.split(|c: char| {
+        quoted ^= c == '"';
+        c.is_ascii_whitespace() && !quoted
+    });
+    let words: Vec<_> = words.filter(|w| !w.is_empty()).map(str::to_owned).collect();
+    if quoted {
+        Err(("a double quote is not closed", "close it"))
+    } else if words.iter().any(|word| word.contains(char::is_control)) {
+        Err(("an argument has a control character", "remove it"))
+    } else if words.iter().any(|word| word == "--") {
+        Err(("`--` would hand all that follows to init", "remove it"))
+    } else {
+        Ok(words)
+    }
+}
