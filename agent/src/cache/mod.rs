@@ -72,10 +72,6 @@ impl<K: Resource> Store<K> {
             .chain(unreadable)
     }
 
-    pub fn contains(&self, name: &str) -> bool {
-        self.objects.contains_key(name) || self.unreadable.contains_key(name)
-    }
-
     fn remove(&mut self, object: &Guarded<K>) {
         self.version = self.version.max(version(object.meta()));
         let name = object.name_any();
@@ -138,6 +134,11 @@ pub async fn catch_up<K>(cache: &Cache<K>, written: &ObjectMeta) {
     if time::timeout(ECHO_TIMEOUT, echo).await.is_err() {
         tracing::debug!("a watch is behind the agent's own writes");
     }
+}
+
+/// Whether a write failed only because it was based on an old copy. The cache will catch up.
+pub fn is_stale(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
 }
 
 /// Asks the API server whether `store`, which holds what `labels` selects, has missed any change.

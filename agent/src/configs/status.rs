@@ -1,0 +1,71 @@
+//! The status of the ControllerConfig, and of each KubeletConfig and ContainerRuntimeConfig.
+
+use jiff::Timestamp;
+use refit_proto::{
+    api::{Condition, ControllerConfig, ControllerConfigStatus, SettingsStatus},
+    render::Verdict,
+};
+
+/// Where the templates of a generation stand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Templates<'a> {
+    Running,
+    Completed,
+    Failing(&'a str),
+}
+
+pub fn of_controller(
+    controller: &ControllerConfig,
+    state: Templates,
+    now: Timestamp,
+) -> ControllerConfigStatus {
+    use ControllerConfigStatus as Status;
+    let (holding, reason, message) = match state {
+        Templates::Running => (Status::RUNNING, "Syncing", "publishing the templates"),
+        Templates::Completed => (Status::COMPLETED, "Synced", "the templates are published"),
+        Templates::Failing(cause) => (Status::FAILING, "TemplateError", cause),
+    };
+    let previous = controller
+        .status
+        .as_ref()
+        .map_or(&[][..], |status| &status.conditions);
+    let conditions = [Status::RUNNING, Status::COMPLETED, Status::FAILING].map(|kind| {
+        let message = if kind == holding { message } else { "" };
+        Condition::new(kind, kind == holding, reason, message).since(previous, now)
+    });
+    Status {
+        observed_generation: controller.metadata.generation,
+        conditions: conditions.into(),
+    }
+}
+
+/// Upstream's clients read only the last condition, so that one is `Success` or `Failure`.
+pub fn of_settings(
+    generation: Option<i64>,
+    previous: Option<&SettingsStatus>,
+    verdict: &Verdict,
+    now: Timestamp,
+) -> SettingsStatus {
+    use SettingsStatus as Status;
+    let (accepted, message) = (verdict.accepted(), verdict.message());
+    let (last, reason) = match accepted {
+        true => (Status::SUCCESS, "Valid"),
+        false => (Status::FAILURE, "Refused"),
+    };
+    let overridden = match verdict.overridden_message() {
+        Some(lost) => Condition::new(Status::OVERRIDDEN, true, "LaterObjectWins", lost),
+        None => Condition::new(Status::OVERRIDDEN, false, "NoOverlap", ""),
+    };
+    let conditions = [
+        Condition::new(Status::ACCEPTED, accepted, reason, message.clone()),
+        overridden,
+        Condition::new(last, true, reason, message),
+    ];
+    let previous = previous.map_or(&[][..], |status| &status.conditions);
+    Status {
+        observed_generation: generation,
+        conditions: conditions
+            .map(|condition| condition.since(previous, now))
+            .into(),
+    }
+}

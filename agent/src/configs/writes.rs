@@ -1,0 +1,64 @@
+//! Patches that apply only to the object as it was read, and return once the cache shows them.
+
+use std::fmt::Debug;
+
+use anyhow::{Context, Result};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::cache::{self, Cache};
+
+/// A cluster-scoped kind that the agent writes to.
+pub trait Kind: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
+impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned> Kind for K {}
+
+pub async fn patch<K: Kind>(
+    client: &Client,
+    cache: &Cache<K>,
+    object: &K,
+    patch: Value,
+) -> Result<K> {
+    send(client, cache, object, patch, None).await
+}
+
+pub async fn patch_status<K: Kind>(
+    client: &Client,
+    cache: &Cache<K>,
+    object: &K,
+    status: impl Serialize,
+) -> Result<K> {
+    send(
+        client,
+        cache,
+        object,
+        json!({ "status": status }),
+        Some("status"),
+    )
+    .await
+}
+
+async fn send<K: Kind>(
+    client: &Client,
+    cache: &Cache<K>,
+    object: &K,
+    mut patch: Value,
+    subresource: Option<&str>,
+) -> Result<K> {
+    patch["metadata"]["resourceVersion"] = object.resource_version().into();
+    let (api, name) = (Api::<K>::all(client.clone()), object.name_any());
+    let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+    let written = match subresource {
+        Some(subresource) => {
+            api.patch_subresource(subresource, &name, &params, &patch)
+                .await
+        }
+        None => api.patch(&name, &params, &patch).await,
+    };
+    let written = written.with_context(|| format!("cannot write the {} {name}", K::kind(&())))?;
+    cache::catch_up(cache, written.meta()).await;
+    Ok(written)
+}
