@@ -145,7 +145,7 @@ pub struct WaveStatus {
 /// One thing that holds a rollout up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
-    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `NoDaemon`, `Failed` or `Nodes`.
+    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `NoDaemon`, `Write`, `Failed` or `Nodes`.
     pub reason: String,
     /// Which window, gate, pod, budget or node.
     pub message: String,

@@ -7,6 +7,9 @@ pub struct Key {
     pub meaning: &'static str,
 }
 
+/// The cluster autoscaler removes no node on which this is `true`.
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+
 macro_rules! keys {
     ($(#[$doc:meta])* $list:ident { $($key:ident = $name:literal, $meaning:literal;)* }) => {
         $(#[doc = $meaning] pub const $key: &str = $name;)*
@@ -28,6 +31,10 @@ keys!(
             "`retry-TOKEN` or `reboot-TOKEN`: act again on the same `desiredConfig`.";
         CORDONED = "refit/cordoned",
             "Present while the node's cordon is Refit's own.";
+        PROTECTED = "refit/protected",
+            "Present while the node's mark against scale-down is Refit's own.";
+        REBOOTED = "refit/rebooted",
+            "The token of the last `refit reboot` that the node was assigned.";
         STALE_FAILURE = "refit/stale-failure",
             "For a daemon that writes no `refit/ended`: a hash of the `reason` that it showed before its present assignment.";
     }

@@ -26,6 +26,10 @@ pub enum Transition {
     Request(DrainRequest),
     /// Agent: it set or removed its own cordon.
     Cordon(bool),
+    /// Agent: it set or removed its own mark against scale-down.
+    Protect(bool),
+    /// Agent: it assigned the reboot that was asked for with this token, or withdrew it.
+    Rebooted(Option<String>),
     /// Agent: it carried out the request. `None` withdraws that word.
     Fulfil(Option<DrainRequest>),
     /// Daemon: the assignment is over, and the node runs `current`.
@@ -84,6 +88,10 @@ impl Transition {
             Self::Work(phase) => report(State::Working, Some(*phase), None),
             Self::Request(request) => one(keys::DESIRED_DRAIN, shown(Some(request))),
             Self::Cordon(set) => one(keys::CORDONED, shown(set.then_some(true))),
+            Self::Protect(set) => [keys::SCALE_DOWN_DISABLED, keys::PROTECTED]
+                .map(|key| (key, shown(set.then_some(true))))
+                .into(),
+            Self::Rebooted(token) => one(keys::REBOOTED, token.clone()),
             Self::Fulfil(request) => one(keys::LAST_APPLIED_DRAIN, shown(request.as_ref())),
             Self::End {
                 assignment,

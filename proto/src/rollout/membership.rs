@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use crate::api::{MachineConfigPool, selects};
-
-const MASTER: &str = "master";
-const WORKER: &str = "worker";
+use crate::api::{
+    MachineConfigPool,
+    names::{MASTER, WORKER},
+    selects,
+};
 
 /// A node's pool, and the pools that select it in vain.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,0 +1,402 @@
+//! Which members get their work now, and what holds the others.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
+
+use jiff::Timestamp;
+
+use super::{
+    Decision, Edit, Input, NodeState,
+    decide::NAMED,
+    member::{Goal, Member, Work},
+    record, waves,
+};
+use crate::{
+    api::Window,
+    node::{Assignment, Progress, Transition},
+    text,
+};
+
+/// The cluster's control-plane nodes, in whatever pools they are.
+#[derive(Clone, Debug, Default)]
+pub struct ControlPlane {
+    size: usize,
+    out: BTreeSet<String>,
+}
+
+impl ControlPlane {
+    /// `nodes` are the control-plane nodes.
+    pub fn of<'a>(nodes: impl IntoIterator<Item = &'a NodeState>) -> Self {
+        let mut all = Self::default();
+        for node in nodes {
+            all.size += 1;
+            all.out.extend(node.is_out().then(|| node.name.clone()));
+        }
+        all
+    }
+
+    /// Whether a majority stays without this node. One may always go when all are there.
+    fn can_spare(&self, node: &NodeState) -> bool {
+        let others_out = || self.out.len() - usize::from(self.out.contains(&node.name));
+        !node.is_control_plane() || others_out() < (self.size.saturating_sub(1) / 2).max(1)
+    }
+
+    fn take(&mut self, node: &NodeState) {
+        if node.is_control_plane() {
+            self.out.insert(node.name.clone());
+        }
+    }
+}
+
+/// What a pool's gates said when they were last read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GateReading {
+    /// Why no node may go.
+    pub closed: Option<String>,
+    /// Why certain nodes may not go, by node.
+    pub held: BTreeMap<String, String>,
+    /// How many nodes it may let through: those that had room before it was
+    /// taken. Room that a node makes later needs a reading from after its end.
+    pub slots: usize,
+}
+
+/// A request to read a pool's gates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GateNeed {
+    /// For [`GateReading::slots`].
+    pub slots: usize,
+    /// Whether a node waits only for the reading. If not, polling will do.
+    pub urgent: bool,
+}
+
+/// Why a member does not get its work now, weightiest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Hold {
+    Halted,
+    Paused,
+    Settling,
+    Window,
+    Wave,
+    Gate,
+    GateUnread,
+    PodGate,
+    Budget,
+    Zone,
+    ControlPlane,
+    Unhealthy,
+    /// It must first finish what it is doing.
+    Occupied,
+}
+
+struct Admission<'r, 'a> {
+    input: &'r Input<'a>,
+    control_plane: &'r mut ControlPlane,
+    halted: bool,
+    settles_at: Option<Timestamp>,
+    /// While no window is open: what to say, and when one opens.
+    closed_window: Option<(String, Option<Timestamp>)>,
+    wave_room: usize,
+    spare: usize,
+    gate_slots: usize,
+    /// The nodes that hold budget, those taken just now included.
+    out: Vec<&'a NodeState>,
+    zones_out: BTreeSet<Option<&'a str>>,
+    held: BTreeMap<Hold, Vec<&'a NodeState>>,
+}
+
+/// Hands out as much work as the pool's rules allow.
+pub(super) fn admit<'a>(
+    input: &Input<'a>,
+    goal: &Goal<'a>,
+    members: &[Member<'a>],
+    control_plane: &mut ControlPlane,
+    decision: &mut Decision<'a>,
+) {
+    let status = &decision.status;
+    let out = members.iter().filter(|member| member.holds_budget());
+    let out: Vec<_> = out.map(|member| member.node).collect();
+    let mut admission = Admission {
+        input,
+        control_plane,
+        halted: record::is_halted(status),
+        settles_at: record::settles_at(&status.rollout, input.now),
+        closed_window: closed_window(&input.pool.spec.rollout.windows, input.now),
+        wave_room: waves::room(members, status),
+        spare: input.pool.budget(members.len()).saturating_sub(out.len()),
+        gate_slots: input.gates.map_or(0, |reading| reading.slots),
+        zones_out: out.iter().map(|node| node.zone()).collect(),
+        out,
+        held: BTreeMap::new(),
+    };
+    for member in members.iter().filter(|member| member.is_new()) {
+        admission.welcome(goal, member, decision);
+    }
+
+    let skipped = &mut decision.status.rollout.skipped_nodes;
+    let unfinished = |name: &String| {
+        let found = members.binary_search_by(|member| member.node.name.cmp(name));
+        found.is_ok_and(|at| members[at].work.is_some() || members[at].is_busy())
+    };
+    skipped.retain(unfinished);
+    let waiting = members.iter().filter(|member| !member.is_new());
+    let mut queue: Vec<_> = waiting.filter_map(|m| Some((m, m.work?))).collect();
+    // With no budget to hand out, the order decides nothing but who fills a wave.
+    if admission.spare > 0 {
+        queue.sort_by_cached_key(|(member, _)| place(input, skipped, member));
+    }
+    for (member, work) in queue {
+        let node = member.node;
+        let turn = skipped.iter().position(|name| *name == node.name);
+        match admission.consider(goal, member, work, turn.is_some()) {
+            Ok(()) => {
+                turn.map(|at| skipped.remove(at));
+                decision.edits.push((&node.name, goal.assign(work)));
+            }
+            Err(hold) => admission.held.entry(hold).or_default().push(node),
+        }
+    }
+    admission.explain(members, decision);
+}
+
+/// A member's place in the queue. Every leader must come to the same order:
+/// then one that was deposed aims at a node that its successor has changed.
+fn place<'a>(input: &Input<'a>, skipped: &[String], member: &Member<'a>) -> impl Ord + use<'a> {
+    let node = member.node;
+    let policy = &input.pool.spec.rollout;
+    let zone = (node.zone().is_none(), node.zone());
+    let label = policy
+        .order_by
+        .as_ref()
+        .and_then(|key| node.labels.get(key));
+    let number = label.and_then(|value| value.parse::<i64>().ok());
+    (
+        skipped.iter().position(|name| *name == node.name),
+        !matches!(member.progress, Progress::Failed | Progress::UndoFailed),
+        !member.is_busy(),
+        policy.one_zone_at_a_time.then_some(zone),
+        (label.is_none(), number.is_none(), number, label),
+        input.own_node == Some(&node.name),
+        zone,
+        node.created,
+    )
+}
+
+fn closed_window(windows: &[Window], now: Timestamp) -> Option<(String, Option<Timestamp>)> {
+    let mut next: Option<(&Window, Range<Timestamp>)> = None;
+    let mut fault = None;
+    for window in windows {
+        match window.opening(now) {
+            Ok(opening) if opening.contains(&now) => return None,
+            Ok(opening) if next.as_ref().is_none_or(|(_, n)| opening.start < n.start) => {
+                next = Some((window, opening));
+            }
+            Ok(_) => {}
+            Err(why) => fault = Some(format!("the window {window} cannot open: {why}")),
+        }
+    }
+    let opens = next.as_ref().map(|(_, opening)| opening.start);
+    let when =
+        next.map(|(window, at)| format!("the window {window} opens {}", window.local(at.start)));
+    let parts: Vec<_> = when.into_iter().chain(fault).collect();
+    (!parts.is_empty()).then(|| (parts.join("; "), opens))
+}
+
+fn require(allowed: bool, hold: Hold) -> Result<(), Hold> {
+    if allowed { Ok(()) } else { Err(hold) }
+}
+
+impl<'a> Admission<'_, 'a> {
+    /// Configures a new node outside budget and windows, and then lets pods
+    /// onto it. While the target is held back, it gets the last good one.
+    fn welcome(&mut self, goal: &Goal<'a>, member: &Member<'a>, decision: &mut Decision<'a>) {
+        let node = member.node;
+        let paused = self.input.pool.spec.paused;
+        let good = Some(decision.status.configuration.name.as_str());
+        let config = match good.filter(|good| !good.is_empty()) {
+            _ if !paused && !self.halted => Some(goal.target),
+            good => good.filter(|&good| !self.halted || good != goal.target),
+        };
+        let has_it = config.is_some() && node.desired() == config;
+        let edit = if member.progress == Progress::Idle && (has_it || member.on_target) {
+            Ok(Edit {
+                taints: node.unconfigured.clone(),
+                ..Edit::default()
+            })
+        } else if member.work.is_none() || (has_it && !member.on_target) {
+            return;
+        } else {
+            require(self.settles_at.is_none(), Hold::Settling)
+                .and(require(
+                    self.control_plane.can_spare(node),
+                    Hold::ControlPlane,
+                ))
+                .and(config.ok_or(if self.halted {
+                    Hold::Halted
+                } else {
+                    Hold::Paused
+                }))
+                .map(|config| {
+                    self.control_plane.take(node);
+                    if config == goal.target {
+                        goal.assign(Work::Update)
+                    } else {
+                        Edit::of(Transition::Assign(Some(Assignment::to(config))))
+                    }
+                })
+        };
+        match edit {
+            Ok(edit) => decision.edits.push((&node.name, edit)),
+            Err(hold) => self.held.entry(hold).or_default().push(node),
+        }
+    }
+
+    /// Whether the member may start the work. If so, it is charged for it.
+    fn consider(
+        &mut self,
+        goal: &Goal<'a>,
+        member: &Member<'a>,
+        work: Work<'a>,
+        skipped: bool,
+    ) -> Result<(), Hold> {
+        let node = member.node;
+        let update = work == Work::Update;
+        let current = node.view.current.as_deref();
+        let harmless = |config| (self.input.changes_nothing)(current, config);
+        require(!self.input.pool.spec.paused, Hold::Paused)?;
+        require(self.settles_at.is_none(), Hold::Settling)?;
+        require(
+            node.sent.is_none() && !member.is_rebooting(),
+            Hold::Occupied,
+        )?;
+        if update && harmless(goal.target) {
+            return Ok(());
+        }
+        require(!self.halted, Hold::Halted)?;
+        require(self.closed_window.is_none(), Hold::Window)?;
+        require(!update || self.wave_room > 0, Hold::Wave)?;
+        if member.is_busy() {
+            // A move that changes nothing was never paid for, and cannot be traded for one that does.
+            require(
+                !skipped && !node.desired().is_none_or(harmless),
+                Hold::Occupied,
+            )?;
+        } else if member.progress != Progress::UndoFailed && !node.view.cordoned_by_refit {
+            self.take_out(node)?;
+        }
+        self.wave_room -= usize::from(update);
+        Ok(())
+    }
+
+    /// Whether the pool can do without one more node.
+    fn take_out(&mut self, node: &'a NodeState) -> Result<(), Hold> {
+        let policy = &self.input.pool.spec.rollout;
+        require(node.is_healthy(), Hold::Unhealthy)?;
+        require(self.spare > 0, Hold::Budget)?;
+        if policy.one_zone_at_a_time {
+            let zone = node.zone();
+            require(self.zones_out.iter().all(|out| *out == zone), Hold::Zone)?;
+        }
+        require(self.control_plane.can_spare(node), Hold::ControlPlane)?;
+        if !policy.gates.is_empty() {
+            let reading = self.input.gates.ok_or(Hold::GateUnread)?;
+            require(reading.closed.is_none(), Hold::Gate)?;
+            require(!reading.held.contains_key(&node.name), Hold::PodGate)?;
+            require(self.gate_slots > 0, Hold::GateUnread)?;
+            self.gate_slots -= 1;
+        }
+        self.spare -= 1;
+        self.out.push(node);
+        self.zones_out.insert(node.zone());
+        self.control_plane.take(node);
+        Ok(())
+    }
+
+    fn explain(self, members: &[Member<'a>], decision: &mut Decision<'a>) {
+        let input = self.input;
+        let described = |nodes: &[&NodeState]| text::some_of(nodes, NAMED);
+        if let Some(failed) = decision.status.failed_target.as_ref().filter(|f| f.halted) {
+            let remedy = format!(
+                "fix or delete its source, or run `refit retry {}`",
+                input.pool.name()
+            );
+            let message = format!("halted: {}; {remedy}", record::describe(failed));
+            decision.wait("Halted", &message, None);
+        }
+        let mut gate_need = None;
+        for (hold, nodes) in &self.held {
+            let (reason, message, until) = match hold {
+                Hold::Halted | Hold::Occupied => continue,
+                Hold::Wave => {
+                    waves::explain(input, members, decision);
+                    continue;
+                }
+                Hold::Paused => {
+                    let resume = format!(
+                        "the pool is paused; run `refit resume {}`",
+                        input.pool.name()
+                    );
+                    ("Paused", resume, None)
+                }
+                Hold::Settling => (
+                    "Settling",
+                    "the target has just changed".into(),
+                    self.settles_at,
+                ),
+                Hold::Window => {
+                    let (message, opens) = self.closed_window.clone().unwrap_or_default();
+                    ("Window", message, opens)
+                }
+                Hold::Gate | Hold::GateUnread | Hold::PodGate => {
+                    *gate_need.get_or_insert(false) |= *hold == Hold::GateUnread;
+                    ("Gate", gate_message(input.gates, *hold, nodes), None)
+                }
+                Hold::Budget => {
+                    let budget = input.pool.budget(members.len());
+                    let out = described(&self.out);
+                    (
+                        "Budget",
+                        format!("maxUnavailable allows {budget} out, taken by {out}"),
+                        None,
+                    )
+                }
+                Hold::Zone => {
+                    let zones = self.zones_out.iter().map(|zone| zone.unwrap_or("(none)"));
+                    let (zones, out) = (text::some_of(zones, NAMED), described(&self.out));
+                    (
+                        "Zone",
+                        format!("one zone at a time, and {zones} has out {out}"),
+                        None,
+                    )
+                }
+                Hold::ControlPlane => {
+                    let out = text::some_of(&self.control_plane.out, NAMED);
+                    let message = format!("the control plane can spare no more nodes than {out}");
+                    ("ControlPlane", message, None)
+                }
+                Hold::Unhealthy => {
+                    let message =
+                        format!("only healthy nodes are updated, not {}", described(nodes));
+                    ("Unhealthy", message, None)
+                }
+            };
+            decision.wait(reason, &message, until);
+        }
+        decision.gates = gate_need.map(|urgent| GateNeed {
+            slots: self.spare,
+            urgent,
+        });
+    }
+}
+
+fn gate_message(reading: Option<&GateReading>, hold: Hold, nodes: &[&NodeState]) -> String {
+    match (hold, reading) {
+        (Hold::Gate, Some(reading)) => reading.closed.clone().unwrap_or_default(),
+        (Hold::PodGate, Some(reading)) => text::some_of(
+            nodes.iter().filter_map(|n| reading.held.get(&n.name)),
+            NAMED,
+        ),
+        _ => "reading the gates".to_owned(),
+    }
+}

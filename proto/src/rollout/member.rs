@@ -1,0 +1,143 @@
+//! Where one node stands with its pool's target, and what it has yet to do.
+
+use super::{Edit, Input, NodeState, steer, steer::Reboots};
+use crate::node::{Assignment, Attempt, Progress, Transition};
+
+/// In a reboot's token, this separates its cause from the retry that it belongs to.
+const RETRY_MARK: char = '+';
+
+/// What the pool wants of its members.
+pub(super) struct Goal<'a> {
+    pub target: &'a str,
+    pub retry: Option<&'a str>,
+    pub reboots: Reboots<'a>,
+    reboots_on_demand: bool,
+}
+
+/// Work that a member has yet to be given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Work<'a> {
+    Update,
+    /// Someone asked for it, with this token.
+    Reboot(&'a str),
+    /// The node asked for it, or failed at it before a retry.
+    OwnReboot(&'a str),
+}
+
+pub(super) struct Member<'a> {
+    pub node: &'a NodeState,
+    pub progress: Progress,
+    /// Whether it has been given the target.
+    pub on_target: bool,
+    /// Whether the target failed on it since the last retry.
+    pub failed: bool,
+    pub work: Option<Work<'a>>,
+}
+
+/// A reboot's cause, and the retry that it belongs to.
+fn split_reboot(token: &str) -> (&str, Option<&str>) {
+    let parts = token.rsplit_once(RETRY_MARK);
+    parts.map_or((token, None), |(cause, retry)| (cause, Some(retry)))
+}
+
+impl<'a> Goal<'a> {
+    pub fn of(input: &Input<'a>, target: &'a str) -> Self {
+        Self {
+            target,
+            retry: steer::retry_token(input.pool),
+            reboots: Reboots::of(input.pool),
+            reboots_on_demand: input.pool.spec.rollout.reboot_when.is_some(),
+        }
+    }
+
+    pub fn assess(&self, node: &'a NodeState) -> Member<'a> {
+        let progress = node.progress();
+        let on_target = node.desired() == Some(self.target);
+        let (reboot, retry) = match node.assignment().and_then(|a| a.attempt.as_ref()) {
+            None => (None, None),
+            Some(Attempt::Retry(token)) => (None, Some(token.as_str())),
+            Some(Attempt::Reboot(token)) => {
+                let (cause, retry) = split_reboot(token);
+                (Some(cause), retry)
+            }
+        };
+        let ended_badly = matches!(progress, Progress::Failed | Progress::UndoFailed);
+        let failed = on_target && ended_badly && (self.retry.is_none() || retry == self.retry);
+        let work = match progress {
+            Progress::Unannounced => None,
+            _ if !on_target => Some(Work::Update),
+            Progress::Busy => None,
+            _ if failed => None,
+            _ if ended_badly => Some(reboot.map_or(Work::Update, Work::OwnReboot)),
+            _ => self.requested_reboot(node).map(Work::Reboot).or_else(|| {
+                // A node that still asks with the token of its last reboot gets no second one.
+                let asked = node.view.reboot_required.as_deref();
+                let fresh = |token: &&str| self.reboots_on_demand && reboot != Some(cause(token));
+                asked.filter(fresh).map(cause).map(Work::OwnReboot)
+            }),
+        };
+        Member {
+            node,
+            progress,
+            on_target,
+            failed,
+            work,
+        }
+    }
+
+    /// The token of a reboot that someone asked for, and the node has not been given.
+    pub fn requested_reboot(&self, node: &NodeState) -> Option<&'a str> {
+        let token = self.reboots.token(&node.name, node.created);
+        token.filter(|&token| node.view.rebooted.as_deref() != Some(token))
+    }
+
+    /// The write that hands out the work.
+    pub fn assign(&self, work: Work<'_>) -> Edit {
+        let attempt = match (work, self.retry) {
+            (Work::Update, retry) => retry.map(|token| Attempt::Retry(token.to_owned())),
+            (Work::Reboot(cause) | Work::OwnReboot(cause), retry) => {
+                let retry = retry.map(|token| format!("{RETRY_MARK}{token}"));
+                Some(Attempt::Reboot(format!(
+                    "{cause}{}",
+                    retry.unwrap_or_default()
+                )))
+            }
+        };
+        let config = self.target.to_owned();
+        let mut edit = Edit::of(Transition::Assign(Some(Assignment { config, attempt })));
+        if let Work::Reboot(token) = work {
+            let served = Transition::Rebooted(Some(token.to_owned()));
+            edit.transitions.push(served);
+        }
+        edit
+    }
+}
+
+/// A daemon's token, cut so that it comes back from [`split_reboot`] as it went in.
+fn cause(token: &str) -> &str {
+    token.split(RETRY_MARK).next().unwrap_or(token)
+}
+
+impl Member<'_> {
+    pub fn is_updated(&self) -> bool {
+        self.on_target && self.progress == Progress::Idle
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.progress == Progress::Busy
+    }
+
+    pub fn is_new(&self) -> bool {
+        self.node.unconfigured.is_some()
+    }
+
+    pub fn is_rebooting(&self) -> bool {
+        self.is_busy() && self.node.assignment().is_some_and(Assignment::is_reboot)
+    }
+
+    /// A new node takes no pods yet, so the pool loses nothing while it is out.
+    pub fn holds_budget(&self) -> bool {
+        let at_work = matches!(self.progress, Progress::Busy | Progress::UndoFailed);
+        (at_work || !self.node.is_healthy()) && !self.is_new()
+    }
+}

@@ -1,0 +1,122 @@
+//! As much of a Node as a rollout needs.
+
+use std::{collections::BTreeMap, fmt};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Taint;
+
+use crate::node::{Assignment, NodeView, Phase, Progress, State};
+
+/// A node that registers with this taint is configured at once, and then loses it.
+pub const UNCONFIGURED_TAINT: &str = "refit/unconfigured";
+
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+const CONTROL_PLANE_LABELS: [&str; 2] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+];
+
+/// What a node's conditions say is wrong with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ailment {
+    NotReady,
+    DiskPressure,
+    NetworkUnavailable,
+}
+
+impl Ailment {
+    /// Reads one condition. One that a node does not report counts as good.
+    pub fn of(kind: &str, status: &str) -> Option<Self> {
+        match kind {
+            "Ready" if status != "True" => Some(Self::NotReady),
+            "DiskPressure" if status != "False" => Some(Self::DiskPressure),
+            "NetworkUnavailable" if status != "False" => Some(Self::NetworkUnavailable),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Ailment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotReady => "not Ready",
+            Self::DiskPressure => "under disk pressure",
+            Self::NetworkUnavailable => "without network",
+        })
+    }
+}
+
+/// A Node without what heartbeats change, so that a heartbeat leaves it equal.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeState {
+    pub name: String,
+    pub created: Timestamp,
+    pub labels: BTreeMap<String, String>,
+    pub unschedulable: bool,
+    pub ailment: Option<Ailment>,
+    /// While it has [`UNCONFIGURED_TAINT`]: its other taints.
+    pub unconfigured: Option<Vec<Taint>>,
+    pub view: NodeView,
+    /// An assignment that was sent, and is not known to have arrived or failed.
+    pub sent: Option<Assignment>,
+    /// Why the API server refused the last write to it.
+    pub write_error: Option<String>,
+}
+
+impl NodeState {
+    pub fn zone(&self) -> Option<&str> {
+        self.labels.get(ZONE_LABEL).map(String::as_str)
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        let mut labels = CONTROL_PLANE_LABELS.into_iter();
+        labels.any(|label| self.labels.contains_key(label))
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        !self.unschedulable && self.ailment.is_none()
+    }
+
+    pub fn assignment(&self) -> Option<&Assignment> {
+        self.sent.as_ref().or(self.view.assignment.as_ref())
+    }
+
+    pub fn desired(&self) -> Option<&str> {
+        self.assignment().map(|given| given.config.as_str())
+    }
+
+    pub fn progress(&self) -> Progress {
+        match self.sent {
+            Some(_) => Progress::Busy,
+            None => self.view.progress(),
+        }
+    }
+
+    /// Whether it is unhealthy, at work, or not yet back from a failure.
+    pub fn is_out(&self) -> bool {
+        !self.is_healthy() || matches!(self.progress(), Progress::Busy | Progress::UndoFailed)
+    }
+
+    /// The phase of a node that is at work.
+    pub fn phase(&self) -> &'static str {
+        match self.view.state {
+            Some(State::Working) => self.view.phase.map_or("Working", Phase::as_str),
+            _ => "Assigned",
+        }
+    }
+}
+
+/// Its name, and why it is out.
+impl fmt::Display for NodeState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        match (self.progress(), self.ailment) {
+            (Progress::UndoFailed, _) => f.write_str(" (undo failed)"),
+            (Progress::Busy, None) => write!(f, " ({})", self.phase()),
+            (Progress::Busy, Some(ailment)) => write!(f, " ({}, {ailment})", self.phase()),
+            (_, Some(ailment)) => write!(f, " ({ailment})"),
+            (_, None) if self.unschedulable => f.write_str(" (cordoned)"),
+            (_, None) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! What a pool remembers of its targets: when they began, where they failed, how they ended.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+
+use super::{
+    Decision, Input,
+    decide::{after, whole_second},
+    member::{Goal, Member},
+    steer,
+};
+use crate::{
+    api::{
+        FailedNode, FailedTarget, HistoryEntry, MachineConfigPoolStatus, RolloutOutcome,
+        RolloutStatus,
+    },
+    node::Progress,
+    text,
+};
+
+/// Objects that are applied together arrive within this, and so cost one update.
+const QUIET: Duration = Duration::from_secs(1);
+const HISTORY_LENGTH: usize = 10;
+/// With [`REASON_LIMIT`], keeps the status far below the size that etcd takes.
+const FAILURES_BEYOND_LIMIT: usize = 20;
+const REASON_LIMIT: usize = 400;
+
+/// The API server keeps no more of a `MicroTime`.
+pub(super) fn micro_time(moment: Timestamp) -> MicroTime {
+    MicroTime(Timestamp::from_microsecond(moment.as_microsecond()).unwrap_or(moment))
+}
+
+/// When the target's quiet second ends, if it has not.
+pub(super) fn settles_at(rollout: &RolloutStatus, now: Timestamp) -> Option<Timestamp> {
+    let end = after(rollout.started_at.as_ref()?.0, QUIET);
+    (now < end).then_some(end)
+}
+
+/// Starts afresh after a new target or a retry.
+pub(super) fn begin(input: &Input<'_>, goal: &Goal<'_>, decision: &mut Decision<'_>) {
+    let status = &mut decision.status;
+    let target = goal.target;
+    if status.rollout.target != target {
+        close_last(input, status);
+        let sources = input.pool.spec.configuration.source_names();
+        let entry = HistoryEntry {
+            name: target.to_owned(),
+            sources: sources.map(str::to_owned).collect(),
+            started_at: whole_second(input.now),
+            ended_at: None,
+            outcome: RolloutOutcome::InProgress,
+            message: String::new(),
+        };
+        status.history.insert(0, entry);
+        shorten(&mut status.history);
+        status.failed_target = None;
+        status.rollout = RolloutStatus {
+            target: target.to_owned(),
+            started_at: Some(micro_time(input.now)),
+            waiting_for: std::mem::take(&mut status.rollout.waiting_for),
+            ..RolloutStatus::default()
+        };
+        decision.tell("RolloutStarted", &format!("the target is now {target}"));
+    } else if goal.retry.is_some() && status.rollout.observed_retry.as_deref() != goal.retry {
+        status.failed_target = None;
+        decision.tell("RolloutRetried", &format!("trying {target} again"));
+    }
+    decision.status.rollout.observed_retry = goal.retry.map(str::to_owned);
+}
+
+fn close_last(input: &Input<'_>, status: &mut MachineConfigPoolStatus) {
+    let Some(last) = status.history.first_mut() else {
+        return;
+    };
+    let in_progress = last.outcome == RolloutOutcome::InProgress;
+    if steer::pin(input.pool).is_some_and(|pin| Some(pin.to) == input.pool.target()) {
+        last.outcome = RolloutOutcome::Undone;
+    } else if in_progress && settles_at(&status.rollout, input.now).is_some() {
+        // No node ever saw it.
+        status.history.remove(0);
+        return;
+    } else if in_progress {
+        last.outcome = RolloutOutcome::Superseded;
+    }
+    last.ended_at.get_or_insert(whole_second(input.now));
+}
+
+/// Drops the oldest entry, but never the only one that an undo could go back to.
+fn shorten(history: &mut Vec<HistoryEntry>) {
+    let completed = |entry: &HistoryEntry| entry.outcome == RolloutOutcome::Completed;
+    while history.len() > HISTORY_LENGTH {
+        let oldest = history.len() - 1;
+        let precious = history.iter().position(completed) == Some(oldest);
+        history.remove(oldest - usize::from(precious));
+    }
+}
+
+/// Notes the failures that members report.
+pub(super) fn failures(input: &Input<'_>, members: &[Member<'_>], decision: &mut Decision<'_>) {
+    for node in members.iter().filter(|m| m.failed).map(|m| m.node) {
+        let reason = node.view.reason.as_deref().unwrap_or("it gave no reason");
+        fail(input, &node.name, reason, decision);
+    }
+    count_failures(input, decision);
+}
+
+pub(super) fn has_failed(status: &MachineConfigPoolStatus, node: &str) -> bool {
+    let mut failed = status.failed_target.iter().flat_map(|target| &target.nodes);
+    failed.any(|failed| failed.name == node)
+}
+
+pub(super) fn is_halted(status: &MachineConfigPoolStatus) -> bool {
+    status.failed_target.as_ref().is_some_and(|f| f.halted)
+}
+
+/// Notes one failure of the target, once.
+pub(super) fn fail(input: &Input<'_>, node: &str, reason: &str, decision: &mut Decision<'_>) {
+    let status = &mut decision.status;
+    if has_failed(status, node) {
+        return;
+    }
+    let failed = status.failed_target.get_or_insert_with(|| FailedTarget {
+        name: status.rollout.target.clone(),
+        ..FailedTarget::default()
+    });
+    if failed.nodes.len() > input.pool.spec.rollout.max_failures as usize + FAILURES_BEYOND_LIMIT {
+        return;
+    }
+    let reason = text::truncate(&text::printable(reason), REASON_LIMIT);
+    let message = format!("{} failed on {node}: {reason}", failed.name);
+    let name = node.to_owned();
+    failed.nodes.push(FailedNode { name, reason });
+    decision.warn("NodeFailed", &message);
+    count_failures(input, decision);
+}
+
+/// Halts the rollout, or lets it go on if `maxFailures` has been raised.
+fn count_failures(input: &Input<'_>, decision: &mut Decision<'_>) {
+    let Some(failed) = &mut decision.status.failed_target else {
+        return;
+    };
+    let was_halted = failed.halted;
+    failed.halted = failed.nodes.len() > input.pool.spec.rollout.max_failures as usize;
+    if failed.halted && !was_halted {
+        let message = format!("no more nodes get {}", failed.name);
+        decision.warn("RolloutHalted", &message);
+    }
+}
+
+/// Where the target failed, and why it did on the first node.
+pub(super) fn describe(failed: &FailedTarget) -> String {
+    let nodes = text::some_of(failed.nodes.iter().map(|node| &node.name), 3);
+    let reason = failed.nodes.first().map_or("", |node| &node.reason);
+    format!("{} failed on {nodes}: {reason}", failed.name)
+}
+
+/// Keeps the outcome of the newest entry of the history true.
+pub(super) fn conclude(input: &Input<'_>, members: &[Member<'_>], decision: &mut Decision<'_>) {
+    let status = &mut decision.status;
+    let unfinished = |entry: &&mut HistoryEntry| entry.outcome != RolloutOutcome::Completed;
+    let Some(entry) = status.history.first_mut().filter(unfinished) else {
+        return;
+    };
+    // A node without a daemon must not keep every target from counting as good.
+    let reachable = || {
+        members
+            .iter()
+            .filter(|m| m.progress != Progress::Unannounced)
+    };
+    let all_updated =
+        reachable().all(Member::is_updated) && (members.is_empty() || reachable().next().is_some());
+    let all_ended = reachable().all(|member| member.is_updated() || member.failed);
+    let (outcome, message) = match &status.failed_target {
+        Some(failed) if failed.halted || (all_ended && !all_updated) => {
+            (RolloutOutcome::Failed, describe(failed))
+        }
+        _ if all_updated => (RolloutOutcome::Completed, String::new()),
+        _ => (RolloutOutcome::InProgress, String::new()),
+    };
+    entry.message = message;
+    if entry.outcome != outcome {
+        entry.outcome = outcome;
+        entry.ended_at = (outcome != RolloutOutcome::InProgress).then(|| whole_second(input.now));
+    }
+    if outcome == RolloutOutcome::Completed {
+        let message = format!("the nodes run {}", entry.name);
+        status.rollout.wave = None;
+        decision.tell("RolloutCompleted", &message);
+    }
+}

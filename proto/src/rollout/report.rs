@@ -1,0 +1,209 @@
+//! A pool's counts, conditions and progress.
+
+use std::time::Duration;
+
+use super::{
+    Decision, Input, Render,
+    decide::{NAMED, after, bounded},
+    member::Member,
+    record, steer, waves,
+};
+use crate::{
+    api::{ActiveNode, Condition, MachineConfigPoolStatus, pool_condition as kind},
+    node::{Progress, State},
+    text,
+};
+
+/// More would not fit on a screen, and would make the status grow with the pool.
+const ACTIVE_NODES_SHOWN: usize = 20;
+/// The estimate counts a soak down in these steps, each of which costs a write.
+const COUNTDOWN_STEP: Duration = Duration::from_secs(60);
+
+fn is_degraded(member: &Member<'_>) -> bool {
+    let state = member.node.view.state;
+    matches!(state, Some(State::Degraded | State::Unreconcilable))
+}
+
+/// Upstream's meaning, which is wider than holding budget.
+fn is_unavailable(member: &Member<'_>) -> bool {
+    let done = member.progress == Progress::Idle && member.node.assignment().is_some();
+    let failing = matches!(member.progress, Progress::Failed | Progress::UndoFailed);
+    !member.node.is_healthy() || !(done || failing)
+}
+
+/// Completes the decision's status.
+pub(super) fn write(input: &Input<'_>, members: &[Member<'_>], decision: &mut Decision<'_>) {
+    let count = |test: fn(&Member<'_>) -> bool| members.iter().filter(|m| test(m)).count() as u32;
+    let status = &mut decision.status;
+    status.observed_generation = input.pool.metadata.generation.unwrap_or_default();
+    status.machine_count = members.len() as u32;
+    status.updated_machine_count = count(|m| m.is_updated());
+    status.ready_machine_count = count(|m| m.is_updated() && m.node.is_healthy());
+    status.unavailable_machine_count = count(is_unavailable);
+    status.degraded_machine_count = count(is_degraded);
+    let updated =
+        input.pool.target().is_some() && status.ready_machine_count == status.machine_count;
+    if updated && !record::is_halted(status) {
+        status.configuration = input.pool.spec.configuration.clone();
+    }
+
+    let rollout = &mut status.rollout;
+    rollout.budget = input.pool.budget(members.len()) as u32;
+    rollout.pending_count = count(|m| m.work.is_some() && !m.is_busy());
+    rollout.active_count = count(|m| m.is_busy());
+    let active = members.iter().filter(|member| member.is_busy());
+    let shown = active.take(ACTIVE_NODES_SHOWN).map(|member| ActiveNode {
+        name: member.node.name.clone(),
+        phase: member.node.phase().to_owned(),
+    });
+    rollout.active_nodes = shown.collect();
+
+    estimate(input, decision);
+    name_stragglers(members, decision);
+    let conditions = conditions(input, members, &decision.status, updated).into_iter();
+    let dated = conditions.map(|condition| condition.since(&input.previous.conditions, input.now));
+    decision.status.conditions = dated.collect();
+}
+
+fn estimate(input: &Input<'_>, decision: &mut Decision<'_>) {
+    let policy = &input.pool.spec.rollout;
+    let status = &decision.status;
+    let rollout = &status.rollout;
+    let left = rollout.pending_count + rollout.active_count;
+    let moving = left > 0 && !input.pool.spec.paused && !record::is_halted(status);
+    let Some(pace) = input.pace.filter(|_| moving) else {
+        decision.status.rollout.seconds_left = None;
+        return;
+    };
+    let mut time = pace.as_secs_f64() * f64::from(left.div_ceil(rollout.budget));
+    if let (Some(wave), Some(soak)) = (&rollout.wave, policy.soak) {
+        time += soak.0.as_secs_f64() * waves::soaks_ahead(policy, wave, input.members.len()) as f64;
+        if let Some(end) = waves::soak_end(policy, wave) {
+            let step = soak.0.min(COUNTDOWN_STEP).as_secs_f64().max(1.0);
+            time += (end.duration_since(input.now).as_secs_f64() / step).ceil() * step;
+            decision.wake(after(input.now, COUNTDOWN_STEP));
+        }
+    }
+    decision.status.rollout.seconds_left = Some(time.ceil() as u32);
+}
+
+/// Names the members that keep the pool from being updated though no rule holds them.
+fn name_stragglers(members: &[Member<'_>], decision: &mut Decision<'_>) {
+    let mut name = |reason: &str, lead: &str, test: fn(&Member<'_>) -> bool| {
+        let nodes = members.iter().filter(|m| test(m)).map(|m| m.node);
+        let nodes = text::some_of(nodes, NAMED);
+        let mut waits = decision.status.rollout.waiting_for.iter();
+        let covered = waits.any(|wait| match reason {
+            "Nodes" => ["Budget", "Zone", "Soak"].contains(&wait.reason.as_str()),
+            "Failed" => wait.reason == "Halted",
+            _ => false,
+        });
+        if !nodes.is_empty() && !covered {
+            decision.wait(reason, &format!("{lead} {nodes}"), None);
+        }
+    };
+    name("NoDaemon", "no daemon has announced itself on", |m| {
+        m.progress == Progress::Unannounced
+    });
+    name("Failed", "the target failed on", |m| m.failed);
+    name("Unhealthy", "updated, but not healthy:", |m| {
+        m.is_updated() && !m.node.is_healthy()
+    });
+    name("Nodes", "at work:", |m| m.is_busy());
+    let mut nodes = members.iter().map(|member| member.node);
+    if let Some((node, error)) = nodes.find_map(|n| Some((&n.name, n.write_error.as_ref()?))) {
+        decision.wait("Write", &format!("cannot write to {node}: {error}"), None);
+    }
+}
+
+/// A condition that holds if there is something to say.
+fn noted(kind: &str, reason: &str, message: &str) -> Condition {
+    let holds = !message.is_empty();
+    Condition::new(
+        kind,
+        holds,
+        if holds { reason } else { "" },
+        bounded(message),
+    )
+}
+
+/// Lists what `detail` finds on members, with their names.
+fn findings<'a>(members: &[Member<'a>], detail: impl Fn(&Member<'a>) -> Option<&'a str>) -> String {
+    let found = members.iter().filter_map(|member| {
+        let detail = text::truncate(detail(member)?, 300);
+        Some(format!("{}: {detail}", member.node.name))
+    });
+    text::some_of(found, 3)
+}
+
+fn conditions(
+    input: &Input<'_>,
+    members: &[Member<'_>],
+    status: &MachineConfigPoolStatus,
+    updated: bool,
+) -> Vec<Condition> {
+    let pool = input.pool;
+    let target = pool.target().unwrap_or_default();
+    let when = |holds: bool, message: String| if holds { message } else { String::new() };
+    let (done, all) = (status.updated_machine_count, status.machine_count);
+    let updating = !updated && !pool.spec.paused && pool.target().is_some();
+
+    let nodes = findings(members, |member| {
+        let reason = member.node.view.reason.as_deref();
+        is_degraded(member).then(|| reason.unwrap_or("it gave no reason"))
+    });
+    let render = match input.render {
+        Render::Failed(why) => why.as_str(),
+        Render::Waiting(_) | Render::Done => "",
+    };
+    let failed = status.failed_target.as_ref().filter(|failed| failed.halted);
+    let degraded = match failed {
+        _ if !render.is_empty() => noted(kind::DEGRADED, "RenderFailed", render),
+        Some(failed) => noted(kind::DEGRADED, "RolloutHalted", &record::describe(failed)),
+        None => noted(kind::DEGRADED, "NodeFailed", &nodes),
+    };
+
+    let waits = &status.rollout.waiting_for;
+    let messages: Vec<_> = waits.iter().map(|wait| wait.message.as_str()).collect();
+    let first_reason = waits.first().map_or("", |wait| &wait.reason);
+    let excluded = input.excluded.iter();
+    let excluded = text::some_of(excluded.map(|(node, why)| format!("{node} {why}")), NAMED);
+    let drift = findings(members, |member| member.node.view.drift.as_deref());
+    let asked = pool.spec.max_unavailable;
+    let zero = asked.filter(|count| count.rounded_down(members.len().max(1)) == 0);
+    let adjusted = zero.map(|count| {
+        format!(
+            "maxUnavailable {count} comes to 0 nodes and acts as 1; to stop updates, pause the pool"
+        )
+    });
+    let pinned = steer::pin(pool).map(|pin| {
+        format!(
+            "{} was undone; the target is {} until the sources change",
+            pin.from, pin.to
+        )
+    });
+    vec![
+        noted(
+            kind::UPDATED,
+            "AllNodesUpdated",
+            &when(updated, format!("all nodes run {target}")),
+        ),
+        noted(
+            kind::UPDATING,
+            "NodesOutstanding",
+            &when(updating, format!("{done} of {all} nodes run {target}")),
+        ),
+        noted(kind::NODE_DEGRADED, "NodeFailed", &nodes),
+        noted(kind::RENDER_DEGRADED, "RenderFailed", render),
+        degraded,
+        noted(kind::WAITING, first_reason, &messages.join("; ")),
+        noted(kind::NODES_EXCLUDED, "SelectedButNoMember", &excluded),
+        noted(kind::DRIFTED, "ConfigDriftDetected", &drift),
+        noted(
+            kind::BUDGET_ADJUSTED,
+            "ZeroActsAsOne",
+            &adjusted.unwrap_or_default(),
+        ),
+        noted(kind::PINNED, "Undone", &pinned.unwrap_or_default()),
+    ]
+}

@@ -1,0 +1,120 @@
+//! What one node's cordon and marks should be, whatever happened before.
+
+use sha2::{Digest, Sha256};
+
+use super::{Edit, NodeState};
+use crate::{
+    api::MachineConfigPool,
+    node::{Drain, DrainRequest, NodeView, PoolStamp, Progress, Transition},
+};
+
+/// What tells a pool's daemons to reread their policy. `cluster_policy`
+/// stands for the part that is not in the pool.
+pub fn stamp(pool: &MachineConfigPool, cluster_policy: &str) -> PoolStamp {
+    let spec = &pool.spec;
+    let (trial, reboot_when) = (&spec.rollout.trial, &spec.rollout.reboot_when);
+    let policy = serde_json::json!([trial, reboot_when, spec.drift, cluster_policy]);
+    PoolStamp {
+        name: pool.name().to_owned(),
+        policy: hex::encode(&Sha256::digest(policy.to_string())[..8]),
+    }
+}
+
+/// The daemon's request for a drain, if that is for work that it was given.
+/// Otherwise any node could have itself drained, outside every budget.
+fn granted_drain(view: &NodeView) -> Option<&DrainRequest> {
+    let request = view.desired_drain.as_ref()?;
+    let assignment = view.assignment.as_ref()?;
+    let moves = view.desired() != view.current.as_deref();
+    let reboots = assignment.is_reboot() && view.ended.as_ref() != Some(assignment);
+    let granted = request.verb == Drain::Drain
+        && request.config == assignment.config
+        && view.progress() == Progress::Busy
+        && (moves || reboots || view.cordoned_by_refit);
+    granted.then_some(request)
+}
+
+/// The drain for which pods should be evicted now: the node is cordoned, and waits.
+pub fn drain_to_run(node: &NodeState) -> Option<&DrainRequest> {
+    let waits = node.unschedulable && node.view.pending_drain().is_some();
+    granted_drain(&node.view).filter(|_| waits)
+}
+
+/// Brings a node's cordon and marks in line with its annotations. `drained`
+/// says that the pods were seen gone since the node was last schedulable.
+pub fn upkeep(node: &NodeState, stamp: Option<&PoolStamp>, drained: bool) -> Edit {
+    let view = &node.view;
+    let progress = view.progress();
+    let pending = view.pending_drain();
+    let uncordon = pending.filter(|request| request.verb == Drain::Uncordon);
+    let asks_for_drain = view.desired_drain.iter().any(|r| r.verb == Drain::Drain);
+    let keep_out = match progress {
+        Progress::UndoFailed => true,
+        Progress::Busy if granted_drain(view).is_some() => true,
+        Progress::Busy => view.cordoned_by_refit && uncordon.is_none(),
+        // A daemon that writes only upstream's annotations tries again by itself.
+        Progress::Failed => view.cordoned_by_refit && asks_for_drain && view.ended.is_none(),
+        Progress::Idle | Progress::Unannounced => false,
+    };
+
+    let mut edit = if keep_out { hold(node) } else { lift(node) };
+    let steps = &mut edit.transitions;
+    if let Some(request) = uncordon.or(drain_to_run(node).filter(|_| drained)) {
+        steps.push(Transition::Fulfil(Some(request.clone())));
+    } else if said_drained(view) && !node.unschedulable {
+        // Pods may have come back.
+        steps.push(Transition::Fulfil(None));
+    }
+    if progress != Progress::Unannounced && view.pool.as_ref() != stamp {
+        steps.push(Transition::Policy(stamp.cloned()));
+    }
+    edit
+}
+
+/// Cordons the node and shields it from the autoscaler, unless someone else has.
+fn hold(node: &NodeState) -> Edit {
+    let mut edit = Edit::default();
+    if !node.unschedulable {
+        edit.unschedulable = Some(true);
+        edit.transitions.push(Transition::Cordon(true));
+    }
+    if !node.view.scale_down_disabled {
+        edit.transitions.push(Transition::Protect(true));
+    }
+    edit
+}
+
+/// Removes Refit's own cordon and mark, and nobody else's.
+fn lift(node: &NodeState) -> Edit {
+    let mut edit = Edit::default();
+    if node.view.cordoned_by_refit {
+        edit.unschedulable = Some(false);
+        edit.transitions.push(Transition::Cordon(false));
+    }
+    if node.view.protected_by_refit {
+        edit.transitions.push(Transition::Protect(false));
+    }
+    edit
+}
+
+/// What to write when Refit leaves the cluster. A daemon that waits for a
+/// drain would wait for ever, so it loses its assignment.
+pub fn release(node: &NodeState) -> Edit {
+    let view = &node.view;
+    let mut edit = lift(node);
+    if granted_drain(view).is_some() && view.pending_drain().is_some() {
+        edit.merge(Edit::withdraw(node));
+    }
+    if said_drained(view) {
+        edit.transitions.push(Transition::Fulfil(None));
+    }
+    if view.pool.is_some() {
+        edit.transitions.push(Transition::Policy(None));
+    }
+    edit
+}
+
+fn said_drained(view: &NodeView) -> bool {
+    let last = view.last_applied_drain.as_ref();
+    last.is_some_and(|request| request.verb == Drain::Drain)
+}

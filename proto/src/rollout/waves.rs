@@ -1,0 +1,153 @@
+//! How many nodes may have the target by now.
+
+use jiff::Timestamp;
+
+use super::{
+    Decision, Input,
+    decide::{NAMED, after},
+    member::Member,
+    record,
+};
+use crate::{
+    api::{MachineConfigPoolStatus, Rollout, RolloutOutcome, WaveStatus},
+    text,
+};
+
+/// The members that count towards a wave: they have the target, and have not failed on it.
+fn joined<'m, 'a>(
+    members: &'m [Member<'a>],
+    status: &MachineConfigPoolStatus,
+) -> impl Iterator<Item = &'m Member<'a>> {
+    members.iter().filter(move |member| {
+        member.on_target
+            && (member.is_updated() || member.is_busy())
+            && !member.is_new()
+            && !record::has_failed(status, &member.node.name)
+    })
+}
+
+/// The size of the wave of that number. After the last comes the whole pool.
+fn size(policy: &Rollout, number: u32, members: usize) -> u32 {
+    let index = number.saturating_sub(1) as usize;
+    let size = policy.waves.get(index).map(|w| w.rounded_up(members));
+    size.map_or(members, |size| size.min(members)) as u32
+}
+
+/// The first wave that has room for more than `joined` nodes. So a pool that
+/// goes back to a config which most of its nodes never left does not soak it.
+fn first_open(policy: &Rollout, joined: usize, members: usize) -> u32 {
+    let last = policy.waves.len() as u32 + 1;
+    let open = |number: &u32| size(policy, *number, members) as usize > joined;
+    (1..last).find(open).unwrap_or(last)
+}
+
+/// When the wave's soak ends, once it has begun.
+pub(super) fn soak_end(policy: &Rollout, wave: &WaveStatus) -> Option<Timestamp> {
+    let soak = policy.soak.map(|soak| soak.0).unwrap_or_default();
+    Some(after(wave.soaking_since.as_ref()?.0, soak))
+}
+
+/// How many soaks have yet to begin.
+pub(super) fn soaks_ahead(policy: &Rollout, wave: &WaveStatus, members: usize) -> usize {
+    let first = wave.number + u32::from(wave.soaking_since.is_some());
+    let numbers = first..=policy.waves.len() as u32;
+    let mut sizes: Vec<_> = numbers.map(|n| size(policy, n, members) as usize).collect();
+    sizes.retain(|size| *size < members);
+    sizes.dedup();
+    sizes.len()
+}
+
+/// Starts, soaks and ends waves.
+pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut Decision<'_>) {
+    let policy = &input.pool.spec.rollout;
+    let status = &mut decision.status;
+    let wave = status.rollout.wave.take();
+    let outcome = status.history.first().map(|entry| entry.outcome);
+    if policy.waves.is_empty() || outcome == Some(RolloutOutcome::Completed) {
+        return;
+    }
+    let settling = record::settles_at(&status.rollout, input.now).is_some();
+    let mut wave = wave.filter(|_| !settling).unwrap_or_else(|| {
+        let ailing = joined(members, status).filter(|member| member.node.ailment.is_some());
+        WaveStatus {
+            number: first_open(policy, joined(members, status).count(), members.len()),
+            ignored_nodes: ailing.map(|member| member.node.name.clone()).collect(),
+            ..WaveStatus::default()
+        }
+    });
+    // A node that has just registered is often not Ready for a while.
+    let kept = std::mem::take(&mut wave.ignored_nodes);
+    let ignored = members.iter().filter(|member| {
+        member.node.ailment.is_some() && (member.is_new() || kept.contains(&member.node.name))
+    });
+    wave.ignored_nodes = ignored.map(|member| member.node.name.clone()).collect();
+
+    if wave.soaking_since.is_some() {
+        let ailing = unwell(members, &wave, &decision.status).filter(|m| m.is_updated());
+        let ailing: Vec<_> = ailing.map(|member| member.node).collect();
+        for (node, ailment) in ailing.iter().filter_map(|n| Some((n, n.ailment?))) {
+            let reason = format!("it was {ailment} during the soak of wave {}", wave.number);
+            record::fail(input, &node.name, &reason, decision);
+        }
+    } else {
+        // The size stands still during a soak, or each node that joins would restart it.
+        wave.size = size(policy, wave.number, members.len());
+    }
+
+    let status = &decision.status;
+    let count = joined(members, status).count();
+    let proven = (wave.size as usize) < members.len()
+        && count >= wave.size as usize
+        && !record::is_halted(status)
+        && unwell(members, &wave, status).next().is_none();
+    let since = wave.soaking_since.take();
+    wave.soaking_since = proven.then(|| since.unwrap_or(record::micro_time(input.now)));
+    if soak_end(policy, &wave).is_some_and(|end| end <= input.now) {
+        wave.number = first_open(policy, count, members.len());
+        wave.size = size(policy, wave.number, members.len());
+        wave.soaking_since = None;
+        let message = format!("wave {} goes up to {} nodes", wave.number, wave.size);
+        decision.tell("WaveStarted", &message);
+    }
+    decision.status.rollout.wave = Some(wave);
+}
+
+/// The nodes of the waves so far that are still updating, or unhealthy. A
+/// cordon is somebody's decision and says nothing about the config.
+fn unwell<'m, 'a>(
+    members: &'m [Member<'a>],
+    wave: &WaveStatus,
+    status: &MachineConfigPoolStatus,
+) -> impl Iterator<Item = &'m Member<'a>> {
+    joined(members, status).filter(move |member| {
+        let ailing =
+            member.node.ailment.is_some() && !wave.ignored_nodes.contains(&member.node.name);
+        (member.is_busy() || ailing) && !member.is_rebooting()
+    })
+}
+
+/// How many more nodes may be given the target.
+pub(super) fn room(members: &[Member<'_>], status: &MachineConfigPoolStatus) -> usize {
+    match &status.rollout.wave {
+        Some(wave) if (wave.size as usize) < members.len() => {
+            (wave.size as usize).saturating_sub(joined(members, status).count())
+        }
+        _ => usize::MAX,
+    }
+}
+
+/// Says why the next wave has not started.
+pub(super) fn explain(input: &Input<'_>, members: &[Member<'_>], decision: &mut Decision<'_>) {
+    let Some(wave) = &decision.status.rollout.wave else {
+        return;
+    };
+    let number = wave.number;
+    let end = soak_end(&input.pool.spec.rollout, wave);
+    let unwell = unwell(members, wave, &decision.status).map(|member| member.node);
+    let message = match (end, text::some_of(unwell, NAMED)) {
+        (Some(end), _) => format!("wave {number} soaks until {end:.0}"),
+        (None, nodes) if nodes.is_empty() => format!("wave {number} is under way"),
+        (None, nodes) => format!("wave {number} waits for {nodes}"),
+    };
+    decision.wait("Soak", &message, end);
+}
