@@ -27,7 +27,8 @@ spec:
       expression: >-
         ['machineconfiguration.openshift.io/desiredConfig',
         'machineconfiguration.openshift.io/lastAppliedDrain',
-        'refit/pool', 'refit/attempt', 'refit/cordoned', 'refit/stale-failure']
+        'refit/pool', 'refit/attempt', 'refit/cordoned', 'refit/protected', 'refit/rebooted',
+        'refit/stale-failure']
     - name: daemonKeys
       expression: >-
         ['machineconfiguration.openshift.io/currentConfig',

@@ -8,6 +8,7 @@ use std::{
 
 use kube::Client;
 use refit_proto::api::MachineConfigPool;
+pub use refit_proto::rollout::Render;
 use tokio::sync::watch;
 
 use crate::{cache::Cache, events::Events, metrics::Metrics};
@@ -34,15 +35,4 @@ pub struct Renders {
     pub policy: String,
     /// A pool that is absent has not been looked at yet.
     pub pools: BTreeMap<String, Render>,
-}
-
-/// How rendering stands for one pool.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Render {
-    /// It cannot start, for this reason.
-    Waiting(String),
-    /// It failed, and `spec.configuration` is the last good target, if any.
-    Failed(String),
-    /// `spec.configuration` is what the sources say.
-    Done,
 }

@@ -1,9 +1,155 @@
-//! Moves nodes to their pool's target.
+//! Moves nodes to their pools' targets.
+//!
+//! One loop owns all state. It takes in what the watches bring (`observe`),
+//! asks [`refit_proto::rollout`] what to do (`pass`), and runs a bounded number
+//! of requests beside itself (`jobs`). The answer to a write counts at once, so
+//! the budget holds however far a watch falls behind. Nothing here outlives a
+//! term: the nodes' annotations and the pools' status are the only memory.
 
-pub async fn run(_: crate::seam::Context) {
-    std::future::pending().await
+mod drain;
+mod evict;
+mod failure;
+mod gates;
+mod jobs;
+mod node;
+mod observe;
+mod pass;
+mod pods;
+mod pool;
+mod prometheus;
+mod queue;
+mod slim;
+mod write;
+
+use std::{collections::BTreeMap, future};
+
+use tokio::{
+    task::JoinSet,
+    time::{self, Instant},
+};
+
+use self::{jobs::Job, node::Tracked, pool::Pool, queue::Queue};
+use crate::seam::{Context, Renders};
+pub use write::release;
+
+struct Controller {
+    context: Context,
+    renders: Renders,
+    pools: BTreeMap<String, Pool>,
+    unreadable_pools: Vec<String>,
+    pools_synced: bool,
+    nodes: BTreeMap<String, Box<Tracked>>,
+    nodes_synced: bool,
+
+    /// Whether anything has changed since the last decision.
+    changed: bool,
+    /// Whether no request may start before the next decision.
+    decide_first: bool,
+    /// When to decide even if nothing changes.
+    decide_at: Option<Instant>,
+    /// Before this, changes to nodes only gather.
+    rested_at: Instant,
+    /// The API server has asked for no requests before this.
+    quiet_until: Instant,
+
+    /// Nodes that may need a write.
+    to_write: Queue,
+    /// Nodes whose drain may be due for a try.
+    to_drain: Queue,
+    writes: JoinSet<Job>,
+    drains: JoinSet<Job>,
+    pool_jobs: JoinSet<Job>,
 }
 
-pub async fn release(_: &kube::Client) -> anyhow::Result<()> {
-    Ok(())
+/// Runs until it is dropped, which stops all its requests, or until the context's senders are gone.
+pub async fn run(context: Context) {
+    let mut node_events = slim::watch(&context.client);
+    let mut this = Controller::new(context);
+    this.observe_pools();
+    loop {
+        let wake = this.act();
+        tokio::select! {
+            changed = this.context.pools.changed() => match changed {
+                Ok(()) => this.observe_pools(),
+                Err(_) => return,
+            },
+            changed = this.context.renders.changed() => match changed {
+                Ok(()) => this.observe_pools(),
+                Err(_) => return,
+            },
+            Some(event) = node_events.recv() => this.observe_event(event),
+            // A job that gives no result was stopped on purpose.
+            Some(job) = this.writes.join_next() => job.into_iter().for_each(|job| this.finish(job)),
+            Some(job) = this.drains.join_next() => job.into_iter().for_each(|job| this.finish(job)),
+            Some(job) = this.pool_jobs.join_next() => job.into_iter().for_each(|job| this.finish(job)),
+            () = sleep_until(wake) => {}
+        }
+    }
+}
+
+async fn sleep_until(moment: Option<Instant>) {
+    match moment {
+        Some(moment) => time::sleep_until(moment).await,
+        None => future::pending().await,
+    }
+}
+
+impl Controller {
+    fn new(context: Context) -> Self {
+        Self {
+            context,
+            renders: Renders::default(),
+            pools: BTreeMap::new(),
+            unreadable_pools: Vec::new(),
+            pools_synced: false,
+            nodes: BTreeMap::new(),
+            nodes_synced: false,
+            changed: false,
+            decide_first: true,
+            decide_at: None,
+            rested_at: Instant::now(),
+            quiet_until: Instant::now(),
+            to_write: Queue::default(),
+            to_drain: Queue::default(),
+            writes: JoinSet::new(),
+            drains: JoinSet::new(),
+            pool_jobs: JoinSet::new(),
+        }
+    }
+
+    /// Does what is due, and returns when more will be.
+    fn act(&mut self) -> Option<Instant> {
+        if !self.pools_synced || !self.nodes_synced {
+            return None;
+        }
+        let now = Instant::now();
+        if now < self.quiet_until {
+            return Some(self.quiet_until);
+        }
+        if self.decide_first || self.next_decision().is_some_and(|moment| moment <= now) {
+            self.decide();
+        }
+        if !self.renders.touch_nodes {
+            return self.next_decision();
+        }
+        self.start_writes();
+        self.start_drains();
+        let writes = self
+            .to_write
+            .due()
+            .filter(|_| self.writes.len() < write::CONCURRENCY);
+        let drains = self
+            .to_drain
+            .due()
+            .filter(|_| self.drains.len() < drain::CONCURRENCY);
+        [self.next_decision(), writes, drains]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn next_decision(&self) -> Option<Instant> {
+        let for_changes = self.changed.then_some(self.rested_at);
+        for_changes.into_iter().chain(self.decide_at).min()
+    }
 }

@@ -17,6 +17,7 @@ mod templates;
 use kube::{Resource, ResourceExt};
 
 pub use layers::Override;
+pub use name::changes_nothing;
 pub use pools::{check_selector, conventional_pool, default_pools};
 pub use settings::{SELECTOR as POOL_SELECTOR, Verdict, unmatched, verdicts};
 pub use source::{is_source, rendered_for, unselected};

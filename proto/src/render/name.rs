@@ -4,6 +4,8 @@
 //! records, each a tag and a value with their lengths. What is unset has no
 //! record, so a later field with a new tag leaves every present name as it is.
 
+use std::sync::LazyLock;
+
 use sha2::{Digest, Sha256};
 
 use crate::config::{Account, Entry, NodeConfig, Owner, Unit, User};
@@ -117,4 +119,17 @@ pub fn rendered_name(pool: &str, config: &NodeConfig) -> String {
     }
     let digest = records.0.finalize();
     format!("rendered-{pool}-{}", hex::encode(&digest[..16]))
+}
+
+/// Whether the names show that moving from a config, or from the empty one, to
+/// another changes nothing. The configs themselves may have been deleted.
+pub fn changes_nothing(from: Option<&str>, to: &str) -> bool {
+    static EMPTY: LazyLock<String> = LazyLock::new(|| rendered_name("", &NodeConfig::default()));
+    let from = from.unwrap_or(&EMPTY);
+    from == to || hash_in(from).is_some_and(|hash| Some(hash) == hash_in(to))
+}
+
+fn hash_in(name: &str) -> Option<&str> {
+    let (_, hash) = name.strip_prefix("rendered-")?.rsplit_once('-')?;
+    (hash.len() == 32).then_some(hash)
 }

@@ -22,8 +22,11 @@ const MESSAGE_LIMIT: usize = 1000;
 /// What became of a pool's sources.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Render {
+    /// Rendering cannot start, for this reason.
     Waiting(String),
+    /// It failed, and `spec.configuration` is the last good target, if any.
     Failed(String),
+    /// `spec.configuration` is what the sources say.
     Done,
 }
 

@@ -64,6 +64,11 @@ pub struct NodeState {
 }
 
 impl NodeState {
+    /// Whether decisions read this label, whatever the pools say.
+    pub fn reads_label(key: &str) -> bool {
+        key == ZONE_LABEL || CONTROL_PLANE_LABELS.contains(&key)
+    }
+
     pub fn zone(&self) -> Option<&str> {
         self.labels.get(ZONE_LABEL).map(String::as_str)
     }

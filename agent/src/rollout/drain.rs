@@ -1,0 +1,128 @@
+//! One node's drain, from the cordon until its pods are gone.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ObjectReference;
+use refit_proto::{
+    api::{DrainPolicy, OnTimeout},
+    node::DrainRequest,
+    rollout::DrainReport,
+    text,
+};
+use tokio::{task::AbortHandle, time::Instant};
+
+use super::{
+    evict::{Residents, Tried},
+    failure::{Failure, pause_after},
+};
+use crate::events::Events;
+
+/// How many nodes have their pods listed or evicted at one moment. A drain
+/// that waits takes no place among them.
+pub const CONCURRENCY: usize = 16;
+
+/// Dropping it stops its evictions.
+#[derive(Debug)]
+pub struct Drain {
+    pub request: DrainRequest,
+    pub report: DrainReport,
+    pub residents: Option<Residents>,
+    pub step: Step,
+    /// Whether the last try was refused, or failed.
+    pub blocked: bool,
+    /// Since a pod was last told to go.
+    tries: u32,
+    told_blocked: bool,
+    told_late: bool,
+}
+
+#[derive(Debug)]
+pub enum Step {
+    Due(Instant),
+    Trying(AbortHandle),
+    Done,
+}
+
+impl Drain {
+    pub fn new(request: DrainRequest) -> Self {
+        Self {
+            request,
+            report: DrainReport {
+                since: Timestamp::now(),
+                blocker: None,
+            },
+            residents: None,
+            step: Step::Due(Instant::now()),
+            blocked: false,
+            tries: 0,
+            told_blocked: false,
+            told_late: false,
+        }
+    }
+
+    /// Whether `onTimeout` says `action`, and its time has come.
+    pub fn calls_for(&self, action: OnTimeout, policy: DrainPolicy) -> bool {
+        let taken = Timestamp::now().duration_since(self.report.since);
+        policy.on_timeout == action
+            && taken.is_positive()
+            && taken.unsigned_abs() >= policy.timeout().0
+    }
+
+    /// Takes in the end of a try, and tells what is new about it.
+    pub fn note(
+        &mut self,
+        result: Result<Tried, Failure>,
+        policy: DrainPolicy,
+        node: &ObjectReference,
+        events: &Events,
+    ) {
+        let (name, timeout) = (node.name.as_deref().unwrap_or_default(), policy.timeout());
+        self.tries += 1;
+        match result {
+            Ok(tried) => {
+                if !tried.forced.is_empty() {
+                    let pods = text::some_of(&tried.forced, 10);
+                    let message = format!(
+                        "{name} was not drained in {timeout}; deleted {pods}, overriding any PodDisruptionBudget"
+                    );
+                    events.warning(node.clone(), "DrainForced", message);
+                }
+                if tried.advanced {
+                    self.tries = 1;
+                }
+                self.blocked = tried.refused;
+                self.residents = Some(tried.residents);
+                self.report.blocker = tried.blocker;
+            }
+            Err(failure) => {
+                self.blocked = true;
+                self.report.blocker = Some(format!("the API server failed: {}", failure.message));
+            }
+        }
+        let Some(blocker) = &self.report.blocker else {
+            self.step = Step::Done;
+            return;
+        };
+        self.step = Step::Due(Instant::now() + pause_after(self.tries));
+        if self.blocked && !self.told_blocked {
+            self.told_blocked = true;
+            events.warning(
+                node.clone(),
+                "DrainBlocked",
+                format!("draining {name}: {blocker}"),
+            );
+        }
+        if self.calls_for(OnTimeout::Wait, policy) && !self.told_late {
+            self.told_late = true;
+            let message = format!("{name} was not drained in {timeout}, and waits on: {blocker}");
+            events.warning(node.clone(), "DrainTimedOut", message);
+        }
+    }
+}
+
+impl Drop for Drain {
+    fn drop(&mut self) {
+        if let Step::Trying(task) = &self.step {
+            task.abort();
+        }
+    }
+}

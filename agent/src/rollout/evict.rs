@@ -1,0 +1,205 @@
+//! One try at emptying a node.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, PostParams, Preconditions},
+};
+use refit_proto::{
+    api::{is_empty_selector, names, selects},
+    text,
+};
+use serde_json::json;
+
+use super::{
+    failure::{Failure, FailureKind, has_code},
+    pods::{self, Pod},
+};
+
+/// What the first try found on the node.
+#[derive(Clone, Debug, Default)]
+pub struct Residents {
+    pods: BTreeSet<String>,
+    controllers: BTreeSet<String>,
+}
+
+impl Residents {
+    fn of(pods: &[Pod]) -> Self {
+        let controllers = pods.iter().filter_map(Pod::controller);
+        Self {
+            pods: pods.iter().map(|pod| pod.metadata.uid.clone()).collect(),
+            controllers: controllers.map(|owner| owner.uid.clone()).collect(),
+        }
+    }
+
+    /// A replacement that lands here despite the cordon would do so for ever.
+    fn came_back(&self, pod: &Pod) -> bool {
+        let replaces = pod
+            .controller()
+            .is_some_and(|owner| self.controllers.contains(&owner.uid));
+        replaces && !self.pods.contains(&pod.metadata.uid)
+    }
+}
+
+/// How a try ended.
+#[derive(Debug, Default)]
+pub struct Tried {
+    pub residents: Residents,
+    /// Why the node is not empty. `None` says that it is.
+    pub blocker: Option<String>,
+    /// Whether an eviction was refused.
+    pub refused: bool,
+    /// Whether a pod was newly told to go.
+    pub advanced: bool,
+    /// The pods that were deleted although their eviction was refused.
+    pub forced: Vec<String>,
+}
+
+/// Pods that belong to the node, and Refit's own: the agent may be draining its own node.
+fn stays(pod: &Pod) -> bool {
+    let metadata = &pod.metadata;
+    let application = metadata.labels.get("app.kubernetes.io/name");
+    metadata.annotations.mirror.is_some()
+        || pod
+            .controller()
+            .is_some_and(|owner| owner.kind == "DaemonSet")
+        || (metadata.namespace == names::NAMESPACE
+            && application.is_some_and(|name| name == "refit"))
+}
+
+/// Evicts the node's pods. With `force`, it deletes those that it may not
+/// evict, and waits for none beyond its grace period.
+pub async fn try_once(
+    client: &Client,
+    node: &str,
+    residents: Option<Residents>,
+    force: bool,
+) -> Result<Tried, Failure> {
+    let mut pods = pods::on_node(client, node).await?;
+    let now = Timestamp::now();
+    let overdue = |pod: &Pod| {
+        pod.metadata
+            .deletion_timestamp
+            .as_ref()
+            .is_some_and(|end| end.0 < now)
+    };
+    pods.retain(|pod| !(stays(pod) || (force && overdue(pod))));
+    let mut tried = Tried {
+        residents: residents.unwrap_or_else(|| Residents::of(&pods)),
+        ..Tried::default()
+    };
+    pods.retain(|pod| !tried.residents.came_back(pod));
+
+    let mut refusals = Vec::new();
+    for pod in pods
+        .iter()
+        .filter(|pod| pod.metadata.deletion_timestamp.is_none())
+    {
+        match evict(client, pod).await? {
+            None => tried.advanced = true,
+            Some(_) if force => match delete(client, pod).await {
+                Ok(()) => tried.forced.push(pod.to_string()),
+                Err(error) => refusals.push((pod, Failure::from(error).message)),
+            },
+            Some(why) => refusals.push((pod, why)),
+        }
+    }
+    tried.advanced |= !tried.forced.is_empty();
+    tried.refused = !refusals.is_empty();
+    tried.blocker = match refusals.first() {
+        Some((pod, why)) => Some(explain(client, pod, why, refusals.len() - 1).await),
+        None if pods.is_empty() => None,
+        None => Some(format!(
+            "waiting for {} to shut down",
+            text::some_of(&pods, 2)
+        )),
+    };
+    Ok(tried)
+}
+
+/// A StatefulSet's pod may already have a successor of the same name on another node.
+fn only_this(pod: &Pod) -> DeleteParams {
+    DeleteParams::default().preconditions(Preconditions {
+        uid: Some(pod.metadata.uid.clone()),
+        resource_version: None,
+    })
+}
+
+fn is_gone(error: &kube::Error) -> bool {
+    has_code(error, 404) || has_code(error, 409)
+}
+
+/// Returns why the eviction was refused, if it was.
+async fn evict(client: &Client, pod: &Pod) -> Result<Option<String>, Failure> {
+    let (namespace, name) = (&pod.metadata.namespace, &pod.metadata.name);
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": { "namespace": namespace, "name": name },
+        "deleteOptions": only_this(pod),
+    });
+    let request = pods::requests(Some(namespace))
+        .create_subresource(
+            "eviction",
+            name,
+            &PostParams::default(),
+            eviction.to_string().into(),
+        )
+        .map_err(kube::Error::BuildRequest)?;
+    let status = match client.request_text(request).await {
+        Err(error) if is_gone(&error) => return Ok(None),
+        Err(kube::Error::Api(status)) => status,
+        result => return Ok(result.map(|_| None)?),
+    };
+    // A budget refuses with the same code as a server under load, and so do some webhooks.
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    if let Some(cause) = causes.find(|cause| cause.reason == "DisruptionBudget") {
+        return Ok(Some(cause.message.clone()));
+    }
+    let failure = Failure::from(kube::Error::Api(status));
+    match failure.kind {
+        FailureKind::Overloaded(_) if !failure.message.contains("admission webhook") => {
+            Err(failure)
+        }
+        _ => Ok(Some(failure.message)),
+    }
+}
+
+async fn delete(client: &Client, pod: &Pod) -> kube::Result<()> {
+    let request = pods::requests(Some(&pod.metadata.namespace))
+        .delete(&pod.metadata.name, &only_this(pod))
+        .map_err(kube::Error::BuildRequest)?;
+    match client.request_text(request).await {
+        Err(error) if !is_gone(&error) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Names the pod and its budgets. The API server's refusal does not always name them.
+async fn explain(client: &Client, pod: &Pod, why: &str, others: usize) -> String {
+    let namespace = &pod.metadata.namespace;
+    let api = Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace);
+    let listed = api.list(&ListParams::default().match_any()).await;
+    let listed = listed.inspect_err(|error| tracing::debug!(%error, "cannot list budgets"));
+    let covers = |budget: &PodDisruptionBudget| {
+        let selector = budget.spec.as_ref().and_then(|spec| spec.selector.as_ref());
+        selector.is_some()
+            && (is_empty_selector(selector) || selects(selector, &pod.metadata.labels))
+    };
+    let budgets = listed.into_iter().flatten().filter(covers);
+    let budgets = text::some_of(
+        budgets.map(|budget| format!("{namespace}/{}", budget.name_any())),
+        3,
+    );
+    let held = match budgets.as_str() {
+        "" => format!("{pod} cannot be evicted ({why})"),
+        _ => format!("{pod} is held by PodDisruptionBudget {budgets} ({why})"),
+    };
+    match others {
+        0 => held,
+        _ => format!("{held}, and {others} more cannot be evicted"),
+    }
+}

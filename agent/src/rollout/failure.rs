@@ -1,0 +1,59 @@
+//! What a failed request means for the next one.
+
+use std::time::Duration;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+/// A blocked drain is tried this often, as kubectl does.
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Heeds `Retry-After` only up to this.
+const LONGEST_RESPITE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// The server did not do it.
+    Refused,
+    /// The server did not do it, and wants no requests for this long.
+    Overloaded(Duration),
+    /// The server may have done it, or may yet.
+    Unknown,
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = error else {
+            return Self {
+                kind: FailureKind::Unknown,
+                message: error.to_string(),
+            };
+        };
+        let asked = status
+            .details
+            .map_or(0, |details| details.retry_after_seconds);
+        let respite = Duration::from_secs(asked.max(1).into()).min(LONGEST_RESPITE);
+        let kind = match status.code {
+            429 => FailureKind::Overloaded(respite),
+            400..500 => FailureKind::Refused,
+            _ => FailureKind::Unknown,
+        };
+        Self {
+            kind,
+            message: status.message,
+        }
+    }
+}
+
+/// Whether the API server answered with this status code.
+pub fn has_code(error: &kube::Error, code: u16) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == code)
+}
+
+/// How long to wait after this many tries, from 1, have not been enough.
+pub fn pause_after(tries: u32) -> Duration {
+    LONGEST_PAUSE.min(FIRST_PAUSE * (1 << tries.saturating_sub(1).min(8)))
+}

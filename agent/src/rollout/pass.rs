@@ -1,0 +1,198 @@
+//! One decision for each pool.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    sync::LazyLock,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use kube::Resource;
+use refit_proto::{
+    node::Progress,
+    render::changes_nothing,
+    rollout::{ControlPlane, Decision, DrainReport, Exclusion, Input, NodeState, decide},
+};
+use tokio::time::Instant;
+
+use super::{Controller, Job, gates, pool::Next};
+
+/// A decision looks at every node, so a larger cluster gets them less often.
+const INTERVAL: Duration = Duration::from_millis(5);
+const INTERVAL_PER_NODE: Duration = Duration::from_micros(50);
+/// A wait for a time of day is checked this often, in case the clock is set.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+/// The Deployment sets it.
+static OWN_NODE: LazyLock<Option<String>> = LazyLock::new(|| env::var("NODE_NAME").ok());
+
+/// The nodes that one pool's decision is about.
+#[derive(Default)]
+struct Roster<'a> {
+    members: Vec<&'a NodeState>,
+    excluded: Vec<(&'a str, &'a Exclusion)>,
+    drains: BTreeMap<&'a str, &'a DrainReport>,
+}
+
+impl Controller {
+    pub(super) fn decide(&mut self) {
+        self.pools.values_mut().for_each(|pool| pool.expire_gates());
+        let mut rosters = BTreeMap::<&str, Roster<'_>>::new();
+        for (name, node) in &self.nodes {
+            for (pool, why) in &node.membership.excluded_from {
+                rosters.entry(pool).or_default().excluded.push((name, why));
+            }
+            let Some(pool) = &node.membership.pool else {
+                continue;
+            };
+            let roster = rosters.entry(pool).or_default();
+            roster.members.push(&node.state);
+            roster.drains.extend(
+                node.drain
+                    .as_ref()
+                    .map(|drain| (name.as_str(), &drain.report)),
+            );
+        }
+        let states = self.nodes.values().map(|node| &node.state);
+        let mut control_plane = ControlPlane::of(states.filter(|node| node.is_control_plane()));
+        let nobody = Roster::default();
+        let now = Timestamp::now();
+        let (mut edits, mut decisions) = (Vec::new(), Vec::new());
+        for (name, pool) in &self.pools {
+            let Some(render) = self.renders.pools.get(name) else {
+                continue;
+            };
+            let roster = rosters.get(name.as_str()).unwrap_or(&nobody);
+            let input = Input {
+                pool: &pool.object,
+                previous: &pool.status,
+                render,
+                enabled: self.renders.touch_nodes,
+                members: &roster.members,
+                excluded: &roster.excluded,
+                changes_nothing: &changes_nothing,
+                gates: pool.gates(),
+                drains: &roster.drains,
+                pace: pool.pace,
+                own_node: OWN_NODE.as_deref(),
+                now,
+            };
+            let mut decision = decide(&input, &mut control_plane);
+            edits.extend(
+                decision
+                    .edits
+                    .drain(..)
+                    .map(|(node, edit)| (node.to_owned(), edit)),
+            );
+            decisions.push((
+                name.clone(),
+                Decision {
+                    edits: Vec::new(),
+                    ..decision
+                },
+            ));
+        }
+
+        self.nodes.values_mut().for_each(|node| node.decided = None);
+        for (name, edit) in edits {
+            if let Some(node) = self.nodes.get_mut(&name) {
+                node.decided.get_or_insert_default().merge(edit);
+                self.to_write.push(&name);
+            }
+        }
+        (self.changed, self.decide_first, self.decide_at) = (false, false, None);
+        self.rested_at = Instant::now() + INTERVAL + INTERVAL_PER_NODE * self.nodes.len() as u32;
+        for (name, decision) in decisions {
+            self.carry_out(name, decision);
+        }
+        self.publish_in_use();
+        self.publish_metrics();
+    }
+
+    /// Does all that a decision asks for, but for its edits.
+    fn carry_out(&mut self, name: String, decision: Decision<'_>) {
+        let Some(pool) = self.pools.get_mut(&name) else {
+            return;
+        };
+        let events = &self.context.events;
+        for event in decision.events {
+            let object = pool.object.object_ref(&());
+            if event.warning {
+                events.warning(object, event.reason, event.message);
+            } else {
+                events.normal(object, event.reason, event.message);
+            }
+        }
+        pool.status = decision.status;
+        let mut wakes = Vec::from_iter(decision.wake_at.map(|moment| {
+            let left = Duration::try_from(moment.duration_since(Timestamp::now()));
+            Instant::now() + left.unwrap_or_default().min(LONGEST_SLEEP)
+        }));
+        match pool.begin_reading(decision.gates) {
+            Next::Now(slots) => {
+                let (client, asked) = (self.context.client.clone(), pool.object.clone());
+                self.pool_jobs.spawn(async move {
+                    let reading = gates::read(&client, &asked.spec.rollout.gates, slots).await;
+                    Job::GatesRead { asked, reading }
+                });
+            }
+            Next::At(moment) => wakes.push(moment),
+            Next::Nothing => {}
+        }
+        match pool.begin_write(decision.reboots_ended) {
+            Next::Now(write) => {
+                let (client, asked) = (self.context.client.clone(), pool.object.clone());
+                self.pool_jobs.spawn(async move {
+                    let result = write.send(client).await.map(Box::new);
+                    Job::PoolWritten { asked, result }
+                });
+            }
+            Next::At(moment) => wakes.push(moment),
+            Next::Nothing => {}
+        }
+        self.decide_at = wakes.into_iter().chain(self.decide_at).min();
+    }
+
+    fn publish_in_use(&self) {
+        let mut named = BTreeSet::new();
+        for node in self.nodes.values().map(|node| &node.state) {
+            let configs = [
+                node.desired(),
+                node.view.desired(),
+                node.view.current.as_deref(),
+            ];
+            named.extend(configs.into_iter().flatten());
+        }
+        let named = Some(named.into_iter().map(str::to_owned).collect());
+        self.context
+            .in_use
+            .send_if_modified(|old| std::mem::replace(old, named) != *old);
+    }
+
+    fn publish_metrics(&self) {
+        let metrics = &self.context.metrics;
+        metrics.phases.clear();
+        metrics.drain_errors.clear();
+        metrics.pool_alerts.clear();
+        let mut phases = BTreeMap::new();
+        for (name, node) in &self.nodes {
+            if !node.membership.excluded_from.is_empty() {
+                metrics.pool_alerts.with([name]).set(1);
+            }
+            if node.drain.as_ref().is_some_and(|drain| drain.blocked) {
+                metrics.drain_errors.with([name]).set(1);
+            }
+            if let Some(pool) = &node.membership.pool
+                && node.state.progress() == Progress::Busy
+            {
+                *phases
+                    .entry([pool.as_str(), node.state.phase()])
+                    .or_default() += 1;
+            }
+        }
+        for (labels, count) in phases {
+            metrics.phases.with(labels).set(count);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The little that drains and gates need of pods. They are asked for, never cached.
+
+use std::{collections::BTreeMap, fmt};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, OwnerReference, Time};
+use kube::{Client, api::ListParams, core::Request};
+use serde::Deserialize;
+
+const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+const PAGE_SIZE: u32 = 100;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: PodMetadata,
+    pub spec: PodSpec,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodMetadata {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub labels: BTreeMap<String, String>,
+    pub owner_references: Vec<OwnerReference>,
+    pub annotations: PodAnnotations,
+    /// When its grace period ends.
+    pub deletion_timestamp: Option<Time>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct PodAnnotations {
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    pub mirror: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodSpec {
+    pub node_name: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    metadata: ListMeta,
+    items: Option<Vec<Pod>>,
+}
+
+impl Pod {
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        let mut owners = self.metadata.owner_references.iter();
+        owners.find(|owner| owner.controller == Some(true))
+    }
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pod {}/{}", self.metadata.namespace, self.metadata.name)
+    }
+}
+
+/// The requests for the pods of one namespace, or of all.
+pub fn requests(namespace: Option<&str>) -> Request {
+    Request::new(match namespace {
+        Some(namespace) => format!("/api/v1/namespaces/{namespace}/pods"),
+        None => "/api/v1/pods".to_owned(),
+    })
+}
+
+/// The unfinished pods of a node, without their specs.
+pub async fn on_node(client: &Client, node: &str) -> kube::Result<Vec<Pod>> {
+    let params = ListParams::default().fields(&format!("spec.nodeName={node},{UNFINISHED}"));
+    let request = requests(None).list_metadata(&params);
+    let page: Page = client
+        .request(request.map_err(kube::Error::BuildRequest)?)
+        .await?;
+    Ok(page.items.unwrap_or_default())
+}
+
+/// Shows `visit` each unfinished pod that has these labels.
+pub async fn selected(
+    client: &Client,
+    namespace: Option<&str>,
+    labels: &str,
+    mut visit: impl FnMut(Pod),
+) -> kube::Result<()> {
+    let mut params = ListParams::default()
+        .labels(labels)
+        .fields(UNFINISHED)
+        .limit(PAGE_SIZE);
+    loop {
+        let request = requests(namespace).list(&params);
+        let page: Page = client
+            .request(request.map_err(kube::Error::BuildRequest)?)
+            .await?;
+        page.items.into_iter().flatten().for_each(&mut visit);
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
+    }
+}

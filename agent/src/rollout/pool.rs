@@ -1,0 +1,217 @@
+//! What the agent keeps for one pool between decisions.
+
+use std::{sync::Arc, time::Duration};
+
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams, PostParams},
+};
+use refit_proto::{
+    api::{MachineConfigPool, MachineConfigPoolStatus, names, pool_condition},
+    node::PoolStamp,
+    rollout::{GateNeed, GateReading, steer},
+};
+use tokio::time::Instant;
+
+use super::failure::pause_after;
+use crate::cache;
+
+/// Mere progress is written no more often than this.
+const STATUS_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a closed gate is read.
+const GATE_INTERVAL: Duration = Duration::from_secs(2);
+/// An older reading lets no node through.
+const GATE_VALIDITY: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub struct Pool {
+    /// The newest copy, from the cache or from a write.
+    pub object: Arc<MachineConfigPool>,
+    pub stamp: PoolStamp,
+    /// From the last decision.
+    pub status: MachineConfigPoolStatus,
+    /// How long a node has lately taken.
+    pub pace: Option<Duration>,
+    gates: Option<(Instant, GateReading)>,
+    reading_gates: bool,
+    writing: bool,
+    written_at: Option<Instant>,
+    failures: u32,
+}
+
+/// What to do now, or else when to ask again.
+pub enum Next<T> {
+    Now(T),
+    At(Instant),
+    Nothing,
+}
+
+#[derive(Debug)]
+pub enum PoolWrite {
+    /// The pool, with its new status.
+    Status(MachineConfigPool),
+    EndReboots(MachineConfigPool),
+}
+
+impl Pool {
+    pub fn new(object: Arc<MachineConfigPool>, stamp: PoolStamp) -> Self {
+        Self {
+            status: object.status.clone().unwrap_or_default(),
+            object,
+            stamp,
+            pace: None,
+            gates: None,
+            reading_gates: false,
+            writing: false,
+            written_at: None,
+            failures: 0,
+        }
+    }
+
+    /// Takes in a copy of the pool, unless it is an older one.
+    pub fn observe(&mut self, object: &Arc<MachineConfigPool>) {
+        if cache::version(&object.metadata) <= cache::version(&self.object.metadata) {
+            return;
+        }
+        if object.spec.rollout.gates != self.object.spec.rollout.gates {
+            self.gates = None;
+        }
+        if object.target() != self.object.target() {
+            self.pace = None;
+        }
+        self.object = object.clone();
+    }
+
+    pub fn note_pace(&mut self, taken: Duration) {
+        self.pace = Some(self.pace.map_or(taken, |pace| (pace * 3 + taken) / 4));
+    }
+
+    pub fn gates(&self) -> Option<&GateReading> {
+        self.gates.as_ref().map(|(_, reading)| reading)
+    }
+
+    pub fn expire_gates(&mut self) {
+        if let Some((at, reading)) = &mut self.gates
+            && at.elapsed() > GATE_VALIDITY
+        {
+            reading.slots = 0;
+        }
+    }
+
+    /// Notes that a node was let through.
+    pub fn pass_gates(&mut self) {
+        if let Some((_, reading)) = &mut self.gates {
+            reading.slots = reading.slots.saturating_sub(1);
+        }
+    }
+
+    /// Begins a reading, for so many slots.
+    pub fn begin_reading(&mut self, need: Option<GateNeed>) -> Next<usize> {
+        let Some(need) = need.filter(|_| !self.reading_gates) else {
+            return Next::Nothing;
+        };
+        match self.gates.as_ref().map(|(at, _)| *at + GATE_INTERVAL) {
+            Some(due) if !need.urgent && Instant::now() < due => Next::At(due),
+            _ => {
+                self.reading_gates = true;
+                Next::Now(need.slots)
+            }
+        }
+    }
+
+    /// Takes in a reading of the gates that `asked` had.
+    pub fn end_reading(&mut self, asked: &MachineConfigPool, reading: GateReading) {
+        self.reading_gates = false;
+        if asked.spec.rollout.gates == self.object.spec.rollout.gates {
+            self.gates = Some((Instant::now(), reading));
+        }
+    }
+
+    /// Begins the write that brings the pool in line with the last decision.
+    pub fn begin_write(&mut self, reboots_ended: bool) -> Next<PoolWrite> {
+        let stored = self.object.status.as_ref();
+        let differs = stored != Some(&self.status);
+        if self.writing || !(differs || reboots_ended) {
+            return Next::Nothing;
+        }
+        let pause = match stored {
+            _ if self.failures > 0 => pause_after(self.failures),
+            Some(stored) if !reboots_ended && is_mere_progress(stored, &self.status) => {
+                STATUS_INTERVAL
+            }
+            _ => Duration::ZERO,
+        };
+        let due = self.written_at.map(|at| at + pause);
+        if let Some(due) = due.filter(|due| Instant::now() < *due) {
+            return Next::At(due);
+        }
+        self.writing = true;
+        let mut object = MachineConfigPool::clone(&self.object);
+        object.status = Some(self.status.clone());
+        Next::Now(if differs {
+            PoolWrite::Status(object)
+        } else {
+            PoolWrite::EndReboots(object)
+        })
+    }
+
+    pub fn end_write(&mut self, written: Option<MachineConfigPool>) {
+        self.writing = false;
+        self.written_at = Some(Instant::now());
+        self.failures = if written.is_some() {
+            0
+        } else {
+            self.failures + 1
+        };
+        if let Some(mut written) = written {
+            written.metadata.managed_fields = None;
+            self.observe(&written.into());
+        }
+    }
+}
+
+/// Whether nothing changed that a person waits for, or that a new leader must know.
+fn is_mere_progress(old: &MachineConfigPoolStatus, new: &MachineConfigPoolStatus) -> bool {
+    let verdicts = |status: &MachineConfigPoolStatus| -> Vec<_> {
+        let lasting = status
+            .conditions
+            .iter()
+            .filter(|c| c.kind != pool_condition::WAITING);
+        lasting.map(|condition| condition.status).collect()
+    };
+    old.observed_generation == new.observed_generation
+        && old.history == new.history
+        && old.failed_target == new.failed_target
+        && old.rollout.observed_retry == new.rollout.observed_retry
+        && old.rollout.wave == new.rollout.wave
+        && verdicts(old) == verdicts(new)
+}
+
+impl PoolWrite {
+    /// It fails with a conflict if the pool has changed.
+    pub async fn send(self, client: Client) -> kube::Result<MachineConfigPool> {
+        let api = Api::<MachineConfigPool>::all(client);
+        let field_manager = Some(names::AGENT.to_owned());
+        match self {
+            Self::Status(pool) => {
+                let params = PostParams {
+                    field_manager,
+                    ..PostParams::default()
+                };
+                api.replace_status(pool.name(), &params, &pool).await
+            }
+            Self::EndReboots(pool) => {
+                let params = PatchParams {
+                    field_manager,
+                    ..PatchParams::default()
+                };
+                api.patch(
+                    pool.name(),
+                    &params,
+                    &Patch::Merge(steer::end_reboots(&pool)),
+                )
+                .await
+            }
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Nodes as they come from the API server, without the bulk: the images, the
+//! managed fields and all that a heartbeat changes are skipped while parsing.
+
+use std::{borrow::Cow, collections::BTreeMap, pin::pin};
+
+use futures::StreamExt;
+use k8s_openapi::{
+    ClusterResourceScope,
+    api::core::v1::{Node, Taint},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+};
+use kube::{
+    Api, Client, Resource,
+    runtime::watcher::{self, Event},
+};
+use refit_proto::{
+    node::NodeView,
+    rollout::{Ailment, NodeState, UNCONFIGURED_TAINT},
+};
+use serde::Deserialize;
+use tokio::sync::mpsc;
+
+use crate::backoff::Backoff;
+
+/// A page is in memory twice before it is parsed, and a Node has some 15 kB.
+pub const PAGE_SIZE: u32 = 50;
+const EVENTS_AHEAD: usize = 32;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Wire")]
+pub struct SlimNode {
+    /// Only the name, the UID and the resource version.
+    pub metadata: ObjectMeta,
+    pub labels: Labels,
+    /// Without labels, since the pools decide which of them matter.
+    pub state: NodeState,
+}
+
+/// All labels of a node, in a quarter of the memory that a map takes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(Box<str>);
+
+impl Labels {
+    /// The API server allows neither separator in a label.
+    fn pack(labels: &BTreeMap<String, String>) -> Self {
+        let pairs = labels
+            .iter()
+            .flat_map(|(key, value)| [key, "=", value, ","]);
+        Self(pairs.collect::<String>().into())
+    }
+
+    pub fn unpack(&self, keep: impl Fn(&str) -> bool) -> BTreeMap<String, String> {
+        let pairs = self.0.split(',').filter_map(|pair| pair.split_once('='));
+        let kept = pairs.filter(|(key, _)| keep(key));
+        kept.map(|(key, value)| (key.into(), value.into()))
+            .collect()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: WireMetadata,
+    spec: WireSpec,
+    status: WireStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireMetadata {
+    name: String,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    creation_timestamp: Option<Time>,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireSpec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireStatus {
+    conditions: Vec<WireCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireCondition {
+    r#type: String,
+    status: String,
+}
+
+impl From<Wire> for SlimNode {
+    fn from(wire: Wire) -> Self {
+        let Wire {
+            metadata,
+            spec,
+            status,
+        } = wire;
+        let (ours, others): (Vec<_>, _) = spec
+            .taints
+            .into_iter()
+            .partition(|taint| taint.key == UNCONFIGURED_TAINT);
+        let conditions = status.conditions.iter();
+        Self {
+            labels: Labels::pack(&metadata.labels),
+            state: NodeState {
+                name: metadata.name.clone(),
+                created: metadata
+                    .creation_timestamp
+                    .map(|at| at.0)
+                    .unwrap_or_default(),
+                unschedulable: spec.unschedulable,
+                ailment: conditions
+                    .filter_map(|c| Ailment::of(&c.r#type, &c.status))
+                    .min(),
+                unconfigured: (!ours.is_empty()).then_some(others),
+                view: NodeView::read(&metadata.annotations),
+                ..NodeState::default()
+            },
+            metadata: ObjectMeta {
+                name: Some(metadata.name),
+                uid: metadata.uid,
+                resource_version: metadata.resource_version,
+                ..ObjectMeta::default()
+            },
+        }
+    }
+}
+
+impl Resource for SlimNode {
+    type DynamicType = ();
+    type Scope = ClusterResourceScope;
+
+    fn kind(dynamic: &()) -> Cow<'_, str> {
+        Node::kind(dynamic)
+    }
+
+    fn group(dynamic: &()) -> Cow<'_, str> {
+        Node::group(dynamic)
+    }
+
+    fn version(dynamic: &()) -> Cow<'_, str> {
+        Node::version(dynamic)
+    }
+
+    fn plural(dynamic: &()) -> Cow<'_, str> {
+        Node::plural(dynamic)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+/// Lists and then watches all Nodes, until the receiver is dropped.
+pub fn watch(client: &Client) -> mpsc::Receiver<Event<SlimNode>> {
+    let (sender, receiver) = mpsc::channel(EVENTS_AHEAD);
+    let api = Api::all(client.clone());
+    tokio::spawn(async move {
+        tokio::select! {
+            () = follow(api, &sender) => {}
+            () = sender.closed() => {}
+        }
+    });
+    receiver
+}
+
+async fn follow(api: Api<SlimNode>, sender: &mpsc::Sender<Event<SlimNode>>) {
+    let config = watcher::Config::default().page_size(PAGE_SIZE);
+    let mut events = pin!(watcher::watcher(api, config));
+    let mut backoff = Backoff::default();
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(event) => {
+                if !matches!(event, Event::Init | Event::InitApply(_)) {
+                    backoff = Backoff::default();
+                }
+                if sender.send(event).await.is_err() {
+                    return;
+                }
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot watch nodes; trying again");
+                backoff.wait().await;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn node(heartbeat: &str, ready: &str) -> SlimNode {
+        let node = json!({
+            "metadata": { "name": "a", "labels": { "role": "", "example.com/rack": "7" } },
+            "status": {
+                "conditions": [{ "type": "Ready", "status": ready, "lastHeartbeatTime": heartbeat }],
+                "images": [{ "names": [heartbeat] }],
+            },
+        });
+        serde_json::from_value(node).unwrap()
+    }
+
+    #[test]
+    fn a_heartbeat_changes_nothing() {
+        assert_eq!(node("1", "True").state, node("2", "True").state);
+        assert_eq!(node("1", "Unknown").state.ailment, Some(Ailment::NotReady));
+    }
+
+    #[test]
+    fn labels_come_back_as_they_were() {
+        let labels = node("1", "True").labels.unpack(|_| true);
+        assert_eq!(
+            json!(labels),
+            json!({ "role": "", "example.com/rack": "7" })
+        );
+    }
+}
