@@ -3,7 +3,7 @@
 use std::{fmt::Debug, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use kube::{Api, Client, api::ListParams};
+use kube::{Api, Client, Config, api::ListParams, config::{KubeConfigOptions, Kubeconfig}};
 use serde::de::DeserializeOwned;
 
 /// A person is waiting: an address that drops packets should fail soon.
@@ -19,14 +19,35 @@ pub struct Cluster {
     /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, or a pod's own credentials]
     #[arg(long, global = true, value_name = "PATH")]
     kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use [default: its current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
 }
 
 impl Cluster {
     /// Reads the credentials. Offline commands never call this.
     pub async fn client(&self) -> Result<Client> {
-        let mut config = refit_support::cluster::config(self.kubeconfig.as_deref()).await?;
+        let mut config = match &self.context {
+            None => refit_support::cluster::config(self.kubeconfig.as_deref()).await?,
+            Some(name) => {
+                let config = self.context(name).await;
+                config.with_context(|| format!("cannot use the context {name}"))?
+            }
+        };
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         Client::try_from(config).context("cannot set up a client for the cluster")
+    }
+
+    async fn context(&self, name: &str) -> Result<Config> {
+        let file = match &self.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path),
+            None => Kubeconfig::read(),
+        };
+        let options = KubeConfigOptions {
+            context: Some(name.to_owned()),
+            ..KubeConfigOptions::default()
+        };
+        Ok(Config::from_custom_kubeconfig(file?, &options).await?)
     }
 }
 

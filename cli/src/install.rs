@@ -9,14 +9,14 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, ResourceExt, api::PostParams};
 use refit_proto::api::{
-    ClusterOperator, ClusterOperatorStatus, ControllerConfig, Duration, names, related_objects,
+    ClusterOperator, ClusterOperatorStatus, Duration, names, related_objects,
 };
 
 use crate::{
     cluster::Cluster,
     deadline::Deadline,
     deploy::{self, Object, health},
-    output,
+    live, output,
 };
 
 #[derive(Debug, clap::Args)]
@@ -77,9 +77,7 @@ async fn apply(client: &Client, objects: Vec<Object>) -> Result<()> {
 }
 
 async fn check_earlier_uninstall(client: &Client) -> Result<()> {
-    let api = Api::<ControllerConfig>::all(client.clone());
-    let found = api.get_opt(names::CONTROLLER_CONFIG).await;
-    let Some(config) = found.context("cannot read the ControllerConfig")? else {
+    let Some(config) = live::controller(client).await? else {
         return Ok(());
     };
     if config.metadata.deletion_timestamp.is_some() {

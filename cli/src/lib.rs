@@ -10,16 +10,20 @@ mod history;
 mod install;
 mod layout;
 pub mod lease;
+pub mod live;
 mod manifests;
 pub mod output;
 mod pools;
 mod status;
 mod steer;
+mod uninstall;
+mod wait;
 
-use std::process::ExitCode;
+use std::{env, path::Path, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use refit_support::logging::LogFormat;
 
 use crate::cluster::Cluster;
 
@@ -29,6 +33,9 @@ use crate::cluster::Cluster;
 pub struct Cli {
     #[command(flatten)]
     cluster: Cluster,
+    /// How progress, warnings and errors are written to standard error
+    #[arg(long, global = true, value_name = "FORMAT", value_enum, default_value_t)]
+    log_format: LogFormat,
     #[command(subcommand)]
     command: Command,
 }
@@ -39,8 +46,12 @@ enum Command {
     Install(install::Args),
     /// Print what `install` applies, for kubectl or Git
     Manifests(manifests::Args),
+    /// Remove Refit from the cluster; the nodes and your objects stay as they are
+    Uninstall(uninstall::Args),
     /// Show how far each pool is, and what holds it up
     Status(status::Args),
+    /// Wait until a pool's nodes run what its sources say; exits 1 if the rollout fails
+    Wait(wait::Args),
     /// Start no more updates in a pool; those under way go on
     Pause(steer::Args),
     /// Let a paused pool go on
@@ -62,9 +73,26 @@ enum Command {
     },
 }
 
+/// The command line's definition, for completions and the reference.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
 impl Cli {
+    /// Reads the arguments, or exits. Under the name `kubectl-refit`, the help says `kubectl refit`.
+    pub fn from_arguments() -> Self {
+        let mut arguments: Vec<_> = env::args_os().collect();
+        if let Some(program) = arguments.first_mut()
+            && Path::new(program).ends_with("kubectl-refit")
+        {
+            *program = "kubectl refit".into();
+        }
+        Self::parse_from(arguments)
+    }
+
     /// Runs the command, and prints its error if it has one.
     pub async fn run(self) -> ExitCode {
+        output::set_log_format(self.log_format);
         match self.command.run(&self.cluster).await {
             Ok(()) => ExitCode::SUCCESS,
             Err(error) => {
@@ -80,6 +108,8 @@ impl Command {
         match self {
             Self::Install(args) => install::run(args, cluster).await,
             Self::Manifests(args) => manifests::run(&args),
+            Self::Uninstall(args) => uninstall::run(args, cluster).await,
+            Self::Wait(args) => wait::run(args, cluster).await,
             Self::Status(args) => status::run(args, cluster).await,
             Self::Pause(args) => steer::pause(args, cluster).await,
             Self::Resume(args) => steer::resume(args, cluster).await,
@@ -96,7 +126,7 @@ impl Command {
 fn completions(shell: clap_complete::Shell) -> Result<()> {
     // The generator panics when a write fails, so it gets a buffer.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "refit", &mut script);
+    clap_complete::generate(shell, &mut command(), "refit", &mut script);
     output::print(&String::from_utf8_lossy(&script))
 }
 

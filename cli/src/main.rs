@@ -1,8 +1,6 @@
 use std::process::ExitCode;
 
-use clap::Parser;
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    refit::Cli::parse().run().await
+    refit::Cli::from_arguments().run().await
 }

@@ -7,11 +7,15 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use console::style;
+use console::{StyledObject, style};
+use jiff::Timestamp;
 use refit_proto::text::printable;
+use refit_support::logging::LogFormat;
 use serde::Serialize;
+use serde_json::json;
 
 static READER_GONE: AtomicBool = AtomicBool::new(false);
+static JSON_LOGS: AtomicBool = AtomicBool::new(false);
 
 /// The values of `-o`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -45,21 +49,34 @@ pub fn reader_gone() -> bool {
     READER_GONE.load(Ordering::Relaxed)
 }
 
+pub(crate) fn set_log_format(format: LogFormat) {
+    JSON_LOGS.store(matches!(format, LogFormat::Json), Ordering::Relaxed);
+}
+
 /// One line of progress, escaped.
 pub fn note(text: &str) {
-    aside(&printable(text));
+    log("INFO", None, text);
 }
 
 /// One warning, escaped.
 pub fn warn(text: &str) {
-    let label = style("warning:").for_stderr().yellow().bold();
-    aside(&format!("{label} {}", printable(text)));
+    log("WARN", Some(style("warning:").yellow()), text);
 }
 
 /// The error that ends a command, with its causes, escaped.
 pub(crate) fn error(error: &anyhow::Error) {
-    let label = style("error:").for_stderr().red().bold();
-    aside(&format!("{label} {}", printable(&describe(error))));
+    log("ERROR", Some(style("error:").red()), &describe(error));
+}
+
+/// As JSON, a line has the same fields as the agent's and the daemon's.
+fn log(level: &str, label: Option<StyledObject<&str>>, text: &str) {
+    aside(&if JSON_LOGS.load(Ordering::Relaxed) {
+        json!({"timestamp": Timestamp::now(), "level": level, "message": text.trim()}).to_string()
+    } else if let Some(label) = label {
+        format!("{} {}", label.for_stderr().bold(), printable(text))
+    } else {
+        printable(text)
+    });
 }
 
 /// Writes a line to standard error as it is: the caller escapes users' text.

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt, api::ListParams, core::PartialObjectMeta};
-use refit_proto::{api::MachineConfigPool, rollout::membership, text::some_of};
+use refit_proto::{api::{Condition, MachineConfigPool, pool_condition}, rollout::membership, text::some_of};
 
 use crate::cluster::{list, refusal};
 
@@ -32,6 +32,12 @@ pub fn find<'a>(pools: &'a [MachineConfigPool], name: &str) -> Result<&'a Machin
                 anyhow!("there is no pool {name}; the pools are {names}")
             }
         })
+}
+
+/// Whether the pool says that its sources do not render.
+pub fn is_render_degraded(pool: &MachineConfigPool) -> bool {
+    let conditions = pool.status.as_ref().map_or(&[][..], |s| &s.conditions);
+    Condition::holding(conditions, pool_condition::RENDER_DEGRADED).is_some()
 }
 
 /// Every node.

@@ -10,13 +10,13 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, ResourceExt, api::ListParams, core::PartialObjectMeta};
 use refit_proto::{
-    api::{ClusterOperator, ClusterOperatorStatus, Condition, ControllerConfig, names},
+    api::{ClusterOperator, ClusterOperatorStatus, Condition, names},
     node::NodeView,
     text::{some_of, truncate},
 };
 
 use super::LABEL;
-use crate::cluster::list;
+use crate::{cluster::list, live};
 
 /// How many pods or nodes a line names.
 const NAMED: usize = 3;
@@ -26,9 +26,7 @@ const MESSAGE_LIMIT: usize = 400;
 /// The ControllerConfig is complete for its generation.
 pub async fn templates(client: &Client) -> Result<Vec<String>> {
     let name = names::CONTROLLER_CONFIG;
-    let api = Api::<ControllerConfig>::all(client.clone());
-    let config = api.get_opt(name).await;
-    let state = match config.context("cannot read the ControllerConfig")? {
+    let state = match live::controller(client).await? {
         None => "does not exist; run `refit install`".to_owned(),
         Some(config) if config.is_complete() => return Ok(Vec::new()),
         Some(config) => match config.failure() {

@@ -7,7 +7,7 @@ mod object;
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use kube::{Api, Client, ResourceExt, api::ListParams};
-use refit_proto::api::{self, ControllerConfig, MachineConfigPool, names};
+use refit_proto::{api::{self, ControllerConfig, names}, render::default_pools};
 
 pub use object::Object;
 
@@ -63,30 +63,11 @@ fn running(objects: Vec<Object>, image: &str) -> Vec<Object> {
     objects.into_iter().map(|o| o.with_image(image)).collect()
 }
 
-/// The default pools.
-pub fn pools() -> Vec<MachineConfigPool> {
-    let pool = |(name, control_plane): (&str, &str)| {
-        serde_json::from_value(serde_json::json!({
-            "metadata": {"name": name, "labels": {
-                format!("{}{name}", names::POOL_LABEL_PREFIX): "", names::BUILT_IN_LABEL: "",
-            }},
-            "spec": {
-                "machineConfigSelector": {"matchLabels": {names::ROLE_LABEL: name}},
-                "nodeSelector": {"matchExpressions": [
-                    {"key": "node-role.kubernetes.io/control-plane", "operator": control_plane},
-                ]},
-            },
-        }))
-    };
-    let pools = [(names::MASTER, "Exists"), (names::WORKER, "DoesNotExist")];
-    pools.into_iter().flat_map(pool).collect()
-}
-
 /// What is created once and then belongs to the user.
 pub fn defaults() -> Result<Vec<Object>> {
     let config = ControllerConfig::new(names::CONTROLLER_CONFIG, Default::default());
     let mut objects = vec![Object::from_typed(&config)?];
-    for pool in pools() {
+    for pool in default_pools() {
         objects.push(Object::from_typed(&pool)?);
     }
     Ok(objects)

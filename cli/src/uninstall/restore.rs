@@ -1,0 +1,126 @@
+//! `--restore`: one last rollout, to the empty config.
+
+use anyhow::{Context, Result, bail, ensure};
+use kube::{Api, Client, ResourceExt, api::Patch};
+use refit_proto::{
+    api::{ControllerConfig, MachineConfigPool, names},
+    config::NodeConfig,
+    node::{NodeView, Progress},
+    render::Rendered,
+    rollout::steer::{self, Verdict},
+    text::some_of,
+};
+use serde_json::json;
+
+use crate::{
+    deadline::Deadline,
+    deploy::health,
+    lease::{self, Pulse},
+    live, output,
+    pools::{self, NodeMeta},
+    wait,
+};
+
+/// How many pools or nodes an error names.
+const NAMED: usize = 5;
+const NEEDS_AGENT: &str = "a restore needs a running agent; start one with `refit install`, or \
+    leave out --restore";
+
+pub async fn run(client: &Client, deadline: Deadline) -> Result<()> {
+    let checked = deadline.bound(check(client)).await;
+    checked.context("cannot restore the nodes, and has changed nothing")?;
+
+    output::note("Rolling every node back to its originals");
+    let api = Api::<ControllerConfig>::all(client.clone());
+    let patch = Patch::Merge(json!({"spec": {"restore": true}}));
+    let params = Default::default();
+    let set = api.patch(names::CONTROLLER_CONFIG, &params, &patch).await;
+    set.context("cannot set spec.restore on the ControllerConfig")?;
+
+    let mut pulse = Pulse::default();
+    let unrestored = async || {
+        let found = obstacles(&pools::all(client).await?, &pools::nodes(client).await?)?;
+        ensure!(found.is_empty() || !pulse.has_stopped(client).await?, NEEDS_AGENT);
+        Ok(found)
+    };
+    let restored = deadline.until("the restore", unrestored).await;
+    restored.inspect_err(|_| {
+        output::note(
+            "Refit is still installed, and goes on with the restore. Run this command again to \
+             finish, or remove spec.restore from the ControllerConfig to apply your configs again.",
+        );
+    })
+}
+
+/// Refuses a restore that could not end.
+async fn check(client: &Client) -> Result<()> {
+    let (pools, nodes) = (pools::all(client).await?, pools::nodes(client).await?);
+    let config = live::controller(client).await?;
+    let installed = config.is_some_and(|c| c.metadata.deletion_timestamp.is_none());
+    ensure!(installed && lease::absence(client).await.is_none(), NEEDS_AGENT);
+    if let Some(why) = health::disabled(client).await? {
+        bail!("the agent is disabled: {why}");
+    }
+    let left = unrestored(&pools, &nodes)?;
+    let paused: Vec<_> = left.iter().filter(|(pool, _)| pool.spec.paused).collect();
+    let names = some_of(paused.iter().map(|(pool, _)| pool.name()), NAMED);
+    ensure!(paused.is_empty(), "paused pools roll nothing out: {names}; use `refit resume`");
+    Ok(())
+}
+
+/// The name of the pool's empty config.
+fn originals(pool: &MachineConfigPool) -> String {
+    Rendered::of(pool, NodeConfig::default()).name
+}
+
+/// Each pool that has nodes with something of Refit's on them, and those nodes.
+fn unrestored<'a>(
+    pools: &'a [MachineConfigPool],
+    nodes: &[NodeMeta],
+) -> Result<Vec<(&'a MachineConfigPool, Vec<String>)>> {
+    let empty: Vec<_> = pools.iter().map(originals).collect();
+    let mut left: Vec<_> = pools.iter().map(|pool| (pool, Vec::new())).collect();
+    let mut strays = Vec::new();
+    for node in nodes {
+        let view = NodeView::read(node.annotations());
+        let bare = view.current.as_ref().is_none_or(|name| empty.contains(name));
+        if bare && view.progress() != Progress::Busy {
+            continue;
+        }
+        let pool = pools::of(pools, node);
+        match left.iter_mut().find(|(p, _)| Some(p.name()) == pool.as_deref()) {
+            Some((_, members)) => members.push(node.name_any()),
+            None => strays.push(node.name_any()),
+        }
+    }
+    ensure!(
+        strays.is_empty(),
+        "only a pool's members can be restored, and these configured nodes are in none: {}; \
+         label them into one",
+        some_of(&strays, NAMED)
+    );
+    left.retain(|(_, members)| !members.is_empty());
+    Ok(left)
+}
+
+fn obstacles(pools: &[MachineConfigPool], nodes: &[NodeMeta]) -> Result<Vec<String>> {
+    // Until it has the new target, a pool may still hand out the old one.
+    let retargeted = |pool: &MachineConfigPool| pool.target() == Some(&originals(pool));
+    if let Some(pool) = pools.iter().find(|pool| !retargeted(pool)) {
+        let name = pool.name();
+        return Ok(vec![format!("pool {name}: the agent has not yet seen the restore")]);
+    }
+    let mut obstacles = Vec::new();
+    for (pool, members) in unrestored(pools, nodes)? {
+        let name = pool.name();
+        let what = match steer::verdict(pool) {
+            // The empty config always renders, so this is about the target before it.
+            Verdict::Failed(_) if pools::is_render_degraded(pool) => wait::pending(pool, ""),
+            Verdict::Failed(why) => bail!("pool {name} has failed: {why}"),
+            Verdict::Pending(what) => wait::pending(pool, &what),
+            Verdict::Done => format!("not yet restored: {}", some_of(members, NAMED)),
+        };
+        obstacles.push(format!("pool {name}: {what}"));
+    }
+    Ok(obstacles)
+}
