@@ -3,7 +3,11 @@
 use std::{fmt::Debug, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use kube::{Api, Client, Config, api::ListParams, config::{KubeConfigOptions, Kubeconfig}};
+use kube::{
+    Api, Client, Config,
+    api::ListParams,
+    config::{KubeConfigOptions, Kubeconfig},
+};
 use serde::de::DeserializeOwned;
 
 /// A person is waiting: an address that drops packets should fail soon.

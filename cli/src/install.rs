@@ -8,9 +8,7 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{Api, Client, ResourceExt, api::PostParams};
-use refit_proto::api::{
-    ClusterOperator, ClusterOperatorStatus, Duration, names, related_objects,
-};
+use refit_proto::api::{ClusterOperator, ClusterOperatorStatus, Duration, names, related_objects};
 
 use crate::{
     cluster::Cluster,

@@ -34,7 +34,13 @@ pub struct Cli {
     #[command(flatten)]
     cluster: Cluster,
     /// How progress, warnings and errors are written to standard error
-    #[arg(long, global = true, value_name = "FORMAT", value_enum, default_value_t)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        value_enum,
+        default_value_t
+    )]
     log_format: LogFormat,
     #[command(subcommand)]
     command: Command,

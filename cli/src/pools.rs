@@ -3,7 +3,11 @@
 use anyhow::{Result, anyhow};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt, api::ListParams, core::PartialObjectMeta};
-use refit_proto::{api::{Condition, MachineConfigPool, pool_condition}, rollout::membership, text::some_of};
+use refit_proto::{
+    api::{Condition, MachineConfigPool, pool_condition},
+    rollout::membership,
+    text::some_of,
+};
 
 use crate::cluster::{list, refusal};
 

@@ -7,7 +7,10 @@ mod object;
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use kube::{Api, Client, ResourceExt, api::ListParams};
-use refit_proto::{api::{self, ControllerConfig, names}, render::default_pools};
+use refit_proto::{
+    api::{self, ControllerConfig, names},
+    render::default_pools,
+};
 
 pub use object::Object;
 

@@ -58,7 +58,10 @@ async fn release_node(api: &Api<NodeMeta>, mut node: NodeMeta) -> Result<()> {
         let Some(patch) = release(&node) else {
             return Ok(());
         };
-        match api.patch(&name, &Default::default(), &Patch::Merge(patch)).await {
+        match api
+            .patch(&name, &Default::default(), &Patch::Merge(patch))
+            .await
+        {
             Err(kube::Error::Api(status)) if status.is_conflict() => node = api.get(&name).await?,
             Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
             result => return Ok(result.map(drop)?),
@@ -101,8 +104,14 @@ async fn clear_targets(client: &Client) -> Result<()> {
 async fn delete_generated(client: &Client) -> Result<()> {
     let api = Api::<MachineConfig>::all(client.clone());
     let generated = ListParams::default().labels(names::GENERATED_LABEL);
-    let deleted = api.delete_collection(&DeleteParams::default(), &generated).await;
-    unless_undefined(deleted.map(drop).context("cannot delete the generated MachineConfigs"))
+    let deleted = api
+        .delete_collection(&DeleteParams::default(), &generated)
+        .await;
+    unless_undefined(
+        deleted
+            .map(drop)
+            .context("cannot delete the generated MachineConfigs"),
+    )
 }
 
 async fn remove_finalizer(client: &Client) -> Result<()> {
@@ -111,13 +120,26 @@ async fn remove_finalizer(client: &Client) -> Result<()> {
     };
     let mut others = config.finalizers().to_vec();
     others.retain(|name| name != names::FINALIZER);
-    let patch = json!({"metadata": {"resourceVersion": config.resource_version(), "finalizers": others}});
+    let patch =
+        json!({"metadata": {"resourceVersion": config.resource_version(), "finalizers": others}});
     let api = Api::<ControllerConfig>::all(client.clone());
-    let removed = api.patch(names::CONTROLLER_CONFIG, &Default::default(), &Patch::Merge(patch)).await;
-    unless_undefined(removed.map(drop).context("cannot remove the ControllerConfig's finalizer"))?;
+    let removed = api
+        .patch(
+            names::CONTROLLER_CONFIG,
+            &Default::default(),
+            &Patch::Merge(patch),
+        )
+        .await;
+    unless_undefined(
+        removed
+            .map(drop)
+            .context("cannot remove the ControllerConfig's finalizer"),
+    )?;
     if !others.is_empty() {
         let others = others.join(", ");
-        output::warn(&format!("the ControllerConfig stays until these finalizers go: {others}"));
+        output::warn(&format!(
+            "the ControllerConfig stays until these finalizers go: {others}"
+        ));
     }
     Ok(())
 }

@@ -40,7 +40,10 @@ pub async fn run(client: &Client, deadline: Deadline) -> Result<()> {
     let mut pulse = Pulse::default();
     let unrestored = async || {
         let found = obstacles(&pools::all(client).await?, &pools::nodes(client).await?)?;
-        ensure!(found.is_empty() || !pulse.has_stopped(client).await?, NEEDS_AGENT);
+        ensure!(
+            found.is_empty() || !pulse.has_stopped(client).await?,
+            NEEDS_AGENT
+        );
         Ok(found)
     };
     let restored = deadline.until("the restore", unrestored).await;
@@ -57,14 +60,20 @@ async fn check(client: &Client) -> Result<()> {
     let (pools, nodes) = (pools::all(client).await?, pools::nodes(client).await?);
     let config = live::controller(client).await?;
     let installed = config.is_some_and(|c| c.metadata.deletion_timestamp.is_none());
-    ensure!(installed && lease::absence(client).await.is_none(), NEEDS_AGENT);
+    ensure!(
+        installed && lease::absence(client).await.is_none(),
+        NEEDS_AGENT
+    );
     if let Some(why) = health::disabled(client).await? {
         bail!("the agent is disabled: {why}");
     }
     let left = unrestored(&pools, &nodes)?;
     let paused: Vec<_> = left.iter().filter(|(pool, _)| pool.spec.paused).collect();
     let names = some_of(paused.iter().map(|(pool, _)| pool.name()), NAMED);
-    ensure!(paused.is_empty(), "paused pools roll nothing out: {names}; use `refit resume`");
+    ensure!(
+        paused.is_empty(),
+        "paused pools roll nothing out: {names}; use `refit resume`"
+    );
     Ok(())
 }
 
@@ -83,12 +92,18 @@ fn unrestored<'a>(
     let mut strays = Vec::new();
     for node in nodes {
         let view = NodeView::read(node.annotations());
-        let bare = view.current.as_ref().is_none_or(|name| empty.contains(name));
+        let bare = view
+            .current
+            .as_ref()
+            .is_none_or(|name| empty.contains(name));
         if bare && view.progress() != Progress::Busy {
             continue;
         }
         let pool = pools::of(pools, node);
-        match left.iter_mut().find(|(p, _)| Some(p.name()) == pool.as_deref()) {
+        match left
+            .iter_mut()
+            .find(|(p, _)| Some(p.name()) == pool.as_deref())
+        {
             Some((_, members)) => members.push(node.name_any()),
             None => strays.push(node.name_any()),
         }
@@ -108,7 +123,9 @@ fn obstacles(pools: &[MachineConfigPool], nodes: &[NodeMeta]) -> Result<Vec<Stri
     let retargeted = |pool: &MachineConfigPool| pool.target() == Some(&originals(pool));
     if let Some(pool) = pools.iter().find(|pool| !retargeted(pool)) {
         let name = pool.name();
-        return Ok(vec![format!("pool {name}: the agent has not yet seen the restore")]);
+        return Ok(vec![format!(
+            "pool {name}: the agent has not yet seen the restore"
+        )]);
     }
     let mut obstacles = Vec::new();
     for (pool, members) in unrestored(pools, nodes)? {

@@ -57,13 +57,17 @@ async fn follows_every_operator_and_keeps_secrets_out() -> Result<()> {
     lab.install().await?;
     lab.apply(OBJECTS).await?;
     let proxy = json!({"spec": {"proxy": {"httpProxy": "http://me:HIDDEN@proxy.example:3128"}}});
-    patch(lab, "controllerconfig machine-config-controller", proxy).run().await?;
+    patch(lab, "controllerconfig machine-config-controller", proxy)
+        .run()
+        .await?;
     let related = json!({"status": {"relatedObjects": [
         {"resource": "secrets", "namespace": "default", "name": "key"},
         {"resource": "configmaps", "namespace": "default", "name": "settings"},
         {"group": "example.com", "resource": "gadgets"},
     ]}});
-    patch(lab, "co other --subresource=status", related).run().await?;
+    patch(lab, "co other --subresource=status", related)
+        .run()
+        .await?;
 
     let gather = lab.refit(&["must-gather", "--dest-dir", "report"]);
     let printed = gather.clone().run().await?;
@@ -84,7 +88,10 @@ async fn follows_every_operator_and_keeps_secrets_out() -> Result<()> {
     assert!(report.contains_key("namespaces/default/configmaps/settings.yaml"));
     for (name, text) in &report {
         // The second is the first in base64, as a Secret holds it.
-        assert!(!text.contains("HIDDEN") && !text.contains("SElEREVO"), "{name}: {text}");
+        assert!(
+            !text.contains("HIDDEN") && !text.contains("SElEREVO"),
+            "{name}: {text}"
+        );
     }
     refused(gather, &["not empty"]).await
 }

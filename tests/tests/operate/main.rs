@@ -1,6 +1,7 @@
 //! The command line and the manifests in `deploy/`, on a real API server.
 
 mod confinement;
+mod gather;
 mod install;
 
 use anyhow::{Result, ensure};
