@@ -2,11 +2,13 @@
 //! reads a clock, so a preview cannot disagree with a rollout.
 
 pub mod api;
+pub mod butane;
 pub mod config;
 pub mod field;
 pub mod ignition;
 mod kubelet;
 pub mod limits;
+pub mod manifest;
 pub mod node;
 pub mod paths;
 pub mod plan;

@@ -2,6 +2,7 @@
 
 pub mod cluster;
 pub mod logging;
+pub mod manifests;
 pub mod metrics;
 pub mod monitoring;
 pub mod shutdown;

@@ -143,3 +143,9 @@ pub fn drop_in(mut settings: Map<String, Value>) -> Vec<u8> {
     settings.sort_all_objects();
     format!("{settings:#}\n").into_bytes()
 }
+
+/// Whether the kubelet has a top-level setting of this name.
+pub fn is_setting(key: &str) -> bool {
+    let mut lists = schema::KUBELET.iter();
+    lists.any(|(_, names)| names.split_whitespace().any(|name| name == key))
+}
