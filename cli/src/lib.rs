@@ -3,20 +3,25 @@
 //! Exit status: 0 done, 1 refused or failed, 2 wrong usage.
 
 pub mod cluster;
+mod convert;
 mod deadline;
 pub mod deploy;
 mod gather;
 mod history;
+mod input;
 mod install;
 mod layout;
 pub mod lease;
 pub mod live;
 mod manifests;
 pub mod output;
+mod plan;
 mod pools;
+mod render;
 mod status;
 mod steer;
 mod uninstall;
+mod validate;
 mod wait;
 
 use std::{env, path::Path, process::ExitCode};
@@ -54,6 +59,14 @@ enum Command {
     Manifests(manifests::Args),
     /// Remove Refit from the cluster; the nodes and your objects stay as they are
     Uninstall(uninstall::Args),
+    /// Check manifests offline, and report every problem with its file and line
+    Validate(validate::Args),
+    /// Print the config that manifests come to for one pool, offline
+    Render(render::Args),
+    /// Print Butane files as MachineConfigs, for kubectl or Git
+    Convert(convert::Args),
+    /// Show what applying manifests would do to the cluster; it writes nothing
+    Plan(plan::Args),
     /// Show how far each pool is, and what holds it up
     Status(status::Args),
     /// Wait until a pool's nodes run what its sources say; exits 1 if the rollout fails
@@ -116,6 +129,10 @@ impl Command {
             Self::Manifests(args) => manifests::run(&args),
             Self::Uninstall(args) => uninstall::run(args, cluster).await,
             Self::Wait(args) => wait::run(args, cluster).await,
+            Self::Validate(args) => validate::run(&args),
+            Self::Render(args) => render::run(&args),
+            Self::Convert(args) => convert::run(&args),
+            Self::Plan(args) => plan::run(args, cluster).await,
             Self::Status(args) => status::run(args, cluster).await,
             Self::Pause(args) => steer::pause(args, cluster).await,
             Self::Resume(args) => steer::resume(args, cluster).await,

@@ -53,6 +53,10 @@ pub(crate) fn set_log_format(format: LogFormat) {
     JSON_LOGS.store(matches!(format, LogFormat::Json), Ordering::Relaxed);
 }
 
+pub(crate) fn logs_json() -> bool {
+    JSON_LOGS.load(Ordering::Relaxed)
+}
+
 /// One line of progress, escaped.
 pub fn note(text: &str) {
     log("INFO", None, text);
@@ -69,7 +73,7 @@ pub(crate) fn error(error: &anyhow::Error) {
 }
 
 /// As JSON, a line has the same fields as the agent's and the daemon's.
-fn log(level: &str, label: Option<StyledObject<&str>>, text: &str) {
+pub(crate) fn log(level: &str, label: Option<StyledObject<&str>>, text: &str) {
     aside(&if JSON_LOGS.load(Ordering::Relaxed) {
         json!({"timestamp": Timestamp::now(), "level": level, "message": text.trim()}).to_string()
     } else if let Some(label) = label {

@@ -114,24 +114,30 @@ impl Problem {
         self.severity == Severity::Error
     }
 
-    /// `FILE:LINE: KIND/NAME: FIELD`, as far as they are known.
-    pub fn place(&self) -> String {
-        let file = self.file.as_ref().map(|file| match self.line {
-            Some(line) => format!("{file}:{line}"),
-            None => file.clone(),
-        });
-        let object = self.object.as_ref().map(ObjectRef::to_string);
-        let field = Some(self.field.clone()).filter(|field| !field.is_empty());
-        let known: Vec<_> = [file, object, field].into_iter().flatten().collect();
-        known.join(": ")
+    /// `FILE:LINE`, as far as they are known.
+    pub fn position(&self) -> String {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => format!("{file}:{line}"),
+            (file, _) => file.clone().unwrap_or_default(),
+        }
+    }
+
+    /// `KIND/NAME: FIELD`, as far as they are known.
+    pub fn subject(&self) -> String {
+        match (&self.object, self.field.as_str()) {
+            (Some(object), "") => object.to_string(),
+            (Some(object), field) => format!("{object}: {field}"),
+            (None, field) => field.to_owned(),
+        }
     }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = self.place();
-        if !place.is_empty() {
-            write!(f, "{place}: ")?;
+        for place in [self.position(), self.subject()] {
+            if !place.is_empty() {
+                write!(f, "{place}: ")?;
+            }
         }
         f.write_str(&self.message)?;
         if !self.remedy.is_empty() {

@@ -35,12 +35,6 @@ macro_rules! object {
                 }
             }
 
-            pub fn metadata_mut(&mut self) -> &mut kube::core::ObjectMeta {
-                match self {
-                    $(Self::$variant(object) => &mut object.metadata,)*
-                }
-            }
-
             pub(super) fn from_value(
                 kind: &str,
                 value: serde_json::Value,
@@ -68,6 +62,12 @@ object! {
 /// Objects by kind and name.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Objects(pub BTreeMap<ObjectRef, Object>);
+
+impl<K: Into<Object>> Extend<K> for Objects {
+    fn extend<I: IntoIterator<Item = K>>(&mut self, objects: I) {
+        objects.into_iter().for_each(|object| self.insert(object));
+    }
+}
 
 impl Objects {
     /// Adds the object, in place of one of the same kind and name.

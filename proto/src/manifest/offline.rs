@@ -14,7 +14,7 @@ use crate::{
         selects,
     },
     problem::{ObjectRef, Problem, Problems, Severity},
-    render::{self, Inputs, Rendered},
+    render::{self, Inputs, Rendered, has_sources},
     text::some_of,
 };
 
@@ -209,24 +209,6 @@ fn unused(inputs: &Inputs) -> Vec<Problem> {
     skipped
         .chain(unselected(inputs).into_iter().map(render::unselected))
         .collect()
-}
-
-fn has_sources(inputs: &Inputs, pool: &MachineConfigPool) -> bool {
-    let kubelets = inputs
-        .kubelet_configs
-        .iter()
-        .map(|c| &c.spec.machine_config_pool_selector);
-    let runtimes = inputs
-        .runtime_configs
-        .iter()
-        .map(|c| &c.spec.machine_config_pool_selector);
-    inputs
-        .machine_configs
-        .iter()
-        .any(|c| render::is_source(c) && chooses(pool, c))
-        || kubelets
-            .chain(runtimes)
-            .any(|s| selects(s.as_ref(), pool.labels()))
 }
 
 fn evident_pool<'a>(inputs: &Inputs<'a>) -> &'a str {

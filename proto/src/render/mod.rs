@@ -117,6 +117,13 @@ pub fn render(inputs: &Inputs, pool: &MachineConfigPool) -> Result<Rendered, Pro
     })
 }
 
+/// Whether the pool selects one of the MachineConfigs, or other settings select it.
+pub fn has_sources(inputs: &Inputs, pool: &MachineConfigPool) -> bool {
+    !selected(inputs, pool).is_empty()
+        || !settings::applying(&inputs.kubelet_configs, &inputs.pools, pool).is_empty()
+        || !settings::applying(&inputs.runtime_configs, &inputs.pools, pool).is_empty()
+}
+
 /// What one MachineConfig, taken alone, asks of a node.
 pub fn decode(config: &MachineConfig) -> Result<NodeConfig, Problems> {
     let (config, problems) = examine(config);

@@ -78,21 +78,29 @@ impl Settings for ContainerRuntimeConfig {
     }
 }
 
-/// The pool's settings of one kind: those inherited from `worker`, then its own, each by name.
-pub fn layers<K: Settings>(
-    all: &[&K],
+/// The pool's objects of one kind: those inherited from `worker`, then its own, each by name.
+pub fn applying<'a, K: Settings>(
+    all: &[&'a K],
     pools: &[&MachineConfigPool],
     pool: &MachineConfigPool,
-) -> (Layers, Vec<Problem>) {
+) -> Vec<&'a K> {
     let inherited = pools::inherited_labels(pool, pools);
     let own = |config: &K| selects(config.selector(), pool.labels());
     let inherits = |config: &K| inherited.iter().any(|l| selects(config.selector(), l));
     let mut applying = all.to_vec();
     applying.retain(|c| c.meta().deletion_timestamp.is_none() && (own(c) || inherits(c)));
     applying.sort_by_cached_key(|config| (own(config), config.name_any()));
+    applying
+}
 
+/// The pool's settings of one kind, laid over one another.
+pub fn layers<K: Settings>(
+    all: &[&K],
+    pools: &[&MachineConfigPool],
+    pool: &MachineConfigPool,
+) -> (Layers, Vec<Problem>) {
     let (mut layers, mut problems) = (Layers::default(), Vec::new());
-    for config in applying {
+    for config in applying(all, pools, pool) {
         let report = Report::new(ObjectRef::of(config));
         layers.add(report.object().clone(), config.read(&report));
         problems.extend(report.finish());

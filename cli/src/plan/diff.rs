@@ -1,0 +1,234 @@
+//! One change as lines for people to read, with secrets left out.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use refit_proto::{
+    config::{Account, Entry, HostPath, NodeConfig, Unit, User},
+    paths::PROXY_DROP_IN,
+    plan::{Change, Subject, kubelet_settings},
+};
+use serde_json::Value;
+use similar::{ChangeTag, TextDiff};
+
+use super::report::ChangeReport;
+
+/// Nobody reads a longer file in a diff.
+const LONGEST_SHOWN: usize = 1 << 20;
+/// Past this, a diff is still right but no longer the shortest.
+const PATIENCE: Duration = Duration::from_millis(500);
+const CONTEXT_LINES: usize = 3;
+
+pub struct Differ<'a> {
+    configs: [&'a NodeConfig; 2],
+    settings: [BTreeMap<String, Value>; 2],
+    show_secrets: bool,
+}
+
+#[derive(Default)]
+struct Diff {
+    lines: Vec<String>,
+    hidden: bool,
+}
+
+impl<'a> Differ<'a> {
+    pub fn new(old: &'a NodeConfig, new: &'a NodeConfig, show_secrets: bool) -> Self {
+        Self {
+            configs: [old, new],
+            settings: [old, new].map(kubelet_settings),
+            show_secrets,
+        }
+    }
+
+    pub fn describe(&self, change: &Change) -> ChangeReport {
+        let mut diff = Diff::default();
+        match &change.subject {
+            Subject::Path(path) => self.path(path, &mut diff),
+            Subject::Unit(name) => {
+                let units = self
+                    .configs
+                    .map(|c| c.units.get(name).cloned().unwrap_or_default());
+                self.unit(&units, &mut diff);
+            }
+            Subject::User(name) => {
+                let users = self
+                    .configs
+                    .map(|c| c.users.get(name).cloned().unwrap_or_default());
+                self.user(&users, &mut diff);
+            }
+            // Its headers authenticate the kubelet.
+            Subject::KubeletSetting(key) if key == "staticPodURLHeader" && !self.show_secrets => {
+                diff.hide("the value");
+            }
+            Subject::KubeletSetting(key) => {
+                diff.list(
+                    self.settings
+                        .each_ref()
+                        .map(|all| leaves(key, all.get(key))),
+                );
+            }
+            Subject::KernelArguments => diff.list(self.configs.map(|c| c.kernel_arguments.clone())),
+        }
+        ChangeReport {
+            subject: change.subject.clone(),
+            kind: change.kind,
+            action: change.disruption(),
+            hidden: diff.hidden,
+            diff: diff.lines,
+        }
+    }
+
+    fn path(&self, path: &HostPath, diff: &mut Diff) {
+        diff.values(
+            self.configs
+                .map(|config| config.paths.get(path).map(attributes)),
+        );
+        let secret = self.configs.iter().any(|config| is_private(config, path));
+        let contents = self
+            .configs
+            .map(|config| config.file(path).unwrap_or_default());
+        diff.contents(contents, secret && !self.show_secrets);
+    }
+
+    fn unit(&self, units: &[Unit; 2], diff: &mut Diff) {
+        let units = units.each_ref();
+        diff.values(units.map(|unit| unit.enabled.map(|on| format!("enabled: {on}"))));
+        diff.values(units.map(|unit| unit.mask.map(|on| format!("mask: {on}"))));
+        diff.contents(
+            units.map(|unit| unit.contents.as_deref().unwrap_or_default().as_bytes()),
+            false,
+        );
+        let mut names: Vec<_> = units.iter().flat_map(|unit| unit.drop_ins.keys()).collect();
+        names.sort();
+        names.dedup();
+        for name in names {
+            let texts = units.map(|unit| unit.drop_ins.get(name));
+            if texts[0] != texts[1] {
+                let has_password =
+                    name == PROXY_DROP_IN && texts.iter().flatten().any(|t| t.contains('@'));
+                diff.lines.push(format!("# drop-in {name}"));
+                let texts = texts.map(|text| text.map_or(&[][..], String::as_bytes));
+                diff.contents(texts, has_password && !self.show_secrets);
+            }
+        }
+    }
+
+    fn user(&self, users: &[User; 2], diff: &mut Diff) {
+        let users = users.each_ref();
+        diff.list(users.map(|user| user.ssh_keys.clone()));
+        let hashes = users.map(|user| user.password_hash.as_deref().map(String::from_utf8_lossy));
+        if self.show_secrets {
+            diff.values(hashes.map(|hash| hash.map(|hash| format!("passwordHash: {hash}"))));
+        } else if hashes[0] != hashes[1] {
+            diff.hide("the password hash");
+        }
+    }
+}
+
+impl Diff {
+    fn hide(&mut self, what: &str) {
+        self.hidden = true;
+        self.lines.push(format!(
+            "# a change to {what} is hidden; --show-secrets shows it"
+        ));
+    }
+
+    fn values(&mut self, [old, new]: [Option<String>; 2]) {
+        if old != new {
+            self.lines.extend(old.map(|old| format!("-{old}")));
+            self.lines.extend(new.map(|new| format!("+{new}")));
+        }
+    }
+
+    fn list(&mut self, lists: [Vec<String>; 2]) {
+        let [old, new] = lists.map(|list| {
+            list.iter()
+                .flat_map(|item| [item, "\n"])
+                .collect::<String>()
+        });
+        self.text(&old, &new, false);
+    }
+
+    fn contents(&mut self, [old, new]: [&[u8]; 2], secret: bool) {
+        if old == new {
+            return;
+        } else if secret {
+            return self.hide("the contents");
+        }
+        match [old, new].map(readable) {
+            [Some(old), Some(new)] => self.text(old, new, true),
+            _ => {
+                let (old, new) = (old.len(), new.len());
+                self.lines.push(format!(
+                    "# binary or large contents change, from {old} to {new} bytes"
+                ));
+            }
+        }
+    }
+
+    fn text(&mut self, old: &str, new: &str, numbered: bool) {
+        let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(old, new);
+        for hunk in diff
+            .unified_diff()
+            .context_radius(CONTEXT_LINES)
+            .iter_hunks()
+        {
+            self.lines
+                .extend(numbered.then(|| hunk.header().to_string()));
+            for change in hunk.iter_changes() {
+                let sign = match change.tag() {
+                    ChangeTag::Delete => '-',
+                    ChangeTag::Insert => '+',
+                    ChangeTag::Equal => ' ',
+                };
+                let line = change.value();
+                self.lines
+                    .push(format!("{sign}{}", line.strip_suffix('\n').unwrap_or(line)));
+                if change.missing_newline() {
+                    self.lines.push("# no line break at the end".to_owned());
+                }
+            }
+        }
+    }
+}
+
+fn readable(bytes: &[u8]) -> Option<&str> {
+    let text = str::from_utf8(bytes).ok();
+    text.filter(|text| text.len() <= LONGEST_SHOWN && !text.contains('\0'))
+}
+
+/// Whether others cannot read the file, by its own mode or a directory's above it.
+fn is_private(config: &NodeConfig, path: &HostPath) -> bool {
+    let mut lineage = std::iter::successors(Some(path.clone()), HostPath::parent);
+    lineage.any(|path| match config.paths.get(&path) {
+        Some(Entry::File { mode, .. }) => mode & 0o004 == 0,
+        Some(Entry::Directory { mode, .. }) => mode & 0o001 == 0,
+        _ => path.file_name() == "root" && path.parent().is_none(),
+    })
+}
+
+fn attributes(entry: &Entry) -> String {
+    let (what, owner) = match entry {
+        Entry::File { mode, owner, .. } => (format!("file, mode {mode:04o}"), owner),
+        Entry::Directory { mode, owner } => (format!("directory, mode {mode:04o}"), owner),
+        Entry::Link { target, owner } => (format!("link to {target}"), owner),
+    };
+    let [user, group] = [&owner.user, &owner.group].map(|account| match account {
+        Account::Id(0) => "root".to_owned(),
+        Account::Id(id) => id.to_string(),
+        Account::Name(name) => name.clone(),
+    });
+    format!("{what}, owner {user}:{group}")
+}
+
+/// A line for each value at or below a setting: `systemReserved.memory: "1Gi"`.
+fn leaves(key: &str, value: Option<&Value>) -> Vec<String> {
+    match value {
+        None => Vec::new(),
+        Some(Value::Object(members)) => {
+            let each = members.iter();
+            each.flat_map(|(inner, value)| leaves(&format!("{key}.{inner}"), Some(value)))
+                .collect()
+        }
+        Some(value) => vec![format!("{key}: {value}")],
+    }
+}

@@ -1,0 +1,332 @@
+//! What each pool and each node would do. Nothing here does I/O.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use refit_proto::{
+    api::{MachineConfigPool, NodeDisruptionPolicy, selects},
+    config::NodeConfig,
+    manifest::Objects,
+    node::{NodeView, Progress},
+    paths::CRIO_DROP_IN_PREFIX,
+    plan::{Disruption, plan},
+    problem::{ObjectRef, Problem, Problems, Severity},
+    render::{self, Inputs},
+    rollout::{membership, steer},
+    text::some_of,
+};
+
+use super::{
+    diff::Differ,
+    overlay::Proposal,
+    report::{Cost, Group, Outcome, PoolPlan, Report},
+};
+
+/// The cluster as it is.
+pub struct Live {
+    pub objects: Objects,
+    pub nodes: Vec<Member>,
+    /// Rendered configs by name.
+    pub configs: BTreeMap<String, NodeConfig>,
+}
+
+pub struct Member {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub view: NodeView,
+    pub runs_containerd: bool,
+}
+
+impl From<Node> for Member {
+    fn from(node: Node) -> Self {
+        let info = node
+            .status
+            .as_ref()
+            .and_then(|status| status.node_info.as_ref());
+        Self {
+            name: node.name_any(),
+            view: NodeView::read(node.annotations()),
+            runs_containerd: info
+                .is_some_and(|i| i.container_runtime_version.starts_with("containerd")),
+            labels: node.metadata.labels.unwrap_or_default(),
+        }
+    }
+}
+
+/// A node, and whether the proposal moves it to its pool.
+type Placed<'a> = (&'a Member, bool);
+
+struct Forecast<'a> {
+    live: &'a Live,
+    proposal: &'a Proposal,
+    before: Inputs<'a>,
+    after: Inputs<'a>,
+    touched: Inputs<'a>,
+    policy: NodeDisruptionPolicy,
+    show_secrets: bool,
+    problems: Vec<Problem>,
+}
+
+pub fn forecast(live: &Live, proposal: &Proposal, show_secrets: bool) -> Report {
+    let mut forecast = Forecast {
+        live,
+        proposal,
+        before: live.objects.inputs(),
+        after: proposal.after.inputs(),
+        touched: proposal.touched.inputs(),
+        policy: proposal.after.policy(),
+        show_secrets,
+        problems: Vec::new(),
+    };
+    forecast.check_sources();
+    let mut members = forecast.place_nodes();
+    let mut pools = Vec::new();
+    for pool in forecast.after.pools.clone() {
+        pools.push(forecast.pool(pool, &members.remove(pool.name()).unwrap_or_default()));
+    }
+    let deleted = forecast.before.pools.iter();
+    let deleted = deleted.filter(|pool| !proposal.after.0.contains_key(&ObjectRef::of(**pool)));
+    pools.extend(deleted.map(|pool| PoolPlan {
+        name: pool.name_any(),
+        outcome: Outcome::Deleted,
+        from: pool.target().map(str::to_owned),
+        ..PoolPlan::default()
+    }));
+    let problems = forecast.problems;
+    Report { pools, problems }
+}
+
+impl<'a> Forecast<'a> {
+    fn is_touched(&self, object: &ObjectRef) -> bool {
+        self.proposal.touched.0.contains_key(object)
+    }
+
+    /// The problems of applied objects that no pool's rendering would meet.
+    fn check_sources(&mut self) {
+        for verdict in render::verdicts(&self.after) {
+            let mut winners = verdict.overridden.keys().map(|lost| &lost.winner);
+            if self.is_touched(&verdict.object) || winners.any(|winner| self.is_touched(winner)) {
+                self.problems.extend(verdict.override_warnings());
+                self.problems.extend(verdict.problems);
+            }
+        }
+        for config in &self.after.machine_configs {
+            let mut selectors = self
+                .after
+                .pools
+                .iter()
+                .map(|p| &p.spec.machine_config_selector);
+            if self.is_touched(&ObjectRef::of(*config))
+                && render::is_source(config)
+                && !selectors.any(|selector| selects(selector.as_ref(), config.labels()))
+            {
+                self.problems.push(render::unselected(config));
+                self.problems.extend(render::examine(config).1);
+            }
+        }
+    }
+
+    fn place_nodes(&mut self) -> BTreeMap<String, Vec<Placed<'a>>> {
+        let (mut members, mut orphans) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for node in &self.live.nodes {
+            let pool_in =
+                |inputs: &Inputs| membership(inputs.pools.iter().copied(), &node.labels).pool;
+            match (pool_in(&self.before), pool_in(&self.after)) {
+                (old, Some(new)) => {
+                    let moves = old.as_ref() != Some(&new);
+                    members.entry(new).or_default().push((node, moves));
+                }
+                (Some(_), None) => orphans.push(&node.name),
+                (None, None) => {}
+            }
+        }
+        if !orphans.is_empty() {
+            self.problems.push(Problem::warning(
+                format!(
+                    "{} would be in no pool, and get no more updates",
+                    some_of(orphans, 5)
+                ),
+                "let exactly one custom pool, or a default one, select each node",
+            ));
+        }
+        members
+    }
+
+    fn pool(&mut self, pool: &MachineConfigPool, members: &[Placed]) -> PoolPlan {
+        let mut report = PoolPlan {
+            name: pool.name_any(),
+            from: pool.target().map(str::to_owned),
+            to: pool.target().map(str::to_owned),
+            max_unavailable: pool.budget(members.len()),
+            ..PoolPlan::default()
+        };
+        let Some((name, new)) = self.target(pool, &mut report.notes) else {
+            report.outcome = Outcome::Refused;
+            return report;
+        };
+        let (old_name, old) = self.present_target(pool).unzip();
+        let (retargeted, old) = (old_name.as_ref() != Some(&name), old.unwrap_or_default());
+        (report.from, report.to) = (old_name, Some(name));
+        let moving = members.iter().filter(|(_, moves)| retargeted || *moves);
+        let moving: Vec<_> = moving.map(|(node, _)| *node).collect();
+        if !retargeted && moving.is_empty() {
+            return report;
+        }
+        let between_targets = plan(&old, &new, &self.policy);
+        let differ = Differ::new(&old, &new, self.show_secrets);
+        report.outcome = Outcome::Changed;
+        report.changes = between_targets
+            .changes
+            .iter()
+            .map(|c| differ.describe(c))
+            .collect();
+        self.add_groups(&mut report, &moving, &old, &new);
+        let worst = report
+            .groups
+            .iter()
+            .map(|g| &g.cost)
+            .max_by_key(|cost| cost.action);
+        report.cost = match worst {
+            Some(cost) => cost.clone(),
+            None if moving.iter().any(|node| node.view.current == report.to) => Cost::default(),
+            None => Cost::of(&between_targets),
+        };
+        self.check_runtime(pool, &moving, &new);
+        report.notes.extend(holds(pool, report.cost.action));
+        report
+    }
+
+    /// The pool's target afterwards, unless its sources do not render.
+    fn target(
+        &mut self,
+        pool: &MachineConfigPool,
+        notes: &mut Vec<String>,
+    ) -> Option<(String, NodeConfig)> {
+        let concerned = self.is_touched(&ObjectRef::of(pool))
+            || self.before.controller != self.after.controller
+            || render::has_sources(&self.touched, pool);
+        let rendered = match render::render(&self.after, pool) {
+            Ok(rendered) => rendered,
+            Err(Problems(problems)) => {
+                // A pool that is broken already, and that this change leaves alone, does not fail it.
+                let excused = !concerned && render::render(&self.before, pool).is_err();
+                let least = if excused {
+                    Severity::Warning
+                } else {
+                    Severity::Error
+                };
+                self.problems
+                    .extend(problems.into_iter().map(|problem| Problem {
+                        severity: problem.severity.max(least),
+                        ..problem
+                    }));
+                return None;
+            }
+        };
+        let known = render::render(&self.before, pool)
+            .map(|r| r.warnings)
+            .unwrap_or_default();
+        for warning in rendered.warnings {
+            if warning.object.as_ref().is_some_and(|o| self.is_touched(o))
+                || !known.contains(&warning)
+            {
+                self.problems.push(warning);
+            }
+        }
+        let pin = steer::pin(pool).filter(|pin| pin.from == rendered.name);
+        match pin.and_then(|pin| self.live.configs.get_key_value(pin.to)) {
+            Some((name, config)) => {
+                notes.push("`refit undo` holds the pool on an earlier target".to_owned());
+                Some((name.clone(), config.clone()))
+            }
+            None => Some((rendered.name, rendered.config)),
+        }
+    }
+
+    /// Where the agent has published none yet, the one that it is about to.
+    fn present_target(&self, pool: &MachineConfigPool) -> Option<(String, NodeConfig)> {
+        if let Some((name, config)) = pool
+            .target()
+            .and_then(|t| self.live.configs.get_key_value(t))
+        {
+            return Some((name.clone(), config.clone()));
+        }
+        let existing = self.before.pools.iter().find(|p| p.name() == pool.name())?;
+        let rendered = render::render(&self.before, existing).ok()?;
+        Some((rendered.name, rendered.config))
+    }
+
+    /// Each node starts from what it runs, which need not be its pool's target.
+    fn add_groups(
+        &self,
+        report: &mut PoolPlan,
+        moving: &[&Member],
+        old: &NodeConfig,
+        new: &NodeConfig,
+    ) {
+        let (mut starts, mut silent) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for node in moving.iter().filter(|node| node.view.current != report.to) {
+            starts
+                .entry(node.view.current.clone())
+                .or_default()
+                .push(node.name.clone());
+            if node.view.progress() == Progress::Unannounced {
+                silent.push(&node.name);
+            }
+        }
+        if !silent.is_empty() {
+            report.notes.push(format!(
+                "no daemon has announced itself on {}, so nothing happens there until one does",
+                some_of(silent, 5)
+            ));
+        }
+        let empty = NodeConfig::default();
+        for (from, nodes) in starts {
+            let start = from.as_ref().map_or(&empty, |name| {
+                self.live.configs.get(name).unwrap_or_else(|| {
+                    report.notes.push(format!(
+                        "{name} is gone, so its nodes are taken to be on the present target"
+                    ));
+                    old
+                })
+            });
+            let cost = Cost::of(&plan(start, new, &self.policy));
+            report.node_count += nodes.len();
+            report.groups.push(Group { from, cost, nodes });
+        }
+    }
+
+    fn check_runtime(&mut self, pool: &MachineConfigPool, moving: &[&Member], new: &NodeConfig) {
+        let refusing = moving.iter().filter(|node| node.runs_containerd);
+        let names: Vec<_> = refusing.map(|node| &node.name).collect();
+        if !names.is_empty()
+            && new
+                .paths
+                .keys()
+                .any(|path| path.starts_with(CRIO_DROP_IN_PREFIX))
+        {
+            let problem = Problem::error(
+                format!(
+                    "a ContainerRuntimeConfig is for CRI-O, and would be refused by the containerd nodes {}",
+                    some_of(names, 5)
+                ),
+                "use podPidsLimit and containerLogMaxSize in a KubeletConfig, or write containerd's own config in a MachineConfig",
+            );
+            self.problems.push(problem.at(&ObjectRef::of(pool), ""));
+        }
+    }
+}
+
+/// What in the pool's own spec would delay the rollout.
+fn holds(pool: &MachineConfigPool, action: Disruption) -> impl Iterator<Item = String> {
+    let windows = &pool.spec.rollout.windows;
+    let paused = pool
+        .spec
+        .paused
+        .then(|| format!("the pool is paused until `refit resume {}`", pool.name()));
+    let windowed = !windows.is_empty() && action != Disruption::None;
+    let windowed =
+        windowed.then(|| format!("the pool has maintenance windows: {}", some_of(windows, 3)));
+    paused.into_iter().chain(windowed)
+}

@@ -1,0 +1,137 @@
+//! `refit plan`: what applying some manifests would do to the live cluster.
+//!
+//! It only reads. The cluster's objects are overlaid with the files
+//! ([`overlay`]), and the agent's `render` and the daemon's `plan` then say
+//! what each pool and node would do ([`forecast`]).
+
+mod budgets;
+mod diff;
+mod forecast;
+mod overlay;
+mod report;
+mod view;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Client, api::ListParams};
+use refit_proto::{
+    api::{MACHINE_CONFIGURATION, MachineConfig, MachineConfigPool, MachineConfiguration},
+    config::NodeConfig,
+    manifest::Objects,
+    problem::ObjectRef,
+    render,
+    rollout::steer,
+};
+
+use self::{
+    forecast::{Live, Member},
+    overlay::Proposal,
+    report::Report,
+};
+use crate::{
+    cluster::{Cluster, list},
+    input,
+    live::Sources,
+    output::{self, Format},
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A manifest or Butane file, a directory of them (searched in depth), or - for standard input
+    #[arg(short = 'f', long = "filename", value_name = "PATH", required_unless_present = "delete", num_args = 1..)]
+    paths: Vec<PathBuf>,
+    /// Where Butane's `local` files are [default: beside the Butane file]
+    #[arg(short = 'd', long, value_name = "DIR")]
+    files_dir: Option<PathBuf>,
+    /// Preview the removal of an object, such as mc/99-worker-chrony
+    #[arg(long, value_name = "KIND/NAME", value_parser = overlay::reference)]
+    delete: Vec<ObjectRef>,
+    /// Show password hashes, and the contents of files that others cannot read
+    #[arg(long)]
+    show_secrets: bool,
+    /// How to print the plan
+    #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
+    output: Format,
+}
+
+pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
+    let manifests = refit_support::manifests::load(&args.paths, args.files_dir.as_deref());
+    if manifests.problems.iter().any(|problem| problem.is_error()) {
+        let (pools, problems) = (Vec::new(), manifests.validate());
+        return finish(&Report { pools, problems }, args.output);
+    }
+    let client = cluster.client().await?;
+    let live = read(&client).await?;
+    let proposal = Proposal::new(&live.objects, &manifests.objects, &args.delete)?;
+    let mut report = forecast::forecast(&live, &proposal, args.show_secrets);
+    report
+        .problems
+        .extend(budgets::add(&client, &mut report.pools).await?);
+    report.problems = manifests.gather(report.problems);
+    finish(&report, args.output)
+}
+
+fn finish(report: &Report, format: Format) -> Result<()> {
+    match format {
+        Format::Json => output::print_json(report)?,
+        Format::Text => {
+            output::print(&view::text(&report.pools))?;
+            input::show(&report.problems);
+        }
+    }
+    input::refuse_errors(&report.problems)
+}
+
+async fn read(client: &Client) -> Result<Live> {
+    let sources = Sources::read(client).await?;
+    let controller = sources
+        .controller
+        .context("the cluster has no ControllerConfig; run `refit install`")?;
+    let nodes: Vec<Node> = list(&Api::all(client.clone()), ListParams::default()).await?;
+    let nodes: Vec<_> = nodes.into_iter().map(Member::from).collect();
+    let configs = rendered_configs(client, &sources.pools, &nodes).await?;
+    let policies = Api::<MachineConfiguration>::all(client.clone());
+    let policy = policies.get_opt(MACHINE_CONFIGURATION).await;
+
+    let mut objects = Objects::default();
+    objects.insert(controller);
+    objects.extend(policy.context("cannot read the MachineConfiguration")?);
+    objects.extend(sources.pools);
+    objects.extend(sources.machine_configs);
+    objects.extend(sources.kubelet_configs);
+    objects.extend(sources.runtime_configs);
+    Ok(Live {
+        objects,
+        nodes,
+        configs,
+    })
+}
+
+/// The configs that pools and nodes name, as far as they still exist.
+async fn rendered_configs(
+    client: &Client,
+    pools: &[MachineConfigPool],
+    nodes: &[Member],
+) -> Result<BTreeMap<String, NodeConfig>> {
+    let targets = pools.iter().filter_map(MachineConfigPool::target);
+    let pinned = pools.iter().filter_map(steer::pin).map(|pin| pin.to);
+    let running = nodes.iter().filter_map(|node| node.view.current.as_deref());
+    let api = Api::<MachineConfig>::all(client.clone());
+    let mut configs = BTreeMap::new();
+    for name in targets
+        .chain(pinned)
+        .chain(running)
+        .collect::<BTreeSet<_>>()
+    {
+        let found = api.get_opt(name).await;
+        let found = found.with_context(|| format!("cannot read the MachineConfig {name}"))?;
+        let decoded = found.and_then(|config| render::decode(&config).ok());
+        configs.extend(decoded.map(|config| (name.to_owned(), config)));
+    }
+    Ok(configs)
+}

@@ -1,0 +1,108 @@
+//! A plan as data. This is what `-o json` prints: add fields, and change none.
+
+use refit_proto::{
+    plan::{ChangeKind, Disruption, Plan, Subject},
+    problem::Problem,
+};
+use serde::Serialize;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub pools: Vec<PoolPlan>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    #[default]
+    Unchanged,
+    /// It gets a new target, or new members.
+    Changed,
+    /// Its sources do not render, so it keeps its target.
+    Refused,
+    Deleted,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolPlan {
+    pub name: String,
+    pub outcome: Outcome,
+    /// The present target.
+    pub from: Option<String>,
+    /// The target afterwards.
+    pub to: Option<String>,
+    /// That of the most disrupted group of nodes.
+    #[serde(flatten)]
+    pub cost: Cost,
+    /// How many nodes would update.
+    pub node_count: usize,
+    /// How many of them at once.
+    pub max_unavailable: usize,
+    /// Between the two targets.
+    pub changes: Vec<ChangeReport>,
+    pub groups: Vec<Group>,
+    pub blocking_budgets: Vec<BlockingBudget>,
+    /// What else bears on the rollout.
+    pub notes: Vec<String>,
+}
+
+/// What an update takes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cost {
+    pub action: Disruption,
+    /// The change that makes the action necessary.
+    pub forced_by: Option<String>,
+    pub steps: Vec<String>,
+}
+
+impl Cost {
+    pub fn of(plan: &Plan) -> Self {
+        let action = plan.disruption();
+        let cause = plan.forced_by().filter(|_| action != Disruption::None);
+        let drain = plan.drains().then(|| "drain".to_owned());
+        let rest = plan.actions().into_iter().map(|step| step.to_string());
+        Self {
+            action,
+            forced_by: cause.map(|change| change.subject.to_string()),
+            steps: drain.into_iter().chain(rest).collect(),
+        }
+    }
+}
+
+/// The nodes that start from one config.
+#[derive(Debug, Serialize)]
+pub struct Group {
+    pub from: Option<String>,
+    #[serde(flatten)]
+    pub cost: Cost,
+    pub nodes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ChangeReport {
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub kind: ChangeKind,
+    pub action: Disruption,
+    /// Whether secrets were left out of `diff`.
+    pub hidden: bool,
+    /// Lines that start with `+`, `-`, a space, `@@`, or `#` for a remark.
+    pub diff: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct BlockingBudget {
+    pub namespace: String,
+    pub name: String,
+    pub reason: &'static str,
+    pub pods: Vec<HeldPod>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct HeldPod {
+    pub name: String,
+    pub node: String,
+}

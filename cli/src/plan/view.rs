@@ -1,0 +1,123 @@
+//! A plan as text: for each pool the diff, and last what it costs.
+
+use console::{Style, style};
+use refit_proto::{
+    plan::{ChangeKind, Disruption},
+    text::{printable, some_of},
+};
+
+use super::report::{ChangeReport, Cost, Outcome, PoolPlan};
+use crate::{
+    input::counted,
+    layout::{Layout, join},
+};
+
+pub fn text(pools: &[PoolPlan]) -> String {
+    let blocks: Vec<_> = pools
+        .iter()
+        .map(|plan| join(&pool(plan, Layout::detect())))
+        .collect();
+    blocks.join("\n")
+}
+
+fn pool(plan: &PoolPlan, layout: Layout) -> Vec<String> {
+    let name = |config: &Option<String>| config.clone().unwrap_or("no config".to_owned());
+    let headline = match plan.outcome {
+        Outcome::Unchanged => "no change".to_owned(),
+        Outcome::Refused => format!("does not render, and would stay on {}", name(&plan.from)),
+        Outcome::Deleted => "deleted".to_owned(),
+        Outcome::Changed if plan.from == plan.to => {
+            format!("new members move to {}", name(&plan.to))
+        }
+        Outcome::Changed => format!("{} -> {}", name(&plan.from), name(&plan.to)),
+    };
+    let title = style(format!("Pool {}:", printable(&plan.name))).bold();
+    let mut lines = vec![format!("{title} {}", printable(&headline))];
+    lines.extend(plan.changes.iter().flat_map(change));
+    lines.extend((!plan.changes.is_empty()).then(String::new));
+
+    let mut row =
+        |label, style: Style, text: &str| lines.extend(layout.row(label, &style.bold(), text));
+    if plan.outcome == Outcome::Changed {
+        row("Action", colour(plan.cost.action), &cost(&plan.cost));
+        let names = plan.groups.iter().flat_map(|group| &group.nodes);
+        let nodes = match plan.node_count {
+            0 => "none would update".to_owned(),
+            count => {
+                let (count, pace) = (counted(count, "node"), plan.max_unavailable);
+                format!("{count}, {pace} at a time: {}", some_of(names, 5))
+            }
+        };
+        row("Nodes", Style::new(), &nodes);
+    }
+    for group in plan
+        .groups
+        .iter()
+        .filter(|g| plan.groups.len() > 1 || g.from != plan.from)
+    {
+        let (nodes, from) = (some_of(&group.nodes, 3), name(&group.from));
+        row(
+            "",
+            Style::new(),
+            &format!("{nodes}, now on {from}: {}", cost(&group.cost)),
+        );
+    }
+    for budget in &plan.blocking_budgets {
+        let pods = budget
+            .pods
+            .iter()
+            .map(|pod| format!("{} on {}", pod.name, pod.node));
+        let (namespace, name, reason) = (&budget.namespace, &budget.name, budget.reason);
+        let text = format!(
+            "PodDisruptionBudget {namespace}/{name} holds {}: {reason}",
+            some_of(pods, 3)
+        );
+        row("Blocked", Style::new().red(), &text);
+    }
+    for note in &plan.notes {
+        row("Note", Style::new().cyan(), note);
+    }
+    lines
+}
+
+fn cost(cost: &Cost) -> String {
+    match &cost.forced_by {
+        Some(cause) => format!("{}, forced by {cause}", cost.steps.join(", then ")),
+        None => "none: nothing is restarted".to_owned(),
+    }
+}
+
+fn colour(action: Disruption) -> Style {
+    match action {
+        Disruption::None | Disruption::Reload => Style::new().green(),
+        Disruption::Restart => Style::new().yellow(),
+        Disruption::Drain | Disruption::Reboot => Style::new().red(),
+    }
+}
+
+fn change(change: &ChangeReport) -> Vec<String> {
+    let kind = match change.kind {
+        ChangeKind::Added => "add",
+        ChangeKind::Modified => "change",
+        ChangeKind::Removed => "remove",
+    };
+    let title = style(format!("{kind} {}", printable(&change.subject.to_string()))).bold();
+    let action = match change.action {
+        Disruption::None => String::new(),
+        action => format!(" ({})", colour(action).apply_to(action)),
+    };
+    let diff = change.diff.iter().map(|line| {
+        let colour = match line.chars().next() {
+            Some('+') => Style::new().green(),
+            Some('-') => Style::new().red(),
+            Some('@' | '#') => Style::new().cyan(),
+            _ => Style::new(),
+        };
+        let cells: Vec<_> = line.split('\t').map(printable).collect();
+        format!("    {}", colour.apply_to(cells.join("\t")))
+    });
+    [String::new(), format!("  {title}{action}")]
+        .into_iter()
+        .chain(diff)
+        .collect()
+}
