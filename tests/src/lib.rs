@@ -2,9 +2,12 @@
 //! demo and the benchmarks. `docs/testing.md` describes it.
 
 mod cluster;
+pub mod demo;
 pub mod lab;
 pub mod manifests;
 pub mod package;
+pub mod witness;
 
 pub use cluster::Cluster;
 pub use lab::{Lab, Node, NodeOptions, consistently, eventually, eventually_within};
+pub use witness::Witness;

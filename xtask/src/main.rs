@@ -1,1 +1,48 @@
-fn main() {}
+//! Development tasks. Run them as `cargo xtask TASK`.
+
+mod cargo;
+mod demo;
+mod dist;
+mod soak;
+mod test;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Development tasks.
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Show Refit at work on three real nodes (needs root)
+    Demo(demo::Args),
+    /// Run the unit, property and cluster tests (needs root)
+    Test(test::Args),
+    /// Build the static binaries, the image and the packages into target/dist
+    Dist,
+    /// Roll out many changes in a row, and check that nothing grows (needs root)
+    Soak(soak::Args),
+}
+
+impl Task {
+    async fn run(self) -> Result<()> {
+        match self {
+            Self::Demo(args) => demo::run(args).await,
+            Self::Test(args) => test::run(args).await,
+            Self::Dist => dist::run(),
+            Self::Soak(args) => soak::run(args).await,
+        }
+    }
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match Task::parse().run().await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -11,7 +11,7 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::{Command, programs, tools};
 
@@ -25,11 +25,7 @@ pub(super) struct Sandbox {
 
 impl Sandbox {
     pub fn create(name: &str) -> Result<Self> {
-        ensure!(
-            nix::unistd::geteuid().is_root(),
-            "the lab needs root, to make network namespaces and boot containers; \
-             run this again with `sudo -E env \"PATH=$PATH\" …`, or in a virtual machine"
-        );
+        tools::require_root()?;
         tools::install(tools::SANDBOX)?;
         let kubernetes = tools::kubernetes()?;
         let logs = programs::target_dir()?.join("lab").join(unique(name));

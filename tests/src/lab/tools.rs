@@ -20,6 +20,15 @@ pub type Programs = &'static [(&'static str, &'static str)];
 
 pub(super) const SANDBOX: Programs = &[("ip", "iproute2"), ("nsenter", "util-linux")];
 
+pub fn require_root() -> Result<()> {
+    ensure!(
+        nix::unistd::geteuid().is_root(),
+        "the lab needs root, to make network namespaces and boot containers; \
+             run this again with `sudo -E env \"PATH=$PATH\" …`, or in a virtual machine"
+    );
+    Ok(())
+}
+
 /// The directory that holds etcd and the programs of Kubernetes.
 pub fn kubernetes() -> Result<PathBuf> {
     let what = format!("etcd and Kubernetes {KUBERNETES} from conda-forge");

@@ -1,0 +1,219 @@
+//! Sees every change to the Nodes, and to the pods in `default`, so that a test
+//! can say what never happened.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{
+    Api, ResourceExt,
+    runtime::{WatchStreamExt, watcher, watcher::Event},
+};
+use refit_proto::node::{NodeView, Progress, State};
+use tokio::task::JoinHandle;
+
+use crate::{Lab, eventually, lab::is_ready};
+
+/// The annotation by which the cluster autoscaler leaves a node alone.
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+
+/// What has been seen.
+#[derive(Clone, Debug, Default)]
+pub struct Seen {
+    /// The nodes that were ever at work.
+    pub worked: BTreeSet<String>,
+    /// The nodes that were ever cordoned.
+    pub cordoned: BTreeSet<String>,
+    /// The nodes that were ever cordoned and open to an autoscaler.
+    pub exposed: BTreeSet<String>,
+    /// The most nodes that were at work, cordoned or not Ready at one time.
+    pub most_out: usize,
+    /// The fewest pods that were ready, and not on their way out, at one time.
+    pub fewest_pods: usize,
+}
+
+/// Watches until it is dropped.
+pub struct Witness {
+    record: Arc<Mutex<Record>>,
+    task: JoinHandle<()>,
+}
+
+#[derive(Default)]
+struct Record {
+    seen: Seen,
+    nodes: BTreeMap<String, Standing>,
+    pods: BTreeSet<String>,
+    /// How many of the two watches have listed their objects.
+    listed: usize,
+}
+
+/// What matters of a Node.
+struct Standing {
+    view: NodeView,
+    cordoned: bool,
+    ready: bool,
+    boot: String,
+    capacity: String,
+}
+
+enum Change {
+    Node(Box<Event<Node>>),
+    Pod(Box<Event<Pod>>),
+}
+
+impl Witness {
+    pub async fn start(lab: &Lab) -> Result<Self> {
+        Self::telling(lab, |_, _| {}).await
+    }
+
+    /// Also calls `tell` with a node's name and a few words, for each thing that happens to it.
+    pub async fn telling(lab: &Lab, tell: impl Fn(&str, &str) + Send + 'static) -> Result<Self> {
+        let nodes = watcher(Api::all(lab.client()), Default::default());
+        let pods = watcher(Api::default_namespaced(lab.client()), Default::default());
+        let nodes = nodes
+            .default_backoff()
+            .map(|e| e.map(Box::new).map(Change::Node));
+        let pods = pods
+            .default_backoff()
+            .map(|e| e.map(Box::new).map(Change::Pod));
+        let mut changes = stream::select(nodes, pods).boxed();
+
+        let record = Arc::new(Mutex::new(Record::default()));
+        let shared = record.clone();
+        let task = tokio::spawn(async move {
+            // After an error the watcher starts again by itself.
+            while let Some(change) = changes.next().await {
+                match change {
+                    Ok(Change::Node(event)) => lock(&shared).node(*event, &tell),
+                    Ok(Change::Pod(event)) => lock(&shared).pod(*event),
+                    Err(_) => {}
+                }
+            }
+        });
+        eventually("the first lists", async || {
+            anyhow::ensure!(lock(&record).listed >= 2);
+            Ok(())
+        })
+        .await?;
+        let witness = Self { record, task };
+        witness.take();
+        Ok(witness)
+    }
+
+    /// What it has seen since the last call.
+    pub fn take(&self) -> Seen {
+        let mut record = lock(&self.record);
+        let fresh = Seen {
+            fewest_pods: record.pods.len(),
+            ..Seen::default()
+        };
+        std::mem::replace(&mut record.seen, fresh)
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+fn lock(record: &Mutex<Record>) -> MutexGuard<'_, Record> {
+    record.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Record {
+    fn node(&mut self, event: Event<Node>, tell: &impl Fn(&str, &str)) {
+        let node = match event {
+            Event::Apply(node) | Event::InitApply(node) => node,
+            Event::InitDone => return self.listed += 1,
+            Event::Delete(_) | Event::Init => return,
+        };
+        let name = node.name_any();
+        let now = Standing::of(&node);
+        if let Some(before) = self.nodes.get(&name) {
+            for news in now.since(before) {
+                tell(&name, &news);
+            }
+        }
+        if now.view.progress() == Progress::Busy {
+            self.seen.worked.insert(name.clone());
+        }
+        if now.cordoned {
+            self.seen.cordoned.insert(name.clone());
+            if !node.annotations().contains_key(SCALE_DOWN_DISABLED) {
+                self.seen.exposed.insert(name.clone());
+            }
+        }
+        self.nodes.insert(name, now);
+        let out = self.nodes.values().filter(|node| node.is_out()).count();
+        self.seen.most_out = self.seen.most_out.max(out);
+    }
+
+    fn pod(&mut self, event: Event<Pod>) {
+        match event {
+            Event::Apply(pod) | Event::InitApply(pod) if is_serving(&pod) => {
+                self.pods.insert(pod.name_any());
+            }
+            Event::Apply(pod) | Event::InitApply(pod) | Event::Delete(pod) => {
+                self.pods.remove(&pod.name_any());
+            }
+            Event::InitDone => self.listed += 1,
+            Event::Init => {}
+        }
+        self.seen.fewest_pods = self.seen.fewest_pods.min(self.pods.len());
+    }
+}
+
+fn is_serving(pod: &Pod) -> bool {
+    let conditions = pod.status.iter().flat_map(|status| &status.conditions);
+    let mut conditions = conditions.flatten();
+    pod.metadata.deletion_timestamp.is_none()
+        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+impl Standing {
+    fn of(node: &Node) -> Self {
+        let status = node.status.clone().unwrap_or_default();
+        let capacity = status.capacity.unwrap_or_default().remove("pods");
+        Self {
+            view: NodeView::read(node.annotations()),
+            cordoned: node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true),
+            ready: is_ready(node),
+            boot: status.node_info.unwrap_or_default().boot_id,
+            capacity: capacity.unwrap_or_default().0,
+        }
+    }
+
+    fn is_out(&self) -> bool {
+        self.cordoned || !self.ready || self.view.progress() == Progress::Busy
+    }
+
+    fn since(&self, before: &Self) -> Vec<String> {
+        let mut news = Vec::new();
+        if self.cordoned != before.cordoned {
+            let word = if self.cordoned {
+                "cordoned"
+            } else {
+                "uncordoned"
+            };
+            news.push(word.to_owned());
+        }
+        if self.boot != before.boot {
+            news.push("has rebooted".to_owned());
+        }
+        if self.capacity != before.capacity {
+            news.push(format!("has room for {} pods", self.capacity));
+        }
+        if self.view.phase != before.view.phase {
+            news.extend(self.view.phase.map(|phase| phase.to_string()));
+        }
+        if self.view.state != before.view.state && self.view.state != Some(State::Working) {
+            news.extend(self.view.state.map(|state| state.to_string()));
+        }
+        news
+    }
+}

@@ -1,0 +1,28 @@
+//! What only a machine with its own kernel and boot loader can show.
+//!
+//! Without KVM each boot takes about a minute, so only the kernel panic runs
+//! by default. `cargo xtask test --vm` runs all.
+
+mod arguments;
+mod bad_boots;
+mod power;
+
+use anyhow::Result;
+use refit_tests::{Cluster, Lab, NodeOptions, manifests};
+use serde_json::json;
+
+/// A cluster whose first node, which is the first to be updated, is a VM.
+async fn cluster(containers: usize) -> Result<Cluster> {
+    let container = NodeOptions::with_refitd();
+    let mut nodes = vec![container; 1 + containers];
+    nodes[0].vm = true;
+    let cluster = Cluster::with_host_services(Lab::cluster().await?, &nodes).await?;
+    let trial = json!({"timeout": "10m", "rebootTimeout": "15m"});
+    let rollout = json!({"rollout": {"trial": trial}});
+    cluster.patch_pool("worker", rollout).await?;
+    Ok(cluster)
+}
+
+fn kernel_arguments(arguments: &[&str]) -> String {
+    manifests::machine_config("50-arguments", json!({"kernelArguments": arguments}))
+}
