@@ -20,7 +20,7 @@ use super::{
 pub const API_SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 443);
 
 /// The controllers that nodes and workloads need. Each further one costs start-up time.
-pub(super) const WORKLOAD_CONTROLLERS: &str = "daemonset,deployment,replicaset,statefulset,\
+pub(super) const WORKLOAD_CONTROLLERS: &str = "daemonset,deployment,job,replicaset,statefulset,\
     disruption,garbagecollector,namespace,nodelifecycle,podgc,serviceaccount,\
     root-ca-cert-publisher,clusterrole-aggregation";
 

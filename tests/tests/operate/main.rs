@@ -1,8 +1,13 @@
-//! The command line and the manifests in `deploy/`, on a real API server.
+//! The command line, the manifests in `deploy/` and the packages, on a real cluster.
 
+#![cfg(test)]
+
+mod commands;
 mod confinement;
 mod gather;
 mod install;
+mod uninstall;
+mod workloads;
 
 use anyhow::{Result, ensure};
 use refit_tests::{Lab, lab::Command};

@@ -1,0 +1,98 @@
+//! `refit uninstall`, where it gets no help from an agent.
+
+use anyhow::Result;
+use refit_proto::node::keys;
+use refit_tests::{Lab, eventually, manifests};
+use serde_json::json;
+
+use crate::{get, names, patch, refused};
+
+const NODES: &str = "
+apiVersion: v1
+kind: List
+items:
+  - {apiVersion: v1, kind: Node, metadata: {name: ours}, spec: {unschedulable: true}}
+  - {apiVersion: v1, kind: Node, metadata: {name: theirs}, spec: {unschedulable: true}}
+";
+
+#[tokio::test]
+async fn cleans_up_after_an_agent_that_was_killed() -> Result<()> {
+    let lab = &Lab::api().await?;
+    lab.refit(&["uninstall"]).run().await?;
+
+    lab.install().await?;
+    refused(
+        lab.refit(&["uninstall", "--restore"]),
+        &["changed nothing", "needs a running agent"],
+    )
+    .await?;
+    let agent = lab.start_agent(&["--lease-duration=3s"]).await?;
+    lab.apply(&manifests::files("50-mine", &[("/etc/mine", "a")]))
+        .await?;
+    lab.refit(&["wait", "worker"]).run().await?;
+    let target = lab.pool("worker").await?.spec.configuration.name;
+
+    lab.patch_pool("worker", json!({"paused": true})).await?;
+    lab.apply(NODES).await?;
+    let done = json!({keys::STATE: "Done", keys::CURRENT_CONFIG: target, "note": "kept"});
+    patch(
+        lab,
+        "node ours theirs",
+        json!({"metadata": {"annotations": done}}),
+    )
+    .run()
+    .await?;
+    refused(
+        lab.refit(&["uninstall", "--restore"]),
+        &["changed nothing", "paused", "worker"],
+    )
+    .await?;
+
+    agent.kill();
+    let marks =
+        json!({keys::CORDONED: "true", keys::PROTECTED: "true", keys::SCALE_DOWN_DISABLED: "true"});
+    patch(
+        lab,
+        "node ours",
+        json!({"metadata": {"annotations": marks}}),
+    )
+    .run()
+    .await?;
+    lab.refit(&["resume", "worker"]).run().await?;
+    refused(
+        lab.refit(&["uninstall", "--restore"]),
+        &["still installed", "needs a running agent"],
+    )
+    .await?;
+
+    let output = lab.refit(&["uninstall"]).output().await?;
+    assert!(
+        output.code == 0 && output.stderr.contains("no agent is running"),
+        "{output:#?}"
+    );
+    for (name, cordoned) in [("ours", false), ("theirs", true)] {
+        let mut node = get(lab, &format!("node {name}")).await?;
+        assert_eq!(node["spec"]["unschedulable"] == true, cordoned);
+        let annotations = node["metadata"]["annotations"].as_object_mut().unwrap();
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        assert_eq!(json!(annotations), json!({"note": "kept"}));
+    }
+    assert_eq!(names(lab, "mc,mcp").await?, ["50-mine", "master", "worker"]);
+    assert_eq!(lab.pool("worker").await?.target(), None);
+    assert_eq!(
+        names(lab, "controllerconfig,co,lease -n refit-system").await?,
+        [""; 0]
+    );
+    let labelled = "sa,clusterroles,clusterrolebindings,roles,rolebindings,\
+        validatingadmissionpolicies,validatingadmissionpolicybindings -A -l app.kubernetes.io/name=refit";
+    assert_eq!(names(lab, labelled).await?, [""; 0]);
+
+    lab.refit(&["uninstall"]).run().await?;
+    lab.install().await?;
+    let _agent = lab.start_agent(&[]).await?;
+    eventually("the same target", async || {
+        anyhow::ensure!(lab.pool("worker").await?.target() == Some(target.as_str()));
+        Ok(())
+    })
+    .await
+}
