@@ -47,6 +47,10 @@ pub async fn query(gate: &PrometheusGate) -> Result<Option<String>> {
         .body(Full::from(format!("query={escaped}")))?;
     let builder = Client::builder(TokioExecutor::new());
     if gate.url.starts_with("https:") {
+        #[allow(
+            deprecated,
+            reason = "kube's TLS uses ring, and one provider is enough"
+        )]
         let roots = HttpsConnectorBuilder::new()
             .with_native_roots()
             .context("no CA certificates; name a bundle in the agent's SSL_CERT_FILE")?;
