@@ -3,6 +3,7 @@
 mod cargo;
 mod demo;
 mod dist;
+mod generate;
 mod soak;
 mod test;
 
@@ -21,6 +22,8 @@ enum Task {
     Test(test::Args),
     /// Build the static binaries, the image and the packages into target/dist
     Dist,
+    /// Write the CRDs in deploy/ and the reference in docs/ from the code
+    Generate,
     /// Roll out many changes in a row, and check that nothing grows (needs root)
     Soak(soak::Args),
 }
@@ -31,6 +34,7 @@ impl Task {
             Self::Demo(args) => demo::run(args).await,
             Self::Test(args) => test::run(args).await,
             Self::Dist => dist::run(),
+            Self::Generate => generate::run(),
             Self::Soak(args) => soak::run(args).await,
         }
     }

@@ -1,0 +1,168 @@
+# Written by `cargo xtask generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: kubeletconfigs.machineconfiguration.openshift.io
+spec:
+  group: machineconfiguration.openshift.io
+  names:
+    kind: KubeletConfig
+    plural: kubeletconfigs
+    singular: kubeletconfig
+  scope: Cluster
+  versions:
+  - name: v1
+    schema:
+      openAPIV3Schema:
+        description: Kubelet settings for the nodes of the pools that it selects.
+        properties:
+          spec:
+            properties:
+              autoSizingReserved:
+                description: Whether each node sizes `systemReserved` from its own memory and cores.
+                nullable: true
+                type: boolean
+              kubeletConfig:
+                description: Fields of a KubeletConfiguration, laid over each node's own.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              logLevel:
+                description: The kubelet's verbosity, from 0 to 10.
+                format: int64
+                nullable: true
+                type: integer
+              machineConfigPoolSelector:
+                description: Selects pools by their labels. It must not be empty.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              tlsSecurityProfile:
+                description: The TLS versions and ciphers that the kubelet serves with.
+                nullable: true
+                properties:
+                  custom:
+                    description: The settings of type `Custom`.
+                    nullable: true
+                    properties:
+                      ciphers:
+                        description: Cipher suites, by their OpenSSL or IANA names.
+                        items:
+                          type: string
+                        type: array
+                      minTLSVersion:
+                        description: "`VersionTLS10`, `VersionTLS11`, `VersionTLS12` or `VersionTLS13`."
+                        nullable: true
+                        type: string
+                    type: object
+                  intermediate:
+                    description: Empty. It may accompany type `Intermediate`.
+                    nullable: true
+                    type: object
+                  modern:
+                    description: Empty. It may accompany type `Modern`.
+                    nullable: true
+                    type: object
+                  old:
+                    description: Empty. It may accompany type `Old`.
+                    nullable: true
+                    type: object
+                  type:
+                    description: Which profile. Default `Intermediate`.
+                    enum:
+                    - Old
+                    - Intermediate
+                    - Modern
+                    - Custom
+                    - null
+                    nullable: true
+                    type: string
+                type: object
+            type: object
+          status:
+            description: Whether the settings were taken.
+            nullable: true
+            properties:
+              conditions:
+                description: "`Accepted` and `Overridden`, and last either `Success` or `Failure`."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    reason:
+                      description: The cause, as one word for programs.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation that the conditions describe.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: KubeletConfig
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
