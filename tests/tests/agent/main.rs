@@ -1,0 +1,11 @@
+//! The agent's work on configs, and its life as an operator, on a real API server.
+
+#![cfg(test)]
+
+mod alerts;
+mod leadership;
+mod objects;
+mod operator;
+mod rendering;
+mod server;
+mod sources;

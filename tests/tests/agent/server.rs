@@ -1,0 +1,165 @@
+//! `--serve-configs`.
+
+use anyhow::{Context, Result, ensure};
+use refit_proto::paths;
+use refit_tests::{
+    Lab, eventually,
+    lab::{Process, tools},
+};
+use serde_json::{Value, json};
+
+use crate::objects::*;
+
+const TOKEN: &str = "0123456789abcdef0123456789abcdef";
+const ADDRESS: &str = "127.0.0.1:22623";
+
+fn serving(lab: &Lab) -> Result<Vec<&'static str>> {
+    tools::install(&[("curl", "curl")])?;
+    let server = lab.server_certificate(&["127.0.0.1"])?;
+    lab.write("served/ca.crt", lab.ca_pem())?;
+    lab.write("served/tls.crt", server.certificate)?;
+    lab.write("served/tls.key", server.key)?;
+    lab.write("served/tokens", format!("{TOKEN}\n"))?;
+    let files = [
+        "--tls-cert=served/tls.crt",
+        "--tls-key=served/tls.key",
+        "--token-file=served/tokens",
+    ];
+    Ok([&["--serve-configs", ADDRESS][..], &files].concat())
+}
+
+async fn start(lab: &Lab) -> Result<Process> {
+    let agent = lab.start_agent(&serving(lab)?).await?;
+    eventually("the server", async || get(lab, "/healthz", "", &[]).await).await?;
+    Ok(agent)
+}
+
+/// The status and the body.
+async fn get(lab: &Lab, path: &str, token: &str, options: &[&str]) -> Result<(u16, String)> {
+    let curl = lab
+        .command("curl")
+        .args(["-sS", "--cacert", "served/ca.crt", "-w", "%{http_code}"]);
+    let curl = curl
+        .args(["-H", &format!("Authorization: Bearer {token}")])
+        .args(options);
+    let mut body = curl.arg(format!("https://{ADDRESS}{path}")).run().await?;
+    let status = body.split_off(body.len() - 3).parse()?;
+    Ok((status, body))
+}
+
+fn accept(version: &str) -> String {
+    format!("Accept: application/vnd.coreos.ignition+json;version={version}")
+}
+
+fn everything() -> Value {
+    json!({
+        "kernelArguments": ["quiet"],
+        "config": {
+            "ignition": {"version": "3.2.0"},
+            "storage": {
+                "directories": [{"path": "/etc/app", "mode": 0o750}],
+                "files": [
+                    {"path": "/etc/app/a.conf", "mode": 0o600, "contents": {"source": "data:,a"}},
+                    {"path": "/etc/app/large", "contents": {"source": format!("data:,{}", "x".repeat(200_000))}},
+                ],
+                "links": [{"path": "/etc/app/b.conf", "target": "a.conf"}],
+            },
+            "systemd": {"units": [
+                {"name": "app.service", "enabled": true, "contents": "[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n"},
+                {"name": "cups.service", "mask": true},
+                {"name": "kubelet.service", "dropins": [{"name": "a.conf", "contents": "[Service]\nNice=1\n"}]},
+            ]},
+        },
+    })
+}
+
+#[tokio::test]
+async fn valid_ignition_is_served_over_tls_and_only_with_a_token() -> Result<()> {
+    let validator = tools::debian("ignition", "ignition-validate")?;
+    let lab = &Lab::api().await?;
+    lab.install().await?;
+    create(lab, &machine_config("all", "worker", everything())).await?;
+    create(
+        lab,
+        &kubelet_config("pods", "worker", json!({"maxPods": 200})),
+    )
+    .await?;
+    let _agent = start(lab).await?;
+    target(lab, "worker").await?;
+
+    // The newest that Debian 12's validator knows is 3.3.
+    for version in ["3.0.0", "3.1.0", "3.2.0", "3.3.0"] {
+        let (status, body) = get(lab, "/config/worker", TOKEN, &["-H", &accept(version)]).await?;
+        assert_eq!(status, 200, "{body}");
+        let said = lab
+            .command(&validator)
+            .arg("-")
+            .stdin(body.as_str())
+            .output()
+            .await?;
+        assert_eq!(
+            (said.code, said.stdout.as_str(), said.stderr.as_str()),
+            (0, "", ""),
+            "{version}"
+        );
+        let served: Value = serde_json::from_str(&body)?;
+        assert_eq!(served["ignition"]["version"], version);
+        assert_eq!(
+            served["kernelArguments"]["shouldExist"] == json!(["quiet"]),
+            version == "3.3.0"
+        );
+        let files = served["storage"]["files"].as_array().context("no files")?;
+        let paths: Vec<_> = files.iter().map(|file| &file["path"]).collect();
+        assert_eq!(
+            paths,
+            [
+                "/etc/app/a.conf",
+                "/etc/app/large",
+                paths::KUBELET_DROP_IN,
+                paths::FIRST_CONFIG
+            ]
+        );
+    }
+
+    let old = accept("2.2.0");
+    for (path, token, options, expected) in [
+        ("/config/worker", "", &[][..], 401),
+        ("/config/worker", &TOKEN[1..], &[], 401),
+        ("/config/absent", "", &[], 401),
+        ("/config/absent", TOKEN, &[], 404),
+        ("/config/worker/status", TOKEN, &[], 404),
+        ("/config/worker", TOKEN, &["-X", "POST"], 405),
+        ("/config/worker", TOKEN, &["-H", &old], 406),
+        ("/config/worker", TOKEN, &["--head"], 200),
+    ] {
+        let (status, body) = get(lab, path, token, options).await?;
+        assert_eq!(status, expected, "{path} {options:?}: {body}");
+        assert!(!body.contains("/etc/app"));
+    }
+    assert!(
+        lab.http_get(ADDRESS, "/healthz").await.is_err(),
+        "it answers without TLS"
+    );
+
+    let rotated = TOKEN.replace('0', "z");
+    lab.write("served/tokens", &rotated)?;
+    assert_eq!(get(lab, "/config/master", TOKEN, &[]).await?.0, 401);
+    assert_eq!(get(lab, "/config/master", &rotated, &[]).await?.0, 200);
+
+    let tokenless = lab
+        .agent(&["--serve-configs", "127.0.0.1:22624"])
+        .output()
+        .await?;
+    ensure!(
+        tokenless.code == 2 && tokenless.stderr.contains("--token-file"),
+        "{tokenless:?}"
+    );
+    let flags = serving(lab)?;
+    lab.write("served/tokens", "short")?;
+    let weak = lab.agent(&flags).output().await?;
+    ensure!(
+        weak.code == 1 && weak.stderr.contains("at least 16"),
+        "{weak:?}"
+    );
+    Ok(())
+}
