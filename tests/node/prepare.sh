@@ -25,6 +25,9 @@ fi
 if [ "$kind" = vm ]; then
   systemctl --quiet --root "$root" enable systemd-networkd.service lab-grub.service lab-shell.socket
   systemctl --quiet --root "$root" disable systemd-networkd-wait-online.service
+  # These do nothing here, and take seconds under emulation.
+  systemctl --quiet --root "$root" mask modprobe@.service kmod-static-nodes.service \
+    sys-kernel-debug.mount sys-kernel-tracing.mount dev-mqueue.mount
   cp -R "$root/usr/lib/grub/i386-pc" "$root/boot/grub/"
   chroot "$root" grub-mkimage -O i386-pc -p '(hd0)/boot/grub' -o /opt/grub.img \
     biosdisk ext2 normal linux

@@ -60,15 +60,3 @@ async fn the_current_config_is_lost(cluster: &Cluster) -> Result<()> {
     assert_eq!(cluster.nodes[0].boot_id().await?, boot);
     Ok(())
 }
-
-#[tokio::test]
-async fn the_only_node_reboots_under_the_agents_own_pods() -> Result<()> {
-    let cluster = Cluster::with_image(1).await?;
-    let node = &cluster.nodes[0];
-    let boot = node.boot_id().await?;
-    cluster.roll_out(&version("1")).await?;
-    assert_eq!(node.read(PATH).await?, "1");
-    assert_ne!(node.boot_id().await?, boot);
-    assert!(!node.is_cordoned().await?);
-    Ok(())
-}

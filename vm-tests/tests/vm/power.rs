@@ -74,7 +74,7 @@ async fn a_machine_comes_back_whole_from_each_power_cut() -> Result<()> {
 
 /// Starts an update, cuts the power, and returns the target once the kubelet is back.
 async fn cut(cluster: &Cluster, vm: &Node, round: usize, moment: Moment) -> Result<String> {
-    let kernels = || vm.log().matches("running in system mode").count();
+    let kernels = || vm.log().matches("Kernel command line").count();
     let (mut boot, booted) = (vm.boot_id().await?, kernels());
     let target = cluster.apply_config(&config(round)).await?;
     match moment {
