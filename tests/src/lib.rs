@@ -3,6 +3,7 @@
 
 mod cluster;
 pub mod demo;
+pub mod fleet;
 pub mod lab;
 pub mod manifests;
 pub mod package;

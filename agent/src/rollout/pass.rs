@@ -184,7 +184,7 @@ impl Controller {
                 metrics.drain_errors.with([name]).set(1);
             }
             if let Some(pool) = &node.membership.pool
-                && node.state.progress() == Progress::Busy
+                && matches!(node.state.progress(), Progress::Busy | Progress::UndoFailed)
             {
                 *phases
                     .entry([pool.as_str(), node.state.phase()])

@@ -102,10 +102,11 @@ impl NodeState {
         !self.is_healthy() || matches!(self.progress(), Progress::Busy | Progress::UndoFailed)
     }
 
-    /// The phase of a node that is at work.
+    /// The phase of a node that is at work, or whose undo failed.
     pub fn phase(&self) -> &'static str {
         match self.view.state {
             Some(State::Working) => self.view.phase.map_or("Working", Phase::as_str),
+            _ if self.progress() == Progress::UndoFailed => Phase::UndoFailed.as_str(),
             _ => "Assigned",
         }
     }

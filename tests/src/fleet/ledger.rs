@@ -1,0 +1,80 @@
+//! What happened to the nodes, from every version of them in order. Polling
+//! would miss a moment in which one node too many was out.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
+
+use refit_proto::{
+    node::{NodeView, Progress},
+    render::changes_nothing,
+};
+
+/// The record of one pool.
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    /// The nodes that were given work that changes something, in order.
+    pub started: Vec<String>,
+    pub first_started_at: Option<Instant>,
+    /// The nodes that are at such work, or under Refit's cordon.
+    pub out: BTreeSet<String>,
+    /// Who was out, each time that a node joined them.
+    pub out_together: Vec<BTreeSet<String>>,
+    pub most_out: usize,
+}
+
+/// Larger sets are only counted.
+const LARGEST_KEPT: usize = 32;
+
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    pools: BTreeMap<String, Record>,
+    last: BTreeMap<String, NodeView>,
+}
+
+impl Ledger {
+    pub fn note(&mut self, node: &str, view: &NodeView) {
+        let before = self
+            .last
+            .insert(node.to_owned(), view.clone())
+            .unwrap_or_default();
+        let was_out = self
+            .pools
+            .values_mut()
+            .any(|record| record.out.remove(node));
+        let Some(pool) = &view.pool else { return };
+        let record = self.pools.entry(pool.name.clone()).or_default();
+        let disrupts = view.assignment.as_ref().is_some_and(|work| {
+            work.is_reboot() || !changes_nothing(view.current.as_deref(), &work.config)
+        });
+        if disrupts && view.assignment != before.assignment {
+            record.started.push(node.to_owned());
+            record.first_started_at.get_or_insert_with(Instant::now);
+        }
+        let at_work = matches!(view.progress(), Progress::Busy | Progress::UndoFailed);
+        if (disrupts && at_work) || view.cordoned_by_refit {
+            record.out.insert(node.to_owned());
+            record.most_out = record.most_out.max(record.out.len());
+            if !was_out && record.out.len() <= LARGEST_KEPT {
+                record.out_together.push(record.out.clone());
+            }
+        }
+    }
+
+    pub fn forget(&mut self, node: &str) {
+        self.note(node, &NodeView::default());
+        self.last.remove(node);
+    }
+
+    /// Before a new list: what was out may have come back unseen.
+    pub fn doubt(&mut self) {
+        self.pools
+            .values_mut()
+            .for_each(|record| record.out.clear());
+    }
+
+    pub fn record(&mut self, pool: &str) -> &mut Record {
+        self.pools.entry(pool.to_owned()).or_default()
+    }
+}

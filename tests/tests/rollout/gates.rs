@@ -1,0 +1,139 @@
+//! Scenarios of `spec.rollout.gates`.
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+};
+use refit_tests::{
+    lab::{Options, tools},
+    manifests,
+};
+use serde_json::json;
+
+use crate::stage::{Stage, eventually};
+
+const PROMETHEUS: &str = "127.0.0.1:9090";
+
+#[tokio::test]
+async fn gates_hold_nodes() -> Result<()> {
+    let (stage, _agent) = Stage::start(Options::default()).await?;
+    side_by_side!(&stage;
+        a_workload_holds_the_next_node,
+        a_pod_holds_only_its_node,
+        a_prometheus_query_holds_while_it_returns_anything,
+    )
+}
+
+/// Storage that is still rebuilding, although the node before is Ready again.
+async fn a_workload_holds_the_next_node(stage: &Stage) -> Result<()> {
+    let gate =
+        json!({"workload": {"kind": "Deployment", "namespace": "default", "name": "storage"}});
+    let pool = stage
+        .pool_of("workload", 3, json!({"rollout": {"gates": [gate]}}))
+        .await?;
+    pool.hold(true);
+    pool.change("a").await?;
+    pool.waits(
+        "Gate",
+        &["Deployment default/storage", "cannot be read", "not found"],
+    )
+    .await?;
+
+    stage
+        .apply(&manifests::deployment("storage", 3, json!({})))
+        .await?;
+    let report = async |ready: u32| {
+        let status = json!({"observedGeneration": 1, "replicas": 3, "readyReplicas": ready, "availableReplicas": ready});
+        let api = Api::<Deployment>::default_namespaced(stage.client());
+        api.patch_status(
+            "storage",
+            &PatchParams::default(),
+            &Patch::Merge(json!({"status": status})),
+        )
+        .await
+    };
+    report(3).await?;
+    pool.drained(0).await?;
+    report(2).await?;
+    pool.hold(false);
+    pool.waits("Gate", &["default/storage", "2 of 3 pods ready"])
+        .await?;
+    pool.stops_at(&[0]).await?;
+    report(3).await?;
+    pool.updated().await.map(drop)
+}
+
+async fn a_pod_holds_only_its_node(stage: &Stage) -> Result<()> {
+    let gate = json!({"name": "backups", "pods": {"selector": {"matchLabels": {"app": "backup"}}}});
+    let pool = stage
+        .pool_of("podgate", 3, json!({"rollout": {"gates": [gate]}}))
+        .await?;
+    stage.run_pod("backup", "podgate-0", |_| ()).await?;
+    pool.change("a").await?;
+    pool.stops_at(&[1, 2]).await?;
+    pool.waits("Gate", &["backups holds podgate-0", "pod default/backup"])
+        .await?;
+    ensure!(stage.has_pod("backup").await?);
+    let finished = Patch::Merge(json!({"status": {"phase": "Succeeded"}}));
+    stage
+        .pods()
+        .patch_status("backup", &PatchParams::default(), &finished)
+        .await?;
+    pool.updated().await.map(drop)
+}
+
+async fn a_prometheus_query_holds_while_it_returns_anything(stage: &Stage) -> Result<()> {
+    let gate = |query: &str| {
+        let gate = json!({"name": "alerts", "prometheus": {"url": format!("http://{PROMETHEUS}"), "query": query}});
+        json!({"rollout": {"gates": [gate]}})
+    };
+    // The agent's own count of this pool's nodes is a series that the test can change.
+    let pool = stage
+        .pool_of(
+            "query",
+            2,
+            gate(r#"mco_machine_count{pool="query"} + 0 < 3"#),
+        )
+        .await?;
+    pool.change("a").await?;
+    pool.waits("Gate", &["alerts cannot be read"]).await?;
+    pool.stops_at(&[]).await?;
+
+    pool.patch(json!({"paused": true})).await?;
+    let scrape = json!({"job_name": "agent", "scrape_interval": "500ms", "static_configs": [{"targets": ["127.0.0.1:8797"]}]});
+    stage.write(
+        "prometheus.yml",
+        json!({"scrape_configs": [scrape]}).to_string(),
+    )?;
+    let program =
+        tokio::task::spawn_blocking(|| tools::debian("prometheus", "prometheus")).await??;
+    let flags = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=series",
+        "--web.listen-address",
+        PROMETHEUS,
+    ];
+    let _prometheus = stage.command(program).args(flags).spawn("prometheus")?;
+    eventually("a scrape", async || {
+        let (_, answer) = stage
+            .http_get(PROMETHEUS, "/api/v1/query?query=mco_machine_count")
+            .await?;
+        ensure!(answer.contains(r#""pool":"query""#), "{answer}");
+        Ok(())
+    })
+    .await?;
+    pool.patch(json!({"paused": false})).await?;
+    pool.waits("Gate", &["alerts is closed", r#"pool="query""#])
+        .await?;
+    pool.stops_at(&[]).await?;
+    stage.fleet.add([pool.sim(2)]).await?;
+    pool.updated().await?;
+
+    pool.patch(gate("up{")).await?;
+    pool.change("b").await?;
+    pool.waits("Gate", &["alerts cannot be read", "parse error"])
+        .await
+        .map(drop)
+}
