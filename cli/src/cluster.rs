@@ -51,6 +51,7 @@ impl Cluster {
             context: Some(name.to_owned()),
             ..KubeConfigOptions::default()
         };
+        refit_support::resolver::load_no_modules();
         Ok(Config::from_custom_kubeconfig(file?, &options).await?)
     }
 }

@@ -10,6 +10,7 @@ use kube::{
 
 /// Reads `kubeconfig` if given, else `KUBECONFIG`, `~/.kube/config` or a pod's own credentials.
 pub async fn config(kubeconfig: Option<&Path>) -> Result<Config> {
+    crate::resolver::load_no_modules();
     let Some(path) = kubeconfig else {
         let remedy = "no cluster credentials found; pass --kubeconfig or set KUBECONFIG";
         return Config::infer().await.context(remedy);

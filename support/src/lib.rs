@@ -5,4 +5,5 @@ pub mod logging;
 pub mod manifests;
 pub mod metrics;
 pub mod monitoring;
+pub mod resolver;
 pub mod shutdown;

@@ -7,5 +7,6 @@ mod leadership;
 mod objects;
 mod operator;
 mod rendering;
+mod resolver;
 mod server;
 mod sources;

@@ -125,7 +125,8 @@ async fn the_operator_reports_follows_the_platform_and_cleans_up() -> Result<()>
     set_controller(lab, json!({"platform": "none"})).await?;
     reports(lab, &ENABLED).await?;
 
-    deleting_the_controller_config_cleans_up(lab).await
+    deleting_the_controller_config_cleans_up(lab).await?;
+    crate::resolver::names_resolve_whatever_modules_the_host_asks_for(lab).await
 }
 
 async fn deleting_the_controller_config_cleans_up(lab: &Lab) -> Result<()> {
