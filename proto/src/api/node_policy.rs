@@ -72,7 +72,7 @@ pub enum DriftMode {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RebootWhen {
-    /// The node asks while this file exists, once for each time that it is written.
+    /// The node asks while this file exists. One that outlives the reboot asks again only after it has been removed.
     #[schemars(pattern(r"^/.*[^/]$"))]
     pub file_exists: String,
 }

@@ -61,7 +61,7 @@ impl Action {
     }
 
     /// Whether a reboot leaves this action still to be done.
-    pub(super) fn needed_for_boot(&self) -> bool {
+    pub fn needed_for_boot(&self) -> bool {
         matches!(
             self,
             Self::UpdateTrust | Self::ResetKubeletState | Self::Reboot

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use action::{Action, Disruption, Service};
 pub use kubelet::kubelet_settings;
+pub use table::sysctl_keys;
 
 use crate::{
     api::NodeDisruptionPolicy,
@@ -22,7 +23,7 @@ use crate::{
 };
 
 /// The thing that changes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "type", content = "name", rename_all = "camelCase")]
 pub enum Subject {
     Path(HostPath),

@@ -81,14 +81,25 @@ fn from_policy(actions: &PolicyActions) -> Vec<Action> {
     each.collect()
 }
 
-/// The names that a sysctl file sets.
-fn sysctl_keys(file: Option<&[u8]>) -> BTreeSet<String> {
+/// A sysctl's name as a path below `/proc/sys`. Its first separator tells which one it uses.
+fn sysctl_path(name: &str) -> String {
+    let dotted = name.matches(['.', '/']).next() == Some(".");
+    let swap = |c| match c {
+        '.' if dotted => '/',
+        '/' if dotted => '.',
+        c => c,
+    };
+    name.trim_start_matches('/').chars().map(swap).collect()
+}
+
+/// What a sysctl file sets, as paths below `/proc/sys`.
+pub fn sysctl_keys(file: Option<&[u8]>) -> BTreeSet<String> {
     let text = String::from_utf8_lossy(file.unwrap_or_default());
     let settings = text.lines().map(str::trim);
     settings
         .filter(|line| !line.starts_with(['#', ';']))
         .filter_map(|line| line.split_once('='))
-        .map(|(key, _)| key.trim().trim_start_matches('-').replace('/', "."))
+        .map(|(key, _)| sysctl_path(key.trim().trim_start_matches('-')))
         .collect()
 }
 

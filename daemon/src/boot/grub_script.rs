@@ -1,0 +1,103 @@
+//! Reading a generated `grub.cfg`, and writing arguments into GRUB's language.
+
+use super::command_line;
+
+/// Commands that would let a one-shot entry leave a trace in later boots.
+const STICKY: [&str; 3] = ["savedefault", "recordfail", "initrdfail"];
+
+/// The lines inside one `menuentry`.
+pub struct Entry<'a>(Vec<&'a str>);
+
+fn is_linux(line: &str) -> bool {
+    let command = line.split_whitespace().next();
+    matches!(command, Some("linux" | "linux16" | "linuxefi"))
+}
+
+/// GRUB puts its own quotes around a word that has a space.
+pub fn quote(arguments: &[String]) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "=,.:/_+-@%".contains(c);
+    let words = arguments.iter().map(|a| command_line::unquoted(a));
+    let words = words.map(|word| match word.chars().all(plain) {
+        true => word,
+        false => format!("'{word}'"),
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+/// The entry that boots when nobody chooses: the first, unless the config
+/// names another, which is then taken to be that of the running kernel.
+pub fn default_entry<'a>(config: &'a str, running_image: &str) -> Option<Entry<'a>> {
+    let (mut entries, mut lines) = (Vec::new(), config.lines().map(str::trim));
+    while lines.any(|line| line.starts_with("menuentry ")) {
+        entries.push(Entry(lines.by_ref().take_while(|l| *l != "}").collect()));
+    }
+    let first = config.lines().any(|l| l.trim() == "set default=\"0\"");
+    let running = |entry: &Entry| entry.image() == Some(running_image);
+    let at = entries.iter().position(running).filter(|_| !first);
+    let entry = entries.into_iter().nth(at.unwrap_or(0));
+    entry.filter(|entry| entry.image().is_some())
+}
+
+impl Entry<'_> {
+    fn linux(&self) -> Option<&str> {
+        self.0.iter().copied().find(|line| is_linux(line))
+    }
+
+    fn image(&self) -> Option<&str> {
+        self.linux()?.split_whitespace().nth(1)
+    }
+
+    /// GRUB's variables stay as they are written.
+    pub fn arguments(&self) -> Vec<String> {
+        let words = self.linux().and_then(shlex::split).unwrap_or_default();
+        words.into_iter().skip(2).collect()
+    }
+
+    /// A copy of this entry, in which `new` takes the place of `old`.
+    pub fn copy(&self, id: &str, old: &[String], new: &str) -> String {
+        let old = format!(" {} ", quote(old));
+        let mut text = format!("menuentry 'Refit trial' --id {id} {{\n");
+        for line in self.0.iter().filter(|line| !STICKY.contains(line)) {
+            let mut line = (*line).to_owned();
+            if is_linux(&line) {
+                line.push(' ');
+                if let Some(at) = line.rfind(&old) {
+                    line.replace_range(at..at + old.len(), " ");
+                }
+                line.push_str(new);
+            }
+            text.extend(["\t", &line, "\n"]);
+        }
+        text + "}\n"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CONFIG: &str = "set default=\"0\"\n\
+        menuentry 'New' --class os {\n\trecordfail\n\tsavedefault\n\tinsmod ext2\n\
+        \tlinux\t/boot/new root=UUID=1 ro a=1 'b=x y' $vt_handoff\n\tinitrd\t/boot/initrd\n}\n\
+        submenu 'More' {\n\tmenuentry 'Old' {\n\t\tlinux /boot/old ro\n\t}\n}\n";
+
+    #[test]
+    fn the_copy_swaps_only_refit_s_arguments() {
+        let entry = default_entry(CONFIG, "/boot/old").unwrap();
+        let new = quote(&["c=$(x);y".into()]);
+        assert_eq!(
+            entry.copy("id", &["a=1".into(), "b=\"x y\"".into()], &new),
+            "menuentry 'Refit trial' --id id {\n\tinsmod ext2\n\
+             \tlinux\t/boot/new root=UUID=1 ro $vt_handoff 'c=$(x);y'\n\tinitrd\t/boot/initrd\n}\n"
+        );
+    }
+
+    #[test]
+    fn a_saved_default_is_the_running_kernel() {
+        let config = CONFIG.replace("\"0\"", "\"${saved_entry}\"");
+        assert_eq!(
+            default_entry(&config, "/boot/old").unwrap().arguments(),
+            ["ro"]
+        );
+    }
+}

@@ -1,0 +1,62 @@
+//! A node's file system, in three layers.
+//!
+//! [`Disk`] is the handful of system calls, and the seam where tests inject
+//! faults. [`Tree`] adds symbolic links and durable writes. [`converge`] puts
+//! many paths into a recorded state, however far an earlier try came.
+
+mod converge;
+mod item;
+mod real;
+mod tree;
+
+use std::{fs::File, io};
+
+pub use converge::{OnError, converge};
+pub use item::{Digest, Item, Meta};
+pub use real::RealDisk;
+pub use tree::{Tree, parent, resolve};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    File,
+    Directory,
+    Link(String),
+    /// A device, a socket or a pipe.
+    Special,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stat {
+    pub kind: Kind,
+    pub meta: Meta,
+    pub size: u64,
+    /// Nanoseconds since 1970.
+    pub modified: i128,
+}
+
+/// What to create.
+#[derive(Clone, Copy)]
+pub enum Body<'a> {
+    File(&'a [u8]),
+    Directory,
+    Link(&'a str),
+}
+
+/// Paths are absolute within the node's root. No call follows a symbolic link,
+/// in any component, and nothing is durable until [`Disk::sync`].
+pub trait Disk {
+    fn stat(&self, path: &str) -> io::Result<Option<Stat>>;
+    fn read(&self, path: &str) -> io::Result<Vec<u8>>;
+    fn list(&self, path: &str) -> io::Result<Vec<String>>;
+    /// Free bytes in the directory's file system. An error if it is read-only.
+    fn room(&self, path: &str) -> io::Result<u64>;
+    /// Fails if the path exists.
+    fn create(&self, path: &str, body: Body, meta: &Meta) -> io::Result<()>;
+    fn set_meta(&self, path: &str, meta: &Meta) -> io::Result<()>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Removes a file, a link or an empty directory.
+    fn remove(&self, path: &str) -> io::Result<()>;
+    fn sync(&self, path: &str) -> io::Result<()>;
+    /// Keeps `passwd` and `useradd` away from `/etc/shadow` while the result lives.
+    fn lock_accounts(&self) -> io::Result<Option<File>>;
+}

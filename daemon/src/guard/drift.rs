@@ -1,0 +1,134 @@
+//! Managed paths that something else has changed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use refit_proto::{api::DriftMode, text};
+
+use crate::{
+    disk::{Digest, Item, OnError, converge},
+    store::{Record, Store},
+};
+
+/// A path that needs more repairs than this within [`WINDOW`] has another owner.
+const MAX_REPAIRS: usize = 3;
+const WINDOW: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub struct Drift {
+    /// What the memory below is about. A new config or mode gets a new start.
+    terms: (Option<Digest>, DriftMode),
+    repairs: BTreeMap<String, Vec<Instant>>,
+    /// The paths that are left to whatever keeps rewriting them.
+    contested: BTreeSet<String>,
+    drifted: BTreeSet<String>,
+}
+
+/// A directory that only holds managed paths is not managed itself.
+fn items(record: &Record) -> impl Iterator<Item = (&str, &Item)> {
+    let managed = record
+        .paths
+        .iter()
+        .filter(|(_, held)| held.subject.is_some());
+    managed.map(|(path, held)| (path.as_str(), &held.wanted))
+}
+
+pub fn paths(record: &Record) -> impl Iterator<Item = &str> {
+    let parts = record.parts.iter().map(|held| held.part.path());
+    items(record).map(|(path, _)| path).chain(parts)
+}
+
+fn scan(store: &Store, record: &Record) -> BTreeSet<String> {
+    let tree = store.tree;
+    let items = items(record).filter(|(path, wanted)| {
+        !tree
+            .look(path)
+            .is_ok_and(|(live, _)| live.satisfies(wanted))
+    });
+    let parts = record
+        .parts
+        .iter()
+        .filter(|held| !held.part.read(tree).is_ok_and(|live| live == held.wanted));
+    let paths = items
+        .map(|(path, _)| path)
+        .chain(parts.map(|held| held.part.path()));
+    paths.map(str::to_owned).collect()
+}
+
+fn repair(store: &Store, record: &Record, path: &str) -> Result<()> {
+    if let Some(held) = record.paths.get(path) {
+        let live = store.tree.look(path).map_or(Item::Absent, |(live, _)| live);
+        let wanted = held.wanted.clone().labelled_like(&live);
+        converge(
+            store.tree,
+            &[(path, &wanted)],
+            |digest| store.object(digest),
+            OnError::Stop,
+        )?;
+    }
+    let mut parts = record.parts.iter().filter(|held| held.part.path() == path);
+    parts.try_for_each(|held| held.part.write(store.tree, &held.wanted))
+}
+
+impl Drift {
+    pub fn check(
+        &mut self,
+        store: &Store,
+        (id, record): (Option<&Digest>, &Record),
+        mode: DriftMode,
+        now: Instant,
+    ) {
+        let terms = (id.cloned(), mode);
+        if self.terms != terms {
+            *self = Self {
+                terms,
+                ..Self::default()
+            };
+        }
+        let mut drifted = scan(store, record);
+        if mode == DriftMode::Repair {
+            drifted.retain(|path| {
+                let repaired = self
+                    .may_repair(path, now)
+                    .then(|| repair(store, record, path));
+                match &repaired {
+                    Some(Ok(())) => tracing::info!("repaired {path}"),
+                    Some(Err(error)) => tracing::warn!("cannot repair {path}: {error:#}"),
+                    None => {}
+                }
+                !matches!(repaired, Some(Ok(())))
+            });
+        }
+        for path in drifted.difference(&self.drifted) {
+            tracing::warn!("{path} differs from the config");
+        }
+        self.drifted = drifted;
+    }
+
+    fn may_repair(&mut self, path: &str, now: Instant) -> bool {
+        let repairs = self.repairs.entry(path.to_owned()).or_default();
+        repairs.retain(|then| now.duration_since(*then) < WINDOW);
+        if repairs.len() >= MAX_REPAIRS || self.contested.contains(path) {
+            self.contested.insert(path.to_owned());
+            return false;
+        }
+        repairs.push(now);
+        true
+    }
+
+    pub fn summary(&self) -> Option<String> {
+        let named = self
+            .drifted
+            .iter()
+            .map(|path| match self.contested.contains(path) {
+                true => {
+                    format!("{path} (another program keeps rewriting it; repairs have stopped)")
+                }
+                false => path.clone(),
+            });
+        (!self.drifted.is_empty()).then(|| text::some_of(named, 10))
+    }
+}

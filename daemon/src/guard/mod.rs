@@ -1,0 +1,175 @@
+//! The half that changes the host. It runs as a unit of its own from early in
+//! the boot, and needs no kubelet, pod, network or API server.
+
+mod drift;
+pub mod install;
+
+use std::{path::Path, time::Duration};
+
+use anyhow::Result;
+use refit_proto::node::Outcome;
+
+use crate::{
+    disk::{RealDisk, Tree},
+    machine::Live,
+    mailbox::{Mailbox, Report},
+    sentinel,
+    store::{Ended, Store},
+    update::{Engine, Host, Next, Request},
+    watch::Watcher,
+    watchdog,
+};
+
+/// After so many errors in a row, an undo is reported as failed. It goes on trying.
+const STUCK: u32 = 3;
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// Lets a writer finish, and keeps a busy one from keeping the guard busy.
+const DEBOUNCE: Duration = Duration::from_millis(200);
+
+struct Guard<'a> {
+    engine: Engine<'a, Live>,
+    drift: drift::Drift,
+    reboot_required: Option<String>,
+    /// The errors in a row, and the last of them.
+    trouble: Option<(u32, String)>,
+}
+
+pub async fn run() -> Result<()> {
+    let root = Path::new("/");
+    let (disk, machine, mailbox) = (RealDisk::open(root)?, Live::new()?, Mailbox::open(root)?);
+    let store = Store::at(Tree(&disk))?;
+    let _lock = disk.lock(&store.directory)?;
+    let mut guard = Guard {
+        engine: Engine::open(Host {
+            store: &store,
+            machine: Some(&machine),
+        })?,
+        drift: drift::Drift::default(),
+        reboot_required: None,
+        trouble: None,
+    };
+    // The boot waits until now, so that services start on whole files.
+    let mut request = Request::default();
+    while guard.engine.is_self_sufficient() && guard.advance(&request).await == Next::Now {}
+    let mut requests = mailbox.watch_request();
+    mailbox.tell(&guard.report())?;
+    watchdog::ready();
+    loop {
+        watchdog::beat();
+        match mailbox.request() {
+            Ok(read) => request = read,
+            Err(error) => tracing::warn!("{error:#}"),
+        }
+        let next = guard.advance(&request).await;
+        let at_rest = next == Next::Idle && !guard.engine.journal().is_busy();
+        let mut paths = at_rest.then(|| guard.look_around(&request));
+        if let Err(error) = mailbox.tell(&guard.report()) {
+            tracing::warn!("{error:#}");
+        }
+        let news = async {
+            match (next, &mut paths) {
+                (Next::Now, _) => {}
+                (Next::After(time), _) => tokio::time::sleep(time).await,
+                (Next::Idle, None) => std::future::pending().await,
+                (Next::Idle, Some(paths)) => {
+                    paths.changed().await;
+                    tokio::time::sleep(DEBOUNCE).await;
+                }
+            }
+        };
+        tokio::select! {
+            () = watchdog::during(news) => {}
+            () = requests.changed() => {}
+        }
+    }
+}
+
+impl Guard<'_> {
+    async fn advance(&mut self, request: &Request) -> Next {
+        match self.engine.advance(request).await {
+            Ok(next) => {
+                self.trouble = None;
+                next
+            }
+            Err(error) => {
+                tracing::error!("{error:#}");
+                let count = self
+                    .trouble
+                    .take()
+                    .map_or(1, |(count, _)| count.saturating_add(1));
+                self.trouble = Some((count, format!("{error:#}")));
+                Next::After(LONGEST_RETRY.min(Duration::from_secs(count.into())))
+            }
+        }
+    }
+
+    /// Looks for drift and for the wish to reboot, and returns what tells of a change in either.
+    fn look_around(&mut self, request: &Request) -> Watcher {
+        let (store, journal) = (self.engine.host.store, self.engine.journal());
+        let record = store.record(journal).unwrap_or_else(|error| {
+            tracing::error!("{error:#}");
+            Default::default()
+        });
+        let file = request.policy.reboot_when.as_deref();
+        let resolved = file.and_then(|file| store.tree.resolve(file).ok());
+        let paths = drift::paths(&record).chain(resolved.as_deref());
+        let watcher = Watcher::new(paths.map(Into::into));
+
+        let config = journal.current.as_ref().map(|current| &current.record);
+        let now = std::time::Instant::now();
+        self.drift
+            .check(store, (config, &record), request.policy.drift, now);
+
+        let token = file.and_then(|file| sentinel::token(store.tree, file));
+        let answered = journal.answered_reboot.is_some();
+        if answered
+            && file.is_some()
+            && token.is_none()
+            && let Err(error) = self.engine.amend(|journal| journal.answered_reboot = None)
+        {
+            tracing::warn!("{error:#}");
+        }
+        // Writing the file again while it waits is no new request.
+        let earlier = self.reboot_required.take();
+        self.reboot_required = token
+            .filter(|_| !answered)
+            .map(|new| earlier.unwrap_or(new));
+        watcher
+    }
+
+    fn report(&mut self) -> Report {
+        let journal = self.engine.journal();
+        let activity = self.engine.activity();
+        if journal
+            .update
+            .as_ref()
+            .is_some_and(|update| update.boots > 0)
+        {
+            self.reboot_required = None;
+        }
+        let mut report = Report {
+            current: journal.current.as_ref().map(|current| current.name.clone()),
+            activity: activity.map(|(assignment, phase)| (assignment.clone(), phase)),
+            last: journal.last.clone(),
+            drift: self.drift.summary().filter(|_| !journal.is_busy()),
+            reboot_required: self.reboot_required.clone(),
+            rollbacks: journal.rollbacks,
+            failed_reboots: journal.failed_reboots,
+        };
+        if let Some((update, (STUCK.., error))) = journal.update.as_ref().zip(self.trouble.as_ref())
+        {
+            let cause = update
+                .undo
+                .as_ref()
+                .map_or("the update stopped", |undo| &undo.reason);
+            let reason = format!("{cause}. It cannot be undone: {error}");
+            report.activity = None;
+            report.last = Some(Ended {
+                assignment: update.assignment.clone(),
+                outcome: Outcome::UndoFailed { reason },
+                notes: Vec::new(),
+            });
+        }
+        report
+    }
+}

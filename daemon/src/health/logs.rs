@@ -1,0 +1,105 @@
+//! Finding the cause of a failure in the node's journal.
+
+use std::time::Duration;
+
+use refit_proto::text;
+
+use crate::machine::program;
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+/// The kubelet follows some errors with a dump of its whole config.
+const LINE_LIMIT: usize = 400;
+
+/// What systemd says of every unit that starts, stops or fails.
+const ROUTINE: [&str; 11] = [
+    "Starting ",
+    "Started ",
+    "Stopping ",
+    "Stopped ",
+    "Failed to start ",
+    "Failed with result",
+    "Failed at step",
+    "Scheduled restart job",
+    "Start request repeated",
+    "Deactivated successfully",
+    "Consumed ",
+];
+const EXIT: &str = "process exited, code=";
+const TROUBLE: [&str; 8] = [
+    "error",
+    "fail",
+    "fatal",
+    "invalid",
+    "cannot",
+    "could not",
+    "timed out",
+    "refusing",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Log {
+    /// systemd's own complaints.
+    Boot,
+    Unit(String),
+    Mentioning {
+        unit: String,
+        word: String,
+    },
+}
+
+pub async fn cause(log: &Log, within: Duration) -> Option<String> {
+    let since = format!("--since=-{}s", within.as_secs() + 2);
+    let mut arguments = vec!["--boot", "--quiet", "--output=cat", "--lines=2000"];
+    arguments.extend(match log {
+        Log::Boot => ["--priority=warning", "_PID=1", "--no-pager"],
+        Log::Unit(unit) | Log::Mentioning { unit, .. } => ["--unit", unit, &since],
+    });
+    match program::run("journalctl", &arguments, TIMEOUT).await {
+        Ok(text) => pick(log, &text),
+        Err(error) => {
+            tracing::warn!("cannot read the journal: {error:#}");
+            None
+        }
+    }
+}
+
+fn pick(log: &Log, text: &str) -> Option<String> {
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let troubled = |line: &&str| {
+        let line = line.to_lowercase();
+        TROUBLE.iter().any(|word| line.contains(word))
+    };
+    let picked: Vec<&str> = match log {
+        Log::Boot => lines.filter(troubled).take(4).collect(),
+        Log::Mentioning { word, .. } => {
+            Vec::from_iter(lines.rev().filter(troubled).find(|l| l.contains(word)))
+        }
+        Log::Unit(unit) => {
+            let prefix = format!("{unit}: ");
+            let lines = lines.map(|line| line.strip_prefix(&prefix).unwrap_or(line));
+            let news = lines.filter(|line| !ROUTINE.iter().any(|r| line.starts_with(r)));
+            let (exits, own): (Vec<_>, Vec<_>) = news.partition(|line| line.contains(EXIT));
+            let complaint = own.iter().copied().rfind(troubled).or(own.last().copied());
+            complaint.into_iter().chain(exits.last().copied()).collect()
+        }
+    };
+    let picked: Vec<_> = (picked.iter().map(|l| text::truncate(l, LINE_LIMIT))).collect();
+    (!picked.is_empty()).then(|| picked.join("; "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_unit_s_own_complaint_counts_for_more_than_systemd_s() {
+        let text = "Started a.service.\ncannot open the door\nleaving\n\
+            a.service: Main process exited, code=exited, status=3/NOTIMPLEMENTED\n\
+            a.service: Failed with result 'exit-code'.\nFailed to start a.service.\n";
+        assert_eq!(
+            pick(&Log::Unit("a.service".into()), text).unwrap(),
+            "cannot open the door; Main process exited, code=exited, status=3/NOTIMPLEMENTED"
+        );
+        assert_eq!(pick(&Log::Unit("a.service".into()), "Started a.\n"), None);
+    }
+}

@@ -1,0 +1,187 @@
+//! The tree as it will be: the node's own files, with everything that Refit
+//! holds put back, under what the new config has asked for so far.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+use refit_proto::{config::Bytes, paths, plan::Subject};
+
+use crate::{
+    disk::{Item, Kind, Meta, parent, resolve},
+    store::{Held, Objects, Store},
+};
+
+/// File systems that the kernel makes up. Nothing written there can be undone.
+const VIRTUAL: [&str; 3] = ["/dev", "/proc", "/sys"];
+
+pub struct Want {
+    pub item: Item,
+    pub subject: Option<Subject>,
+}
+
+pub struct View<'a> {
+    pub store: &'a Store<'a>,
+    held: &'a BTreeMap<String, Held>,
+    pub wants: BTreeMap<String, Want>,
+    pub objects: Objects,
+}
+
+impl<'a> View<'a> {
+    pub fn new(store: &'a Store<'a>, held: &'a BTreeMap<String, Held>) -> Self {
+        Self {
+            store,
+            held,
+            wants: BTreeMap::new(),
+            objects: Objects::default(),
+        }
+    }
+
+    /// The tree as it is.
+    pub fn live(store: &'a Store<'a>) -> Self {
+        static NOTHING: BTreeMap<String, Held> = BTreeMap::new();
+        Self::new(store, &NOTHING)
+    }
+
+    fn overlay(&self, path: &str) -> Option<&Item> {
+        let wanted = self.wants.get(path).map(|want| &want.item);
+        wanted.or_else(|| self.held.get(path).map(|held| &held.original))
+    }
+
+    /// What is at a path that has no links above it.
+    pub fn kind(&self, path: &str) -> Result<Option<Kind>> {
+        Ok(match self.overlay(path) {
+            None => self.store.tree.kind(path)?,
+            Some(Item::Absent) => None,
+            Some(Item::File { .. }) => Some(Kind::File),
+            Some(Item::Directory { .. }) => Some(Kind::Directory),
+            Some(Item::Link { target, .. }) => Some(Kind::Link(target.clone())),
+        })
+    }
+
+    pub fn resolve(&self, path: &str) -> Result<String> {
+        resolve(path, |part| match self.overlay(part) {
+            None => self.store.tree.link_at(part),
+            Some(Item::Link { target, .. }) => Ok(Some(target.clone())),
+            Some(_) => Ok(None),
+        })
+    }
+
+    /// Resolves the links above the last component only.
+    pub fn locate(&self, path: &str) -> Result<String> {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        let directory = self.resolve(parent(path))?;
+        Ok(format!("{}/{name}", directory.trim_end_matches('/')))
+    }
+
+    /// The link at a path, if there is one.
+    pub fn link(&self, path: &str) -> Result<Option<String>> {
+        Ok(match self.kind(&self.locate(path)?)? {
+            Some(Kind::Link(target)) => Some(target),
+            _ => None,
+        })
+    }
+
+    pub fn text(&self, path: &str) -> Result<Option<String>> {
+        let path = self.resolve(path)?;
+        let Some(item) = self.overlay(&path) else {
+            return self.store.tree.text(&path);
+        };
+        let Some(digest) = item.contents() else {
+            return Ok(None);
+        };
+        let text = |bytes: &[u8]| Some(String::from_utf8_lossy(bytes).into_owned());
+        Ok(match self.objects.get(digest) {
+            Some(bytes) => text(bytes),
+            None => text(&self.store.object(digest)?),
+        })
+    }
+
+    pub fn list(&self, directory: &str) -> Result<BTreeSet<String>> {
+        let directory = self.resolve(directory)?;
+        let prefix = format!("{directory}/");
+        let mut names: BTreeSet<_> = self.store.tree.list(&directory)?.into_iter().collect();
+        let below = |path: &&String| path.starts_with(&prefix);
+        let held = self.held.range(prefix.clone()..).map(|(path, _)| path);
+        let wanted = self.wants.range(prefix.clone()..).map(|(path, _)| path);
+        let overlaid = held.take_while(below).chain(wanted.take_while(below));
+        for path in overlaid.filter(|path| parent(path) == directory) {
+            let name = &path[prefix.len()..];
+            match self.overlay(path) {
+                Some(Item::Absent) => names.remove(name),
+                _ => names.insert(name.to_owned()),
+            };
+        }
+        Ok(names)
+    }
+
+    /// Asks for a file that belongs to root, with mode 0644.
+    pub fn want_text(&mut self, path: &str, text: &str, subject: &Subject) -> Result<()> {
+        let item = self.file(text.into(), Meta::root(0o644));
+        self.want(path, item, subject)
+    }
+
+    pub fn file(&mut self, bytes: Bytes, meta: Meta) -> Item {
+        let contents = self.objects.add(bytes);
+        Item::File { contents, meta }
+    }
+
+    pub fn want(&mut self, given: &str, item: Item, subject: &Subject) -> Result<()> {
+        let (located, followed) = (self.locate(given)?, self.resolve(given).ok());
+        // Replacing a link such as /lib would hide everything behind it.
+        let directory = match followed {
+            Some(path) if self.kind(&path)? == Some(Kind::Directory) => Some(path),
+            _ => None,
+        };
+        let path = match (directory, &item) {
+            (Some(path), Item::Directory { .. }) => path,
+            (Some(path), Item::File { .. } | Item::Link { .. })
+                if (path == located || item.contents().is_some())
+                    && !self.list(&path)?.is_empty() =>
+            {
+                bail!("{given} is a directory with files in it; choose another path")
+            }
+            _ => located,
+        };
+        let in_store = paths::is_within(&path, &self.store.directory);
+        let names = [&*path, given, if in_store { paths::STATE_DIR } else { "/" }];
+        if let Some(why) = names.into_iter().find_map(paths::protected) {
+            bail!("{given} cannot be changed: {why}");
+        }
+        if path == "/" || VIRTUAL.iter().any(|dir| paths::is_within(&path, dir)) {
+            bail!("{given} is no file on a disk; use a sysctl file, a udev rule or a unit");
+        }
+        self.want_own(path, item, subject)
+    }
+
+    /// Asks for a path with no links in it, which may be one of Refit's own.
+    pub fn want_own(&mut self, path: String, item: Item, subject: &Subject) -> Result<()> {
+        if let Some(Want {
+            item: other,
+            subject: Some(by),
+        }) = self.wants.get(&path)
+            && *other != item
+        {
+            bail!("{by} and {subject} both decide what is at {path}; keep one of them");
+        }
+        if item != Item::Absent {
+            self.want_directory(parent(&path), Meta::root(0o755))?;
+        }
+        let subject = Some(subject.clone());
+        self.wants.insert(path, Want { item, subject });
+        Ok(())
+    }
+
+    /// Asks that a path with no links in it is a directory, of any mode and owner.
+    pub fn want_directory(&mut self, path: &str, if_new: Meta) -> Result<()> {
+        match self.kind(path)? {
+            Some(Kind::Directory) => Ok(()),
+            Some(_) => bail!("{path} is not a directory, so nothing can be put below it"),
+            None => {
+                self.want_directory(parent(path), Meta::root(0o755))?;
+                let (item, subject) = (Item::Directory { meta: if_new }, None);
+                self.wants.insert(path.to_owned(), Want { item, subject });
+                Ok(())
+            }
+        }
+    }
+}

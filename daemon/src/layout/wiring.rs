@@ -1,0 +1,191 @@
+//! Making the kubelet read Refit's drop-ins, while its own config stays as it is.
+
+use anyhow::{Result, bail};
+use refit_proto::{
+    config::NodeConfig,
+    paths::{AUTO_SIZING, AUTO_SIZING_ON, KUBELET_DROP_IN, SETTINGS, UNIT_DIR},
+    plan::{Subject, kubelet_settings},
+};
+use serde_json::json;
+
+use super::{
+    View,
+    kubelet::{CONFIG_ARGS, Launch},
+};
+use crate::{
+    disk::{Item, Meta, parent},
+    settings::KubeletSettings,
+};
+
+/// It sorts before the rendered drop-in, so that explicit settings win.
+const SIZING_DROP_IN: &str = "/etc/kubernetes/kubelet.conf.d/40-refit-auto-sizing.conf";
+
+/// Settings whose flag is not their own name with dashes.
+const FLAGS: [(&str, &str); 9] = [
+    ("eventRecordQPS", "event-qps"),
+    ("imageGCHighThresholdPercent", "image-gc-high-threshold"),
+    ("imageGCLowThresholdPercent", "image-gc-low-threshold"),
+    ("imageMinimumGCAge", "minimum-image-ttl-duration"),
+    ("podPidsLimit", "pod-max-pids"),
+    ("registryPullQPS", "registry-qps"),
+    ("reservedSystemCPUs", "reserved-cpus"),
+    ("serverTLSBootstrap", "rotate-server-certificates"),
+    ("staticPodPath", "pod-manifest-path"),
+];
+
+/// A machine's memory and processors.
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    pub memory_kib: u64,
+    pub cores: usize,
+}
+
+impl Size {
+    /// Upstream's formulas for `systemReserved`.
+    fn reserved(self) -> serde_json::Value {
+        let memory = match (self.memory_kib >> 20) as f64 {
+            ..=8.0 => 1.0,
+            gib @ ..=128.0 => 1.0 + 0.06 * (gib - 8.0),
+            gib => 7.72 + 0.02 * (gib - 120.0),
+        };
+        let cpu = f64::max(0.5, 0.06 + 0.012 * (self.cores as f64 - 1.0));
+        json!({
+            "cpu": format!("{cpu:.2}"),
+            "memory": format!("{}Gi", memory.round()),
+            "ephemeral-storage": "1Gi",
+        })
+    }
+}
+
+/// What the paths made here are recorded under.
+pub fn kubelet_subject() -> Subject {
+    Subject::KubeletSetting("--config-dir".into())
+}
+
+/// Whether the subject is among those that together make the kubelet's settings.
+pub fn is_kubelet_subject(subject: &Subject) -> bool {
+    match subject {
+        Subject::Path(path) => [KUBELET_DROP_IN, AUTO_SIZING].contains(&&**path),
+        subject => matches!(subject, Subject::KubeletSetting(_)),
+    }
+}
+
+fn refuse_shadowed(launch: &Launch, config: &NodeConfig, sized: bool) -> Result<()> {
+    let mut settings = kubelet_settings(config);
+    if sized {
+        settings.entry("systemReserved".into()).or_default();
+    }
+    for (key, value) in settings {
+        let shadows = |flag: &&str| {
+            FLAGS.contains(&(&key, flag))
+                || flag.replace('-', "").eq_ignore_ascii_case(&key)
+                || *flag == "v" && key == "logging" && value.get("verbosity").is_some()
+        };
+        if let Some(flag) = launch.flags().find(shadows) {
+            bail!(
+                "the kubelet setting {key} would have no effect, because {} passes the flag \
+                 --{flag}; remove the flag from this node, or the setting from the config",
+                launch.unit
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Asks the view for whatever the config's kubelet settings need, and returns
+/// what could not be done in a tree that is not a running node.
+pub fn wire(
+    view: &mut View,
+    config: &NodeConfig,
+    launch: Option<&Launch>,
+    settings: &KubeletSettings,
+    size: Option<Size>,
+) -> Result<Vec<String>> {
+    let (subject, mut notes, mut drop_ins) = (kubelet_subject(), Vec::new(), Vec::new());
+    let sizing = String::from_utf8_lossy(config.file(AUTO_SIZING).unwrap_or_default());
+    match (
+        sizing.lines().any(|line| line.trim() == AUTO_SIZING_ON),
+        size,
+    ) {
+        (false, _) => {}
+        (true, None) => notes.push("autoSizingReserved waits for the running node".to_owned()),
+        (true, Some(size)) => {
+            let file = json!({
+                "apiVersion": "kubelet.config.k8s.io/v1beta1",
+                "kind": "KubeletConfiguration",
+                "systemReserved": size.reserved(),
+            });
+            view.want_text(SIZING_DROP_IN, &format!("{file:#}\n"), &subject)?;
+            drop_ins.push(SIZING_DROP_IN);
+        }
+    }
+    let sized = !drop_ins.is_empty();
+    drop_ins.extend(config.file(KUBELET_DROP_IN).map(|_| KUBELET_DROP_IN));
+    let launch = match launch {
+        _ if drop_ins.is_empty() => return Ok(notes),
+        Some(launch) => launch,
+        None if size.is_some() => {
+            bail!("this node has no kubelet unit; name it as kubelet.unit in {SETTINGS}")
+        }
+        None => {
+            notes
+                .push("the tree has no kubelet unit, so nothing reads the kubelet settings".into());
+            return Ok(notes);
+        }
+    };
+    refuse_shadowed(launch, config, sized)?;
+    let own = parent(KUBELET_DROP_IN);
+    match launch.config_dir(settings) {
+        Some(directory) if view.resolve(&directory)? == view.resolve(own)? => {}
+        Some(directory) => {
+            for target in drop_ins {
+                let link = format!("{directory}{}", &target[own.len()..]);
+                view.want(&link, Item::link(target), &subject)?;
+            }
+        }
+        None => {
+            let path = view.locate(&format!("{UNIT_DIR}/{}.d/zz-refit.conf", launch.unit))?;
+            let item = view.file(add_flag(launch, own)?.as_str().into(), Meta::root(0o644));
+            view.want_own(path, item, &subject)?;
+        }
+    }
+    Ok(notes)
+}
+
+/// A drop-in for the unit that adds `--config-dir` and keeps every other flag.
+fn add_flag(launch: &Launch, directory: &str) -> Result<String> {
+    let setting = match (&launch.config_args, &launch.exec_start) {
+        (Some(present), _) => {
+            let escaped = (present.replace('\\', r"\\").replace('"', "\\\"")).replace('%', "%%");
+            format!("Environment=\"{CONFIG_ARGS}={escaped} --config-dir={directory}\"")
+        }
+        (None, Some(line)) => format!("ExecStart=\nExecStart={line} --config-dir={directory}"),
+        (None, None) => bail!(
+            "{} starts the kubelet through another program, and no --config-dir shows; pass \
+             the kubelet that flag, and name the directory as kubelet.config-dir in {SETTINGS}",
+            launch.unit
+        ),
+    };
+    Ok(format!("# Written by Refit.\n[Service]\n{setting}\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reservations_grow_with_the_machine() {
+        for (gib, cores, memory, cpu) in [
+            (7, 2, "1Gi", "0.50"),
+            (64, 64, "4Gi", "0.82"),
+            (512, 128, "16Gi", "1.58"),
+        ] {
+            let memory_kib = gib << 20;
+            let reserved = Size { memory_kib, cores }.reserved();
+            assert_eq!(
+                (&reserved["memory"], &reserved["cpu"]),
+                (&json!(memory), &json!(cpu))
+            );
+        }
+    }
+}

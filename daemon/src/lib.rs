@@ -1,0 +1,116 @@
+//! Refit's node daemon, in two halves that are separate processes.
+//!
+//! `sync` talks to the cluster and may run in a pod. `guard` runs on the host
+//! and alone changes it, through `update`. They meet in the `mailbox`.
+
+mod boot;
+mod credentials;
+mod disk;
+mod guard;
+mod health;
+mod layout;
+mod local;
+mod logins;
+mod machine;
+mod mailbox;
+pub mod metrics;
+pub mod parsers;
+mod sentinel;
+mod settings;
+mod store;
+mod sync;
+mod update;
+mod watch;
+mod watchdog;
+
+use std::{io::Write, path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use refit_proto::text::printable;
+use refit_support::logging::{self, LogFormat};
+
+/// Applies a config to this node, and undoes it if it does harm.
+#[derive(Debug, Parser)]
+#[command(name = "refitd", version)]
+pub struct Cli {
+    /// How to write logs
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        default_value_t,
+        value_name = "FORMAT"
+    )]
+    log_format: LogFormat,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Keep this node on the config that its cluster assigns
+    Run(sync::Args),
+    /// Apply manifests with no cluster, as one transaction
+    Apply(local::ApplyArgs),
+    /// Finish or undo an interrupted transaction
+    Recover(local::RootArgs),
+    /// Remove the guard; the node keeps its config
+    Uninstall {
+        /// Where the host's root is mounted, in a pod
+        #[arg(long, value_name = "DIR", default_value = "/")]
+        host_root: PathBuf,
+    },
+    /// Be the guard; refit-guard.service runs this
+    #[command(hide = true)]
+    Guard,
+    /// Print a shell's completion script
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The command line, for the reference.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
+impl Cli {
+    /// Runs the command, and prints its error if it has one.
+    pub async fn run(self) -> ExitCode {
+        if matches!(self.command, Command::Run(_) | Command::Guard) {
+            logging::init(self.log_format);
+        }
+        let Err(error) = self.command.run().await else {
+            return ExitCode::SUCCESS;
+        };
+        let lines: Vec<_> = format!("{error:#}").lines().map(printable).collect();
+        let text = lines.join("\n");
+        writeln!(
+            std::io::stderr(),
+            "error: {}",
+            text.trim_start_matches("error: ")
+        )
+        .ok();
+        ExitCode::FAILURE
+    }
+}
+
+impl Command {
+    async fn run(self) -> Result<()> {
+        match self {
+            Self::Run(args) => sync::run(args).await,
+            Self::Apply(args) => local::apply(args).await,
+            Self::Recover(args) => local::recover(args).await,
+            Self::Uninstall { host_root } => guard::install::remove(&host_root).await,
+            Self::Guard => guard::run().await,
+            Self::Completions { shell } => {
+                // The generator panics when a write fails, so it gets a buffer.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut command(), "refitd", &mut script);
+                Ok(std::io::stdout().write_all(&script)?)
+            }
+        }
+    }
+}

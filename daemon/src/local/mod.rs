@@ -1,0 +1,183 @@
+//! `refitd apply` and `refitd recover`: the same transaction, with no cluster.
+//! On the running host the guard carries it out. Under `--root` this process does.
+
+mod host;
+mod tree;
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use refit_proto::{
+    config::NodeConfig,
+    node::{Assignment, Attempt, Outcome},
+    plan::ChangeKind,
+    text::printable,
+};
+
+use crate::{
+    credentials,
+    disk::{RealDisk, Tree},
+    machine::Live,
+    settings::Settings,
+    store::{Ended, Store},
+    update::{self, Host, Order, Origin, Policy, Prepared, Request, Target},
+};
+
+#[derive(Debug, clap::Args)]
+pub struct RootArgs {
+    /// Change only this tree, and report the actions instead of taking them
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct ApplyArgs {
+    /// A manifest, a directory of them, or - for standard input; repeats
+    #[arg(short = 'f', long = "filename", value_name = "PATH", required = true)]
+    files: Vec<PathBuf>,
+    /// The pool whose config to apply [default: the one that the manifests are for]
+    #[arg(long, value_name = "NAME")]
+    pool: Option<String>,
+    #[command(flatten)]
+    place: RootArgs,
+    /// Show what would change, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+fn say(line: impl ToString) -> Result<()> {
+    let written = writeln!(std::io::stdout(), "{}", printable(&line.to_string()));
+    // A reader that has left must not end an update half way.
+    written.or_else(|error| match error.kind() {
+        std::io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(error).context("cannot write the result"),
+    })
+}
+
+fn warn(line: impl ToString) {
+    writeln!(std::io::stderr(), "{}", printable(&line.to_string())).ok();
+}
+
+/// One run of `apply`.
+struct Job {
+    request: Request,
+    order: Order,
+    config: NodeConfig,
+}
+
+impl Job {
+    fn read(args: &ApplyArgs, settings: Settings) -> Result<Self> {
+        let offline = refit_support::manifests::render_pool(&args.files, args.pool.as_deref())?;
+        offline.rendered.warnings.iter().for_each(warn);
+        let config = offline.rendered.config;
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let order = Order {
+            assignment: Assignment {
+                config: offline.rendered.name,
+                attempt: Some(Attempt::Retry(format!("local-{}", time.as_nanos()))),
+            },
+            target: Target::Config(config.clone()),
+            origin: Origin::Local,
+            drained: true,
+        };
+        let request = Request {
+            node: settings.node_name.map_or_else(credentials::host_name, Ok)?,
+            policy: Policy {
+                drift: Default::default(),
+                ..Policy::of(offline.pool.spec, offline.policy)
+            },
+            order: Some(order.clone()),
+        };
+        Ok(Self {
+            request,
+            order,
+            config,
+        })
+    }
+
+    async fn preview(&self, host: &Host<'_, Live>) -> Result<Prepared> {
+        let journal = host.store.journal()?;
+        ensure!(
+            !journal.is_busy(),
+            "an update is not finished; run `refitd recover` first"
+        );
+        let prepared = update::prepare(host, &journal, &self.request, &self.order, &self.config);
+        prepared.await.context("refused, and nothing was changed")
+    }
+}
+
+fn show(Prepared { plan, script, .. }: &Prepared) -> Result<()> {
+    for change in &plan.changes {
+        let verb = match change.kind {
+            ChangeKind::Added => "add",
+            ChangeKind::Modified => "change",
+            ChangeKind::Removed => "remove",
+        };
+        say(format_args!("{verb:7}{}", change.subject))?;
+    }
+    let drain = script.drains.then(|| "drain".to_owned());
+    let actions: Vec<_> = drain
+        .into_iter()
+        .chain(script.actions.iter().map(ToString::to_string))
+        .collect();
+    match actions.is_empty() {
+        true => say("Actions: none"),
+        false => say(format_args!("Actions: {}", actions.join(", "))),
+    }
+}
+
+fn note(notes: &[String]) {
+    notes
+        .iter()
+        .for_each(|note| warn(format_args!("note: {note}")));
+}
+
+fn conclude(ended: &Ended) -> Result<()> {
+    note(&ended.notes);
+    match &ended.outcome {
+        Outcome::Done => say(format_args!("Applied {}.", ended.assignment.config)),
+        Outcome::Refused { reason } => bail!("refused, and nothing was changed: {reason}"),
+        Outcome::RolledBack { reason } => bail!("rolled back: {reason}"),
+        Outcome::UndoFailed { reason } => bail!("{reason}"),
+    }
+}
+
+pub async fn apply(args: ApplyArgs) -> Result<()> {
+    let root = args.place.root.as_deref();
+    let disk = RealDisk::open(root.unwrap_or(Path::new("/")))?;
+    let store = Store::at(Tree(&disk))?;
+    let job = Job::read(&args, Settings::load(store.tree)?)?;
+    let machine = root.is_none().then(Live::new).transpose()?;
+    let host = Host {
+        store: &store,
+        machine: machine.as_ref(),
+    };
+    if args.dry_run {
+        let prepared = job.preview(&host).await?;
+        note(&prepared.script.notes);
+        show(&prepared)?;
+        return say("Nothing was written: this is a dry run.");
+    }
+    match root {
+        Some(_) => tree::apply(&disk, host, &job).await,
+        None => host::apply(&host, &job).await,
+    }
+}
+
+pub async fn recover(args: RootArgs) -> Result<()> {
+    let disk = RealDisk::open(args.root.as_deref().unwrap_or(Path::new("/")))?;
+    let store = Store::at(Tree(&disk))?;
+    match args.root {
+        Some(_) => tree::recover(&disk, &store).await?,
+        None => host::recover(&store).await?,
+    }
+    let journal = store.journal()?;
+    let config = journal
+        .current
+        .map_or("the empty config".into(), |current| current.name);
+    say(format_args!("The node is whole, on {config}."))
+}

@@ -1,0 +1,145 @@
+//! The [`Machine`] that this process runs on.
+
+use std::{fs, path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use nix::time::{ClockId, clock_gettime};
+
+use super::{
+    Facts, Job, Machine, power, program,
+    systemd::{Systemd, UnitState},
+};
+use crate::{
+    health::{self, Finding, Log},
+    layout::Size,
+    store::{Moment, Probes},
+};
+
+/// `grub-mkconfig` probes every disk, and takes minutes on some servers.
+const PROGRAM_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct Live {
+    boot: String,
+}
+
+fn read(path: &str) -> Result<String> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {path}"))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// A process's command line.
+pub fn arguments_of(pid: impl std::fmt::Display) -> Option<Vec<String>> {
+    let line = read(&format!("/proc/{pid}/cmdline")).ok()?;
+    Some(line.split_terminator('\0').map(str::to_owned).collect())
+}
+
+/// A connection lasts for one task, so none outlives a re-execution of systemd.
+async fn systemd() -> Result<Systemd> {
+    Systemd::connect(Path::new("/")).await
+}
+
+impl Live {
+    pub fn new() -> Result<Self> {
+        let boot = read("/proc/sys/kernel/random/boot_id")?.trim().to_owned();
+        Ok(Self { boot })
+    }
+}
+
+impl Machine for Live {
+    fn now(&self) -> Moment {
+        let time = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from);
+        Moment {
+            boot: self.boot.clone(),
+            millis: time.unwrap_or_default().as_millis() as u64,
+        }
+    }
+
+    fn facts(&self) -> Result<Facts> {
+        let memory = read("/proc/meminfo")?;
+        let total = memory.lines().find_map(|l| l.strip_prefix("MemTotal:"));
+        let memory_kib = total.and_then(|total| total.split_whitespace().next()?.parse().ok());
+        let processors = read("/proc/cpuinfo")?;
+        let cores = processors.lines().filter(|l| l.starts_with("processor"));
+        let mounts = read("/proc/self/mountinfo")?;
+        let mounts = mounts.lines().filter_map(|line| line.split(' ').nth(4));
+        Ok(Facts {
+            size: Size {
+                memory_kib: memory_kib.context("/proc/meminfo has no MemTotal")?,
+                cores: cores.count(),
+            },
+            mounts: mounts.map(|path| path.replace(r"\040", " ")).collect(),
+            command_line: read("/proc/cmdline")?,
+            in_container: Path::new("/run/systemd/container").exists(),
+            selinux: Path::new("/sys/fs/selinux/enforce").exists(),
+        })
+    }
+
+    fn kubelet_arguments(&self, unit: &str) -> Option<Vec<String>> {
+        let own = format!("/{unit}");
+        fs::read_dir("/proc").ok()?.flatten().find_map(|entry| {
+            let pid = entry.file_name().into_string().ok()?;
+            let arguments = arguments_of(&pid)?;
+            let is_kubelet = arguments.first()?.rsplit('/').next() == Some("kubelet");
+            let groups = read(&format!("/proc/{pid}/cgroup")).ok()?;
+            (is_kubelet && groups.lines().any(|group| group.ends_with(&own))).then_some(arguments)
+        })
+    }
+
+    fn sysctl(&self, key: &str) -> Option<String> {
+        read(&format!("/proc/sys/{key}")).ok()
+    }
+
+    fn set_sysctl(&self, key: &str, value: &str) -> Result<()> {
+        fs::write(format!("/proc/sys/{key}"), value).with_context(|| format!("cannot set {key}"))
+    }
+
+    fn has_program(&self, name: &str) -> bool {
+        program::find(name).is_some()
+    }
+
+    async fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
+        program::run(program, arguments, PROGRAM_TIMEOUT).await
+    }
+
+    async fn unit(&self, name: &str) -> Result<UnitState> {
+        systemd().await?.unit(name).await
+    }
+
+    async fn reload_systemd(&self) -> Result<()> {
+        systemd().await?.reload().await
+    }
+
+    async fn job(&self, job: Job, unit: &str, timeout: Duration) -> Result<()> {
+        systemd().await?.job(job, unit, timeout).await
+    }
+
+    async fn in_emergency(&self) -> bool {
+        let asking = async { systemd().await?.in_emergency().await };
+        asking.await.unwrap_or(false)
+    }
+
+    async fn inhibitors(&self) -> Vec<String> {
+        power::inhibitors().await.unwrap_or_else(|error| {
+            tracing::warn!("cannot ask logind for shutdown locks: {error:#}");
+            Vec::new()
+        })
+    }
+
+    async fn reboot(&self, force: bool) -> Result<()> {
+        if !force && !self.in_emergency().await {
+            match power::reboot().await {
+                Ok(()) => return Ok(()),
+                Err(error) => tracing::warn!("logind does not reboot, asking systemd: {error:#}"),
+            }
+        }
+        systemd().await?.reboot(force).await
+    }
+
+    async fn observe(&self, probes: &Probes) -> Vec<Finding> {
+        health::observe(systemd().await, probes, self.now()).await
+    }
+
+    async fn cause(&self, log: &Log, within: Duration) -> Option<String> {
+        health::cause(log, within).await
+    }
+}

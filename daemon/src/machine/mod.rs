@@ -1,0 +1,66 @@
+//! What a running node has besides its files: systemd, a kernel and a clock.
+//! A tree under `--root` has no machine.
+
+mod live;
+mod power;
+pub mod program;
+pub mod systemd;
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::Result;
+
+pub use live::{Live, arguments_of};
+
+use crate::{
+    health::{Finding, Log},
+    layout::Size,
+    store::{Moment, Probes},
+};
+
+#[derive(Clone, Debug)]
+pub struct Facts {
+    pub size: Size,
+    pub mounts: BTreeSet<String>,
+    /// `/proc/cmdline`.
+    pub command_line: String,
+    pub in_container: bool,
+    pub selinux: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Job {
+    Start,
+    Stop,
+    Reload,
+    Restart,
+}
+
+/// The seam where tests inject faults, beside [`crate::disk::Disk`].
+pub trait Machine {
+    fn now(&self) -> Moment;
+    fn facts(&self) -> Result<Facts>;
+    /// The arguments of the kubelet that runs in this unit.
+    fn kubelet_arguments(&self, unit: &str) -> Option<Vec<String>>;
+    /// `key` is a path below `/proc/sys`.
+    fn sysctl(&self, key: &str) -> Option<String>;
+    fn set_sysctl(&self, key: &str, value: &str) -> Result<()>;
+    fn has_program(&self, name: &str) -> bool;
+    /// Runs a program with no shell, and returns its standard output.
+    async fn run(&self, program: &str, arguments: &[&str]) -> Result<String>;
+
+    async fn unit(&self, name: &str) -> Result<systemd::UnitState>;
+    async fn reload_systemd(&self) -> Result<()>;
+    /// Waits for the job's result.
+    async fn job(&self, job: Job, unit: &str, timeout: Duration) -> Result<()>;
+    async fn in_emergency(&self) -> bool;
+    /// The programs that hold a lock against shutdown.
+    async fn inhibitors(&self) -> Vec<String>;
+    /// Asks for a reboot. `force` stops no service first.
+    async fn reboot(&self, force: bool) -> Result<()>;
+
+    /// Makes every check once. The most basic ones come first.
+    async fn observe(&self, probes: &Probes) -> Vec<Finding>;
+    /// What the last stretch of a log says went wrong.
+    async fn cause(&self, log: &Log, within: Duration) -> Option<String>;
+}

@@ -1,0 +1,156 @@
+//! All that the daemon asks of the API server. It watches only its own Node,
+//! and gets everything else by name.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::{Stream, StreamExt, future::ready};
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, Node},
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ObjectMeta, Patch, PatchParams, PostParams},
+    runtime::watcher,
+};
+use refit_proto::{
+    api::{MACHINE_CONFIGURATION, MachineConfig, MachineConfigPool, MachineConfiguration},
+    node::{self, NodeView},
+    render, text,
+};
+use serde_json::json;
+
+use crate::{
+    credentials::{self, discreet},
+    update::{Policy, Target},
+};
+
+/// A connection that a firewall has dropped shows only as silence.
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+pub struct Cluster {
+    client: Client,
+    pub node: String,
+}
+
+async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let answer = tokio::time::timeout(TIMEOUT, request).await;
+    answer
+        .context("the API server does not answer")?
+        .map_err(discreet)
+}
+
+pub fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true)
+}
+
+pub fn decode(config: &MachineConfig) -> Target {
+    match render::decode(config) {
+        Ok(config) => Target::Config(config),
+        Err(problems) => Target::Unusable(problems.to_string()),
+    }
+}
+
+impl Cluster {
+    pub async fn new(client: Client, node: Option<String>) -> Result<Self> {
+        let node = match node {
+            Some(node) => node,
+            None => tokio::time::timeout(TIMEOUT, credentials::node_name(&client)).await??,
+        };
+        Ok(Self { client, node })
+    }
+
+    fn api<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
+        Api::all(self.client.clone())
+    }
+
+    /// Yields when the protocol's part of the Node may have changed, and not for a heartbeat.
+    pub fn news(&self) -> impl Stream<Item = Result<()>> + use<> {
+        let own = watcher::Config::default().fields(&format!("metadata.name={}", self.node));
+        let mut seen = None;
+        watcher(self.api::<Node>(), own).filter_map(move |event| {
+            ready(match event {
+                Err(error) => Some(Err(error).context("cannot watch the Node")),
+                Ok(watcher::Event::Apply(node) | watcher::Event::InitApply(node)) => {
+                    let now = Some((
+                        node.uid(),
+                        NodeView::read(node.annotations()),
+                        is_cordoned(&node),
+                    ));
+                    (std::mem::replace(&mut seen, now) != seen).then_some(Ok(()))
+                }
+                Ok(watcher::Event::InitDone) => Some(Ok(())),
+                Ok(watcher::Event::Init | watcher::Event::Delete(_)) => None,
+            })
+        })
+    }
+
+    pub async fn node(&self) -> Result<Option<Node>> {
+        let node = answer(self.api().get_opt(&self.node)).await;
+        node.with_context(|| format!("cannot get the Node {}", self.node))
+    }
+
+    pub async fn annotate(&self, annotations: &node::Patch) -> Result<()> {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
+        let (nodes, params) = (self.api::<Node>(), PatchParams::default());
+        let patched = answer(nodes.patch_metadata(&self.node, &params, &patch)).await;
+        patched.map(drop).context("cannot annotate the Node")
+    }
+
+    pub async fn policy(&self, pool: Option<&str>) -> Result<Policy> {
+        let pool: Option<MachineConfigPool> = match pool {
+            Some(name) => (answer(self.api().get_opt(name)).await)
+                .with_context(|| format!("cannot get the pool {name}"))?,
+            None => None,
+        };
+        let settings: Option<MachineConfiguration> =
+            answer(self.api().get_opt(MACHINE_CONFIGURATION))
+                .await
+                .context("cannot get the MachineConfiguration")?;
+        Ok(Policy::of(
+            pool.map(|pool| pool.spec).unwrap_or_default(),
+            (settings.map(|s| s.spec.node_disruption_policy)).unwrap_or_default(),
+        ))
+    }
+
+    pub async fn config(&self, name: &str) -> Result<Option<Target>> {
+        let is_name = |c: char| c.is_ascii_alphanumeric() || ".-".contains(c);
+        if !name.chars().all(is_name) || name.starts_with('.') {
+            return Ok(Some(Target::Unusable(format!(
+                "{name:?} is no name of a config"
+            ))));
+        }
+        let config = answer(self.api().get_opt(name)).await;
+        let config = config.with_context(|| format!("cannot get the MachineConfig {name}"))?;
+        Ok(config.as_ref().map(decode))
+    }
+
+    /// In the core group, the only one where a kubelet may create Events.
+    pub async fn warn(&self, node: &Node, message: &str) -> Result<()> {
+        let now = Some(Time(Timestamp::now()));
+        let event = Event {
+            metadata: ObjectMeta {
+                generate_name: Some(format!("{}.", text::truncate(&self.node, 200))),
+                ..ObjectMeta::default()
+            },
+            involved_object: node.object_ref(&()),
+            type_: Some("Warning".into()),
+            reason: Some("UpdateNote".into()),
+            message: Some(text::truncate(&text::printable(message), 1000)),
+            source: Some(EventSource {
+                component: Some("refitd".into()),
+                host: Some(self.node.clone()),
+            }),
+            count: Some(1),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            ..Event::default()
+        };
+        let events = Api::namespaced(self.client.clone(), "default");
+        answer(events.create(&PostParams::default(), &event))
+            .await
+            .map(drop)
+    }
+}

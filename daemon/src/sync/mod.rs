@@ -1,0 +1,161 @@
+//! The half that talks to the cluster: `refitd run`. It hands assignments to
+//! the guard and reports the guard's journal, and changes nothing on the host
+//! but the guard's own files.
+
+mod cluster;
+mod decide;
+mod relay;
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    pin::pin,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use futures::StreamExt;
+use refit_support::{
+    metrics::Registry,
+    monitoring::{self, Readiness},
+    shutdown,
+};
+
+use self::{cluster::Cluster, relay::Relay};
+use crate::{
+    credentials,
+    disk::{RealDisk, Tree},
+    guard::install,
+    layout::{View, kubelet::Launch},
+    mailbox::Mailbox,
+    metrics::Metrics,
+    settings::Settings,
+    store::Store,
+    watch::Watcher,
+    watchdog,
+};
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+/// Spares an API server that has a whole fleet knocking, yet resumes soon.
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The Node's name [default: from the settings, the credentials or the hostname]
+    #[arg(long, value_name = "NAME")]
+    node_name: Option<String>,
+    /// The credentials [default: KUBECONFIG, a pod's own, or the kubelet's]
+    #[arg(long, value_name = "PATH")]
+    kubeconfig: Option<PathBuf>,
+    /// Serve /metrics, /healthz and /readyz on this address
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// Where the host's root is mounted, in a pod
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    host_root: PathBuf,
+}
+
+pub async fn run(mut args: Args) -> Result<()> {
+    let mut stop = pin!(shutdown::requested()?);
+    let disk = RealDisk::open(&args.host_root)?;
+    let settings = Settings::load(Tree(&disk))?;
+    args.node_name = args.node_name.or(settings.node_name.clone());
+    let given = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    if args.kubeconfig.is_none() && !given("KUBECONFIG") && !given("KUBERNETES_SERVICE_HOST") {
+        args.kubeconfig = Some(kubelet_credentials(&disk, &settings)?);
+    }
+    let mailbox = Mailbox::open(&args.host_root)?;
+    watchdog::ready();
+
+    let pen = mailbox.pen()?;
+    if pen.try_lock().is_err() {
+        tracing::info!("another refitd serves this node; standing by");
+        let (waiting, (locked, lock)) = (pen.try_clone()?, tokio::sync::oneshot::channel());
+        std::thread::spawn(move || locked.send(waiting.lock()));
+        tokio::select! {
+            lock = watchdog::during(lock) => lock?.context("cannot lock the node")?,
+            () = &mut stop => return Ok(()),
+        }
+    }
+
+    let (mut registry, readiness) = (Registry::default(), Readiness::default());
+    let metrics = Metrics::register(&mut registry);
+    metrics.show_os(&Tree(&disk).text("/etc/os-release")?.unwrap_or_default());
+    if let Some(address) = args.listen.or(settings.listen) {
+        monitoring::serve(address, registry, readiness.clone()).await?;
+    }
+    let mut relay = Relay {
+        root: &args.host_root,
+        mailbox: &mailbox,
+        metrics,
+        request: Default::default(),
+        guard_is_current: install::ensure_running(&args.host_root).await?,
+        memory: Default::default(),
+    };
+    tokio::select! {
+        never = watchdog::during(serve(&mut relay, &args, &readiness)) => never,
+        () = stop => {}
+    }
+    // This may be the end of Refit on the node, so the guard must repair no more.
+    let mut request = mailbox.request()?;
+    request.policy.drift = Default::default();
+    mailbox.ask(&request)
+}
+
+fn kubelet_credentials(disk: &RealDisk, settings: &Settings) -> Result<PathBuf> {
+    let store = Store::at(Tree(disk))?;
+    let view = View::live(&store);
+    let launch = Launch::find(&view, &settings.kubelet, |_| None)?;
+    let launch =
+        launch.context("this node has no kubelet to take credentials from; pass --kubeconfig")?;
+    Ok(disk.outside(&launch.describe(&view, &settings.kubelet)?.kubeconfig))
+}
+
+/// Starts over with a new client after any error, which also covers a 401.
+async fn serve(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) {
+    let mut pause = FIRST_RETRY;
+    loop {
+        let began = Instant::now();
+        match follow(relay, args, readiness).await {
+            Ok(()) => tracing::info!("the credentials have changed"),
+            Err(error) => tracing::warn!("{error:#}"),
+        }
+        readiness.set(false);
+        pause = match began.elapsed() > LONGEST_RETRY {
+            true => FIRST_RETRY,
+            false => LONGEST_RETRY.min(pause * 2),
+        };
+        tokio::time::sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
+    }
+}
+
+/// Relays until the credentials change on the disk.
+async fn follow(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) -> Result<()> {
+    let named = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let kubeconfigs: Vec<_> = match &args.kubeconfig {
+        Some(path) => vec![path.clone()],
+        None => std::env::split_paths(&named)
+            .filter(|path| path != Path::new(""))
+            .collect(),
+    };
+    let files = || Vec::from_iter(kubeconfigs.iter().flat_map(|path| credentials::files(path)));
+    let contents = || Vec::from_iter(files().iter().map(|file| std::fs::read(file).ok()));
+    let (mut rotation, in_use) = (Watcher::new(files()), contents());
+    let mut reports = relay.mailbox.watch_report();
+
+    let client = credentials::client(args.kubeconfig.as_deref()).await?;
+    let cluster = Cluster::new(client, args.node_name.clone()).await?;
+    let mut news = pin!(cluster.news());
+    loop {
+        tokio::select! {
+            news = news.next() => news.context("the watch of the Node has ended")??,
+            () = reports.changed() => {}
+            () = rotation.changed() => match contents() == in_use {
+                true => continue,
+                false => return Ok(()),
+            },
+        }
+        relay.pass(&cluster).await?;
+        readiness.set(true);
+    }
+}

@@ -1,0 +1,202 @@
+//! One pass between the cluster and the guard.
+
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use refit_proto::{
+    api::MachineConfig,
+    node::{Assignment, Attempt, NodeView, Patch, PoolStamp, Transition},
+    paths::FIRST_CONFIG,
+};
+
+use super::{
+    cluster::{self, Cluster},
+    decide::decide,
+};
+use crate::{
+    disk::{RealDisk, Tree},
+    guard::install,
+    mailbox::{Mailbox, Report},
+    metrics::Metrics,
+    update::{Order, Origin, Request, Target},
+};
+
+/// The agent publishes a deleted rendered config again within moments.
+const MISSING_GRACE: Duration = Duration::from_secs(30);
+
+pub struct Relay<'a> {
+    pub root: &'a Path,
+    pub mailbox: &'a Mailbox,
+    pub metrics: Metrics,
+    pub request: Request,
+    /// Whether the host's guard is this program.
+    pub guard_is_current: bool,
+    pub memory: Memory,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// The stamp that the policy was read for.
+    stamp: Option<Option<PoolStamp>>,
+    /// A config that does not exist, and since when.
+    missing: Option<(String, Instant)>,
+}
+
+impl Relay<'_> {
+    pub async fn pass(&mut self, cluster: &Cluster) -> Result<()> {
+        let Some(node) = cluster.node().await? else {
+            tracing::warn!("waiting for the Node {} to register", cluster.node);
+            return Ok(());
+        };
+        let idle = |report: &Report| report.activity.is_none();
+        if self
+            .mailbox
+            .report()?
+            .is_none_or(|r| idle(&r) && !self.guard_is_current)
+        {
+            self.guard_is_current = install::ensure_running(self.root).await?;
+        }
+        let report = self
+            .mailbox
+            .report()?
+            .context("the guard has not reported")?;
+        self.metrics.show(&report);
+        self.request.node.clone_from(&cluster.node);
+        if report.current.is_none()
+            && report.last.is_none()
+            && let Some(order) = first_order(self.root)
+        {
+            self.request.order = Some(order);
+            return self.mailbox.ask(&self.request);
+        }
+
+        let view = NodeView::read(node.annotations());
+        let decision = decide(&view, cluster::is_cordoned(&node), &report);
+        self.write(cluster, &node, &decision.writes, &report)
+            .await?;
+
+        let earlier = self.request.order.as_ref().map(|order| &order.assignment);
+        let is_new = decision
+            .order
+            .as_ref()
+            .is_some_and(|(new, _)| Some(new) != earlier);
+        if is_new || self.memory.stamp.as_ref() != Some(&view.pool) {
+            let pool = view.pool.as_ref().map(|stamp| stamp.name.as_str());
+            self.request.policy = cluster.policy(pool).await?;
+            self.memory.stamp = Some(view.pool);
+        }
+        self.request.order = match decision.order {
+            None => None,
+            Some((assignment, drained)) => Some(Order {
+                target: self.target(cluster, &assignment, &report).await?,
+                assignment,
+                origin: Origin::Cluster,
+                drained,
+            }),
+        };
+        if is_new {
+            // A guard that someone has stopped would never answer.
+            self.guard_is_current = install::ensure_running(self.root).await?;
+        }
+        self.mailbox.ask(&self.request)
+    }
+
+    async fn write(
+        &self,
+        cluster: &Cluster,
+        node: &Node,
+        writes: &[Transition],
+        report: &Report,
+    ) -> Result<()> {
+        let view = NodeView::read(node.annotations());
+        let mut patch: Patch = writes.iter().flat_map(|write| write.patch(&view)).collect();
+        patch.retain(|key, value| node.annotations().get(*key) != value.as_ref());
+        if patch.is_empty() {
+            return Ok(());
+        }
+        cluster.annotate(&patch).await?;
+        for write in writes {
+            let Transition::End {
+                assignment,
+                outcome,
+                ..
+            } = write
+            else {
+                continue;
+            };
+            let last = report
+                .last
+                .iter()
+                .filter(|_| view.ended.as_ref() != Some(assignment));
+            for last in last {
+                tracing::info!(config = %assignment, "ended: {outcome:?}");
+                for note in &last.notes {
+                    tracing::warn!("{note}");
+                    if let Err(error) = cluster.warn(node, note).await {
+                        tracing::warn!("cannot create an Event: {error:#}");
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn target(
+        &mut self,
+        cluster: &Cluster,
+        assignment: &Assignment,
+        report: &Report,
+    ) -> Result<Target> {
+        let name = &assignment.config;
+        if report.current.as_ref() == Some(name) {
+            return Ok(Target::Current);
+        }
+        let earlier = self
+            .request
+            .order
+            .as_ref()
+            .filter(|order| order.assignment == *assignment);
+        if let Some(order) = earlier.filter(|order| order.target != Target::Current) {
+            return Ok(order.target.clone());
+        }
+        if let Some(target) = cluster.config(name).await? {
+            self.memory.missing = None;
+            return Ok(target);
+        }
+        self.memory.missing.take_if(|(missing, _)| missing != name);
+        let (_, since) =
+            (self.memory.missing).get_or_insert_with(|| (name.clone(), Instant::now()));
+        let problem = format!("the rendered config {name} does not exist");
+        if since.elapsed() < MISSING_GRACE {
+            bail!(problem);
+        }
+        self.memory.missing = None;
+        Ok(Target::Unusable(problem))
+    }
+}
+
+/// The order to adopt the config that the node was born with, if there is one.
+fn first_order(root: &Path) -> Option<Order> {
+    let bytes = RealDisk::open(root).and_then(|disk| Tree(&disk).read(FIRST_CONFIG));
+    let bytes = bytes
+        .inspect_err(|error| tracing::warn!("{error:#}"))
+        .ok()??;
+    let Ok(config) = serde_json::from_slice::<MachineConfig>(&bytes) else {
+        tracing::warn!("{FIRST_CONFIG} is no MachineConfig, and is not adopted");
+        return None;
+    };
+    Some(Order {
+        assignment: Assignment {
+            config: config.name_any(),
+            attempt: Some(Attempt::Retry("first-boot".into())),
+        },
+        target: cluster::decode(&config),
+        origin: Origin::FirstBoot,
+        drained: false,
+    })
+}

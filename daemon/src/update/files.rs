@@ -1,0 +1,64 @@
+//! Putting a script's paths and logins into their new state, or back.
+
+use anyhow::Result;
+use refit_proto::paths::is_within;
+
+use crate::{
+    disk::{Item, OnError, converge},
+    machine::Machine,
+    store::{Script, Store},
+};
+
+pub fn switch(store: &Store, script: &Script) -> Result<()> {
+    let targets: Vec<_> = script.edits.iter().map(|e| (&*e.path, &e.after)).collect();
+    converge(
+        store.tree,
+        &targets,
+        |digest| store.object(digest),
+        OnError::Stop,
+    )?;
+    let mut parts = script.part_edits.iter();
+    parts.try_for_each(|edit| edit.part.write(store.tree, &edit.after))
+}
+
+/// Restores all that it can, other than what lies under the `missing` mount points.
+pub fn restore(store: &Store, script: &Script, missing: &[&String]) -> Result<()> {
+    let reachable = |path: &str| !missing.iter().any(|mount| is_within(path, mount));
+    // Logins go first, so that a directory made for one is empty when its turn comes.
+    let parts = script
+        .part_edits
+        .iter()
+        .filter(|e| reachable(e.part.path()));
+    let parts: Vec<_> = parts.map(|e| e.part.write(store.tree, &e.before)).collect();
+    let edits = script.edits.iter().filter(|edit| reachable(&edit.path));
+    let targets: Vec<_> = edits.map(|edit| (&*edit.path, &edit.before)).collect();
+    converge(
+        store.tree,
+        &targets,
+        |digest| store.object(digest),
+        OnError::GoOn,
+    )?;
+    parts.into_iter().collect()
+}
+
+/// A replaced file keeps its SELinux label. A new one gets the policy's.
+pub async fn label(machine: &impl Machine, script: &Script) -> Result<()> {
+    if !machine.facts()?.selinux || !machine.has_program("restorecon") {
+        return Ok(());
+    }
+    let edits = script
+        .edits
+        .iter()
+        .filter(|edit| edit.before == Item::Absent);
+    let parts = script
+        .part_edits
+        .iter()
+        .filter(|edit| edit.before.is_none());
+    let paths: Vec<_> = (edits.map(|e| &*e.path).chain(parts.map(|e| e.part.path()))).collect();
+    for paths in paths.chunks(100) {
+        machine
+            .run("restorecon", &[&["-i"], paths].concat())
+            .await?;
+    }
+    Ok(())
+}

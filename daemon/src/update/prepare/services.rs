@@ -1,0 +1,107 @@
+//! Fitting a plan's actions to what runs on this node.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use refit_proto::{
+    paths::is_within,
+    plan::{Action, Service, sysctl_keys},
+};
+
+use super::Kubelets;
+use crate::{
+    layout::{View, units},
+    machine::Machine,
+    store::Edit,
+    update::actions::trust_program,
+};
+
+/// Names each service's unit now, because an undo has to restart a unit that
+/// the update has stopped. Drops the actions that have nothing to act on.
+pub async fn resolve(
+    machine: &impl Machine,
+    view: &View<'_>,
+    kubelets: &Kubelets,
+    actions: Vec<Action>,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Action>> {
+    let mut resolved = Vec::new();
+    for action in actions {
+        let unit = async |service| unit_of(machine, view, kubelets, service).await;
+        let action = match action {
+            Action::Reload(service) => unit(service).await?.map(Action::Reload),
+            Action::Restart(service) => unit(service).await?.map(Action::Restart),
+            Action::UpdateTrust if trust_program(machine).is_none() => {
+                notes.push(
+                    "this node lacks the ca-certificates package, so nothing reads the CA".into(),
+                );
+                None
+            }
+            action => Some(action),
+        };
+        resolved.extend(action.filter(|action| !resolved.contains(action)));
+    }
+    Ok(resolved)
+}
+
+async fn unit_of(
+    machine: &impl Machine,
+    view: &View<'_>,
+    kubelets: &Kubelets,
+    service: Service,
+) -> Result<Option<Service>> {
+    let kubelet = kubelets.after.as_ref().or(kubelets.before.as_ref());
+    let candidates = match service {
+        Service::Unit(name) => {
+            let known = machine.unit(&name).await?.exists() || units::exists(view, &name)?;
+            if !known {
+                bail!(
+                    "nodeDisruptionPolicy names {name}, which this node lacks; correct its \
+                     serviceName in the MachineConfiguration"
+                );
+            }
+            return Ok(Some(Service::Unit(name)));
+        }
+        Service::Kubelet => {
+            let unit = kubelet.map(|kubelet| kubelet.unit.parse()).transpose()?;
+            return Ok(unit.map(Service::Unit));
+        }
+        // Where the kubelet's unit brings its own runtime, that one is restarted.
+        Service::ContainerRuntime => {
+            Vec::from_iter(kubelet.map(|k| k.runtime_unit.as_ref().unwrap_or(&k.unit).clone()))
+        }
+        Service::Running(names) => names,
+    };
+    for name in candidates {
+        let state = machine.unit(&name).await?;
+        // One that has failed or keeps crashing may be what the update is to mend.
+        if state.exists() && state.active != "inactive" {
+            return Ok(Some(Service::Unit(name.parse()?)));
+        }
+    }
+    Ok(None)
+}
+
+/// The sysctls that the edits set, as paths below `/proc/sys`, with their present values.
+pub fn sysctls(
+    machine: &impl Machine,
+    view: &View,
+    edits: &[Edit],
+) -> Result<BTreeMap<String, Option<String>>> {
+    let mut sysctls = BTreeMap::new();
+    let is_sysctl = |path: &str| path == "/etc/sysctl.conf" || is_within(path, "/etc/sysctl.d");
+    for edit in edits.iter().filter(|edit| is_sysctl(&edit.path)) {
+        let text = view.text(&edit.path)?.unwrap_or_default();
+        for key in sysctl_keys(Some(text.as_bytes())) {
+            let plain = |part: &&str| !part.contains(['*', '?', '[']) && *part != "..";
+            let fixed = key
+                .split('/')
+                .take_while(plain)
+                .collect::<Vec<_>>()
+                .join("/");
+            let value = machine.sysctl(&fixed);
+            sysctls.insert(fixed, value);
+        }
+    }
+    Ok(sysctls)
+}
