@@ -2,6 +2,9 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: refit-daemon, namespace: refit-system}
 spec:
+  # The pod has no probe, since it may be standing by for a host service. This
+  # keeps an image that crashes from replacing every daemon.
+  minReadySeconds: 3
   # Replacing a pod interrupts nothing: updates are run by the guard, on the host.
   updateStrategy:
     rollingUpdate: {maxUnavailable: 25%}

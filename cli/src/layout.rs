@@ -35,12 +35,20 @@ impl Layout {
         }
     }
 
+    /// The columns of a row's text.
+    fn room(self) -> Option<usize> {
+        Some(self.width?.saturating_sub(TEXT_COLUMN).max(1))
+    }
+
+    /// How many lines a row with this text would take, uncut.
+    pub fn lines(self, text: &str) -> usize {
+        self.room().map_or(1, |room| wrap(text, room).len())
+    }
+
     /// Escapes the text, and lays it out beside the label.
     pub fn row(self, label: &str, style: &Style, text: &str) -> Vec<String> {
         let text = printable(text);
-        let room = self
-            .width
-            .map(|width| width.saturating_sub(TEXT_COLUMN).max(1));
+        let room = self.room();
         let mut lines = room.map_or_else(|| vec![text.clone()], |room| wrap(&text, room));
         if let Some(room) = room.filter(|_| lines.len() > self.row_lines) {
             let rest = lines.split_off(self.row_lines - 1).join(" ");

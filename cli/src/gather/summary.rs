@@ -95,8 +95,8 @@ fn is_bad(kind: &str, condition: &Condition) -> bool {
     match (kind, condition.kind.as_str()) {
         ("ClusterOperator", "Available") | ("Node", "Ready") => !holds,
         ("ClusterOperator", "Degraded" | "Disabled") => holds,
-        // These two only sum up the others.
-        ("MachineConfigPool", "Degraded" | "Updated") => false,
+        // These only sum up the others.
+        ("MachineConfigPool", "Degraded" | "Updated" | "Updating") => false,
         ("MachineConfigPool", _) | ("KubeletConfig" | "ContainerRuntimeConfig", "Failure") => holds,
         _ => false,
     }

@@ -1,9 +1,11 @@
 //! Reports as lines of text.
 
+use std::collections::BTreeMap;
+
 use console::{Style, style, truncate_str};
 use jiff::{SignedDuration, Timestamp};
 use refit_proto::{
-    api::{Condition, pool_condition},
+    api::{Condition, RolloutStatus, pool_condition},
     text::printable,
 };
 
@@ -15,13 +17,15 @@ const BAR_CELLS: usize = 24;
 const STATE_WIDTH: usize = 36;
 /// Failed nodes that get a row each. One bad config tends to fail them all alike.
 const FAILURE_ROWS: usize = 5;
+/// Lines of node names for one phase.
+const NAME_LINES: usize = 2;
 
 /// One block of lines for each pool, with the headings aligned.
 pub fn blocks(reports: &[Report], layout: Layout, now: Timestamp) -> Vec<Vec<String>> {
     let widest = |width: fn(&Report) -> usize| reports.iter().map(width).max().unwrap_or(0);
     let widths = (widest(|r| r.name.len()), widest(|r| count(r).len()));
     let block = |report| {
-        let rows = rows(report, layout.width.map(|_| now)).into_iter();
+        let rows = rows(report, layout, now).into_iter();
         let rows = rows.flat_map(|(label, style, text)| layout.row(&label, &style, &text));
         [heading(report, widths, layout)]
             .into_iter()
@@ -140,8 +144,9 @@ fn bar(report: &Report, cells: usize) -> String {
         .collect()
 }
 
-/// Weightiest first. With no `now`, nothing in them changes as time passes.
-fn rows(report: &Report, now: Option<Timestamp>) -> Vec<(String, Style, String)> {
+/// Weightiest first. In a pipe, nothing in them changes as time passes.
+fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Style, String)> {
+    let now = layout.width.map(|_| now);
     let (status, rollout) = (&report.status, &report.status.rollout);
     let (red, yellow, cyan) = (
         Style::new().red(),
@@ -193,34 +198,8 @@ fn rows(report: &Report, now: Option<Timestamp>) -> Vec<(String, Style, String)>
         );
     }
 
-    let mut phases: Vec<_> = rollout
-        .active_nodes
-        .iter()
-        .map(|node| &node.phase)
-        .collect();
-    phases.sort();
-    phases.dedup();
-    for phase in phases {
-        let nodes = rollout
-            .active_nodes
-            .iter()
-            .filter(|node| node.phase == *phase);
-        row(
-            phase,
-            &cyan,
-            nodes
-                .map(|node| node.name.as_str())
-                .collect::<Vec<_>>()
-                .join(", "),
-        );
-    }
-    let unnamed = (rollout.active_count as usize).saturating_sub(rollout.active_nodes.len());
-    if unnamed > 0 {
-        row(
-            "At work",
-            &cyan,
-            format!("{unnamed} more, {} in all", rollout.active_count),
-        );
+    for (label, text) in at_work(rollout, layout) {
+        row(label, &cyan, text);
     }
     if let Some(wave) = &rollout.wave {
         row(
@@ -251,6 +230,30 @@ fn rows(report: &Report, now: Option<Timestamp>) -> Vec<(String, Style, String)>
             .unwrap_or_else(|| "none yet".to_owned()),
     );
     rows
+}
+
+/// A row for each phase, with the names that fit on two lines, and a count of the rest.
+fn at_work(rollout: &RolloutStatus, layout: Layout) -> Vec<(&str, String)> {
+    let mut phases: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    let mut unnamed = rollout.active_count;
+    for node in &rollout.active_nodes {
+        let names = phases.entry(&node.phase).or_default();
+        names.push(&node.name);
+        let lines = layout.lines(&names.join(", "));
+        if names.len() > 1 && lines > layout.row_lines.min(NAME_LINES) {
+            names.pop();
+        } else {
+            unnamed = unnamed.saturating_sub(1);
+        }
+    }
+    let named = phases
+        .into_iter()
+        .map(|(phase, names)| (phase, names.join(", ")));
+    let rest = (
+        "At work",
+        format!("{unnamed} more, {} in all", rollout.active_count),
+    );
+    named.chain((unnamed > 0).then_some(rest)).collect()
 }
 
 #[cfg(test)]
@@ -359,6 +362,8 @@ mod tests {
                 .filter(|line| ['█', '▚', '▒', '░'].iter().all(|c| line.contains(*c)));
             assert_eq!(bars.count(), pools.min(height - 1), "{lines:#?}");
         }
-        assert!(text(large, TERMINAL)[0].ends_with("4498/5000  Updating, about 23h59m left"));
+        let lines = text(large, TERMINAL);
+        assert!(lines[0].ends_with("4498/5000  Updating, about 23h59m left"));
+        assert_eq!(lines[lines.len() - 2], "  At work     498 more, 500 in all");
     }
 }

@@ -68,7 +68,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
         "Refit is uninstalled. {nodes}\n\
          Your pools and configs remain. To remove them, with the CRDs and the namespace:\n  \
          kubectl delete crd,namespace -l {key}={value}\n\
-         Each node keeps an idle guard. To remove it, stop refitd.service if there is one, and run:\n  \
+         Each node keeps an idle guard. To remove it, run there:\n  \
          /var/lib/refit/bin/refitd uninstall\n"
     ))
 }
