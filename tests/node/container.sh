@@ -1,11 +1,12 @@
 #!/bin/sh
 # Runs a node as a systemd container, and boots it again until it powers off.
 #
-# Usage: container.sh NUMBER DIRECTORY CGROUP
+# Usage: container.sh NUMBER DIRECTORY CGROUP POD_LOGS
 set -eu
 
-number=$1 dir=$2 cgroup=$3
+number=$1 dir=$2 cgroup=$3 pod_logs=$4
 name=node-$number
+mkdir -p "$pod_logs"
 
 # Two systemds in one cgroup would stop each other's services.
 for hierarchy in /sys/fs/cgroup /sys/fs/cgroup/unified /sys/fs/cgroup/systemd; do
@@ -41,7 +42,8 @@ boot() {
     --console=read-only --network-namespace-path "/run/netns/$name" \
     --capability=all --drop-capability=CAP_SYS_MODULE,CAP_SYS_TIME,CAP_SYS_RAWIO,CAP_SYSLOG \
     --system-call-filter='@keyring bpf' --bind-ro /dev/null:/dev/kmsg \
-    --bind "$dir/containerd:/var/lib/containerd" systemd.show_status=no
+    --bind "$dir/containerd:/var/lib/containerd" --bind "$pod_logs:/var/log/pods" \
+    systemd.show_status=no
 }
 
 while plug_in; do

@@ -1,13 +1,14 @@
 //! The tour that `cargo xtask demo` gives. Each claim is checked before it is
 //! printed, so the tour is also the test of Refit's main job.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::{collections::BTreeSet, process::Stdio, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use console::style;
 use futures::future::try_join_all;
 use refit_proto::{api::names::WORKER, node::State};
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{Cluster, Lab, Node, NodeOptions, Witness, eventually, manifests};
 
@@ -224,7 +225,7 @@ fn show_manifest(manifest: &str) {
     print!("{}", style(manifest).dim());
 }
 
-/// Runs `kubectl` or `refit`, and prints the command and its result.
+/// Runs `kubectl` or `refit`, and prints the command and its progress and result.
 async fn show(lab: &Lab, line: &str) -> Result<String> {
     println!("{}", style(format!("$ {line}")).cyan());
     let words: Vec<_> = line.split(' ').collect();
@@ -232,7 +233,21 @@ async fn show(lab: &Lab, line: &str) -> Result<String> {
         "refit" => lab.refit(&words[1..]),
         _ => lab.kubectl(&words[1..]),
     };
-    let output = command.run().await?;
+    let mut command = tokio::process::Command::from(command.to_std()?);
+    let mut child = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let mut progress = BufReader::new(child.stderr.take().context("no pipe")?).lines();
+    let relay = async {
+        while let Some(line) = progress.next_line().await? {
+            println!("{}", style(line).dim());
+        }
+        Ok(())
+    };
+    let ((), ended) = tokio::try_join!(relay, child.wait_with_output())?;
+    let output = String::from_utf8_lossy(&ended.stdout).into_owned();
     print!("{output}");
+    ensure!(ended.status.success(), "`{line}` failed");
     Ok(output)
 }

@@ -147,7 +147,7 @@ impl Lab {
             if name.contains("refit") || name.contains("agent") {
                 let tail = process::tail(&path, LINES);
                 eprintln!("---- the end of {name} ----\n{tail}");
-            } else if name.starts_with("node-") {
+            } else if name.starts_with("node-") && name.ends_with(".log") {
                 let log = process::read_lossy(&path);
                 let lines: Vec<_> = log.lines().filter(|l| l.contains("refitd[")).collect();
                 let tail = lines[lines.len().saturating_sub(LINES)..].join("\n");

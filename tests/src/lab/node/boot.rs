@@ -90,6 +90,7 @@ impl Lab {
         let lab = self.dir().file_name().unwrap_or_default().to_string_lossy();
         let run = self.command(script(&format!("{kind}.sh")));
         let run = run.args([number.to_string(), dir, format!("{lab}-{name}")]);
+        let run = run.arg(self.logs().join(format!("{name}.pods")));
         let supervisor = run.spawn(&name)?;
         let node = Node {
             name,
