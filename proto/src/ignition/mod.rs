@@ -92,6 +92,7 @@ pub const STRAYS: Strays = &[
     ("enabled", "move it next to the unit's name"),
     ("mask", "move it next to the unit's name"),
     ("kernelArguments", UNDER_SPEC),
+    ("kernelArgs", "write kernelArguments, directly under spec"),
     ("kernelType", UNDER_SPEC),
     ("extensions", UNDER_SPEC),
     ("fips", UNDER_SPEC),

@@ -7,7 +7,9 @@ use std::collections::HashMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Map, Value, value::RawValue};
-use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
+use serde_saphyr::granit_parser::{
+    self, ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag,
+};
 
 use super::{lines::Lines, scalar};
 use crate::{limits, problem::Problem};
@@ -119,6 +121,10 @@ impl<'t> Reader<'t, '_> {
 
     fn malformed(&mut self, error: &ScanError) -> Stop {
         let (line, column) = (error.marker().line(), error.marker().col() + 1);
+        // The scanner reads ahead, and may meet its own limit before the values meet ours.
+        if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
+            return self.too_deep(self.state.lines_before + line);
+        }
         let message = format!(
             "not valid YAML or JSON at column {column}: {}",
             error.info()
@@ -160,9 +166,13 @@ impl<'t> Reader<'t, '_> {
         if depth <= limits::DEPTH {
             return Ok(());
         }
+        Err(self.too_deep(line))
+    }
+
+    fn too_deep(&mut self, line: usize) -> Stop {
         let message = format!("the nesting passes the limit of depth {}", limits::DEPTH);
         self.fail(line, message, "flatten the document");
-        Err(Stop::File)
+        Stop::File
     }
 
     /// The value that `event` starts, inside `depth` collections.

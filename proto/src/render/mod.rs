@@ -252,3 +252,6 @@ fn check_size(
         .at(&ObjectRef::of(pool), "")
         .into())
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,287 @@
+//! `refit plan`: what it prints is what then happens.
+
+use anyhow::Result;
+use refit_tests::{Cluster, Lab, eventually, lab::Identity, manifests};
+use serde_json::json;
+
+use super::*;
+
+/// Someone who may read all that `plan` needs, and write nothing.
+async fn reader(lab: &Lab) -> Result<Identity> {
+    let kinds = "nodes,pods,poddisruptionbudgets,machineconfigs,machineconfigpools,kubeletconfigs,\
+        containerruntimeconfigs,controllerconfigs,machineconfigurations";
+    lab.kubectl(&[
+        "create",
+        "clusterrole",
+        "reader",
+        "--verb=get,list",
+        "--resource",
+        kinds,
+    ])
+    .run()
+    .await?;
+    lab.kubectl(&[
+        "create",
+        "clusterrolebinding",
+        "reader",
+        "--clusterrole=reader",
+        "--user=reader",
+    ])
+    .run()
+    .await?;
+    let reader = lab.user("reader", None).await?;
+    eventually("the role to hold", async || {
+        lab.kubectl(&["get", "mcp"]).identity(&reader).run().await
+    })
+    .await?;
+    Ok(reader)
+}
+
+struct Planner<'a> {
+    lab: &'a Lab,
+    reader: Identity,
+}
+
+impl<'a> Planner<'a> {
+    async fn new(lab: &'a Lab) -> Result<Self> {
+        let reader = reader(lab).await?;
+        Ok(Self { lab, reader })
+    }
+
+    async fn run(&self, manifests: &str, args: &[&str]) -> Result<Output> {
+        let plan = self.lab.refit(&["plan", "-f", "-"]).args(args);
+        plan.identity(&self.reader).stdin(manifests).output().await
+    }
+
+    async fn pool(&self, name: &str, manifests: &str, args: &[&str]) -> Result<Value> {
+        let output = self
+            .run(manifests, &[args, &["-o", "json"]].concat())
+            .await?;
+        assert_eq!(output.code, 0, "{output:#?}");
+        let report: Value = serde_json::from_str(&output.stdout)?;
+        let mut pools = report["pools"].as_array().unwrap().iter();
+        Ok(pools.find(|pool| pool["name"] == name).unwrap().clone())
+    }
+}
+
+fn cost(plan: &Value) -> Value {
+    json!([plan["action"], plan["forcedBy"], plan["nodeCount"]])
+}
+
+#[tokio::test]
+async fn what_it_prints_is_what_happens() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let (node, planner) = (&cluster.nodes[0], Planner::new(&cluster).await?);
+    cluster
+        .apply(&(manifests::deployment("web", 1, json!({})) + &manifests::budget("web", 1)))
+        .await?;
+    cluster.wait_available("web").await?;
+    let boot = node.boot_id().await?;
+    let kubelet_run = async || node.unit("kubelet.service", "InvocationID").await;
+    let first_run = kubelet_run().await?;
+
+    let motd = manifests::files("motd", &[("/etc/motd", "hello\n")]);
+    let plan = planner.pool("worker", &motd, &[]).await?;
+    assert_eq!(cost(&plan), json!(["none", null, 1]));
+    assert_eq!(plan["to"], cluster.roll_out(&motd).await?);
+    assert_eq!(
+        (node.read("/etc/motd").await?.trim(), kubelet_run().await?),
+        ("hello", first_run.clone())
+    );
+
+    let settings = "logLevel: 3, tlsSecurityProfile: {type: Modern}, kubeletConfig: {maxPods: 150}";
+    let pods = for_worker("KubeletConfig", "pods", settings);
+    let plan = planner.pool("worker", &pods, &[]).await?;
+    assert_eq!(
+        (&plan["steps"], &plan["blockingBudgets"]),
+        (&json!(["restart the kubelet"]), &json!([]))
+    );
+    assert_eq!(plan["to"], cluster.roll_out(&pods).await?);
+    assert_ne!(kubelet_run().await?, first_run);
+    assert_eq!(
+        (node.pod_capacity().await?, node.boot_id().await?),
+        (150, boot.clone())
+    );
+    let configz = format!("/api/v1/nodes/{}/proxy/configz", node.name());
+    let running: Value =
+        serde_json::from_str(&cluster.kubectl(&["get", "--raw", &configz]).run().await?)?;
+    assert_eq!(running["kubeletconfig"]["tlsMinVersion"], "VersionTLS13");
+    assert_eq!(running["kubeletconfig"]["logging"]["verbosity"], 3);
+
+    let crio = for_worker(
+        "ContainerRuntimeConfig",
+        "pids",
+        "containerRuntimeConfig: {pidsLimit: 4096}",
+    );
+    let refusal = planner.run(&crio, &[]).await?;
+    assert_eq!(refusal.code, 1);
+    assert_says(
+        &refusal.stderr,
+        &["containerd", node.name(), "podPidsLimit"],
+    );
+    let refused = node.wait_ended(&cluster.apply_config(&crio).await?).await?;
+    assert_says(
+        &refused.reason.unwrap_or_default(),
+        &["containerd", "podPidsLimit"],
+    );
+    assert_eq!(
+        (refused.desired_drain, node.is_cordoned().await?),
+        (None, false)
+    );
+    let plan = planner
+        .pool("worker", "", &["--delete", "ctrcfg/pids"])
+        .await?;
+    assert_eq!(cost(&plan), json!(["none", null, 0]));
+    assert_eq!(plan["to"], cluster.roll_back(&crio).await?);
+
+    let tuning = manifests::files("tuning", &[("/etc/tuning.conf", "fast\n")]);
+    let plan = planner
+        .pool("worker", &tuning, &["--delete", "mc/motd"])
+        .await?;
+    assert_eq!(cost(&plan), json!(["reboot", "/etc/tuning.conf", 1]));
+    let held = &plan["blockingBudgets"][0];
+    assert_eq!(
+        (&held["name"], &held["pods"][0]["node"]),
+        (&json!("web"), &json!(node.name()))
+    );
+    cluster
+        .patch_pool("worker", json!({"paused": true}))
+        .await?;
+    cluster.delete_config(&motd).await?;
+    assert_eq!(plan["to"], cluster.apply_config(&tuning).await?);
+    cluster
+        .patch_pool("worker", json!({"paused": false}))
+        .await?;
+    eventually("the drain to name that pod and budget", async || {
+        let waits = json!(
+            cluster
+                .pool("worker")
+                .await?
+                .status
+                .unwrap_or_default()
+                .rollout
+                .waiting_for
+        )
+        .to_string();
+        let pod = held["pods"][0]["name"].as_str().unwrap();
+        anyhow::ensure!(
+            waits.contains(pod) && waits.contains("PodDisruptionBudget default/web"),
+            "{waits}"
+        );
+        Ok(())
+    })
+    .await?;
+    cluster.delete(&manifests::budget("web", 1)).await?;
+    assert_eq!(plan["to"], cluster.wait_updated("worker").await?);
+    assert_ne!(node.boot_id().await?, boot);
+    assert_eq!(node.read("/etc/tuning.conf").await?.trim(), "fast");
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_shows_diffs_hides_secrets_and_follows_nodes() -> Result<()> {
+    let lab = Lab::api().await?;
+    lab.install().await?;
+    let _agent = lab.start_agent(&[]).await?;
+    let planner = Planner::new(&lab).await?;
+    let version = |word: &str| {
+        let sections = format!(
+            "storage: {{files: [{{path: /etc/motd, contents: {{source: 'data:,one%0A{word}%1B%0A'}}}}, \
+            {{path: /etc/token, mode: 0600, contents: {{source: 'data:,{word}-secret%0A'}}}}]}}, \
+            systemd: {{units: [{{name: a.service, dropins: [{{name: a.conf, contents: \"[Unit]\\nDescription={word}\\n\"}}]}}]}}, \
+            passwd: {{users: [{{name: core, passwordHash: $6${word}-secret}}]}}"
+        );
+        let config = format!(
+            "kernelArguments: [quiet, {word}], config: {{ignition: {{version: 3.4.0}}, {sections}}}"
+        );
+        machine_config("all", &config) + &kubelet("all", &format!("cgroupRoot: /{word}"))
+    };
+    let (old, new) = (version("old"), version("new"));
+    lab.apply(&old).await?;
+    let (from, _) = Repository::with(&old).render("-f .");
+    let (to, _) = Repository::with(&new).render("-f .");
+    eventually("the target", async || {
+        anyhow::ensure!(lab.pool("worker").await?.target() == Some(from.as_str()));
+        Ok(())
+    })
+    .await?;
+    let annotations = json!({"machineconfiguration.openshift.io/currentConfig": from, "machineconfiguration.openshift.io/state": "Done"});
+    let metadata = json!({"name": "n1", "labels": {"node-role.kubernetes.io/gpu": ""}, "annotations": annotations});
+    lab.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}).to_string())
+        .await?;
+
+    let expected = format!(
+        r#"Pool master: no change
+
+Pool worker: {from} -> {to}
+
+  change kubelet setting cgroupRoot (reboot)
+    -cgroupRoot: "/old"
+    +cgroupRoot: "/new"
+
+  change /etc/motd
+    @@ -1,2 +1,2 @@
+     one
+    -old\u{{1b}}
+    +new\u{{1b}}
+
+  change /etc/token (reboot)
+    # a change to the contents is hidden; --show-secrets shows it
+
+  change unit a.service (reboot)
+    # drop-in a.conf
+    @@ -1,2 +1,2 @@
+     [Unit]
+    -Description=old
+    +Description=new
+
+  change user core
+    # a change to the password hash is hidden; --show-secrets shows it
+
+  change kernel arguments (reboot)
+     quiet
+    -old
+    +new
+
+  Action      drain, then reboot, forced by kubelet setting cgroupRoot
+  Nodes       1 node, 1 at a time: n1
+"#
+    );
+    assert_eq!(planner.run(&new, &[]).await?.stdout, expected);
+    let opened = new.replace("0600", "0644");
+    let report = planner.run(&opened, &["-o", "json"]).await?.stdout;
+    assert_says(&report, &["+file, mode 0644", "\"hidden\": true"]);
+    assert!(!report.contains("old-secret") && !report.contains("new-secret"));
+    let shown = planner.run(&new, &["--show-secrets"]).await?.stdout;
+    assert_says(
+        &shown,
+        &["-old-secret", "+new-secret", "+passwordHash: $6$new-secret"],
+    );
+    assert_eq!(
+        planner.pool("worker", &old, &[]).await?["outcome"],
+        "unchanged"
+    );
+
+    // The node leaves worker's configs behind when it joins a pool that has none.
+    let joined = planner.pool("gpu", &pool("gpu", ""), &[]).await?;
+    assert_eq!(
+        (&joined["action"], &joined["groups"][0]["nodes"]),
+        (&json!("reboot"), &json!(["n1"]))
+    );
+
+    let clash = planner
+        .run(
+            &ignition("clash", "storage: {files: [{path: /etc/motd/a}]}"),
+            &[],
+        )
+        .await?;
+    assert_eq!(clash.code, 1);
+    assert_says(&clash.stderr, &["<stdin>:5", "MachineConfig/all"]);
+    assert_says(&clash.stdout, &[&format!("would stay on {from}")]);
+    assert_refused(
+        &planner.run("", &["--delete", "mc/none"]).await?,
+        &["no MachineConfig/none"],
+    );
+    assert_eq!(planner.run("", &["--delete", "pod/a"]).await?.code, 2);
+    Ok(())
+}
