@@ -218,25 +218,28 @@ impl<'a> Admission<'_, 'a> {
             _ if !paused && !self.halted => Some(goal.target),
             good => good.filter(|&good| !self.halted || good != goal.target),
         };
+        let held_back = if self.halted { Hold::Halted } else { Hold::Paused };
         let has_it = config.is_some() && node.desired() == config;
         let edit = if member.progress == Progress::Idle && (has_it || member.on_target) {
-            Ok(Edit {
-                taints: node.unconfigured.clone(),
+            // Without its taint it counts like any other member.
+            if !node.is_healthy() {
+                self.charge(node);
+            }
+            Ok(Edit { taints: node.unconfigured.clone(),
                 ..Edit::default()
             })
-        } else if member.work.is_none() || (has_it && !member.on_target) {
+        } else if member.work.is_none() {
             return;
+        } else if has_it && !member.on_target {
+            // It is at work on the last good target, or has failed on that.
+            Err(if member.is_busy() { Hold::Occupied } else { held_back })
         } else {
             require(self.settles_at.is_none(), Hold::Settling)
                 .and(require(
                     self.control_plane.can_spare(node),
                     Hold::ControlPlane,
                 ))
-                .and(config.ok_or(if self.halted {
-                    Hold::Halted
-                } else {
-                    Hold::Paused
-                }))
+                .and(config.ok_or(held_back))
                 .map(|config| {
                     self.control_plane.take(node);
                     if config == goal.target {
@@ -306,11 +309,15 @@ impl<'a> Admission<'_, 'a> {
             require(self.gate_slots > 0, Hold::GateUnread)?;
             self.gate_slots -= 1;
         }
-        self.spare -= 1;
+        self.charge(node);
+        Ok(())
+    }
+
+    fn charge(&mut self, node: &'a NodeState) {
+        self.spare = self.spare.saturating_sub(1);
         self.out.push(node);
         self.zones_out.insert(node.zone());
         self.control_plane.take(node);
-        Ok(())
     }
 
     fn explain(self, members: &[Member<'a>], decision: &mut Decision<'a>) {

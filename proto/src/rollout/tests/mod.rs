@@ -1,1 +1,69 @@
+//! A seeded simulation of whole rollouts, through the real decisions.
+//!
+//! A `world` has a pool with random rules, `machine`s that run the daemon's
+//! side of the protocol, and trouble of every kind. The `referee` judges each
+//! assignment by what is true in the world, not by what the decision believes.
 
+mod machine;
+mod referee;
+mod world;
+
+use std::{collections::BTreeMap, thread};
+
+use world::World;
+
+const ROLLOUTS: u64 = 10_000;
+/// A rule that never held anything up was not tested.
+const REASONS: &str = "Budget ControlPlane Drain Failed Gate Halted NoDaemon Nodes Paused \
+    Settling Soak Unhealthy Window Zone";
+
+/// The reasons that the rollout waited for, or the rule that it broke.
+fn simulate(seed: u64) -> Result<Vec<String>, String> {
+    let mut world = World::new(seed);
+    world.run()?;
+    Ok(world.reasons.into_iter().collect())
+}
+
+#[test]
+fn ten_thousand_rollouts_keep_the_rules_and_end() {
+    let workers = thread::available_parallelism().map_or(1, usize::from);
+    let share = |first| {
+        let seeds = (first as u64..ROLLOUTS).step_by(workers);
+        Vec::from_iter(seeds.map(|seed| (seed, simulate(seed))))
+    };
+    let results: BTreeMap<_, _> = thread::scope(|scope| {
+        let shares = Vec::from_iter((0..workers).map(|first| scope.spawn(move || share(first))));
+        shares
+            .into_iter()
+            .flat_map(|share| share.join().unwrap())
+            .collect()
+    });
+
+    let mut broken = BTreeMap::<_, Vec<_>>::new();
+    for (seed, rule) in results
+        .iter()
+        .filter_map(|(seed, result)| Some((*seed, result.as_ref().err()?)))
+    {
+        broken.entry(rule).or_default().push(seed);
+    }
+    for (rule, seeds) in &broken {
+        let mut world = World::new(seeds[0]);
+        world.run().unwrap_err();
+        println!(
+            "{rule}, with seed {} and {} more\n{}\n",
+            seeds[0],
+            seeds.len() - 1,
+            world.describe()
+        );
+    }
+    assert!(broken.is_empty(), "{:?}", broken.keys());
+    for reason in REASONS.split(' ') {
+        let count = results
+            .values()
+            .flatten()
+            .flatten()
+            .filter(|held| *held == reason)
+            .count();
+        assert!(count >= 100, "only {count} rollouts waited for {reason}");
+    }
+}

@@ -1,0 +1,93 @@
+//! The rules, stated a second time and more simply.
+
+use jiff::Timestamp;
+
+use super::{machine::Machine, world::World};
+use crate::{
+    api::{NodeCount, Window},
+    node::{Assignment, Progress},
+    rollout::steer,
+};
+
+fn require(kept: bool, rule: &str) -> Result<(), String> {
+    if kept { Ok(()) } else { Err(rule.to_owned()) }
+}
+
+/// By the clock on the wall. The world's windows start and end on the hour.
+fn is_open(window: &Window, now: Timestamp) -> bool {
+    let local = now.in_tz(window.time_zone.as_deref().unwrap()).unwrap();
+    let hour = |text: &str| text[..2].parse::<i8>().unwrap();
+    let (start, end) = (hour(&window.start), hour(&window.end));
+    let opened = match local.hour() {
+        now if start <= now && (now < end || end <= start) => local.date(),
+        now if now < end && end <= start => local.date().yesterday().unwrap(),
+        _ => return false,
+    };
+    window.days.is_empty() || window.days.contains(&opened.strftime("%a").to_string())
+}
+
+/// Judges an assignment, just before it is written.
+pub fn judge(world: &World, machine: &Machine, work: &Assignment) -> Result<(), String> {
+    let (spec, node) = (&world.pool.spec, &machine.state);
+    let rules = &spec.rollout;
+    if !machine.disrupts(work) || node.unconfigured.is_some() {
+        return Ok(());
+    }
+    require(!spec.paused, "a paused pool handed out work")?;
+    let open = rules
+        .windows
+        .iter()
+        .any(|window| is_open(window, world.now));
+    require(
+        open || rules.windows.is_empty(),
+        "work started outside the windows",
+    )?;
+    let failed = world.machines.iter().filter(|other| {
+        let failed = matches!(
+            other.state.progress(),
+            Progress::Failed | Progress::UndoFailed
+        );
+        failed && other.state.desired() == world.pool.target()
+    });
+    let tolerated = failed.count() <= rules.max_failures as usize;
+    require(
+        tolerated || steer::retry_token(&world.pool).is_some(),
+        "too many nodes had failed",
+    )?;
+    if machine.owes_work || machine.undo_failed || node.view.cordoned_by_refit {
+        return Ok(());
+    }
+
+    require(!machine.is_out(), "an unhealthy node was taken")?;
+    let members = world.machines.len();
+    let budget = match spec.max_unavailable.unwrap() {
+        NodeCount::Nodes(count) => count as usize,
+        NodeCount::Percent(share) => members * share as usize / 100,
+    };
+    let out = || {
+        world
+            .machines
+            .iter()
+            .filter(|other| other.is_out())
+            .map(|other| &other.state)
+    };
+    let missed = || out().filter(|other| other.unconfigured.is_none());
+    require(missed().count() < budget.max(1), "the budget was exceeded")?;
+    let same_zone = missed().all(|other| other.zone() == node.zone());
+    require(same_zone || !rules.one_zone_at_a_time, "two zones were out")?;
+    require(
+        rules.gates.is_empty() || !(world.gate_closed || machine.gated),
+        "a gate was passed",
+    )?;
+    let plane = world
+        .machines
+        .iter()
+        .filter(|other| other.state.is_control_plane())
+        .count();
+    let down = out().filter(|other| other.is_control_plane()).count();
+    let majority = down == 0 || (down + 1) * 2 < plane;
+    require(
+        !node.is_control_plane() || majority,
+        "the control plane lost its majority",
+    )
+}
