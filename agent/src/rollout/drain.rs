@@ -25,7 +25,7 @@ pub const CONCURRENCY: usize = 16;
 pub struct Drain {
     pub request: DrainRequest,
     pub report: DrainReport,
-    pub residents: Option<Residents>,
+    pub residents: Residents,
     pub step: Step,
     /// Whether the last try was refused, or failed.
     pub blocked: bool,
@@ -50,7 +50,7 @@ impl Drain {
                 since: Timestamp::now(),
                 blocker: None,
             },
-            residents: None,
+            residents: Residents::default(),
             step: Step::Due(Instant::now()),
             blocked: false,
             tries: 0,
@@ -90,7 +90,7 @@ impl Drain {
                     self.tries = 1;
                 }
                 self.blocked = tried.refused;
-                self.residents = Some(tried.residents);
+                self.residents = tried.residents;
                 self.report.blocker = tried.blocker;
             }
             Err(failure) => {

@@ -1,6 +1,6 @@
 //! One try at emptying a node.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -19,28 +19,32 @@ use super::{
     pods::{self, Pod},
 };
 
-/// What the first try found on the node.
+/// One controller's pods are evicted in this many rounds: those that were there,
+/// and those that the scheduler placed before it saw the cordon. Any that come
+/// later ignore the cordon, and so would each of their replacements.
+const ROUNDS: u32 = 2;
+
+/// The pods that a drain has set out to remove.
 #[derive(Clone, Debug, Default)]
 pub struct Residents {
     pods: BTreeSet<String>,
-    controllers: BTreeSet<String>,
+    /// By controller.
+    rounds: BTreeMap<String, u32>,
 }
 
 impl Residents {
-    fn of(pods: &[Pod]) -> Self {
-        let controllers = pods.iter().filter_map(Pod::controller);
-        Self {
-            pods: pods.iter().map(|pod| pod.metadata.uid.clone()).collect(),
-            controllers: controllers.map(|owner| owner.uid.clone()).collect(),
-        }
-    }
-
-    /// A replacement that lands here despite the cordon would do so for ever.
-    fn came_back(&self, pod: &Pod) -> bool {
-        let replaces = pod
-            .controller()
-            .is_some_and(|owner| self.controllers.contains(&owner.uid));
-        replaces && !self.pods.contains(&pod.metadata.uid)
+    /// Takes in the pods that are new, and keeps of `pods` those that must go.
+    fn sift(&mut self, pods: &mut Vec<Pod>) {
+        let before = self.rounds.clone();
+        pods.retain(|pod| {
+            let uid = &pod.metadata.uid;
+            let Some(owner) = pod.controller().filter(|_| !self.pods.contains(uid)) else {
+                return true;
+            };
+            let round = before.get(&owner.uid).map_or(1, |last| last + 1);
+            self.rounds.insert(owner.uid.clone(), round);
+            round <= ROUNDS && self.pods.insert(uid.clone())
+        });
     }
 }
 
@@ -75,7 +79,7 @@ fn stays(pod: &Pod) -> bool {
 pub async fn try_once(
     client: &Client,
     node: &str,
-    residents: Option<Residents>,
+    mut residents: Residents,
     force: bool,
 ) -> Result<Tried, Failure> {
     let mut pods = pods::on_node(client, node).await?;
@@ -87,11 +91,11 @@ pub async fn try_once(
             .is_some_and(|end| end.0 < now)
     };
     pods.retain(|pod| !(stays(pod) || (force && overdue(pod))));
+    residents.sift(&mut pods);
     let mut tried = Tried {
-        residents: residents.unwrap_or_else(|| Residents::of(&pods)),
+        residents,
         ..Tried::default()
     };
-    pods.retain(|pod| !tried.residents.came_back(pod));
 
     let mut refusals = Vec::new();
     for pod in pods

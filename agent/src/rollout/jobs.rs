@@ -19,6 +19,7 @@ use super::{
     pool::Pool,
     write::{self, Written},
 };
+use crate::events::Events;
 
 /// The end of something that ran beside the loop.
 pub enum Job {
@@ -209,7 +210,7 @@ impl Controller {
 }
 
 /// Records a write that was applied: one Event for each piece of work.
-fn tell(events: &crate::events::Events, node: &mut Tracked, edit: &Edit) {
+fn tell(events: &Events, node: &mut Tracked, edit: &Edit) {
     let name = &node.state.name;
     if let Some(assignment) = edit.assignment() {
         let (reason, message) = match assignment.is_reboot() {

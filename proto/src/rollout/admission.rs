@@ -218,21 +218,30 @@ impl<'a> Admission<'_, 'a> {
             _ if !paused && !self.halted => Some(goal.target),
             good => good.filter(|&good| !self.halted || good != goal.target),
         };
-        let held_back = if self.halted { Hold::Halted } else { Hold::Paused };
+        let held_back = if self.halted {
+            Hold::Halted
+        } else {
+            Hold::Paused
+        };
         let has_it = config.is_some() && node.desired() == config;
         let edit = if member.progress == Progress::Idle && (has_it || member.on_target) {
             // Without its taint it counts like any other member.
             if !node.is_healthy() {
                 self.charge(node);
             }
-            Ok(Edit { taints: node.unconfigured.clone(),
+            Ok(Edit {
+                taints: node.unconfigured.clone(),
                 ..Edit::default()
             })
         } else if member.work.is_none() {
             return;
         } else if has_it && !member.on_target {
             // It is at work on the last good target, or has failed on that.
-            Err(if member.is_busy() { Hold::Occupied } else { held_back })
+            Err(if member.is_busy() {
+                Hold::Occupied
+            } else {
+                held_back
+            })
         } else {
             require(self.settles_at.is_none(), Hold::Settling)
                 .and(require(

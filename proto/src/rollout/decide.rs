@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     api::{MachineConfigPool, MachineConfigPoolStatus, OnTimeout, Wait},
+    node::State,
     text,
 };
 
@@ -152,6 +153,9 @@ pub fn decide<'a>(input: &Input<'a>, control_plane: &mut ControlPlane) -> Decisi
         record::failures(input, &members, &mut decision);
         waves::advance(input, &members, &mut decision);
         record::conclude(input, &members, &mut decision);
+        if record::is_halted(&decision.status) {
+            recall(input, &goal, &members, &mut decision);
+        }
         drains(input, &members, &mut decision);
         admission::admit(input, &goal, &members, control_plane, &mut decision);
         decision.reboots_ended = !goal.reboots.is_empty()
@@ -161,6 +165,25 @@ pub fn decide<'a>(input: &Input<'a>, control_plane: &mut ControlPlane) -> Decisi
     }
     report::write(input, &members, &mut decision);
     decision
+}
+
+/// Takes a halted target back from the nodes that have yet to touch their hosts.
+/// A drain may end hours after the target is known to be bad.
+fn recall<'a>(
+    input: &Input<'a>,
+    goal: &Goal<'a>,
+    members: &[Member<'a>],
+    decision: &mut Decision<'a>,
+) {
+    let given = members
+        .iter()
+        .filter(|m| m.on_target && m.is_busy() && m.node.sent.is_none());
+    for node in given.map(|member| member.node) {
+        let untouched = node.view.state == Some(State::Done) || drain_to_run(node).is_some();
+        if untouched && !(input.changes_nothing)(node.view.current.as_deref(), goal.target) {
+            decision.edits.push((&node.name, Edit::withdraw(node)));
+        }
+    }
 }
 
 /// Names what blocks each drain, and gives up on those that `Skip` applies to.

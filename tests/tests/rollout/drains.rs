@@ -2,11 +2,11 @@
 
 use anyhow::{Result, ensure};
 use kube::ResourceExt;
-use refit_proto::node::{Drain, DrainRequest, Transition, keys};
+use refit_proto::node::{Drain, DrainRequest, NodeView, Progress, Transition, keys};
 use refit_tests::{lab::Options, manifests};
 use serde_json::{Value, json};
 
-use crate::stage::{Pool, Stage};
+use crate::stage::{Pool, Stage, rolled_back};
 
 #[tokio::test]
 async fn drains_respect_pods_and_people() -> Result<()> {
@@ -23,6 +23,7 @@ async fn drains_respect_pods_and_people() -> Result<()> {
         an_uncordon_is_noticed,
         the_marks_of_others_stay,
         deleting_the_config_releases_the_cordon,
+        a_halt_spares_a_node_that_is_still_draining,
         a_node_cannot_have_itself_drained,
     )
 }
@@ -127,9 +128,13 @@ async fn a_node_is_drained_only_when_its_pods_are_gone(stage: &Stage) -> Result<
     pool.stops_at(&[0]).await?;
     ensure!(stage.fleet.view("slow-0").pending_drain().is_some());
 
-    // Its replacement ignores the cordon, and so would each further one.
-    stage.run_pod("replacement", "slow-0", slow).await?;
+    // The first newcomer may have raced the cordon. The second ignores it.
+    stage.run_pod("late", "slow-0", slow).await?;
     stage.end_pod("slow").await?;
+    pool.waits("Drain", &["for pod default/late to shut down"])
+        .await?;
+    stage.run_pod("stubborn", "slow-0", slow).await?;
+    stage.end_pod("late").await?;
     pool.updated().await?;
     ensure!(stage.has_pod("per-node").await? && stage.has_pod("static").await?);
     Ok(())
@@ -199,6 +204,25 @@ async fn deleting_the_config_releases_the_cordon(stage: &Stage) -> Result<()> {
     ensure!(
         pool.started() == [0] && !pool.is_cordoned(0).await? && stage.has_pod("deleted").await?
     );
+    Ok(())
+}
+
+async fn a_halt_spares_a_node_that_is_still_draining(stage: &Stage) -> Result<()> {
+    let pool = stage
+        .pool_of("spared", 2, json!({"maxUnavailable": 2}))
+        .await?;
+    pin_pod(stage, &pool).await?;
+    stage.fleet.behave("spared-1", |daemon| {
+        daemon.failure = rolled_back("it broke")
+    });
+    pool.hold(true);
+    pool.change("a").await?;
+    pool.waits("Drain", &["spared-0"]).await?;
+    pool.hold(false);
+    pool.waits("Halted", &["spared-1"]).await?;
+    let is_back = |view: &NodeView| view.progress() == Progress::Idle && !view.cordoned_by_refit;
+    pool.view_that(0, "back on its old config", is_back).await?;
+    ensure!(!pool.is_cordoned(0).await? && stage.has_pod("spared").await?);
     Ok(())
 }
 

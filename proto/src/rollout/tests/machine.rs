@@ -64,7 +64,10 @@ impl Machine {
             .any(|step| matches!(step, Transition::Assign(_)))
         {
             let at_work = !matches!(self.stage, Stage::Idle);
-            self.owes_work = at_work || edit.assignment().is_some_and(|work| self.disrupts(work));
+            let fresh = edit
+                .assignment()
+                .filter(|work| self.state.view.ended.as_ref() != Some(work));
+            self.owes_work = at_work || fresh.is_some_and(|work| self.disrupts(work));
         }
         self.write(&edit.transitions);
         self.state.unschedulable = edit.unschedulable.unwrap_or(self.state.unschedulable);
