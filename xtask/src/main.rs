@@ -1,5 +1,6 @@
 //! Development tasks. Run them as `cargo xtask TASK`.
 
+mod bench;
 mod cargo;
 mod demo;
 mod dist;
@@ -26,6 +27,8 @@ enum Task {
     Generate,
     /// Roll out many changes in a row, and check that nothing grows (needs root)
     Soak(soak::Args),
+    /// Measure one rollout over 100, 1,000 and 5,000 simulated nodes (needs root)
+    Bench(bench::Args),
 }
 
 impl Task {
@@ -33,6 +36,7 @@ impl Task {
         match self {
             Self::Demo(args) => demo::run(args).await,
             Self::Test(args) => test::run(args).await,
+            Self::Bench(args) => bench::run(args).await,
             Self::Dist => dist::run(),
             Self::Generate => generate::run(),
             Self::Soak(args) => soak::run(args).await,
