@@ -18,9 +18,18 @@ use refit_proto::{
 /// What is read from a directory. A file that is named is read whatever it is called.
 const EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "bu", "butane"];
 
-/// Renders one pool from files alone. See [`Manifests::render`].
+/// Renders one pool from files alone, for a node to apply. See [`Manifests::render`].
+///
+/// Files with no object at all are refused: a failed export would otherwise
+/// take everything off the node.
 pub fn render_pool(paths: &[PathBuf], pool: Option<&str>) -> Result<Offline, Problems> {
-    load(paths, None).render(pool)
+    let manifests = load(paths, None);
+    let offline = manifests.render(pool)?;
+    if manifests.objects.0.is_empty() {
+        let remedy = "to remove everything, apply a MachineConfig with an empty spec";
+        return Err(Problem::error("the files hold no config", remedy).into());
+    }
+    Ok(offline)
 }
 
 /// Reads every path. What cannot be read is among the result's problems.
@@ -182,5 +191,17 @@ impl LocalFiles for Directory<'_> {
 
     fn tree(&self, path: &str, limit: usize) -> Result<BTreeMap<String, LocalEntry>, String> {
         self.walk(path, limit).map_err(|error| error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_file_is_not_the_empty_config() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let refusal = render_pool(&[file.path().into()], None).unwrap_err();
+        assert!(refusal.to_string().contains("no config"), "{refusal}");
     }
 }

@@ -114,6 +114,11 @@ pub fn sort(document: &Value) -> Sort {
             &format!("unknown kind {kind}"),
             &format!("did you mean {}?", known.name),
         ),
+        None if group == GROUP => {
+            let message = format!("skipped a {kind}: Refit does not have this kind");
+            let remedy = format!("it reads {}", Object::KINDS.join(", "));
+            Sort::Other(Problem::warning(message, remedy).into())
+        }
         None => skipped(&match document["metadata"]["name"].as_str() {
             Some(name) => format!("{kind}/{name}"),
             None => format!("a {kind}"),

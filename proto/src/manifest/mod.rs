@@ -81,6 +81,8 @@ impl Manifests {
                 message,
                 "split it, and ship large files in a package or an image",
             )]
+        } else if bytes.trim_ascii().is_empty() {
+            vec![Problem::warning("the file is empty", "check what wrote it")]
         } else {
             match encoding::text(bytes) {
                 Ok(text) => yaml::documents(&text, |node| self.add_document(&name, node, local)),

@@ -75,7 +75,8 @@ impl Manifests {
             }
         }
         problems.extend(unused(&inputs));
-        if !has_sources(&inputs, pool) && stand_in(&inputs, pool).is_none() {
+        let is_whole = !self.problems.iter().any(Problem::is_error);
+        if is_whole && !has_sources(&inputs, pool) && stand_in(&inputs, pool).is_none() {
             let message = format!("no config in these files is for the pool {name}");
             problems.push(Problem::warning(
                 message,

@@ -184,6 +184,11 @@ impl<'t> Reader<'t, '_> {
         let mut node = match event {
             Event::Scalar(text, style, _, tag) => {
                 self.spend(text.len(), line)?;
+                if style == ScalarStyle::Plain
+                    && let Some(problem) = false_space(&text)
+                {
+                    self.note(problem.on_line(line))?;
+                }
                 Node {
                     value: scalar(&text, style, tag.as_deref()),
                     lines: Lines::default(),
@@ -316,6 +321,19 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
         }
         _ => text.into(),
     }
+}
+
+/// Text that was copied from a web page looks right, but these spaces are no syntax.
+fn false_space(text: &str) -> Option<Problem> {
+    let remedy = "replace it with a plain space";
+    if text.starts_with('\u{a0}') {
+        return Some(Problem::error(
+            "this is indented with a no-break space",
+            remedy,
+        ));
+    }
+    let after_colon = || Problem::warning("a no-break space follows a colon", remedy);
+    text.contains(":\u{a0}").then(after_colon)
 }
 
 /// kubectl keeps the last value without a word. Published manifests count on

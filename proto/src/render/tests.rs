@@ -22,10 +22,13 @@ const VERSIONS: &[&str] = &[
     "2.0.0", "2.1.0", "2.2.0", "3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.0",
 ];
 
+/// Contents and mode.
+type File = (Vec<u8>, Option<u32>);
+
 /// What a MachineConfig and a KubeletConfig of one name mean.
 #[derive(Clone, Debug)]
 struct Source {
-    files: Vec<(u8, (Vec<u8>, Option<u32>))>,
+    files: Vec<(u8, File)>,
     units: Vec<(u8, (String, Option<bool>))>,
     arguments: Vec<String>,
     max_pods: Option<u8>,

@@ -136,6 +136,10 @@ fn what_cannot_be_read_is_named() {
             r#"{"ignition": {"version": "3.4.0"}}"#.into(),
             &["bare Ignition config"],
         ),
+        (
+            FIRST.replace("  labels", "\u{a0}\u{a0}labels").into(),
+            &["a.yaml:5", "no-break space"],
+        ),
         ("just some words".into(), &["no manifest"]),
         (
             [file("a", "mode: 0600"), file("a", "mode: 0640")]
