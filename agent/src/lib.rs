@@ -18,6 +18,9 @@ pub mod rollout;
 pub mod seam;
 mod server;
 
+/// The parser of the `Accept` header, for the fuzzer.
+pub use server::negotiate;
+
 use std::{env, process, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};

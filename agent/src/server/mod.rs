@@ -24,6 +24,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+pub use first_boot::negotiate;
 pub use secrets::Secrets;
 
 /// Strangers can connect, and the agent needs its memory and descriptors for the rollout.

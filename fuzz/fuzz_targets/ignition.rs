@@ -1,0 +1,37 @@
+//! A MachineConfig's spec: Ignition, data URLs, gzip, unit syntax and kernel arguments.
+
+#![no_main]
+
+use refit_proto::{
+    api::MachineConfig,
+    render::{Rendered, decode, default_pools},
+};
+use serde_json::json;
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    // Text that is no spec goes straight to the parsers that lie deepest in one.
+    let config = |section: &str, list: &str, entry| json!({"config": {"ignition": {"version": "3.5.0"}, section: {list: [entry]}}});
+    let specs = match serde_json::from_str(text) {
+        Ok(spec) => vec![spec],
+        Err(_) => vec![
+            config(
+                "storage",
+                "files",
+                json!({"path": "/a", "contents": {"source": text}}),
+            ),
+            config(
+                "systemd",
+                "units",
+                json!({"name": "a.service", "contents": text}),
+            ),
+            json!({"kernelArguments": [text]}),
+        ],
+    };
+    for spec in specs.into_iter().flat_map(serde_json::from_value) {
+        if let Ok(meaning) = decode(&MachineConfig::new("a", spec)) {
+            let [_, worker] = default_pools();
+            let rendered = Rendered::of(&worker, meaning);
+            assert_eq!(decode(&rendered.machine_config), Ok(rendered.config));
+        }
+    }
+});
