@@ -372,7 +372,9 @@ spec:
                     nullable: true
                     properties:
                       fileExists:
-                        description: The node asks while this file exists, once for each time that it is written.
+                        description: >-
+                          The node asks while this file exists. One that outlives the reboot asks again
+                          only after it has been removed.
                         pattern: ^/.*[^/]$
                         type: string
                     required:

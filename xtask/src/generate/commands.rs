@@ -11,7 +11,7 @@ pub fn page() -> Page {
          2 wrong usage. Results go to standard output; warnings, progress and logs to standard \
          error.",
     );
-    for program in [refit::command(), refit_agent::command()] {
+    for program in [refit::command(), refit_agent::command(), refitd::command()] {
         add(&mut page, 2, program.get_name(), &program);
     }
     page

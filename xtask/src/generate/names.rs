@@ -32,6 +32,7 @@ pub fn metrics() -> Page {
         "refit-agent",
         refit_agent::metrics::Metrics::register,
     );
+    add_metrics(&mut page, "refitd", refitd::metrics::Metrics::register);
     page
 }
 
