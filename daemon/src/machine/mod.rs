@@ -2,6 +2,7 @@
 //! A tree under `--root` has no machine.
 
 mod live;
+mod peer;
 mod power;
 pub mod program;
 pub mod systemd;

@@ -1,20 +1,16 @@
 //! systemd's D-Bus API, on the socket that works with no bus, so also in early
 //! boot and in emergency mode.
 
-use std::{collections::HashMap, os::unix::net::UnixStream, path::Path, time::Duration};
+use std::{collections::HashMap, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::StreamExt;
 use serde::{Serialize, de::DeserializeOwned};
-use zbus::{
-    Connection, DynamicType, MessageStream, OwnedObjectPath, OwnedVariant, Type,
-    connection::Builder,
-};
+use tokio::sync::Mutex;
+use zbus::{DynamicType, Message, OwnedObjectPath, OwnedVariant, Type};
 
-use super::Job;
+use super::{Job, peer::Peer};
 use crate::watchdog;
 
-const SERVICE: &str = "org.freedesktop.systemd1";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 
@@ -54,17 +50,19 @@ impl Properties {
     }
 }
 
-pub struct Systemd(Connection);
+pub struct Systemd(Mutex<Peer>);
+
+async fn promptly<T>(asking: impl Future<Output = Result<T>>) -> Result<T> {
+    let answer = watchdog::during(tokio::time::timeout(CALL_TIMEOUT, asking)).await;
+    answer.ok().context("systemd does not answer")?
+}
 
 impl Systemd {
     pub async fn connect(root: &Path) -> Result<Self> {
         let socket = root.join("run/systemd/private");
-        let failed = || format!("cannot reach systemd at {}; run as root", socket.display());
-        let stream = UnixStream::connect(&socket).with_context(failed)?;
-        let builder = Builder::unix_stream(stream).p2p();
-        let connecting = builder.method_timeout(CALL_TIMEOUT).build();
-        let connection = watchdog::during(tokio::time::timeout(CALL_TIMEOUT, connecting)).await;
-        Ok(Self(connection.with_context(failed)?.with_context(failed)?))
+        let peer = promptly(Peer::connect(&socket, "JobRemoved")).await;
+        let peer = peer.with_context(|| format!("cannot reach systemd at {}", socket.display()))?;
+        Ok(Self(Mutex::new(peer)))
     }
 
     async fn call<R: DeserializeOwned + Type>(
@@ -73,8 +71,11 @@ impl Systemd {
         method: &str,
         body: &(impl Serialize + DynamicType),
     ) -> Result<R> {
-        let call = (self.0).call_method(Some(SERVICE), path, Some(interface), method, body);
-        Ok(watchdog::during(call).await?.body().deserialize()?)
+        let call = Message::method_call(path, method)
+            .interface(interface)
+            .build(body)?;
+        let reply = promptly(self.0.lock().await.call(call)).await?;
+        Ok(reply.body().deserialize()?)
     }
 
     async fn manager<R: DeserializeOwned + Type>(
@@ -151,26 +152,13 @@ impl Systemd {
         Ok(())
     }
 
-    /// On this socket every signal comes unasked. They are read from before the
-    /// call, as the job can end before its path is known.
     async fn result_of(&self, method: &str, unit: &str) -> Result<String> {
-        let mut messages = MessageStream::from(&self.0);
-        let body = (unit, "replace");
-        let mut queueing = std::pin::pin!(self.manager::<OwnedObjectPath>(method, &body));
-        let (mut queued, mut results) = (None, HashMap::new());
+        let queued: OwnedObjectPath = self.manager(method, &(unit, "replace")).await?;
         loop {
-            tokio::select! {
-                job = &mut queueing, if queued.is_none() => queued = Some(job?),
-                message = messages.next() => {
-                    let message = message.context("systemd closed the connection")??;
-                    if message.header().member().is_some_and(|name| name.as_str() == "JobRemoved") {
-                        let (_, job, _, result): (u32, OwnedObjectPath, String, String) =
-                            message.body().deserialize()?;
-                        results.insert(job, result);
-                    }
-                }
-            }
-            if let Some(result) = queued.as_ref().and_then(|job| results.remove(job)) {
+            let signal = self.0.lock().await.signal().await?;
+            let (_, job, _, result): (u32, OwnedObjectPath, String, String) =
+                signal.body().deserialize()?;
+            if job == queued {
                 return Ok(result);
             }
         }
