@@ -1,7 +1,7 @@
 //! `refit-agent`.
 
 use std::{
-    io::stdout,
+    io::{Write, stdout},
     panic,
     process::{self, ExitCode},
 };
@@ -14,13 +14,17 @@ use refit_support::logging;
 fn main() -> ExitCode {
     let options = Options::parse();
     if let Some(Command::Completions { shell }) = options.command {
+        // The generator panics when a write fails, so it gets a buffer.
+        let mut script = Vec::new();
         clap_complete::generate(
             shell,
             &mut refit_agent::command(),
             "refit-agent",
-            &mut stdout(),
+            &mut script,
         );
-        return ExitCode::SUCCESS;
+        return stdout()
+            .write_all(&script)
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     logging::init(options.log_format);
     // A leader that had lost one of its tasks would go on renewing the Lease.

@@ -86,6 +86,17 @@ async fn a_bad_source_keeps_the_last_good_target(lab: &Lab) -> Result<()> {
     create(lab, &file("fine", "worker", "1")).await?;
     let cause = holds::<MachineConfigPool>(lab, "worker", pool_condition::RENDER_DEGRADED).await?;
     assert!(cause.contains("MachineConfig/bad: spec.fips"), "{cause}");
+    eventually("an Event", async || {
+        let events = lab.kubectl(&[
+            "get",
+            "events",
+            "--field-selector=source=refit-agent,reason=RenderFailed",
+        ]);
+        let events = events.run().await?;
+        ensure!(events.contains(&cause), "{events}");
+        Ok(())
+    })
+    .await?;
 
     delete::<MachineConfig>(lab, &good).await?;
     eventually("the target's return", async || decoded(lab, &good).await).await?;
