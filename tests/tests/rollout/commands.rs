@@ -23,7 +23,8 @@ async fn commands_steer_and_nodes_find_their_pools() -> Result<()> {
         a_node_without_a_daemon_is_named,
         missing_rendered_configs_stop_nothing,
         drift_is_reported_and_blocks_nothing,
-    )
+    )?;
+    the_members_of_an_unreadable_pool_get_no_other_config(&stage).await
 }
 
 async fn pause_and_resume(stage: &Stage) -> Result<()> {

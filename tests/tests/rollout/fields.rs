@@ -31,6 +31,7 @@ async fn each_field_steers_the_rollout() -> Result<()> {
         a_label_gives_the_order,
         a_node_that_asks_is_rebooted_once,
         the_api_server_refuses_malformed_fields,
+        the_api_server_takes_the_recipes_of_the_manual,
     )
 }
 
@@ -368,4 +369,18 @@ async fn the_api_server_refuses_malformed_fields(stage: &Stage) -> Result<()> {
         );
     }
     Ok(())
+}
+
+async fn the_api_server_takes_the_recipes_of_the_manual(stage: &Stage) -> Result<()> {
+    let manual = include_str!("../../../docs/rollouts.md");
+    let blocks = manual.split("```yaml\n").skip(1);
+    let recipes: Vec<_> = blocks
+        .filter_map(|block| block.split("```").next())
+        .collect();
+    ensure!(recipes.len() >= 8);
+    let head = "apiVersion: machineconfiguration.openshift.io/v1\nkind: MachineConfigPool";
+    let pool = |(n, recipe)| format!("---\n{head}\nmetadata: {{name: recipe-{n}}}\n{recipe}");
+    let pools: String = recipes.iter().enumerate().map(pool).collect();
+    let create = stage.kubectl(&["create", "--dry-run=server", "--validate=strict", "-f", "-"]);
+    create.stdin(pools).run().await.map(drop)
 }

@@ -18,9 +18,16 @@ const PROMETHEUS: &str = "127.0.0.1:9090";
 
 #[tokio::test]
 async fn gates_hold_nodes() -> Result<()> {
-    let (stage, _agent) = Stage::start(Options::default()).await?;
+    let stage = Stage::without_agent(Options::default()).await?;
+    let identity = stage.service_account("refit-system", "refit-agent").await?;
+    let agent = stage
+        .agent(&["--listen=127.0.0.1:8797"])
+        .identity(&identity);
+    let bundle = stage.write("bundle.pem", stage.ca_pem())?;
+    let _agent = agent.env("SSL_CERT_FILE", bundle).spawn("refit-agent")?;
     side_by_side!(&stage;
         a_workload_holds_the_next_node,
+        every_kind_of_workload_must_be_ready,
         a_pod_holds_only_its_node,
         a_prometheus_query_holds_while_it_returns_anything,
     )
@@ -65,6 +72,54 @@ async fn a_workload_holds_the_next_node(stage: &Stage) -> Result<()> {
     pool.updated().await.map(drop)
 }
 
+async fn every_kind_of_workload_must_be_ready(stage: &Stage) -> Result<()> {
+    let gate = |kind| json!({"workload": {"kind": kind, "namespace": "default", "name": "kinds"}});
+    let gates = [gate("StatefulSet"), gate("DaemonSet")];
+    let pool = stage
+        .pool_of("kinds", 1, json!({"rollout": {"gates": gates}}))
+        .await?;
+    let deployment = manifests::deployment("kinds", 1, json!({}));
+    stage
+        .apply(&deployment.replace("Deployment", "StatefulSet"))
+        .await?;
+    stage
+        .apply(
+            &deployment
+                .replace("Deployment", "DaemonSet")
+                .replace(r#""replicas":1,"#, ""),
+        )
+        .await?;
+    let report = async |kind, status: serde_json::Value| {
+        let patch = json!({"status": status}).to_string();
+        let flags = ["--subresource=status", "--type=merge", "-p", &patch];
+        stage
+            .kubectl(&["patch", kind, "kinds"])
+            .args(flags)
+            .run()
+            .await
+    };
+    pool.change("a").await?;
+    pool.waits(
+        "Gate",
+        &["StatefulSet default/kinds", "its controller has not seen"],
+    )
+    .await?;
+    report(
+        "statefulset",
+        json!({"observedGeneration": 1, "replicas": 1, "readyReplicas": 1, "availableReplicas": 1}),
+    )
+    .await?;
+    report(
+        "daemonset",
+        json!({"observedGeneration": 1, "desiredNumberScheduled": 2, "numberAvailable": 1}),
+    )
+    .await?;
+    pool.waits("Gate", &["DaemonSet default/kinds", "1 of 2"])
+        .await?;
+    report("daemonset", json!({"numberAvailable": 2})).await?;
+    pool.updated().await.map(drop)
+}
+
 async fn a_pod_holds_only_its_node(stage: &Stage) -> Result<()> {
     let gate = json!({"name": "backups", "pods": {"selector": {"matchLabels": {"app": "backup"}}}});
     let pool = stage
@@ -85,8 +140,8 @@ async fn a_pod_holds_only_its_node(stage: &Stage) -> Result<()> {
 }
 
 async fn a_prometheus_query_holds_while_it_returns_anything(stage: &Stage) -> Result<()> {
-    let gate = |query: &str| {
-        let gate = json!({"name": "alerts", "prometheus": {"url": format!("http://{PROMETHEUS}"), "query": query}});
+    let gate = |scheme: &str, query: &str| {
+        let gate = json!({"name": "alerts", "prometheus": {"url": format!("{scheme}://{PROMETHEUS}"), "query": query}});
         json!({"rollout": {"gates": [gate]}})
     };
     // The agent's own count of this pool's nodes is a series that the test can change.
@@ -94,7 +149,7 @@ async fn a_prometheus_query_holds_while_it_returns_anything(stage: &Stage) -> Re
         .pool_of(
             "query",
             2,
-            gate(r#"mco_machine_count{pool="query"} + 0 < 3"#),
+            gate("http", r#"mco_machine_count{pool="query"} + 0 < 3"#),
         )
         .await?;
     pool.change("a").await?;
@@ -115,7 +170,8 @@ async fn a_prometheus_query_holds_while_it_returns_anything(stage: &Stage) -> Re
         "--web.listen-address",
         PROMETHEUS,
     ];
-    let _prometheus = stage.command(program).args(flags).spawn("prometheus")?;
+    let command = stage.command(program).args(flags);
+    let prometheus = command.clone().spawn("prometheus")?;
     eventually("a scrape", async || {
         let (_, answer) = stage
             .http_get(PROMETHEUS, "/api/v1/query?query=mco_machine_count")
@@ -131,7 +187,18 @@ async fn a_prometheus_query_holds_while_it_returns_anything(stage: &Stage) -> Re
     stage.fleet.add([pool.sim(2)]).await?;
     pool.updated().await?;
 
-    pool.patch(gate("up{")).await?;
+    // The same over TLS, with a query that is malformed.
+    prometheus.kill();
+    let serving = stage.server_certificate(&["127.0.0.1"])?;
+    let tls = json!({
+        "cert_file": stage.write("serving.crt", serving.certificate)?,
+        "key_file": stage.write("serving.key", serving.key)?,
+    });
+    stage.write("web.yml", json!({"tls_server_config": tls}).to_string())?;
+    let _prometheus = command
+        .arg("--web.config.file=web.yml")
+        .spawn("prometheus")?;
+    pool.patch(gate("https", "up{")).await?;
     pool.change("b").await?;
     pool.waits("Gate", &["alerts cannot be read", "parse error"])
         .await

@@ -168,3 +168,29 @@ pub async fn drift_is_reported_and_blocks_nothing(stage: &Stage) -> Result<()> {
     ensure!(stage.events("drift-0", "ConfigDriftDetected").await?.len() == 1);
     Ok(())
 }
+
+/// As when a newer CRD allows a value that this agent does not know.
+pub async fn the_members_of_an_unreadable_pool_get_no_other_config(stage: &Stage) -> Result<()> {
+    let pool = stage.pool_of("unreadable", 1, json!({})).await?;
+    let target = pool.change("a").await?;
+    pool.updated().await?;
+    let field =
+        "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/drift/properties/mode";
+    let widen =
+        json!([{"op": "add", "path": format!("{field}/enum/-"), "value": "Novel"}]).to_string();
+    let crd = "crd/machineconfigpools.machineconfiguration.openshift.io";
+    stage
+        .kubectl(&["patch", crd, "--type=json", "-p", &widen])
+        .run()
+        .await?;
+    eventually("the wider schema", async || {
+        stage
+            .patch_pool("unreadable", json!({"drift": {"mode": "Novel"}}))
+            .await
+    })
+    .await?;
+    pool.stops_at(&[0]).await?;
+    let view = stage.fleet.view("unreadable-0");
+    ensure!(view.desired() == Some(target.as_str()) && view.pool.unwrap().name == "unreadable");
+    Ok(())
+}

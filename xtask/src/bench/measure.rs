@@ -17,7 +17,10 @@ use refit_tests::{
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::{floor, meters};
+use super::{
+    floor,
+    meters::{self, Served},
+};
 
 const IMAGES: usize = 50;
 /// Five times as often as a kubelet posts a status that has not changed.
@@ -34,6 +37,7 @@ pub struct Figures {
     pub cpu: Duration,
     pub peak_kib: u64,
     pub most_out: usize,
+    pub pod_list: Duration,
 }
 
 pub async fn measure(nodes: usize) -> Result<Figures> {
@@ -62,7 +66,7 @@ pub async fn measure(nodes: usize) -> Result<Figures> {
     let agent = lab.start_agent(&[]).await?;
     let empty = updated(&lab, nodes, "").await?;
     let pid = agent.pid()?;
-    let (requests, cpu) = (meters::requests(&lab).await?, meters::cpu(pid)?);
+    let (requests, cpu) = (Served::read(&lab).await?.requests()?, meters::cpu(pid)?);
 
     say("rolling out");
     let change: MachineConfig =
@@ -73,7 +77,8 @@ pub async fn measure(nodes: usize) -> Result<Figures> {
         .await?;
     updated(&lab, nodes, &empty).await?;
     let whole = start.elapsed();
-    let requests = meters::requests(&lab).await? - requests;
+    let served = Served::read(&lab).await?;
+    let (requests, pod_list) = (served.requests()? - requests, served.pod_list()?);
     let (cpu, peak_kib) = (meters::cpu(pid)? - cpu, meters::peak_kib(pid)?);
     let record = fleet.record(WORKER);
     let (started, most_out) = (record.started.len(), record.most_out);
@@ -96,6 +101,7 @@ pub async fn measure(nodes: usize) -> Result<Figures> {
         cpu,
         peak_kib,
         most_out,
+        pod_list,
     })
 }
 

@@ -5,15 +5,41 @@ use std::{fs, time::Duration};
 use anyhow::{Context, Result, ensure};
 use refit_tests::Lab;
 
-/// The agent is the lab's only service account, and so has this flow to itself.
-const DISPATCHED: &str =
-    r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="service-accounts""#;
+/// The API server's metrics at one moment.
+pub struct Served(String);
 
-pub async fn requests(lab: &Lab) -> Result<f64> {
-    let metrics = lab.kubectl(&["get", "--raw", "/metrics"]).run().await?;
-    let line = metrics.lines().find(|line| line.starts_with(DISPATCHED));
-    let count = line.and_then(|line| line.rsplit(' ').next()?.parse().ok());
-    count.context("the API server has counted no request of the agent")
+impl Served {
+    pub async fn read(lab: &Lab) -> Result<Self> {
+        lab.kubectl(&["get", "--raw", "/metrics"])
+            .run()
+            .await
+            .map(Self)
+    }
+
+    /// The agent is the lab's only service account, and so has that flow to itself.
+    pub fn requests(&self) -> Result<f64> {
+        let flow = r#"flow_schema="service-accounts""#;
+        self.sample("apiserver_flowcontrol_dispatched_requests_total", &[flow])
+    }
+
+    /// How long the server has taken for a list of pods, on average.
+    pub fn pod_list(&self) -> Result<Duration> {
+        let lists = [r#"resource="pods""#, r#"scope="cluster""#, r#"verb="LIST""#];
+        let seconds = self.sample("apiserver_request_duration_seconds_sum", &lists)?;
+        let count = self.sample("apiserver_request_duration_seconds_count", &lists)?;
+        Ok(Duration::try_from_secs_f64(seconds / count)?)
+    }
+
+    fn sample(&self, name: &str, labels: &[&str]) -> Result<f64> {
+        let fits =
+            |line: &&str| line.starts_with(name) && labels.iter().all(|label| line.contains(label));
+        let value = self
+            .0
+            .lines()
+            .find(fits)
+            .and_then(|line| line.rsplit(' ').next()?.parse().ok());
+        value.with_context(|| format!("the API server has no sample of {name}"))
+    }
 }
 
 /// User and system time, of all its threads.

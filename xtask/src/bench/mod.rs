@@ -88,5 +88,8 @@ fn print(all: &[Figures]) {
     row("Agent's peak memory", |f| {
         format!("{:.1} MiB", f.peak_kib as f64 / 1024.0)
     });
+    row("One list of a node's pods", |f| {
+        format!("{} ms", f.pod_list.as_millis())
+    });
     row("Most nodes out at once", |f| f.most_out.to_string());
 }
