@@ -80,6 +80,8 @@ impl Metrics {
                 (State::Degraded, reason.as_str())
             }
         };
+        // Anyone can read metrics, so they name the failed check and quote no log.
+        let reason = reason.split(": ").next().unwrap_or_default();
         if let Some(last) = &report.last {
             only(&self.update_state, [&last.assignment.config, reason]);
         }

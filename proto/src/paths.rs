@@ -60,7 +60,15 @@ pub fn protected(path: &str) -> Option<&'static str> {
         && path
             .split('/')
             .any(|part| is_own_unit(part.strip_suffix(".d").unwrap_or(part)));
-    if names_own_unit || OWN.iter().any(|own| is_within(path, own)) {
+    let shared = ["service.d", "refit-.service.d", "sysinit.target"];
+    let reaches_guard = path
+        .split_once("/systemd/system/")
+        .is_some_and(|(_, below)| shared.iter().any(|name| is_within(below, name)));
+    if reaches_guard {
+        Some("it could stop the guard, which a rollback depends on; change single units instead")
+    } else if is_within(path, "/boot") {
+        Some("a bad file there would leave no boot to roll back in; use kernelArguments")
+    } else if names_own_unit || OWN.iter().any(|own| is_within(path, own)) {
         Some("it is one of Refit's own files, which a rollback depends on")
     } else if CREDENTIALS.iter().any(|own| is_within(path, own)) {
         Some("it holds the kubelet's credentials; put kubelet settings in a KubeletConfig")
@@ -80,6 +88,9 @@ mod tests {
             (KUBELET_DROP_IN, false),
             ("/var/lib/refit/journal.json", true),
             ("/var/lib/refitted", false),
+            ("/boot/grub/grub.cfg", true),
+            ("/etc/systemd/system/service.d/all.conf", true),
+            ("/etc/systemd/system/sysinit.target.wants/a.service", false),
             ("/etc/systemd/system/refit-guard.service.d/a.conf", true),
         ] {
             assert_eq!(protected(path).is_some(), refused, "{path}");

@@ -41,6 +41,12 @@ pub fn base(boot: &Boot<impl Machine>, added: &[String], wanted: &[String]) -> R
     Ok(command_line::without(arguments, added))
 }
 
+/// Whether an entry's arguments are the node's own and these.
+fn has_exactly(words: &[String], change: &KernelChange, ours: &[String]) -> bool {
+    command_line::contains(words, ours)
+        && command_line::without(words.to_vec(), ours) == change.base
+}
+
 fn write_block(tree: Tree, block: &[u8]) -> Result<()> {
     let path = tree.resolve(CUSTOM)?;
     let old = tree.read(&path)?.unwrap_or_default();
@@ -66,9 +72,7 @@ pub fn add_trial(boot: &Boot<impl Machine>, change: &KernelChange) -> Result<Str
     let new = format!("{} {TRIAL_ARGUMENTS}", quote(&change.after));
     let entry = entry(boot.machine, &config)?;
     // After a commit that was cut short, the default has the new arguments already.
-    let arguments = entry.arguments();
-    let committed = command_line::without(arguments.clone(), &change.after) == change.base
-        && arguments != change.base;
+    let committed = has_exactly(&entry.arguments(), change, &change.after);
     let old = if committed {
         &change.after
     } else {
@@ -92,7 +96,11 @@ fn defaults(arguments: &[String]) -> String {
 }
 
 /// `update-grub` overwrites `grub.cfg` in place, which a power cut can tear.
-pub async fn set_default(boot: &Boot<'_, impl Machine>, arguments: &[String]) -> Result<()> {
+pub async fn set_default(
+    boot: &Boot<'_, impl Machine>,
+    change: &KernelChange,
+    arguments: &[String],
+) -> Result<()> {
     let tree = boot.tree;
     let (path, draft) = (tree.resolve(DEFAULTS)?, tree.resolve(DRAFT)?);
     if arguments.is_empty() {
@@ -100,6 +108,12 @@ pub async fn set_default(boot: &Boot<'_, impl Machine>, arguments: &[String]) ->
     } else {
         tree.make_directory(parent(&path), 0o755)?;
         tree.rewrite(&path, defaults(arguments).as_bytes(), Meta::root(0o644))?;
+    }
+    // So a grub-mkconfig that always fails, fails the commit and not its undo too.
+    let present = entry(boot.machine, &boot.config(Loader::Debian)?)?.arguments();
+    if has_exactly(&present, change, arguments) {
+        tree.unstage(&tree.resolve(CONFIG)?)?;
+        return tree.delete(&draft);
     }
     boot.machine.run("grub-mkconfig", &["-o", DRAFT]).await?;
     let config = tree.read(&draft)?.unwrap_or_default();

@@ -53,10 +53,11 @@ impl Entry<'_> {
         words.into_iter().skip(2).collect()
     }
 
-    /// A copy of this entry, in which `new` takes the place of `old`.
+    /// A copy of this entry, in which `new` takes the place of `old`. It boots
+    /// with no password, as nobody is there to type one.
     pub fn copy(&self, id: &str, old: &[String], new: &str) -> String {
         let old = format!(" {} ", quote(old));
-        let mut text = format!("menuentry 'Refit trial' --id {id} {{\n");
+        let mut text = format!("menuentry 'Refit trial' --unrestricted --id {id} {{\n");
         for line in self.0.iter().filter(|line| !STICKY.contains(line)) {
             let mut line = (*line).to_owned();
             if is_linux(&line) {
@@ -87,7 +88,7 @@ mod tests {
         let new = quote(&["c=$(x);y".into()]);
         assert_eq!(
             entry.copy("id", &["a=1".into(), "b=\"x y\"".into()], &new),
-            "menuentry 'Refit trial' --id id {\n\tinsmod ext2\n\
+            "menuentry 'Refit trial' --unrestricted --id id {\n\tinsmod ext2\n\
              \tlinux\t/boot/new root=UUID=1 ro $vt_handoff 'c=$(x);y'\n\tinitrd\t/boot/initrd\n}\n"
         );
     }

@@ -175,7 +175,7 @@ impl<M: Machine> Boot<'_, M> {
     /// Makes one side of the change the default, for kernels to come as well.
     pub async fn set_default(&self, change: &KernelChange, arguments: &[String]) -> Result<()> {
         match change.loader {
-            Loader::Debian => debian::set_default(self, arguments).await?,
+            Loader::Debian => debian::set_default(self, change, arguments).await?,
             Loader::Bls => bls::set_default(self, change, arguments).await?,
         }
         self.flush(change.loader).await

@@ -4,8 +4,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use refit_proto::paths::is_within;
 
-use super::{Body, Digest, Item, Kind, Tree, parent, tree::staged};
+use super::{Body, Digest, Item, Kind, Tree, parent};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OnError {
@@ -32,13 +33,19 @@ pub fn converge(
         }
         result => result,
     };
-    let mut pending = Vec::new();
+    let (mut pending, mut failed) = (Vec::new(), Vec::new());
     for &(path, item) in targets {
         let staged = stage(tree, path, item, &contents);
+        failed.extend(staged.is_err().then_some(path));
         note(staged.map(|switch| pending.extend(switch.then_some((path, item)))))?;
     }
     for (path, item) in pending.into_iter().rev() {
-        note(switch(tree, path, item))?;
+        // What is left in a directory would be taken for someone else's.
+        if !failed.iter().any(|below| is_within(below, path)) {
+            let switched = switch(tree, path, item);
+            failed.extend(switched.is_err().then_some(path));
+            note(switched)?;
+        }
     }
     // Also where nothing was to do: an earlier try may have died before its flush.
     let touched = targets.iter().flat_map(|&(path, _)| [path, parent(path)]);
@@ -58,7 +65,7 @@ fn stage(
     item: &Item,
     contents: impl Fn(&Digest) -> Result<Vec<u8>>,
 ) -> Result<bool> {
-    tree.discard(&staged(path))?;
+    tree.unstage(path)?;
     // What cannot be read is not what is wanted, and replacing it may still work.
     if tree.look(path).is_ok_and(|(live, _)| live.satisfies(item)) {
         return Ok(false);

@@ -6,6 +6,8 @@
 
 mod converge;
 mod item;
+#[cfg(test)]
+pub mod memory;
 mod real;
 mod tree;
 

@@ -19,7 +19,7 @@ pub fn parent(path: &str) -> &str {
 
 /// Where new contents wait beside their path. The kubelet, systemd and `*.conf`
 /// patterns all pass over such a name.
-pub(super) fn staged(path: &str) -> String {
+fn staged(path: &str) -> String {
     let directory = parent(path).trim_end_matches('/');
     let digest = Digest::of(path.as_bytes());
     format!("{directory}/.refit-{:.16}.tmp", digest.as_str())
@@ -142,12 +142,17 @@ impl Tree<'_> {
         Ok(())
     }
 
+    /// Removes what an interrupted write has left beside the path.
+    pub fn unstage(self, path: &str) -> Result<()> {
+        self.discard(&staged(path))
+    }
+
     /// Removes the path and anything staged for it, durably.
     pub fn delete(self, path: &str) -> Result<()> {
         if self.kind(parent(path))? != Some(Kind::Directory) {
             return Ok(());
         }
-        self.discard(&staged(path))?;
+        self.unstage(path)?;
         self.discard(path)?;
         self.sync(parent(path))
     }

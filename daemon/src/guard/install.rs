@@ -25,18 +25,21 @@ const JOB_TIMEOUT: Duration = Duration::from_secs(120);
 struct Places {
     program: String,
     unit: String,
-    link: String,
+    links: [String; 2],
 }
 
 impl Places {
     fn of(store: &Store) -> Result<Self> {
-        let wants = store
-            .tree
-            .resolve(&format!("{UNIT_DIR}/sysinit.target.wants"))?;
+        let link = |target| {
+            store
+                .tree
+                .resolve(&format!("{UNIT_DIR}/{target}.wants"))
+                .map(|wants| format!("{wants}/{GUARD_UNIT}"))
+        };
         Ok(Self {
             program: format!("{}/bin/refitd", store.directory),
             unit: format!("{}/{GUARD_UNIT}", store.tree.resolve(UNIT_DIR)?),
-            link: format!("{wants}/{GUARD_UNIT}"),
+            links: [link("sysinit.target")?, link("emergency.target")?],
         })
     }
 }
@@ -85,13 +88,11 @@ pub async fn ensure_running(root: &Path) -> Result<bool> {
         )?;
         systemd.reload().await?;
     }
-    if !tree.look(&places.link)?.0.satisfies(&Item::link(&link)) {
-        tree.make_directory(parent(&places.link), 0o755)?;
-        tree.replace(
-            &places.link,
-            Body::Link(&link),
-            &Meta::root(Meta::LINK_MODE),
-        )?;
+    for place in &places.links {
+        if !tree.look(place)?.0.satisfies(&Item::link(&link)) {
+            tree.make_directory(parent(place), 0o755)?;
+            tree.replace(place, Body::Link(&link), &Meta::root(Meta::LINK_MODE))?;
+        }
     }
     let job = match outdated && !stays {
         true => Job::Restart,
@@ -119,7 +120,11 @@ pub async fn remove(root: &Path) -> Result<()> {
     if systemd.unit(GUARD_UNIT).await?.exists() {
         systemd.job(Job::Stop, GUARD_UNIT, JOB_TIMEOUT).await?;
     }
-    for path in [places.link, places.unit, places.program] {
+    for path in places
+        .links
+        .into_iter()
+        .chain([places.unit, places.program])
+    {
         tree.delete(&path)?;
     }
     systemd.reload().await

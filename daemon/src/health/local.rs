@@ -27,7 +27,8 @@ pub async fn boot(systemd: &Systemd) -> (Finding, bool) {
     } else if state == "stopping" {
         finding.but(Level::Bad, "the node is shutting down")
     } else {
-        finding.but(Level::Starting, format!("systemd is {state}"))
+        // A check of its own: a boot that never finishes must not excuse an emergency.
+        Finding::good("start-up").but(Level::Starting, format!("systemd is {state}"))
     };
     (finding, state == "stopping")
 }

@@ -3,7 +3,11 @@
 use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use nix::time::{ClockId, clock_gettime};
+use nix::{
+    mount::{MsFlags, mount},
+    time::{ClockId, clock_gettime},
+};
+use refit_proto::paths::is_within;
 
 use super::{
     Facts, Job, Machine, power, program,
@@ -91,6 +95,17 @@ impl Machine for Live {
 
     fn set_sysctl(&self, key: &str, value: &str) -> Result<()> {
         fs::write(format!("/proc/sys/{key}"), value).with_context(|| format!("cannot set {key}"))
+    }
+
+    fn make_writable(&self, path: &str) -> Result<()> {
+        let mounts = self.facts()?.mounts;
+        let point = mounts
+            .iter()
+            .rfind(|point| is_within(path, point))
+            .map_or("/", String::as_str);
+        let none = None::<&str>;
+        let remounted = mount(none, point, none, MsFlags::MS_REMOUNT, none);
+        remounted.with_context(|| format!("cannot make {point} writable"))
     }
 
     fn has_program(&self, name: &str) -> bool {

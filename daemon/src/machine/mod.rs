@@ -46,6 +46,8 @@ pub trait Machine {
     /// `key` is a path below `/proc/sys`.
     fn sysctl(&self, key: &str) -> Option<String>;
     fn set_sysctl(&self, key: &str, value: &str) -> Result<()>;
+    /// Mounts again the file system that holds the path.
+    fn make_writable(&self, path: &str) -> Result<()>;
     fn has_program(&self, name: &str) -> bool;
     /// Runs a program with no shell, and returns its standard output.
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String>;

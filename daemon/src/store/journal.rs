@@ -123,4 +123,6 @@ pub struct Undo {
     pub server_was_away: bool,
     /// Some files lie on a file system that did not mount, and wait for the next boot.
     pub partial: bool,
+    /// Something could not be restored. It is tried again after the actions.
+    pub incomplete: bool,
 }

@@ -1,10 +1,12 @@
 //! Putting a script's paths and logins into their new state, or back.
 
+use std::{collections::BTreeSet, io::ErrorKind};
+
 use anyhow::Result;
 use refit_proto::paths::is_within;
 
 use crate::{
-    disk::{Item, OnError, converge},
+    disk::{Item, OnError, Tree, converge},
     machine::Machine,
     store::{Script, Store},
 };
@@ -39,6 +41,24 @@ pub fn restore(store: &Store, script: &Script, missing: &[&String]) -> Result<()
         OnError::GoOn,
     )?;
     parts.into_iter().collect()
+}
+
+/// A config can leave a boot with read-only file systems. Returns whether one was.
+pub fn thaw<'a>(
+    tree: Tree,
+    machine: &impl Machine,
+    directories: impl IntoIterator<Item = &'a str>,
+) -> Result<bool> {
+    let mut frozen = false;
+    for directory in BTreeSet::from_iter(directories) {
+        if (tree.0.room(directory))
+            .is_err_and(|error| error.kind() == ErrorKind::ReadOnlyFilesystem)
+        {
+            machine.make_writable(directory)?;
+            frozen = true;
+        }
+    }
+    Ok(frozen)
 }
 
 /// A replaced file keeps its SELinux label. A new one gets the policy's.

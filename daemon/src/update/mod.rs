@@ -12,6 +12,8 @@ mod files;
 mod order;
 mod prepare;
 mod steps;
+#[cfg(test)]
+mod tests;
 mod trial;
 
 pub use engine::{Engine, Next};

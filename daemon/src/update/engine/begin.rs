@@ -1,13 +1,16 @@
 //! From an order to an update in the journal, or to an answer that needs none.
 
+use std::time::Duration;
+
 use anyhow::{Result, anyhow, bail};
 use refit_proto::node::{Assignment, Outcome};
 
 use super::{Engine, Next};
 use crate::{
     disk::Digest,
+    health::{Finding, Level},
     machine::Machine,
-    store::{Current, Ended, Journal, Update},
+    store::{Current, Ended, Journal, Probes, Update},
     update::{Order, Origin, Prepared, Request, Target, prepare},
 };
 
@@ -96,7 +99,7 @@ impl<M: Machine> Engine<'_, M> {
             Origin::Cluster | Origin::Local => return Ok(Start::AwaitDrain),
         }
         if let Some((machine, trial)) = self.host.machine.zip(script.trial.as_mut()) {
-            let findings = machine.observe(&trial.before).await;
+            let findings = baseline(machine, &trial.before).await;
             trial.start_from(findings, order.origin == Origin::Cluster);
         }
         let reserve = script.reserve(&objects);
@@ -105,6 +108,26 @@ impl<M: Machine> Engine<'_, M> {
         store.reserve(reserve)?;
         Ok(Start::Update(digest))
     }
+}
+
+/// A check counts as failing before the update only if it fails each time.
+async fn baseline(machine: &impl Machine, probes: &Probes) -> Vec<Finding> {
+    let mut findings = machine.observe(probes).await;
+    for _ in 0..2 {
+        if findings.iter().any(|finding| finding.level.is_failing()) {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let earlier = std::mem::replace(&mut findings, machine.observe(probes).await);
+            for finding in &mut findings {
+                if earlier
+                    .iter()
+                    .any(|e| e.check == finding.check && e.level == Level::Good)
+                {
+                    finding.level = Level::Good;
+                }
+            }
+        }
+    }
+    findings
 }
 
 /// Ends an assignment that changed nothing. That cannot have mended a node whose

@@ -8,6 +8,7 @@ use refit_proto::text;
 use super::{Engine, Next};
 use crate::{
     boot::{self, Boot},
+    disk::parent,
     machine::Machine,
     store::{Script, Step, Trial, Update},
     update::{actions::Actor, files},
@@ -17,6 +18,8 @@ use crate::{
 const MOUNT_TIMEOUT: Duration = Duration::from_secs(120);
 /// Lets the cluster hear of the reboot before it happens.
 const FAREWELL: Duration = Duration::from_secs(1);
+/// After so many, what has been restored is put into effect, and the rest tried again later.
+const RESTORE_TRIES: u32 = 3;
 const POLL: Duration = Duration::from_secs(1);
 
 impl<M: Machine> Engine<'_, M> {
@@ -60,17 +63,33 @@ impl<M: Machine> Engine<'_, M> {
             return self.go_to(update, Step::Act);
         };
         undo.partial = !missing.is_empty();
-        store.release()?;
-        files::restore(store, script, &missing)?;
-        if undo.partial {
-            ensure!(update.reboots(script, true), unmounted());
-        } else if let Some(change) = &script.kernel {
-            let boot = Boot { tree, machine };
-            boot.disarm(change.loader).await?;
-            if update.committing {
-                boot.set_default(change, &change.before).await?;
+        let restored = async {
+            files::thaw(tree, machine, script.paths().map(parent))?;
+            store.release()?;
+            files::restore(store, script, &missing)?;
+            if !missing.is_empty() {
+                ensure!(update.reboots(script, true), unmounted());
+            } else if let Some(change) = &script.kernel {
+                let boot = Boot { tree, machine };
+                boot.disarm(change.loader).await?;
+                if update.committing {
+                    boot.set_default(change, &change.before).await?;
+                }
             }
+            Ok(())
+        };
+        let restored = restored.await;
+        self.step.errors = self.step.errors.saturating_add(restored.is_err().into());
+        let known = update.undo.as_ref().is_some_and(|undo| undo.incomplete);
+        match restored {
+            Err(error) if known || self.step.errors < RESTORE_TRIES => return Err(error),
+            Err(ref error) => tracing::error!("going on with what could be restored: {error:#}"),
+            Ok(()) => {}
         }
+        update
+            .undo
+            .iter_mut()
+            .for_each(|undo| undo.incomplete = restored.is_err());
         self.go_to(update, Step::Act)
     }
 

@@ -10,7 +10,7 @@ use std::{rc::Rc, time::Duration};
 use anyhow::{Context, Result};
 use refit_proto::node::{Assignment, Outcome, Phase};
 
-use super::{Host, Order, Request};
+use super::{Host, Order, Request, files};
 use crate::{
     health::Judge,
     machine::Machine,
@@ -43,6 +43,7 @@ pub struct Engine<'a, M> {
 #[derive(Default)]
 struct StepMemory {
     judge: Option<Judge>,
+    errors: u32,
     reboot_asked: Option<Moment>,
     /// What the user should know of the last findings.
     notes: Vec<String>,
@@ -124,14 +125,7 @@ impl<'a, M: Machine> Engine<'a, M> {
         let other = order.filter(|order| order.assignment != update.assignment);
         let can_turn = update.step != Step::Commit && self.step.reboot_asked.is_none();
         if let Some(other) = other.filter(|_| update.undo.is_none() && can_turn) {
-            let reason = format!("{} took its place", other.assignment);
-            tracing::info!("undoing the update to {}: {reason}", update.assignment);
-            let undo = Undo {
-                reason,
-                superseded: true,
-                ..Undo::default()
-            };
-            return self.record(update.undone(undo, self.now()));
+            return self.put_off(update, format!("{} took its place", other.assignment));
         }
         let (Some(machine), Some(trial)) = (self.host.machine, &script.trial) else {
             return self.step_offline(update, script);
@@ -140,8 +134,12 @@ impl<'a, M: Machine> Engine<'a, M> {
         let disrupts = update.step == Step::Act
             || update.step == Step::Reboot && can_turn && !script.stops_kubelet();
         if disrupts && script.drains && update.undo.is_none() && order.is_some_and(|o| !o.drained) {
+            // Untried files do not stay in place for a drain that may never come.
+            let Some(left) = trial.timeout.0.checked_sub(self.now().since(&update.since)) else {
+                return self.put_off(update, "the node is drained no more".into());
+            };
             self.draining = Some(update.assignment);
-            return Ok(Next::Idle);
+            return Ok(Next::After(left + Duration::from_millis(1)));
         }
         match update.step {
             Step::Switch => self.switch(machine, update, script).await,
@@ -155,13 +153,30 @@ impl<'a, M: Machine> Engine<'a, M> {
         }
     }
 
+    /// Undoes an update that has not failed.
+    fn put_off(&mut self, update: Update, reason: String) -> Result<Next> {
+        tracing::info!("undoing the update to {}: {reason}", update.assignment);
+        let undo = Undo {
+            reason,
+            superseded: true,
+            ..Undo::default()
+        };
+        self.record(update.undone(undo, self.now()))
+    }
+
     fn resume(&mut self) -> Result<()> {
-        match self.journal.update.clone() {
-            None => self.sweep(),
-            Some(_) if self.host.machine.is_none() => {}
-            Some(update) => {
-                let script = self.script(&update)?;
-                self.record(update.resumed(&script, self.now()))?;
+        match (self.journal.update.clone(), self.host.machine) {
+            (None, _) => self.sweep(),
+            (Some(_), None) => {}
+            (Some(update), Some(machine)) => {
+                let (script, directory) = (self.script(&update)?, &self.host.store.directory);
+                let mut update = update.resumed(&script, self.now());
+                if files::thaw(self.host.tree(), machine, [&**directory])? && update.undo.is_none()
+                {
+                    let reason = format!("boot: it left {directory} read-only");
+                    update = update.failed(reason, self.now());
+                }
+                self.record(update)?;
             }
         }
         self.resumed = true;

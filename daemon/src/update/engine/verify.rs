@@ -71,6 +71,9 @@ impl<M: Machine> Engine<'_, M> {
         script: &Script,
         trial: &Trial,
     ) -> Result<Next> {
+        if update.undo.as_ref().is_some_and(|undo| undo.incomplete) {
+            return self.go_to(update, Step::Switch);
+        }
         if let Some(change) = script.kernel.as_ref().filter(|_| update.undo.is_none()) {
             boot::verify(&machine.facts()?, change)?;
         }

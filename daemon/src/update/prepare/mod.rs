@@ -1,6 +1,7 @@
 //! Turning a config into a script for this node. Whatever can be refused is
 //! refused here, before the drain, and nothing is written.
 
+mod first_boot;
 mod needs;
 mod room;
 mod services;
@@ -65,6 +66,9 @@ pub async fn prepare<M: Machine>(
     }
 
     let mut edits = Edits::find(&mut view, parts, &old, order.origin == Origin::Local)?;
+    if let Some(machine) = host.machine.filter(|_| order.origin == Origin::FirstBoot) {
+        first_boot::disown(host.tree(), machine, &mut edits.record).await?;
+    }
     let (kernel, held) = kernel_change(host, &old.kernel, config, &mut notes).await?;
     let change = needs::Change {
         configs: [&old_config, config],

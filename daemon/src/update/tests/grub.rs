@@ -1,0 +1,95 @@
+//! GRUB and its tools, as far as Refit relies on them, in either layout.
+
+use anyhow::{Result, bail};
+
+use super::configs::write;
+use crate::{
+    disk::{Meta, Tree, memory::MemoryDisk},
+    store::Loader,
+};
+
+const ENTRY: &str = "/boot/loader/entries/id-6.1.conf";
+
+fn text(disk: &MemoryDisk, path: &str) -> String {
+    String::from_utf8(disk.peek(path).map(|file| file.bytes).unwrap_or_default()).unwrap()
+}
+
+fn put(disk: &MemoryDisk, path: &str, text: &str) -> Result<()> {
+    write(Tree(disk), path, text, Meta::root(0o600))
+}
+
+fn environment(loader: Loader) -> String {
+    format!("{}/grubenv", loader.directory())
+}
+
+fn generated(disk: &MemoryDisk) -> String {
+    let defaults = text(disk, "/etc/default/grub.d/zz-refit.cfg");
+    let added = defaults.split('\'').nth(1).unwrap_or_default();
+    format!("# next_entry custom.cfg\nmenuentry 'Linux' {{\nlinux /vmlinuz ro {added}\n}}\n")
+}
+
+pub fn install(disk: &MemoryDisk, loader: Loader) -> Result<()> {
+    put(disk, &environment(loader), "")?;
+    Tree(disk).make_directory("/etc/default/grub.d", 0o755)?;
+    match loader {
+        Loader::Debian => put(disk, "/boot/grub/grub.cfg", &generated(disk)),
+        Loader::Bls => {
+            put(disk, "/boot/grub2/grub.cfg", "next_entry blscfg")?;
+            put(disk, ENTRY, "linux /vmlinuz\noptions ro\n")
+        }
+    }
+}
+
+pub fn run(disk: &MemoryDisk, loader: Loader, program: &str, arguments: &[&str]) -> Result<String> {
+    match (program.replace("grub2", "grub").as_str(), arguments) {
+        ("grub-probe", ["--target=fs", _]) => return Ok("ext2\n".into()),
+        ("grubby", ["--info=DEFAULT"]) => return Ok("index=0\nid=\"id-6.1\"\n".into()),
+        ("grub-probe", _) => {}
+        ("sync", _) => disk.flush_all(),
+        ("grub-reboot", [id]) => put(disk, &environment(loader), &format!("next_entry={id}"))?,
+        ("grub-editenv", [file, "unset", "next_entry"]) => put(disk, file, "")?,
+        ("grub-mkconfig", ["-o", path]) => put(disk, path, &generated(disk))?,
+        ("grubby", [_, remove, add]) => {
+            let words = |flag: &str| {
+                Vec::from_iter(
+                    flag.split_once('=')
+                        .unwrap()
+                        .1
+                        .split_whitespace()
+                        .map(String::from),
+                )
+            };
+            let old = text(disk, ENTRY);
+            let kept = old
+                .trim_end()
+                .split(' ')
+                .map(String::from)
+                .filter(|word| !words(remove).contains(word));
+            put(
+                disk,
+                ENTRY,
+                &(Vec::from_iter(kept.chain(words(add))).join(" ") + "\n"),
+            )?;
+        }
+        _ => bail!("no such program: {program} {arguments:?}"),
+    }
+    Ok(String::new())
+}
+
+/// The command line of the next boot, which uses up a one-shot entry.
+pub fn boot(disk: &MemoryDisk, loader: Loader) -> String {
+    let once = text(disk, &environment(loader));
+    put(disk, &environment(loader), "").unwrap();
+    let (entry, key) = match (loader, once.strip_prefix("next_entry=")) {
+        (Loader::Debian, Some(_)) => ("/boot/grub/custom.cfg".into(), "linux /vmlinuz "),
+        (Loader::Debian, None) => ("/boot/grub/grub.cfg".into(), "linux /vmlinuz "),
+        (Loader::Bls, Some(id)) => (format!("/boot/loader/entries/{id}.conf"), "options "),
+        (Loader::Bls, None) => (ENTRY.into(), "options "),
+    };
+    let entry = text(disk, &entry);
+    let line = entry.lines().find_map(|line| line.trim().strip_prefix(key));
+    format!(
+        "BOOT_IMAGE=/vmlinuz {}",
+        line.expect("GRUB has nothing to boot")
+    )
+}

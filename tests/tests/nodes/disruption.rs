@@ -1,0 +1,117 @@
+//! How much a node is disturbed, and when.
+
+use anyhow::{Result, ensure};
+use refit_proto::node::{Phase, State};
+use refit_tests::{Cluster, Witness, consistently, manifests};
+use serde_json::json;
+
+use crate::{failure, mentions, set_disruption_policy};
+
+#[tokio::test]
+async fn a_change_costs_no_more_than_it_must() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let node = &cluster.nodes[0];
+    let (boot, witness) = (node.boot_id().await?, Witness::start(&cluster).await?);
+
+    // What the node already has, as from Ansible, costs nothing.
+    node.write("/etc/from-ansible", "same").await?;
+    cluster
+        .roll_out(&manifests::files(
+            "50-same",
+            &[("/etc/from-ansible", "same")],
+        ))
+        .await?;
+
+    let service =
+        "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/cp /etc/app.conf /run/app\n";
+    node.write("/etc/systemd/system/app.service", service)
+        .await?;
+    let restart = json!([{"type": "Restart", "restart": {"serviceName": "app.service"}}]);
+    set_disruption_policy(
+        &cluster,
+        json!({"files": [{"path": "/etc/app.conf", "actions": restart}]}),
+    )
+    .await?;
+    cluster
+        .roll_out(&manifests::files("50-app", &[("/etc/app.conf", "read")]))
+        .await?;
+    assert_eq!(node.read("/run/app").await?, "read");
+    assert!(witness.take().cordoned.is_empty());
+
+    // The kubelet does not start on the state of another CPU manager policy, either way.
+    let policy = async |name| {
+        mentions(
+            &node.read("/var/lib/kubelet/cpu_manager_state").await?,
+            &[name],
+        )
+    };
+    let mut settings = json!({"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"});
+    let good = manifests::kubelet_config("cpus", settings.clone());
+    settings["tlsCertFile"] = "/missing".into();
+    settings["tlsPrivateKeyFile"] = "/missing".into();
+    cluster.roll_out(&good).await?;
+    policy("static").await?;
+    assert_eq!(witness.take().cordoned.len(), 1);
+    settings["cpuManagerPolicy"] = "none".into();
+    let target = cluster
+        .apply_config(&manifests::kubelet_config("cpus", settings))
+        .await?;
+    failure(&cluster, &target, State::Degraded).await?;
+    policy("static").await?;
+    assert_eq!(node.boot_id().await?, boot);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_that_asks_for_a_reboot_gets_one_when_no_lock_forbids_it() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let node = &cluster.nodes[0];
+    let boot = node.boot_id().await?;
+    // This file outlives the reboot, and must not cause another.
+    let file = "/var/lib/reboot-required";
+    cluster
+        .patch_pool(
+            "worker",
+            json!({"rollout": {"rebootWhen": {"fileExists": file}}}),
+        )
+        .await?;
+    node.sh(
+        "systemd-run --unit upgrade systemd-inhibit --what shutdown --who upgrade sleep infinity",
+    )
+    .await?;
+    node.eventually("the lock", async || {
+        mentions(&node.sh("systemd-inhibit --list").await?, &["upgrade"])
+    })
+    .await?;
+
+    node.write(file, "").await?;
+    node.eventually("the wait for the lock", async || {
+        mentions(&node.log(), &["the reboot waits for upgrade"])
+    })
+    .await?;
+    assert_eq!(node.view().await?.phase, Some(Phase::Rebooting));
+    assert!(node.is_cordoned().await?);
+    assert_eq!(node.boot_id().await?, boot);
+    node.sh("systemctl stop upgrade").await?;
+    node.wait_rebooted(&boot).await?;
+    cluster.wait_updated("worker").await?;
+    assert!(
+        node.log().contains("System is rebooting"),
+        "logind was not asked"
+    );
+
+    node.write(file, "again").await?;
+    consistently(
+        "no second request",
+        std::time::Duration::from_secs(2),
+        async || {
+            let view = node.view().await?;
+            ensure!(
+                view.reboot_required.is_none() && view.state == Some(State::Done),
+                "{view:#?}"
+            );
+            Ok(())
+        },
+    )
+    .await
+}

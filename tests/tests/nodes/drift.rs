@@ -1,0 +1,74 @@
+//! Managed files that others change.
+
+use anyhow::{Result, ensure};
+use refit_tests::{Cluster, manifests};
+use serde_json::json;
+
+use crate::{mentions, wait_event};
+
+const PATH: &str = "/etc/motd.d/managed";
+
+#[tokio::test]
+async fn drift_is_reported_and_repaired_but_never_fought_over() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let node = &cluster.nodes[0];
+    let boot = node.boot_id().await?;
+    let config = |text| manifests::files("50-motd", &[(PATH, text)]);
+    let drifted = async |wanted| {
+        node.wait_view("drift", |view| view.drift.is_some() == wanted)
+            .await
+    };
+    let restored = async || {
+        node.eventually("a repair", async || {
+            ensure!(node.read(PATH).await? == "2");
+            Ok(())
+        })
+        .await
+    };
+    cluster.roll_out(&config("1")).await?;
+
+    node.write(PATH, "edited").await?;
+    assert_eq!(drifted(true).await?.drift.unwrap(), PATH);
+    wait_event(&cluster, &["node-1", PATH]).await?;
+    node.eventually("the pool's condition", async || {
+        let conditions = cluster
+            .pool("worker")
+            .await?
+            .status
+            .unwrap_or_default()
+            .conditions;
+        mentions(&format!("{conditions:?}"), &["node-1", PATH])
+    })
+    .await?;
+    assert_eq!(node.read(PATH).await?, "edited");
+
+    // Drift blocks no update.
+    cluster.roll_out(&config("2")).await?;
+    drifted(false).await?;
+
+    // What changed while nobody watched is seen at the start.
+    node.sh(&format!(
+        "systemctl stop refit-guard; chmod 600 {PATH}; systemctl start refit-guard"
+    ))
+    .await?;
+    drifted(true).await?;
+
+    cluster
+        .patch_pool("worker", json!({"drift": {"mode": "Repair"}}))
+        .await?;
+    drifted(false).await?;
+    assert_eq!(node.sh(&format!("stat -c %a {PATH}")).await?, "644");
+    node.sh("mv /etc/motd.d /etc/moved").await?;
+    restored().await?;
+    node.write(PATH, "rival").await?;
+    restored().await?;
+
+    node.write(PATH, "rival").await?;
+    mentions(
+        &drifted(true).await?.drift.unwrap(),
+        &[PATH, "repairs have stopped"],
+    )?;
+    assert_eq!(node.read(PATH).await?, "rival");
+    assert_eq!(node.boot_id().await?, boot);
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! The daemon on real nodes: what it does to them, and what it undoes.
+#![cfg(test)]
+
+mod bad_configs;
+mod connection;
+mod disruption;
+mod drift;
+mod files;
+mod local;
+
+use anyhow::{Result, ensure};
+use refit_proto::node::{Progress, State};
+use refit_tests::{Cluster, eventually, manifests};
+use serde_json::{Value, json};
+
+async fn set_trial(cluster: &Cluster, trial: Value) -> Result<()> {
+    (cluster.patch_pool("worker", json!({"rollout": {"trial": trial}}))).await
+}
+
+async fn set_disruption_policy(cluster: &Cluster, policy: Value) -> Result<()> {
+    let object = json!({
+        "apiVersion": "operator.openshift.io/v1",
+        "kind": "MachineConfiguration",
+        "metadata": {"name": "cluster"},
+        "spec": {"nodeDisruptionPolicy": policy},
+    });
+    cluster.apply(&object.to_string()).await
+}
+
+fn unit(unit: Value) -> String {
+    manifests::machine_config("50-unit", json!({"config": {"systemd": {"units": [unit]}}}))
+}
+
+/// A unit that runs once in each boot.
+fn at_boot(name: &str, command: &str) -> String {
+    let contents = format!(
+        "[Service]\nType=oneshot\nExecStart={command}\n[Install]\nWantedBy=multi-user.target\n"
+    );
+    unit(json!({"name": name, "enabled": true, "contents": contents}))
+}
+
+/// Waits until a node has ended `target` in this state, and returns its index and the reason.
+async fn failure(cluster: &Cluster, target: &str, state: State) -> Result<(usize, String)> {
+    let (index, view) = eventually("a node to end the update", async || {
+        let mut views = Vec::new();
+        for node in &cluster.nodes {
+            views.push(node.view().await?);
+        }
+        let ended = views.iter().position(|view| {
+            view.desired() == Some(target)
+                && matches!(view.progress(), Progress::Failed | Progress::Idle)
+        });
+        ensure!(ended.is_some(), "{views:#?}");
+        Ok((ended.unwrap(), views.remove(ended.unwrap())))
+    })
+    .await?;
+    ensure!(view.state == Some(state), "{view:#?}");
+    Ok((index, view.reason.unwrap_or_default()))
+}
+
+fn mentions(text: &str, words: &[&str]) -> Result<()> {
+    ensure!(
+        words.iter().all(|word| text.contains(word)),
+        "{text:?} lacks one of {words:?}"
+    );
+    Ok(())
+}
+
+async fn wait_event(cluster: &Cluster, words: &[&str]) -> Result<()> {
+    eventually("an Event", async || {
+        mentions(
+            &cluster
+                .kubectl(&["get", "events", "-A", "-o", "wide"])
+                .run()
+                .await?,
+            words,
+        )
+    })
+    .await
+}
