@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Boot, TRIAL_ARGUMENTS, command_line};
 use crate::{
-    disk::{Meta, Tree},
+    disk::{Meta, Tree, is_staged},
     machine::Machine,
     store::KernelChange,
 };
@@ -78,7 +78,9 @@ pub async fn add_trial(boot: &Boot<'_, impl Machine>, change: &KernelChange) -> 
 pub fn remove_trial(tree: Tree) -> Result<()> {
     let (directory, suffix) = (tree.resolve(ENTRIES)?, format!("{SUFFIX}.conf"));
     let names = tree.list(&directory)?;
-    let mut ours = names.iter().filter(|name| name.ends_with(&suffix));
+    let mut ours = names
+        .iter()
+        .filter(|name| name.ends_with(&suffix) || is_staged(name));
     ours.try_for_each(|name| tree.delete(&format!("{directory}/{name}")))
 }
 

@@ -16,7 +16,7 @@ use std::{fs::File, io};
 pub use converge::{OnError, converge};
 pub use item::{Digest, Item, Meta};
 pub use real::RealDisk;
-pub use tree::{Tree, parent, resolve};
+pub use tree::{Tree, is_staged, parent, resolve};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {

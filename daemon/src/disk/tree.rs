@@ -25,6 +25,10 @@ fn staged(path: &str) -> String {
     format!("{directory}/.refit-{:.16}.tmp", digest.as_str())
 }
 
+pub fn is_staged(name: &str) -> bool {
+    name.starts_with(".refit-") && name.ends_with(".tmp")
+}
+
 /// Follows every link in `path`, never above the root. It need not exist.
 pub fn resolve(path: &str, link_at: impl Fn(&str) -> Result<Option<String>>) -> Result<String> {
     let mut left: Vec<String> = path.rsplit('/').map(str::to_owned).collect();

@@ -15,6 +15,9 @@ use crate::{
 /// The kubelet does not start while these disagree with its settings.
 const MANAGER_STATES: [&str; 2] = ["cpu_manager_state", "memory_manager_state"];
 
+/// An undo has nothing to fall back on, so it does not give up at one error.
+const UNDO_TRIES: u32 = 3;
+
 pub fn trust_program(machine: &impl Machine) -> Option<&'static str> {
     let programs = ["update-ca-trust", "update-ca-certificates"];
     programs.into_iter().find(|name| machine.has_program(name))
@@ -30,7 +33,7 @@ pub struct Actor<'a, M> {
 }
 
 impl<M: Machine> Actor<'_, M> {
-    /// An undo goes on past an action that fails: its trial shows whether that matters.
+    /// An undo goes on past an action that keeps failing: its trial shows whether that matters.
     pub async fn act(&self, reboots: bool) -> Result<()> {
         let mut actions = self.script.actions.clone();
         if reboots {
@@ -44,9 +47,12 @@ impl<M: Machine> Actor<'_, M> {
         }
         for action in actions.iter().filter(|action| **action != Action::Reboot) {
             tracing::info!("{action}");
-            match self.take(action).await {
-                Err(error) if self.undoing => tracing::warn!("{error:#}"),
-                result => result?,
+            for _ in 0..UNDO_TRIES {
+                match self.take(action).await {
+                    Ok(()) => break,
+                    Err(error) if self.undoing => tracing::warn!("{error:#}"),
+                    Err(error) => return Err(error),
+                }
             }
         }
         Ok(())

@@ -39,7 +39,7 @@ async fn an_outage_in_the_trial_does_not_condemn_a_good_config() -> Result<()> {
     })
     .await?;
     assert!(!node.exists("/etc/motd.d/good").await?);
-    cluster.start_api_server().await?;
+    cluster.restart_api_server().await?;
     assert_eq!(cluster.wait_updated("worker").await?, target);
     assert_eq!(node.read("/etc/motd.d/good").await?, "good");
     Ok(())

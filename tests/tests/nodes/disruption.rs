@@ -102,8 +102,8 @@ async fn a_node_that_asks_for_a_reboot_gets_one_when_no_lock_forbids_it() -> Res
 
     node.write(file, "again").await?;
     consistently(
-        "no second request",
         std::time::Duration::from_secs(2),
+        "no second request",
         async || {
             let view = node.view().await?;
             ensure!(
