@@ -98,12 +98,12 @@ impl<'a> Pass<'a> {
             policy: self.sources.policy.clone(),
             ..Renders::default()
         };
+        let mut outdated = false;
         for pool in living(&self.sources.pools) {
             let before = previous.pools.get(pool.name());
-            let render = self
-                .render(&controller, pool, &outputs)
-                .await
-                .or_else(|| before.cloned());
+            let render = self.render(&controller, pool, &outputs).await;
+            outdated |= render.is_none();
+            let render = render.or_else(|| before.cloned());
             if let Some(Render::Failed(cause)) =
                 render.as_ref().filter(|render| before != Some(render))
             {
@@ -115,6 +115,10 @@ impl<'a> Pass<'a> {
                 .extend(render.map(|render| (pool.name().to_owned(), render)));
         }
         update(renders, next);
+        // Scripts take a KubeletConfig's `Success` to mean that its pools have their targets.
+        if outdated {
+            return;
+        }
 
         // The rollout is on its way. The rest is for people.
         for output in outputs.pools.values().flatten() {
