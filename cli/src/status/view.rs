@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use console::{Style, style, truncate_str};
 use jiff::{SignedDuration, Timestamp};
 use refit_proto::{
-    api::{Condition, RolloutStatus, pool_condition},
+    api::{Condition, RolloutStatus, Wait, pool_condition},
     text::printable,
 };
 
@@ -180,11 +180,12 @@ fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Style, 
     if let Some(nodes) = holding(pool_condition::NODE_DEGRADED).filter(|_| failures.is_empty()) {
         row("Degraded", &red, nodes);
     }
-    for wait in rollout
-        .waiting_for
-        .iter()
-        .filter(|w| w.reason != "Render" || unrendered.is_none())
-    {
+    let has_own_row = |wait: &Wait| match wait.reason.as_str() {
+        "Render" => unrendered.is_some(),
+        "Nodes" => !rollout.active_nodes.is_empty(),
+        _ => false,
+    };
+    for wait in rollout.waiting_for.iter().filter(|wait| !has_own_row(wait)) {
         let left = wait
             .until
             .as_ref()
