@@ -28,6 +28,7 @@ if [ "$kind" = vm ]; then
   # These do nothing here, and take seconds under emulation.
   systemctl --quiet --root "$root" mask modprobe@.service kmod-static-nodes.service \
     sys-kernel-debug.mount sys-kernel-tracing.mount dev-mqueue.mount
+  [ ! -e "$root/usr/bin/refitd" ] || strip "$root/usr/bin/refitd"
   cp -R "$root/usr/lib/grub/i386-pc" "$root/boot/grub/"
   chroot "$root" grub-mkimage -O i386-pc -p '(hd0)/boot/grub' -o /opt/grub.img \
     biosdisk ext2 normal linux

@@ -17,7 +17,9 @@ fi
 ip tuntap add "$name" mode tap
 ip link set "$name" master br0 up
 
-until qemu-system-x86_64 -accel "$accelerator" -cpu "$processor" -m 1536 \
+# An emulated kubelet that gets less than half a core falls behind its own
+# timers for good. A kernel shares out time by session, or else by niceness.
+until setsid nice -n -10 qemu-system-x86_64 -accel "$accelerator" -cpu "$processor" -m 1536 \
   -nodefaults -display none -serial stdio -kernel "$dir/root/opt/grub.img" \
   -drive "file=$dir/disk.img,format=raw,if=virtio" -device virtio-rng-pci \
   -netdev "tap,id=lan,ifname=$name,script=no,downscript=no" \

@@ -167,6 +167,7 @@ const CONTAINER_PROGRAMS: tools::Programs = &[
 ];
 const VM_PROGRAMS: tools::Programs = &[
     ("qemu-system-x86_64", "qemu-system-x86"),
+    ("strip", "binutils"),
     ("mke2fs", "e2fsprogs"),
     ("systemctl", "systemd"),
 ];
