@@ -95,11 +95,16 @@ async fn an_uncordon_after_the_drain_stops_the_reboot(
     assert_released(node).await
 }
 
+/// A cordoned node is given no work, so this cordon comes between the assignment and the drain.
 async fn anothers_cordon_is_no_drain_and_stays(cluster: &Cluster, node: &Node) -> Result<()> {
     let boot = node.boot_id().await?;
     let pod = running_pod(cluster).await?;
-    cluster.kubectl(&["cordon", node.name()]).run().await?;
+    node.sh("systemctl kill --signal STOP refitd").await?;
     let target = cluster.apply_config(&version("3")).await?;
+    node.wait_view("its assignment", |view| view.desired() == Some(&target))
+        .await?;
+    cluster.kubectl(&["cordon", node.name()]).run().await?;
+    node.sh("systemctl kill --signal CONT refitd").await?;
     wait_evicted(cluster, &pod).await?;
     stays_untouched(node, &boot).await?;
 
