@@ -18,7 +18,7 @@ async fn cluster(containers: usize) -> Result<Cluster> {
     nodes[0].vm = true;
     let cluster = Cluster::with_host_services(Lab::cluster().await?, &nodes).await?;
     let trial = json!({"timeout": "10m", "rebootTimeout": "15m"});
-    let rollout = json!({"rollout": {"trial": trial}});
+    let rollout = json!({"rollout": {"trial": trial, "orderBy": "kubernetes.io/hostname"}});
     cluster.patch_pool("worker", rollout).await?;
     Ok(cluster)
 }
