@@ -105,7 +105,11 @@ fn drop_ins(
             continue;
         };
         let path = format!("{UNIT_DIR}/{unit}.d/{name}");
-        if name.contains('/') || !name.ends_with(".conf") || path.parse::<HostPath>().is_err() {
+        if name.contains('/')
+            || name.starts_with('.')
+            || !name.ends_with(".conf")
+            || path.parse::<HostPath>().is_err()
+        {
             field.error(format!("{name:?} is no name for a drop-in"), remedy);
         } else if let Some(reason) = paths::protected(&path) {
             field.error(format!("no config may touch {path}"), reason);

@@ -11,6 +11,9 @@ use crate::{
     quantity::{quantity, seconds},
 };
 
+/// Several times what the kubelet has. Each unknown key costs a search for a near one.
+const MOST_KEYS: usize = 1000;
+
 const UNDER_SPEC: &str = "move it up, directly under spec";
 const STRAYS: Strays = &[
     ("autoSizingReserved", UNDER_SPEC),
@@ -23,6 +26,15 @@ const STRAYS: Strays = &[
 
 /// The members that are set, in the kubelet's own spelling.
 pub fn structure(field: &Field, members: Members) -> Map<String, Value> {
+    if field
+        .value
+        .as_object()
+        .is_some_and(|map| map.len() > MOST_KEYS)
+    {
+        let message = format!("this passes the limit of {MOST_KEYS} keys");
+        field.error(message, "keep only the kubelet's own settings");
+        return Map::new();
+    }
     let known: Vec<_> = members
         .iter()
         .flat_map(|(kind, names)| names.split_whitespace().map(move |name| (name, *kind)))

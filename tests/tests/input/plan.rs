@@ -68,6 +68,22 @@ fn cost(plan: &Value) -> Value {
     json!([plan["action"], plan["forcedBy"], plan["nodeCount"]])
 }
 
+async fn wait_target(lab: &Lab, wanted: &str) -> Result<()> {
+    eventually(wanted, async || {
+        let pool = lab.pool("worker").await?;
+        anyhow::ensure!(pool.target() == Some(wanted), "{pool:#?}");
+        Ok(())
+    })
+    .await
+}
+
+/// What the node's kubelet says that it runs with.
+async fn running_settings(lab: &Lab, node: &str) -> Result<Value> {
+    let path = format!("/api/v1/nodes/{node}/proxy/configz");
+    let answer = lab.kubectl(&["get", "--raw", &path]).run().await?;
+    Ok(serde_json::from_str::<Value>(&answer)?["kubeletconfig"].take())
+}
+
 #[tokio::test]
 async fn what_it_prints_is_what_happens() -> Result<()> {
     let cluster = Cluster::start(1).await?;
@@ -102,11 +118,9 @@ async fn what_it_prints_is_what_happens() -> Result<()> {
         (node.pod_capacity().await?, node.boot_id().await?),
         (150, boot.clone())
     );
-    let configz = format!("/api/v1/nodes/{}/proxy/configz", node.name());
-    let running: Value =
-        serde_json::from_str(&cluster.kubectl(&["get", "--raw", &configz]).run().await?)?;
-    assert_eq!(running["kubeletconfig"]["tlsMinVersion"], "VersionTLS13");
-    assert_eq!(running["kubeletconfig"]["logging"]["verbosity"], 3);
+    let running = running_settings(&cluster, node.name()).await?;
+    assert_eq!(running["tlsMinVersion"], "VersionTLS13");
+    assert_eq!(running["logging"]["verbosity"], 3);
 
     let crio = for_worker(
         "ContainerRuntimeConfig",
@@ -134,7 +148,8 @@ async fn what_it_prints_is_what_happens() -> Result<()> {
     assert_eq!(cost(&plan), json!(["none", null, 0]));
     assert_eq!(plan["to"], cluster.roll_back(&crio).await?);
 
-    let tuning = manifests::files("tuning", &[("/etc/tuning.conf", "fast\n")]);
+    let tuning = manifests::files("tuning", &[("/etc/tuning.conf", "fast\n")])
+        + &for_worker("KubeletConfig", "sized", "autoSizingReserved: true");
     let plan = planner
         .pool("worker", &tuning, &["--delete", "mc/motd"])
         .await?;
@@ -148,7 +163,8 @@ async fn what_it_prints_is_what_happens() -> Result<()> {
         .patch_pool("worker", json!({"paused": true}))
         .await?;
     cluster.delete_config(&motd).await?;
-    assert_eq!(plan["to"], cluster.apply_config(&tuning).await?);
+    cluster.apply(&tuning).await?;
+    wait_target(&cluster, plan["to"].as_str().unwrap()).await?;
     cluster
         .patch_pool("worker", json!({"paused": false}))
         .await?;
@@ -175,6 +191,8 @@ async fn what_it_prints_is_what_happens() -> Result<()> {
     assert_eq!(plan["to"], cluster.wait_updated("worker").await?);
     assert_ne!(node.boot_id().await?, boot);
     assert_eq!(node.read("/etc/tuning.conf").await?.trim(), "fast");
+    let running = running_settings(&cluster, node.name()).await?;
+    assert_eq!(running["systemReserved"]["ephemeral-storage"], "1Gi");
     Ok(())
 }
 
@@ -200,11 +218,7 @@ async fn it_shows_diffs_hides_secrets_and_follows_nodes() -> Result<()> {
     lab.apply(&old).await?;
     let (from, _) = Repository::with(&old).render("-f .");
     let (to, _) = Repository::with(&new).render("-f .");
-    eventually("the target", async || {
-        anyhow::ensure!(lab.pool("worker").await?.target() == Some(from.as_str()));
-        Ok(())
-    })
-    .await?;
+    wait_target(&lab, &from).await?;
     let annotations = json!({"machineconfiguration.openshift.io/currentConfig": from, "machineconfiguration.openshift.io/state": "Done"});
     let metadata = json!({"name": "n1", "labels": {"node-role.kubernetes.io/gpu": ""}, "annotations": annotations});
     lab.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}).to_string())
