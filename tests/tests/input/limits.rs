@@ -67,6 +67,13 @@ fn past_a_limit_the_refusal_names_it() {
             &["aliases", "128 MiB"],
         ),
         (
+            kubelet(
+                "keys",
+                &(0..1001).map(|n| format!("key{n}: 1,")).collect::<String>(),
+            ),
+            &["limit of 1000 keys"],
+        ),
+        (
             bomb("bomb", 1024),
             &["MachineConfig/bomb", "limit of 64 MiB"],
         ),
