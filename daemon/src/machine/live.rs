@@ -5,6 +5,7 @@ use std::{fs, path::Path, time::Duration};
 use anyhow::{Context, Result};
 use nix::{
     mount::{MsFlags, mount},
+    sys::statvfs::{FsFlags, statvfs},
     time::{ClockId, clock_gettime},
 };
 use refit_proto::paths::is_within;
@@ -104,7 +105,19 @@ impl Machine for Live {
             .rfind(|point| is_within(path, point))
             .map_or("/", String::as_str);
         let none = None::<&str>;
-        let remounted = mount(none, point, none, MsFlags::MS_REMOUNT, none);
+        // Flags that are not given again are cleared.
+        let remounted = statvfs(point).and_then(|found| {
+            let guards = [
+                (FsFlags::ST_NOSUID, MsFlags::MS_NOSUID),
+                (FsFlags::ST_NODEV, MsFlags::MS_NODEV),
+                (FsFlags::ST_NOEXEC, MsFlags::MS_NOEXEC),
+            ];
+            let kept = guards
+                .into_iter()
+                .filter(|(has, _)| found.flags().contains(*has));
+            let flags = kept.fold(MsFlags::MS_REMOUNT, |flags, (_, keep)| flags | keep);
+            mount(none, point, none, flags, none)
+        });
         remounted.with_context(|| format!("cannot make {point} writable"))
     }
 

@@ -12,6 +12,15 @@ use crate::{
 };
 
 pub fn switch(store: &Store, script: &Script) -> Result<()> {
+    // A login's file goes before its directory does, and comes after it.
+    let logins = |going: bool| {
+        let mut parts = script
+            .part_edits
+            .iter()
+            .filter(|edit| edit.after.is_none() == going);
+        parts.try_for_each(|edit| edit.part.write(store.tree, &edit.after))
+    };
+    logins(true)?;
     let targets: Vec<_> = script.edits.iter().map(|e| (&*e.path, &e.after)).collect();
     converge(
         store.tree,
@@ -19,28 +28,35 @@ pub fn switch(store: &Store, script: &Script) -> Result<()> {
         |digest| store.object(digest),
         OnError::Stop,
     )?;
-    let mut parts = script.part_edits.iter();
-    parts.try_for_each(|edit| edit.part.write(store.tree, &edit.after))
+    logins(false)
 }
 
 /// Restores all that it can, other than what lies under the `missing` mount points.
 pub fn restore(store: &Store, script: &Script, missing: &[&String]) -> Result<()> {
     let reachable = |path: &str| !missing.iter().any(|mount| is_within(path, mount));
-    // Logins go first, so that a directory made for one is empty when its turn comes.
-    let parts = script
-        .part_edits
-        .iter()
-        .filter(|e| reachable(e.part.path()));
-    let parts: Vec<_> = parts.map(|e| e.part.write(store.tree, &e.before)).collect();
+    let logins = |going: bool| -> Vec<_> {
+        let parts = script
+            .part_edits
+            .iter()
+            .filter(|edit| edit.before.is_none() == going);
+        let parts = parts.filter(|edit| reachable(edit.part.path()));
+        parts
+            .map(|edit| edit.part.write(store.tree, &edit.before))
+            .collect()
+    };
+    let gone = logins(true);
     let edits = script.edits.iter().filter(|edit| reachable(&edit.path));
     let targets: Vec<_> = edits.map(|edit| (&*edit.path, &edit.before)).collect();
-    converge(
+    let paths = converge(
         store.tree,
         &targets,
         |digest| store.object(digest),
         OnError::GoOn,
-    )?;
-    parts.into_iter().collect()
+    );
+    gone.into_iter()
+        .chain([paths])
+        .chain(logins(false))
+        .collect()
 }
 
 /// A config can leave a boot with read-only file systems. Returns whether one was.

@@ -90,7 +90,7 @@ async fn what_stays_unwell_is_undone_at_the_timeout() -> Result<()> {
     let network = manifests::files("50-cni", &[("/etc/cni/net.d/10-pods.conflist", "{")]);
     is_undone(&cluster, &network, &["Node: it is not Ready", "cni plugin"]).await?;
 
-    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: broken}, spec: {containers: []}}";
+    let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: broken}\nspec: {containers: []}\n";
     let pod = manifests::files("50-pod", &[("/etc/kubernetes/manifests/broken.yaml", pod)]);
     is_undone(
         &cluster,

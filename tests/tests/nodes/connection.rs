@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use refit_proto::node::Phase;
 use refit_tests::{Cluster, manifests};
 use serde_json::json;
@@ -50,40 +50,39 @@ async fn the_kubelet_s_certificate_rotates_under_the_daemon() -> Result<()> {
     let cluster = Cluster::start(1).await?;
     let node = &cluster.nodes[0];
     let daemon = node.unit("refitd", "InvocationID").await?;
-    let rotations = async |count| {
-        node.eventually("a new client", async || {
-            ensure!(node.log().matches("the credentials have changed").count() >= count);
-            Ok(())
-        })
-        .await
+    let logged = async |words| {
+        node.eventually(words, async || mentions(&node.log(), &[words]))
+            .await
     };
-    let pem = "/var/lib/kubelet/pki/kubelet-client-current.pem";
-    cluster
-        .rotate_certificate(node, Some(Duration::from_secs(5)))
-        .await?;
-    let expiring = cluster.write("expiring.pem", node.read(pem).await?)?;
-    rotations(1).await?;
-    let config = manifests::kubelet_config("pods", json!({"maxPods": 150}));
-    cluster.apply_config(&config).await?;
-
-    // In mid-rollout, the certificate that the daemon has connected with runs out.
-    let expiring = expiring.to_str().unwrap();
-    let identity = [
-        "--client-certificate",
-        expiring,
-        "--client-key",
-        expiring,
-        "--user",
-        "nobody",
+    // This check holds the trial open until the certificate has been replaced.
+    let held = [
+        "sh",
+        "-c",
+        "test ! -e /etc/kubernetes/kubelet.conf.d || test -e /run/released",
     ];
+    set_trial(&cluster, json!({"checks": [{"command": held}]})).await?;
+    cluster
+        .apply_config(&manifests::kubelet_config("pods", json!({"maxPods": 150})))
+        .await?;
+    node.wait_view("the trial", |view| view.phase == Some(Phase::Verifying))
+        .await?;
+
+    cluster
+        .rotate_certificate(node, Some(Duration::from_secs(3)))
+        .await?;
+    logged("the credentials have changed").await?;
     node.eventually("the certificate's end", async || {
-        let asked = cluster.kubectl(&[&identity[..], &["get", "--raw", "/api"]].concat());
-        mentions(&asked.output().await?.stderr, &["must be logged in"])
+        // A change to its Node makes the daemon ask.
+        for verb in ["cordon", "uncordon"] {
+            cluster.kubectl(&[verb, node.name()]).run().await?;
+        }
+        mentions(&node.log(), &["(status 401)"])
     })
     .await?;
     cluster.rotate_certificate(node, None).await?;
     // A kubelet that rotates by itself also drops its connections.
-    node.sh("systemctl restart kubelet").await?;
+    node.sh("systemctl restart kubelet; touch /run/released")
+        .await?;
     cluster.wait_updated("worker").await?;
     assert_eq!(node.pod_capacity().await?, 150);
     assert_eq!(node.unit("refitd", "InvocationID").await?, daemon);

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: one change over simulated nodes, against the floor.
 
+mod daemon;
 mod floor;
 mod measure;
 mod meters;
@@ -23,6 +24,9 @@ pub struct Args {
     )]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     nodes: Vec<u32>,
+    /// Measure the daemon on one real node instead
+    #[arg(long, conflicts_with = "nodes")]
+    daemon: bool,
     /// Measure the programs that are built beside this one, even if they are not optimised
     #[arg(long)]
     as_built: bool,
@@ -32,6 +36,9 @@ pub async fn run(args: Args) -> Result<()> {
     tools::require_root()?;
     if !args.as_built {
         return run_optimised();
+    }
+    if args.daemon {
+        return daemon::run().await;
     }
     let mut all = Vec::new();
     for nodes in args.nodes {
@@ -47,6 +54,7 @@ fn run_optimised() -> Result<()> {
         "--release",
         "--bin=refit",
         "--bin=refit-agent",
+        "--bin=refitd",
         "--bin=xtask",
     ])?;
     let xtask = built.iter().find(|program| program.path.ends_with("xtask"));

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use refit_proto::plan::Subject;
 
 use crate::{
     disk::{Item, Tree},
@@ -15,7 +16,12 @@ use crate::{
 pub async fn disown(tree: Tree<'_>, machine: &impl Machine, record: &mut Record) -> Result<()> {
     let mut born = BTreeSet::new();
     for (path, held) in &record.paths {
-        let written = held.original.contents().is_some() && held.original.satisfies(&held.wanted);
+        // A link that enables one of the distribution's units may have been there before.
+        let ours = match (&held.original, &held.subject) {
+            (Item::Link { target, .. }, Some(Subject::Unit(_))) => target == "/dev/null",
+            (original, _) => matches!(original, Item::File { .. } | Item::Link { .. }),
+        };
+        let written = ours && held.original.satisfies(&held.wanted);
         if written && !is_distributed(tree, machine, path).await? {
             born.insert(path.clone());
         }
@@ -32,10 +38,11 @@ pub async fn disown(tree: Tree<'_>, machine: &impl Machine, record: &mut Record)
 
 async fn is_distributed(tree: Tree<'_>, machine: &impl Machine, path: &str) -> Result<bool> {
     // Every system has these, though no package may list them.
-    const BASIC: [&str; 4] = [
+    const BASIC: [&str; 5] = [
         "/etc/fstab",
         "/etc/hostname",
         "/etc/hosts",
+        "/etc/localtime",
         "/etc/resolv.conf",
     ];
     if BASIC.contains(&path) || tree.stat(&format!("/usr{path}"))?.is_some() {

@@ -9,7 +9,7 @@ mod services;
 use anyhow::{Context, Result, bail};
 use refit_proto::{
     config::NodeConfig,
-    paths::CRIO_DROP_IN_PREFIX,
+    paths::{CRIO_DROP_IN_PREFIX, FIRST_CONFIG},
     plan::{Action, Plan},
 };
 
@@ -66,7 +66,10 @@ pub async fn prepare<M: Machine>(
     }
 
     let mut edits = Edits::find(&mut view, parts, &old, order.origin == Origin::Local)?;
-    if let Some(machine) = host.machine.filter(|_| order.origin == Origin::FirstBoot) {
+    if let Some(machine) = host.machine
+        && journal.current.is_none()
+        && host.tree().stat(FIRST_CONFIG)?.is_some()
+    {
         first_boot::disown(host.tree(), machine, &mut edits.record).await?;
     }
     let (kernel, held) = kernel_change(host, &old.kernel, config, &mut notes).await?;

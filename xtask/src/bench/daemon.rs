@@ -1,0 +1,92 @@
+//! The daemon on one real node: how fast it is, and what it costs at rest.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use refit_tests::{Cluster, Lab, Node, NodeOptions, lab::Options, manifests};
+use serde_json::json;
+
+const RUNS: u32 = 3;
+const REST: Duration = Duration::from_secs(60);
+const UNITS: [&str; 2] = ["refitd", "refit-guard"];
+const MANAGED: &str = "/etc/motd.d/managed";
+
+/// A number from one of the files in a unit's `/proc/PID`.
+async fn counter(node: &Node, unit: &str, file: &str, name: &str) -> Result<u64> {
+    let pid = node.unit(unit, "MainPID").await?;
+    let text = node.read(&format!("/proc/{pid}/{file}")).await?;
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+    Ok(value
+        .with_context(|| format!("{file} has no {name}"))?
+        .parse()?)
+}
+
+/// Wake-ups, nanoseconds of CPU and bytes written to the disk, of both halves together.
+async fn work(node: &Node) -> Result<[u64; 3]> {
+    let mut sums = [0; 3];
+    for unit in UNITS {
+        sums[0] += counter(node, unit, "status", "voluntary_ctxt_switches:").await?;
+        sums[1] += counter(node, unit, "schedstat", "").await?;
+        sums[2] += counter(node, unit, "io", "write_bytes:").await?;
+    }
+    Ok(sums)
+}
+
+async fn modified(node: &Node, path: &str) -> Result<f64> {
+    let stat = node.command("stat").args(["-c", "%.3Y", path]);
+    Ok(stat.run().await?.trim().parse()?)
+}
+
+pub async fn run() -> Result<()> {
+    let options = Options {
+        name: Some("bench-daemon".to_owned()),
+        ..Options::cluster()
+    };
+    let nodes = [NodeOptions::with_refitd()];
+    let cluster = Cluster::with_host_services(Lab::start(options).await?, &nodes).await?;
+    let node = &cluster.nodes[0];
+    cluster
+        .roll_out(&manifests::files("50-motd", &[(MANAGED, "managed")]))
+        .await?;
+
+    let (mut change, mut drift) = (Duration::ZERO, 0.0);
+    for run in 1..=RUNS {
+        let began = Instant::now();
+        cluster
+            .roll_out(&manifests::kubelet_config(
+                "pods",
+                json!({"maxPods": 110 + run}),
+            ))
+            .await?;
+        change = change.max(began.elapsed());
+        for (text, drifted) in [("edited", true), ("managed", false)] {
+            node.write(MANAGED, text).await?;
+            node.wait_view("drift", |view| view.drift.is_some() == drifted)
+                .await?;
+            let seen = modified(node, "/run/refit/report.json").await?;
+            drift = f64::max(drift, seen - modified(node, MANAGED).await?);
+        }
+    }
+    println!("Kubelet change, from apply to the pool's count: {change:.1?}, slowest of {RUNS}");
+    println!(
+        "Drift, from the write to the guard's report: {drift:.2}s, slowest of {}",
+        RUNS * 2
+    );
+
+    let before = work(node).await?;
+    tokio::time::sleep(REST).await;
+    let after = work(node).await?;
+    let [wakes, cpu, written] = [0, 1, 2].map(|at| after[at] - before[at]);
+    let cpu = Duration::from_nanos(cpu);
+    println!("At rest for {REST:?}: {wakes} wake-ups, {cpu:.1?} of CPU, {written} bytes written");
+    for unit in UNITS {
+        let mib = async |name| {
+            Ok::<_, anyhow::Error>(counter(node, unit, "status", name).await? as f64 / 1024.0)
+        };
+        let (all, own) = (mib("VmRSS:").await?, mib("RssAnon:").await?);
+        println!("{unit}: {all:.1} MiB resident, {own:.1} MiB of that not the program's file");
+    }
+    Ok(())
+}
