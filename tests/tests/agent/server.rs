@@ -1,9 +1,10 @@
 //! `--serve-configs`.
 
 use anyhow::{Context, Result, ensure};
-use refit_proto::paths;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use refit_proto::{api::MachineConfig, node::Progress, paths};
 use refit_tests::{
-    Lab, eventually,
+    Lab, NodeOptions, eventually,
     lab::{Process, tools},
 };
 use serde_json::{Value, json};
@@ -11,11 +12,13 @@ use serde_json::{Value, json};
 use crate::objects::*;
 
 const TOKEN: &str = "0123456789abcdef0123456789abcdef";
-const ADDRESS: &str = "127.0.0.1:22623";
+/// On the lab's bridge, where nodes reach it.
+const HOST: &str = "192.0.2.1";
+const ADDRESS: &str = "192.0.2.1:22623";
 
 fn serving(lab: &Lab) -> Result<Vec<&'static str>> {
     tools::install(&[("curl", "curl")])?;
-    let server = lab.server_certificate(&["127.0.0.1"])?;
+    let server = lab.server_certificate(&[HOST])?;
     lab.write("served/ca.crt", lab.ca_pem())?;
     lab.write("served/tls.crt", server.certificate)?;
     lab.write("served/tls.key", server.key)?;
@@ -161,5 +164,98 @@ async fn valid_ignition_is_served_over_tls_and_only_with_a_token() -> Result<()>
         weak.code == 1 && weak.stderr.contains("at least 16"),
         "{weak:?}"
     );
+    Ok(())
+}
+
+/// The real Ignition, run once before the daemon starts. Its configs come from
+/// a local file, and the preset stands in for systemd's own at a first boot.
+const FIRST_BOOT: &str = "
+test -e /opt/born && exit
+chmod +x /opt/ignition
+# This build of it insists on relabelling, and the node has no SELinux.
+mkdir -p /etc/selinux
+echo SELINUXTYPE=none >/etc/selinux/config
+ln -sf /bin/true /usr/local/bin/setfiles
+for stage in fetch files; do
+    IGNITION_CONFIG_FILE=/opt/pointer.ign /opt/ignition --platform=file --root=/ --log-to-stdout --stage=$stage
+done
+systemctl preset app.service
+systemctl daemon-reload
+touch /opt/born
+";
+
+#[tokio::test]
+async fn a_node_born_from_the_server_is_adopted_with_no_reboot() -> Result<()> {
+    let validator = tools::debian("ignition", "ignition-validate")?;
+    let ignition = validator.with_file_name("../lib/dracut/modules.d/30ignition/ignition");
+    let lab = &Lab::cluster().await?;
+    lab.install().await?;
+    let mut spec = everything();
+    spec["kernelArguments"].take();
+    let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA born";
+    spec["config"]["passwd"] = json!({"users": [{"name": "root", "sshAuthorizedKeys": [key]}]});
+    create(lab, &machine_config("all", "worker", spec)).await?;
+    create(
+        lab,
+        &kubelet_config("pods", "worker", json!({"maxPods": 200})),
+    )
+    .await?;
+    let _agent = start(lab).await?;
+    let config = target(lab, "worker").await?;
+
+    let authority = format!("data:;base64,{}", BASE64_STANDARD.encode(lab.ca_pem()));
+    let pointer = json!({"ignition": {
+        "version": "3.3.0",
+        "security": {"tls": {"certificateAuthorities": [{"source": authority}]}},
+        "config": {"merge": [{
+            "source": format!("https://{ADDRESS}/config/worker"),
+            "httpHeaders": [{"name": "Authorization", "value": format!("Bearer {TOKEN}")}],
+        }]},
+    }});
+    let hook = "[Service]\nExecStartPre=/bin/sh -e /opt/first-boot\n";
+    let files = [
+        ("/opt/ignition", std::fs::read(ignition)?),
+        ("/opt/pointer.ign", pointer.to_string().into()),
+        ("/opt/first-boot", FIRST_BOOT.into()),
+        (
+            "/usr/lib/systemd/system/refitd.service.d/born.conf",
+            hook.into(),
+        ),
+    ];
+    let options = NodeOptions {
+        files: files
+            .map(|(path, contents)| (path.to_owned(), contents))
+            .into(),
+        ..NodeOptions::with_refitd()
+    };
+    let node = lab.boot(&options).await?;
+    let boot = node
+        .eventually("its boot", async || node.boot_id().await)
+        .await?;
+    let view = node.wait_ended(&config).await?;
+    assert_eq!(
+        (view.progress(), &view.desired_drain),
+        (Progress::Idle, &None),
+        "{view:#?}"
+    );
+    assert_eq!(node.boot_id().await?, boot);
+    assert_eq!(node.pod_capacity().await?, 200);
+    assert_eq!(node.read("/etc/app/b.conf").await?, "a");
+    assert!(node.read("/root/.ssh/authorized_keys").await?.contains(key));
+
+    // From here on it is a node like any other.
+    delete::<MachineConfig>(lab, "all").await?;
+    let view = node
+        .wait_ended(&new_target(lab, "worker", &config).await?)
+        .await?;
+    assert_eq!(view.progress(), Progress::Idle, "{view:#?}");
+    for path in [
+        "/etc/app/a.conf",
+        "/etc/app/b.conf",
+        "/etc/systemd/system/cups.service",
+    ] {
+        assert!(!node.exists(path).await?, "{path}");
+    }
+    assert_eq!(node.unit("app.service", "LoadState").await?, "not-found");
     Ok(())
 }
