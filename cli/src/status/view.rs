@@ -192,11 +192,15 @@ fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Style, 
             .zip(now)
             .map(|(until, now)| until.0.duration_since(now));
         let left = left.map(|left| format!(" (in {})", rough(left)));
-        row(
-            "Waiting",
-            &yellow,
-            wait.message.clone() + &left.unwrap_or_default(),
-        );
+        let message = match wait.reason.as_str() {
+            // Its own message repeats the failures above.
+            "Halted" if !failures.is_empty() => format!(
+                "halted; fix or delete the source, or run `refit retry {}`",
+                report.name
+            ),
+            _ => wait.message.clone(),
+        };
+        row("Waiting", &yellow, message + &left.unwrap_or_default());
     }
 
     for (label, text) in at_work(rollout, layout) {

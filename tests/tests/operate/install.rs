@@ -112,7 +112,28 @@ async fn one_kubectl_apply_accepts_the_manifests() -> Result<()> {
     assert_eq!(names(&lab, "mcp").await?, ["master", "worker"]);
     assert!(get(&lab, "co machine-config").await?["status"]["relatedObjects"].is_array());
 
-    // `install` finds nothing to change, and keeps the image that it finds.
+    // The additions that the docs suggest.
+    let pinned = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
+        {"matchExpressions": [{"key": "a", "operator": "Exists"}]},
+    ]}});
+    let added = json!({"spec": {"template": {"spec": {
+        "affinity": {"nodeAffinity": pinned},
+        "containers": [{"name": "agent", "args": ["--log-format=json"]}],
+    }}}});
+    let secrets = json!({"imagePullSecrets": [{"name": "pull"}]});
+    for (kind, change) in [("deploy", added), ("sa", secrets)] {
+        let patch = [
+            "patch",
+            "-n=refit-system",
+            kind,
+            "refit-agent",
+            "-p",
+            &change.to_string(),
+        ];
+        lab.kubectl(&patch).run().await?;
+    }
+
+    // `install` finds nothing to change, and keeps those and the image that it finds.
     let everything = async || {
         anyhow::Ok([
             contents(&lab, INSTALLED).await?,

@@ -89,6 +89,10 @@ async fn installing_restarts_nothing(lab: &Lab, node: &Node) -> Result<()> {
     assert!(node.view().await?.state.is_some());
     wait(lab).await?;
     assert_eq!(incarnation(node).await?, before);
+    let metrics = node
+        .sh("busybox wget -qO- http://127.0.0.1:8797/metrics")
+        .await?;
+    assert!(metrics.contains(r#"mcd_state{state="Done""#), "{metrics}");
     Ok(())
 }
 
