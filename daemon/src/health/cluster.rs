@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::{Finding, Level, Log};
 use crate::{credentials, store::Kubelet};
 
+pub const API_SERVER: &str = "API server";
 const TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Deserialize)]
@@ -39,7 +40,7 @@ async fn get<T>(request: impl Future<Output = kube::Result<T>>) -> Result<Option
 
 /// `started` is when the kubelet did, in seconds since 1970.
 pub async fn observe(kubelet: &Kubelet, name: &str, boot: &str, started: i64) -> Vec<Finding> {
-    let server = Finding::good("API server");
+    let server = Finding::good(API_SERVER);
     let client = match credentials::client(Some(Path::new(&kubelet.kubeconfig))).await {
         Ok(client) => client,
         Err(error) => return vec![server.but(Level::Bad, format!("{error:#}"))],

@@ -9,7 +9,7 @@ mod socket;
 
 use anyhow::Result;
 
-pub use cluster::static_pod_check;
+pub use cluster::{API_SERVER, static_pod_check};
 pub use judge::{Judge, Verdict};
 pub use logs::{Log, cause};
 

@@ -116,6 +116,9 @@ pub struct Trial {
     pub excused: BTreeSet<String>,
     /// By check, the version of a static pod that the update replaces.
     pub replaced: BTreeMap<String, String>,
+    /// Whether a cluster gave the order, and so must still be heard afterwards.
+    #[serde(default)]
+    pub from_cluster: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use refit_proto::{
     api::Duration,
-    paths::is_within,
+    paths::{SETTINGS, is_within},
     plan::{Action, Service},
 };
 use serde_json::Value;
 
 use super::{Request, prepare::Kubelets};
 use crate::{
-    health::{Finding, Judge, Level, static_pod_check},
+    health::{API_SERVER, Finding, Judge, Level, static_pod_check},
     layout::{View, units},
     settings::Settings,
     store::{Probes, Script, Trial, Update},
@@ -84,6 +84,7 @@ pub fn terms(
         before: probes(before),
         after: probes(after),
         excused: BTreeSet::new(),
+        from_cluster: false,
         replaced,
     })
 }
@@ -108,13 +109,18 @@ fn edited_pods(view: &View, script: &Script, directory: &str) -> Result<BTreeMap
 impl Trial {
     /// Notes how the node stands just before the update. A cluster that has
     /// given the order was reachable a moment ago, so its absence is no excuse.
-    pub fn start_from(&mut self, findings: Vec<Finding>, from_cluster: bool) {
+    pub fn start_from(&mut self, findings: Vec<Finding>) -> Result<()> {
         for finding in findings {
+            ensure!(
+                !(self.from_cluster && finding.check == API_SERVER && finding.level == Level::Bad),
+                "an update cannot be judged without the kubelet's credentials ({}); name them as kubelet.kubeconfig in {SETTINGS}",
+                finding.detail
+            );
             if let Some((old, version)) = self.replaced.get_mut(&finding.check).zip(finding.version)
             {
                 *old = version;
             }
-            if finding.level.is_failing() && !(from_cluster && finding.level == Level::Away) {
+            if finding.level.is_failing() && !(self.from_cluster && finding.level == Level::Away) {
                 tracing::warn!(
                     "failing before the update: {}: {}",
                     finding.check,
@@ -123,6 +129,7 @@ impl Trial {
                 self.excused.insert(finding.check);
             }
         }
+        Ok(())
     }
 
     pub fn probes(&self, update: &Update) -> &Probes {

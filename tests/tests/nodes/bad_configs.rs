@@ -90,6 +90,26 @@ async fn what_stays_unwell_is_undone_at_the_timeout() -> Result<()> {
     let network = manifests::files("50-cni", &[("/etc/cni/net.d/10-pods.conflist", "{")]);
     is_undone(&cluster, &network, &["Node: it is not Ready", "cni plugin"]).await?;
 
+    let masked = unit(json!({"name": "kubelet.service", "mask": true}));
+    is_undone(&cluster, &masked, &["kubelet.service is inactive"]).await
+}
+
+#[tokio::test]
+async fn what_a_ready_node_hides_is_undone() -> Result<()> {
+    let cluster = Cluster::start(2).await?;
+    set_trial(&cluster, json!({"timeout": "15s", "rebootTimeout": "30s"})).await?;
+
+    // The node is Ready, but no cure could ever reach it.
+    let silencer = "[Unit]\nBefore=refitd.service\n[Service]\nType=oneshot\n\
+        ExecStart=/bin/mount --bind /bin/false /usr/bin/refitd\n[Install]\nWantedBy=multi-user.target\n";
+    let silencer = unit(json!({"name": "silencer.service", "enabled": true, "contents": silencer}));
+    is_undone(
+        &cluster,
+        &silencer,
+        &["refitd: it has not reached the cluster"],
+    )
+    .await?;
+
     let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: broken}\nspec: {containers: []}\n";
     let pod = manifests::files("50-pod", &[("/etc/kubernetes/manifests/broken.yaml", pod)]);
     is_undone(

@@ -100,7 +100,7 @@ impl<M: Machine> Engine<'_, M> {
         }
         if let Some((machine, trial)) = self.host.machine.zip(script.trial.as_mut()) {
             let findings = baseline(machine, &trial.before).await;
-            trial.start_from(findings, order.origin == Origin::Cluster);
+            trial.start_from(findings)?;
         }
         let reserve = script.reserve(&objects);
         let digest = objects.add_value(&script)?;

@@ -34,6 +34,8 @@ pub struct Engine<'a, M> {
     script: Option<Rc<Script>>,
     /// Whether the journal knows of this start of the process.
     resumed: bool,
+    /// Whether `refitd run` has reached the cluster in this boot.
+    heard: bool,
     /// The assignment that can go on only after a drain.
     draining: Option<Assignment>,
     step: StepMemory,
@@ -58,6 +60,7 @@ impl<'a, M: Machine> Engine<'a, M> {
             host,
             script: None,
             resumed: false,
+            heard: false,
             draining: None,
             step: StepMemory::default(),
         })
@@ -90,6 +93,7 @@ impl<'a, M: Machine> Engine<'a, M> {
     /// Takes one step. After an error, call it again.
     pub async fn advance(&mut self, request: &Request) -> Result<Next> {
         self.draining = None;
+        self.heard = !request.node.is_empty();
         if !self.resumed {
             self.resume()?;
             return Ok(Next::Now);

@@ -52,7 +52,14 @@ impl<M: Machine> Engine<'_, M> {
         update: &Update,
         trial: &Trial,
     ) -> (Verdict, Vec<Finding>) {
-        let findings = machine.observe(trial.probes(update)).await;
+        let mut findings = machine.observe(trial.probes(update)).await;
+        // A node that can start no pod may look well, and could never be sent a cure.
+        let reachable = findings.iter().all(|finding| finding.level != Level::Away);
+        if trial.from_cluster && update.undo.is_none() && reachable && !self.heard {
+            let detail =
+                "it has not reached the cluster since the boot; see whether its pod can start";
+            findings.push(Finding::good("refitd").but(Level::Bad, detail));
+        }
         let unknown = findings.iter().filter(|f| f.level == Level::Unknown);
         self.step.notes = unknown
             .map(|f| format!("{} is unknown: {}", f.check, f.detail))

@@ -6,10 +6,10 @@ mod needs;
 mod room;
 mod services;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use refit_proto::{
     config::NodeConfig,
-    paths::{CRIO_DROP_IN_PREFIX, FIRST_CONFIG},
+    paths::{CRIO_DROP_IN_PREFIX, FIRST_CONFIG, SETTINGS},
     plan::{Action, Plan},
 };
 
@@ -57,10 +57,10 @@ pub async fn prepare<M: Machine>(
     let parts = layout::lay_out(&mut view, config)?;
     let (unwired, size) = (launch(&view)?, facts.as_ref().map(|facts| facts.size));
     let mut notes = layout::wire(&mut view, config, unwired.as_ref(), &settings.kubelet, size)?;
-    let kubelets = Kubelets {
-        before: describe(&View::live(host.store))?,
-        after: describe(&view)?,
-    };
+    let before = describe(&View::live(host.store))?;
+    // A config that masks or removes the kubelet is still judged by it.
+    let after = describe(&view)?.or(before.clone());
+    let kubelets = Kubelets { before, after };
     if let Some(kubelet) = &kubelets.before {
         refuse_misfits(&view, kubelet)?;
     }
@@ -112,7 +112,13 @@ pub async fn prepare<M: Machine>(
     };
     if let Some(facts) = &facts {
         script.mounts = room::mounts(&script, facts);
-        script.trial = Some(trial::terms(&view, &script, kubelets, request, &settings)?);
+        let mut trial = trial::terms(&view, &script, kubelets, request, &settings)?;
+        trial.from_cluster = order.origin == Origin::Cluster;
+        ensure!(
+            trial.before.kubelet.is_some() || !trial.from_cluster || script.is_empty(),
+            "this node has no kubelet unit to judge an update by; name it as kubelet.unit in {SETTINGS}"
+        );
+        script.trial = Some(trial);
     }
     room::check(host.store, &script, &view.objects)?;
     Ok(Prepared {

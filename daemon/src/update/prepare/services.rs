@@ -50,7 +50,7 @@ async fn unit_of(
     kubelets: &Kubelets,
     service: Service,
 ) -> Result<Option<Service>> {
-    let kubelet = kubelets.after.as_ref().or(kubelets.before.as_ref());
+    let kubelet = kubelets.after.as_ref();
     let candidates = match service {
         Service::Unit(name) => {
             let known = machine.unit(&name).await?.exists() || units::exists(view, &name)?;

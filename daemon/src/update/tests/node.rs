@@ -61,6 +61,7 @@ pub fn request(name: &str, config: NodeConfig) -> Request {
         drained: true,
     };
     Request {
+        node: "node".into(),
         order: Some(order),
         ..Request::default()
     }
