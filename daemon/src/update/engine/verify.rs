@@ -15,6 +15,8 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(500);
+/// A booting node has better uses for its processors.
+const BOOT_POLL: Duration = Duration::from_secs(2);
 /// For a wait that can last for days.
 const SLOW_POLL: Duration = Duration::from_secs(5);
 
@@ -85,6 +87,7 @@ impl<M: Machine> Engine<'_, M> {
             boot::verify(&machine.facts()?, change)?;
         }
         let (finding, findings) = match self.weigh(machine, &update, trial).await {
+            (Verdict::Undecided, _) if update.boots > 0 => return Ok(Next::After(BOOT_POLL)),
             (Verdict::Undecided, _) => return Ok(Next::After(POLL)),
             (Verdict::Healthy, _) if update.undo.is_some() || script.kernel.is_none() => {
                 return self.end(update, script);
