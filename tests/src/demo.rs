@@ -206,9 +206,9 @@ impl Tour {
 const BOOT: &str = "cat /proc/sys/kernel/random/boot_id";
 /// Changes with any restart of the node, its kubelet or its container runtime.
 const SERVICES: &str = "systemctl show --property InvocationID kubelet containerd";
-/// All of /etc but the guard's own unit, and how the kubelet is run.
+/// All of /etc but the guard's own unit and links, and how the kubelet is run.
 const CONFIGURATION: &str = r"
-    find /etc ! -name refit-guard.service -printf '%p %y %m %U:%G %l\n'
+    find /etc ! -name refit-guard.service ! -name emergency.target.wants -printf '%p %y %m %U:%G %l\n'
     find /etc -type f ! -name refit-guard.service -exec md5sum {} +
     ps -C kubelet -o args=";
 

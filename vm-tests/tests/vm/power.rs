@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::cluster;
 
-/// Enough that a cut can fall between the first and the last.
+/// Enough that writing them takes seconds.
 const FILES: usize = 200;
 
 /// Many files and a kernel argument, which all name one round.
@@ -33,7 +33,7 @@ async fn a_machine_comes_back_whole_from_each_power_cut() -> Result<()> {
     assert_eq!(view.state, Some(State::Done), "{view:#?}");
     assert_whole(vm, 1).await?;
 
-    // Among the files: the update goes on. In its one trial boot: it is undone.
+    // Once the first file is new: the update goes on. In its trial boot: it is undone.
     let second = cluster.apply_config(&config(2)).await?;
     let rewritten = "until read -r round </etc/round/000 && [ $round = 2 ]; do sleep 0.05; done";
     vm.sh(rewritten).await?;
