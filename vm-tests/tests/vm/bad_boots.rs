@@ -64,3 +64,14 @@ async fn a_required_mount_that_ends_the_boot_in_emergency_mode() -> Result<()> {
     assert_eq!(vm.sh("find /etc/systemd -name data.mount").await?, "");
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "slow: run by `cargo xtask test --vm`"]
+async fn a_config_that_leaves_the_root_read_only() -> Result<()> {
+    let cluster = cluster(1).await?;
+    let unit = json!({"name": "systemd-remount-fs.service", "mask": true});
+    let spec = json!({"config": {"systemd": {"units": [unit]}}});
+    let reason = undoes_itself(&cluster, &manifests::machine_config("50-frozen", spec)).await?;
+    assert!(reason.contains("read-only"), "{reason}");
+    Ok(())
+}
