@@ -35,10 +35,10 @@ pub async fn base(
     wanted: &[String],
 ) -> Result<Vec<String>> {
     // grubby is a shell script that hands its arguments to sed.
-    let plain = |c: char| c.is_ascii_alphanumeric() || "=,.:/_+-@%".contains(c);
+
     for argument in wanted {
         ensure!(
-            argument != "--" && argument.chars().all(plain),
+            argument != "--" && command_line::is_plain(argument),
             "grubby cannot pass {argument:?} unchanged; use only letters, digits and =,.:/_+-@%"
         );
     }

@@ -5,6 +5,12 @@ pub fn unquoted(argument: &str) -> String {
     argument.replace('"', "")
 }
 
+/// Whether the argument needs no quoting, in GRUB's language or in grubby's.
+pub fn is_plain(argument: &str) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "=,.:/_+-@%".contains(c);
+    argument.chars().all(plain)
+}
+
 pub fn words(line: &str) -> Vec<String> {
     let mut quoted = false;
     let pieces = line.split(|c: char| {

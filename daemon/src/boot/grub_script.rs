@@ -15,9 +15,8 @@ fn is_linux(line: &str) -> bool {
 
 /// GRUB puts its own quotes around a word that has a space.
 pub fn quote(arguments: &[String]) -> String {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "=,.:/_+-@%".contains(c);
     let words = arguments.iter().map(|a| command_line::unquoted(a));
-    let words = words.map(|word| match word.chars().all(plain) {
+    let words = words.map(|word| match command_line::is_plain(&word) {
         true => word,
         false => format!("'{word}'"),
     });

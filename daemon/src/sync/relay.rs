@@ -120,27 +120,18 @@ impl Relay<'_> {
             return Ok(());
         }
         cluster.annotate(&patch).await?;
-        for write in writes {
-            let Transition::End {
-                assignment,
-                outcome,
-                ..
-            } = write
-            else {
-                continue;
-            };
-            let last = report
-                .last
-                .iter()
-                .filter(|_| view.ended.as_ref() != Some(assignment));
-            for last in last {
-                tracing::info!(config = %assignment, "ended: {outcome:?}");
-                for note in &last.notes {
-                    tracing::warn!("{note}");
-                    if let Err(error) = cluster.warn(node, note).await {
-                        tracing::warn!("cannot create an Event: {error:#}");
-                    }
-                }
+        let ended = writes.iter().find_map(|write| match write {
+            Transition::End { assignment, .. } => report.end_of(assignment),
+            _ => None,
+        });
+        let Some(ended) = ended.filter(|e| view.ended.as_ref() != Some(&e.assignment)) else {
+            return Ok(());
+        };
+        tracing::info!(config = %ended.assignment, "ended: {:?}", ended.outcome);
+        for note in &ended.notes {
+            tracing::warn!("{note}");
+            if let Err(error) = cluster.warn(node, note).await {
+                tracing::warn!("cannot create an Event: {error:#}");
             }
         }
         Ok(())
