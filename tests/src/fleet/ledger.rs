@@ -31,10 +31,12 @@ const LARGEST_KEPT: usize = 32;
 pub(super) struct Ledger {
     pools: BTreeMap<String, Record>,
     last: BTreeMap<String, NodeView>,
+    /// Each node's [`super::POOL_LABEL`] when it was first seen.
+    first_labels: BTreeMap<String, Option<String>>,
 }
 
 impl Ledger {
-    pub fn note(&mut self, node: &str, view: &NodeView) {
+    pub fn note(&mut self, node: &str, label: Option<&String>, view: &NodeView) {
         let before = self
             .last
             .insert(node.to_owned(), view.clone())
@@ -43,8 +45,15 @@ impl Ledger {
             .pools
             .values_mut()
             .any(|record| record.out.remove(node));
-        let Some(pool) = &view.pool else { return };
-        let record = self.pools.entry(pool.name.clone()).or_default();
+        // A node that is relabelled has left its pool at once. The annotation
+        // follows, perhaps only after its place in the budget has been filled.
+        let first = self.first_labels.entry(node.to_owned());
+        let first = first.or_insert_with(|| label.cloned());
+        let moved_to = label.filter(|_| label != first.as_ref());
+        let Some(pool) = moved_to.or(view.pool.as_ref().map(|pool| &pool.name)) else {
+            return;
+        };
+        let record = self.pools.entry(pool.clone()).or_default();
         let disrupts = view.assignment.as_ref().is_some_and(|work| {
             work.is_reboot() || !changes_nothing(view.current.as_deref(), &work.config)
         });
@@ -63,8 +72,9 @@ impl Ledger {
     }
 
     pub fn forget(&mut self, node: &str) {
-        self.note(node, &NodeView::default());
+        self.note(node, None, &NodeView::default());
         self.last.remove(node);
+        self.first_labels.remove(node);
     }
 
     /// Before a new list: what was out may have come back unseen.

@@ -36,6 +36,8 @@ use self::{
     ledger::Ledger,
 };
 
+/// The label by which a test's own pool selects its nodes.
+pub const POOL_LABEL: &str = "example.com/pool";
 /// How many requests all nodes together have under way.
 pub const CONCURRENCY: usize = 32;
 const WATCH_PAUSE: Duration = Duration::from_millis(200);
@@ -70,6 +72,7 @@ struct Seen {
 struct Metadata {
     name: String,
     resource_version: String,
+    labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
 }
 
@@ -127,9 +130,12 @@ impl Shared {
 
     fn see(&self, seen: &Seen) {
         let Metadata {
-            name, annotations, ..
+            name,
+            labels,
+            annotations,
+            ..
         } = &seen.metadata;
-        lock(&self.ledger).note(name, &NodeView::read(annotations));
+        lock(&self.ledger).note(name, labels.get(POOL_LABEL), &NodeView::read(annotations));
         if let Some(member) = lock(&self.members).get(name) {
             seen.tell(&member.knowledge);
         }

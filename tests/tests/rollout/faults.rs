@@ -5,12 +5,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use refit_proto::node::Progress;
-use refit_tests::lab::{Options, Process};
+use refit_tests::{
+    fleet::POOL_LABEL,
+    lab::{Options, Process},
+};
 use serde_json::json;
 
 use crate::{
     relay::{Fault, Relay},
-    stage::{POOL_LABEL, Pool, Stage, eventually},
+    stage::{Pool, Stage, eventually},
 };
 
 const BUDGET: usize = 2;

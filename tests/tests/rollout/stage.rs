@@ -15,15 +15,13 @@ use refit_proto::{
 };
 use refit_tests::{
     Lab, consistently, eventually_within,
-    fleet::{Fleet, Record, SimNode},
+    fleet::{Fleet, POOL_LABEL, Record, SimNode},
     lab::{Options, Process},
     manifests,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-/// The label by which a scenario's pool selects its nodes.
-pub const POOL_LABEL: &str = "example.com/pool";
 const PATIENCE: Duration = Duration::from_secs(90);
 /// Longer than a target's quiet second, and than the pause between two readings of a gate.
 const A_WHILE: Duration = Duration::from_millis(2500);
