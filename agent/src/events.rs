@@ -2,19 +2,17 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-use k8s_openapi::{
-    api::core::v1::{Event, EventSource, ObjectReference},
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
-};
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use kube::{Api, Client, api::PostParams};
-use refit_proto::{api::names, text};
+use refit_proto::api::names;
+use refit_support::event::{self, Kind};
 use tokio::sync::mpsc;
 
 /// Past this many unwritten Events, further ones are only logged.
 const QUEUE: usize = 512;
-/// What `events.k8s.io` allows in a note.
-const MESSAGE_LIMIT: usize = 1024;
+/// So much of the queue is kept from the routine Events of single nodes, which
+/// in a large rollout would leave no room for a failure.
+const RESERVED: usize = QUEUE / 2;
 /// A refusal is most often the API server shedding load.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -26,7 +24,7 @@ impl Events {
     /// Starts the writer, which ends with the last clone.
     pub fn start(client: Client) -> Self {
         let (sender, mut queue) = mpsc::channel::<Box<Event>>(QUEUE);
-        let api = Api::<Event>::namespaced(client, "default");
+        let api = Api::<Event>::namespaced(client, event::NAMESPACE);
         tokio::spawn(async move {
             while let Some(event) = queue.recv().await {
                 if let Err(error) = api.create(&PostParams::default(), &event).await {
@@ -42,46 +40,47 @@ impl Events {
     }
 
     pub fn normal(&self, object: ObjectReference, reason: &str, message: impl AsRef<str>) {
-        let message = bounded(message.as_ref());
-        tracing::info!(kind = object.kind, name = object.name, reason, "{message}");
-        self.record("Normal", object, reason, message);
+        self.record(Kind::Normal, object, reason, message.as_ref());
     }
 
     pub fn warning(&self, object: ObjectReference, reason: &str, message: impl AsRef<str>) {
-        let message = bounded(message.as_ref());
-        tracing::warn!(kind = object.kind, name = object.name, reason, "{message}");
-        self.record("Warning", object, reason, message);
+        self.record(Kind::Warning, object, reason, message.as_ref());
     }
 
-    fn record(&self, kind: &str, object: ObjectReference, reason: &str, message: String) {
-        let now = Time(Timestamp::now());
-        let event = Event {
-            metadata: ObjectMeta {
-                generate_name: Some("refit-".to_owned()),
-                ..ObjectMeta::default()
-            },
-            involved_object: object,
-            type_: Some(kind.to_owned()),
-            reason: Some(reason.to_owned()),
-            message: Some(message),
-            source: Some(EventSource {
-                component: Some(names::AGENT.to_owned()),
-                host: None,
-            }),
-            count: Some(1),
-            first_timestamp: Some(now.clone()),
-            last_timestamp: Some(now),
-            ..Event::default()
+    fn record(&self, sort: Kind, object: ObjectReference, reason: &str, message: &str) {
+        let source = EventSource {
+            component: Some(names::AGENT.to_owned()),
+            host: None,
         };
-        if self.0.try_send(Box::new(event)).is_err() {
-            tracing::debug!(
-                reason,
-                "too many Events are waiting; this one is only logged"
-            );
+        let event = event::new(source, sort, object, reason, message);
+        let ObjectReference { kind, name, .. } = &event.involved_object;
+        let message = event.message.as_deref().unwrap_or_default();
+        match sort {
+            Kind::Normal => tracing::info!(kind, name, reason, "{message}"),
+            Kind::Warning => tracing::warn!(kind, name, reason, "{message}"),
+        }
+        let routine = sort == Kind::Normal && kind.as_deref() == Some("Node");
+        if (routine && self.0.capacity() <= RESERVED) || self.0.try_send(event.into()).is_err() {
+            tracing::debug!(reason, "too many Events wait; this one is only logged");
         }
     }
 }
 
-fn bounded(message: &str) -> String {
-    text::truncate(&text::printable(message), MESSAGE_LIMIT)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_assignments_leaves_room_for_a_warning() {
+        let (sender, mut queue) = mpsc::channel(QUEUE);
+        let events = Events(sender);
+        let node = || ObjectReference {
+            kind: Some("Node".to_owned()),
+            ..ObjectReference::default()
+        };
+        (0..QUEUE).for_each(|_| events.normal(node(), "ConfigAssigned", ""));
+        events.warning(node(), "DrainBlocked", "");
+        let last = std::iter::from_fn(|| queue.try_recv().ok()).last();
+        assert_eq!(last.unwrap().reason.unwrap(), "DrainBlocked");
+    }
 }

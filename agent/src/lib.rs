@@ -1,21 +1,21 @@
 //! Refit's control-plane agent.
 //!
-//! Replicas compete for a [`lease`]. For each term, the `leader` starts fresh
+//! Replicas compete for a `lease`. For each term, the `leader` starts fresh
 //! caches and runs three things on them: `configs` turns sources into each
-//! pool's target, [`rollout`] moves nodes there, and `operator` reports on both.
+//! pool's target, `rollout` moves nodes there, and `operator` reports on both.
 
 mod backoff;
-pub mod cache;
+mod cache;
 mod configs;
-pub mod events;
+mod events;
 mod leader;
-pub mod lease;
+mod lease;
 pub mod metrics;
 mod operator;
 pub mod options;
 mod platform;
-pub mod rollout;
-pub mod seam;
+mod rollout;
+mod seam;
 mod server;
 
 /// The parser of the `Accept` header, for the fuzzer.

@@ -9,21 +9,14 @@ use std::{
 use anyhow::Result;
 use clap::Parser;
 use refit_agent::options::{Command, Options};
-use refit_support::logging;
+use refit_support::{completions, logging};
 
 fn main() -> ExitCode {
     let options = Options::parse();
     if let Some(Command::Completions { shell }) = options.command {
-        // The generator panics when a write fails, so it gets a buffer.
-        let mut script = Vec::new();
-        clap_complete::generate(
-            shell,
-            &mut refit_agent::command(),
-            "refit-agent",
-            &mut script,
-        );
+        let script = completions::script(shell, refit_agent::command());
         return stdout()
-            .write_all(&script)
+            .write_all(script.as_bytes())
             .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     logging::init(options.log_format);

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Parser, Subcommand};
 use refit_proto::api;
-use refit_support::logging::LogFormat;
+use refit_support::{completions::Shell, logging::LogFormat};
 
 /// Renders each pool's config and rolls it out to the pool's nodes.
 #[derive(Debug, Parser)]
@@ -46,7 +46,7 @@ pub enum Command {
     /// Print shell completions.
     Completions {
         /// The shell to print them for.
-        shell: clap_complete::Shell,
+        shell: Shell,
     },
 }
 

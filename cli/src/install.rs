@@ -94,7 +94,7 @@ async fn check_earlier_uninstall(client: &Client) -> Result<()> {
 async fn apply_containers(client: &Client) -> Result<Vec<String>> {
     let objects = deploy::containers()?;
     try_join_all(objects.iter().map(async |object| {
-        let (key, _) = deploy::LABEL;
+        let (key, _) = names::APP_LABEL;
         let foreign = object.name() == deploy::SHARED_CRD
             && (object.live(client).await?).is_some_and(|crd| !crd.labels().contains_key(key));
         if foreign {

@@ -2,19 +2,19 @@
 //!
 //! Exit status: 0 done, 1 refused or failed, 2 wrong usage.
 
-pub mod cluster;
+mod cluster;
 mod convert;
 mod deadline;
-pub mod deploy;
+mod deploy;
 mod gather;
 mod history;
 mod input;
 mod install;
 mod layout;
-pub mod lease;
-pub mod live;
+mod lease;
+mod live;
 mod manifests;
-pub mod output;
+mod output;
 mod plan;
 mod pools;
 mod render;
@@ -28,7 +28,7 @@ use std::{env, path::Path, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use refit_support::logging::LogFormat;
+use refit_support::{completions, logging::LogFormat};
 
 use crate::cluster::Cluster;
 
@@ -88,7 +88,7 @@ enum Command {
     /// Print a shell's completion script
     Completions {
         /// The shell to complete for
-        shell: clap_complete::Shell,
+        shell: completions::Shell,
     },
 }
 
@@ -141,16 +141,9 @@ impl Command {
             Self::Reboot(args) => steer::reboot(args, cluster).await,
             Self::History(args) => history::run(args, cluster).await,
             Self::MustGather(args) => gather::run(args, cluster).await,
-            Self::Completions { shell } => completions(shell),
+            Self::Completions { shell } => output::print(&completions::script(shell, command())),
         }
     }
-}
-
-fn completions(shell: clap_complete::Shell) -> Result<()> {
-    // The generator panics when a write fails, so it gets a buffer.
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut command(), "refit", &mut script);
-    output::print(&String::from_utf8_lossy(&script))
 }
 
 #[cfg(test)]

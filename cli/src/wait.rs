@@ -11,7 +11,7 @@ use kube::{Api, Client};
 use refit_proto::{
     api::{self, ClusterOperator, MachineConfigPool, names},
     render::{Inputs, render},
-    rollout::steer::{self, Verdict},
+    rollout::{self, Verdict, steer},
     text::printable,
 };
 
@@ -44,7 +44,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     let obstacles = async || {
         let all = pools::all(client).await?;
         let pool = pools::find(&all, name)?;
-        let verdict = steer::verdict(pool);
+        let verdict = rollout::verdict(pool);
         let obstacle = match &verdict {
             Verdict::Pending(what) => Some(pending(pool, what)),
             Verdict::Done | Verdict::Failed(_) => doubt.about(client, pool).await?,

@@ -5,6 +5,7 @@
 
 mod boot;
 mod credentials;
+mod cut;
 mod disk;
 mod guard;
 mod health;
@@ -28,7 +29,10 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use refit_proto::text::printable;
-use refit_support::logging::{self, LogFormat};
+use refit_support::{
+    completions,
+    logging::{self, LogFormat},
+};
 
 /// Applies a config to this node, and undoes it if it does harm.
 #[derive(Debug, Parser)]
@@ -67,7 +71,7 @@ enum Command {
     /// Print a shell's completion script
     Completions {
         /// The shell to complete for
-        shell: clap_complete::Shell,
+        shell: completions::Shell,
     },
 }
 
@@ -106,10 +110,8 @@ impl Command {
             Self::Uninstall { host_root } => guard::install::remove(&host_root).await,
             Self::Guard => guard::run().await,
             Self::Completions { shell } => {
-                // The generator panics when a write fails, so it gets a buffer.
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut command(), "refitd", &mut script);
-                Ok(std::io::stdout().write_all(&script)?)
+                let script = completions::script(shell, command());
+                Ok(std::io::stdout().write_all(script.as_bytes())?)
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::{
     boot::{command_line, grub_script},
-    layout, logins,
+    cut, layout, logins,
 };
 
 /// Reads the bytes as each kind of file. Returns whether the cuts lost nothing.
@@ -13,7 +13,7 @@ pub fn read_all(bytes: &[u8]) -> bool {
     if let Some(entry) = grub_script::default_entry(&text, "/vmlinuz") {
         entry.copy("id", &entry.arguments(), &grub_script::quote(&words));
     }
-    let [before, block, after] = logins::cut_block(bytes, b"<\n", b">\n");
+    let [before, block, after] = cut::cut_block(bytes, b"<\n", b">\n");
     let markers = bytes.len() - before.len() - block.len() - after.len();
     let whole = logins::cut_hash(bytes, "a").is_none_or(|cut| cut.concat() == bytes);
     whole && markers <= 4 && command_line::contains(&words, &words)

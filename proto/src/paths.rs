@@ -49,6 +49,13 @@ pub fn is_within(path: &str, dir: &str) -> bool {
         .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
+/// Whether the path is in a file system that the kernel makes up, where nothing can be undone.
+pub fn is_virtual(path: &str) -> bool {
+    ["/dev", "/proc", "/sys"]
+        .iter()
+        .any(|dir| is_within(path, dir))
+}
+
 /// Whether the unit is one of Refit's own.
 pub fn is_own_unit(name: &str) -> bool {
     name == GUARD_UNIT || name == DAEMON_UNIT

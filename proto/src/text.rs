@@ -1,4 +1,4 @@
-//! Users' text on its way into a terminal, a log or a status field.
+//! Users' text on its way into a terminal, a log, a status field or a unit.
 
 /// Replaces control characters, so that the text cannot move a cursor, start
 /// a new line or reorder the one it stands in.
@@ -31,6 +31,12 @@ pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>, limit: usize) ->
         0 => named.join(", "),
         rest => format!("{} and {rest} more", named.join(", ")),
     }
+}
+
+/// The line of a unit that sets a variable to exactly this value, which has no line break.
+pub fn environment_line(variable: &str, value: &str) -> String {
+    let escaped = value.replace('\\', r"\\").replace('"', "\\\"");
+    format!("Environment=\"{variable}={}\"", escaped.replace('%', "%%"))
 }
 
 #[cfg(test)]

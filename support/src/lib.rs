@@ -1,6 +1,8 @@
 //! The effects that the agent, the daemon and the CLI share.
 
 pub mod cluster;
+pub mod completions;
+pub mod event;
 pub mod logging;
 pub mod manifests;
 pub mod metrics;

@@ -12,9 +12,9 @@ use tokio::{task::AbortHandle, time::Instant};
 
 use super::{
     evict::{Residents, Tried},
-    failure::{Failure, pause_after},
+    failure::Failure,
 };
-use crate::events::Events;
+use crate::{backoff::pause_after, events::Events};
 
 /// How many nodes have their pods listed or evicted at one moment. A drain
 /// that waits takes no place among them.

@@ -8,10 +8,7 @@ use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, ListParams, PostParams, Preconditions},
 };
-use refit_proto::{
-    api::{is_empty_selector, names, selects},
-    text,
-};
+use refit_proto::{rollout::eviction::covers, text};
 use serde_json::json;
 
 use super::{
@@ -62,18 +59,6 @@ pub struct Tried {
     pub forced: Vec<String>,
 }
 
-/// Pods that belong to the node, and Refit's own: the agent may be draining its own node.
-fn stays(pod: &Pod) -> bool {
-    let metadata = &pod.metadata;
-    let application = metadata.labels.get("app.kubernetes.io/name");
-    metadata.annotations.mirror.is_some()
-        || pod
-            .controller()
-            .is_some_and(|owner| owner.kind == "DaemonSet")
-        || (metadata.namespace == names::NAMESPACE
-            && application.is_some_and(|name| name == "refit"))
-}
-
 /// Evicts the node's pods. With `force`, it deletes those that it may not
 /// evict, and waits for none beyond its grace period.
 pub async fn try_once(
@@ -90,7 +75,7 @@ pub async fn try_once(
             .as_ref()
             .is_some_and(|end| end.0 < now)
     };
-    pods.retain(|pod| !(stays(pod) || (force && overdue(pod))));
+    pods.retain(|pod| !(pod.tenant().stays() || (force && overdue(pod))));
     residents.sift(&mut pods);
     let mut tried = Tried {
         residents,
@@ -188,12 +173,10 @@ async fn explain(client: &Client, pod: &Pod, why: &str, others: usize) -> String
     let api = Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace);
     let listed = api.list(&ListParams::default().match_any()).await;
     let listed = listed.inspect_err(|error| tracing::debug!(%error, "cannot list budgets"));
-    let covers = |budget: &PodDisruptionBudget| {
-        let selector = budget.spec.as_ref().and_then(|spec| spec.selector.as_ref());
-        selector.is_some()
-            && (is_empty_selector(selector) || selects(selector, &pod.metadata.labels))
-    };
-    let budgets = listed.into_iter().flatten().filter(covers);
+    let budgets = listed
+        .into_iter()
+        .flatten()
+        .filter(|budget| covers(budget, &pod.metadata.labels));
     let budgets = text::some_of(
         budgets.map(|budget| format!("{namespace}/{}", budget.name_any())),
         3,

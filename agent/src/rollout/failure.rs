@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-/// A blocked drain is tried this often, as kubectl does.
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// Heeds `Retry-After` only up to this.
 const LONGEST_RESPITE: Duration = Duration::from_secs(30);
 
@@ -51,9 +48,4 @@ impl From<kube::Error> for Failure {
 /// Whether the API server answered with this status code.
 pub fn has_code(error: &kube::Error, code: u16) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == code)
-}
-
-/// How long to wait after this many tries, from 1, have not been enough.
-pub fn pause_after(tries: u32) -> Duration {
-    LONGEST_PAUSE.min(FIRST_PAUSE * (1 << tries.saturating_sub(1).min(8)))
 }

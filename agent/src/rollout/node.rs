@@ -12,9 +12,10 @@ use tokio::time::Instant;
 
 use super::{
     drain::{Drain, Step},
-    failure::{Failure, FailureKind, pause_after},
+    failure::{Failure, FailureKind},
     slim::Labels,
 };
+use crate::backoff::pause_after;
 
 /// The API server gives up on a request within a minute.
 const LONGEST_DOUBT: Duration = Duration::from_secs(65);

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, OwnerReference, Time};
 use kube::{Client, api::ListParams, core::Request};
+use refit_proto::rollout::eviction::Tenant;
 use serde::Deserialize;
 
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -48,6 +49,15 @@ struct Page {
 }
 
 impl Pod {
+    pub fn tenant(&self) -> Tenant<'_> {
+        Tenant {
+            namespace: &self.metadata.namespace,
+            labels: &self.metadata.labels,
+            owners: &self.metadata.owner_references,
+            is_mirror: self.metadata.annotations.mirror.is_some(),
+        }
+    }
+
     pub fn controller(&self) -> Option<&OwnerReference> {
         let mut owners = self.metadata.owner_references.iter();
         owners.find(|owner| owner.controller == Some(true))

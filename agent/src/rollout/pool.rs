@@ -13,8 +13,7 @@ use refit_proto::{
 };
 use tokio::time::Instant;
 
-use super::failure::pause_after;
-use crate::cache;
+use crate::{backoff::pause_after, cache};
 
 /// Mere progress is written no more often than this.
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);

@@ -16,7 +16,7 @@ use http::{
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use kube::{Api, Client};
-use refit_proto::api::{MachineConfig, MachineConfigPool};
+use refit_proto::api::{MachineConfig, MachineConfigPool, names::is_object_name};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
@@ -166,14 +166,4 @@ impl Server {
         ];
         Ok((headers, body.to_string()).into_response())
     }
-}
-
-/// The name becomes part of a path on the API server.
-fn is_object_name(name: &str) -> bool {
-    let alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    name.len() <= 253
-        && name.starts_with(alphanumeric)
-        && name
-            .chars()
-            .all(|c| alphanumeric(c) || matches!(c, '-' | '.'))
 }

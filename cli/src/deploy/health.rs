@@ -1,27 +1,20 @@
 //! What keeps Refit's workloads from running. Each check returns its obstacles
 //! as lines for people; none means that all is well.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment},
-    core::v1::{ContainerStatus, Event, Node, Pod},
+    core::v1::{Event, Node, Pod},
 };
 use kube::{Api, Client, ResourceExt, api::ListParams, core::PartialObjectMeta};
 use refit_proto::{
     api::{ClusterOperator, ClusterOperatorStatus, Condition, names},
     node::NodeView,
-    text::{some_of, truncate},
+    text::some_of,
 };
 
-use super::LABEL;
+use super::pods::{self, NAMED, node_of};
 use crate::{cluster::list, live};
-
-/// How many pods or nodes a line names.
-const NAMED: usize = 3;
-/// How much of a crashed container's last words a line holds.
-const MESSAGE_LIMIT: usize = 400;
 
 /// The ControllerConfig is complete for its generation.
 pub async fn templates(client: &Client) -> Result<Vec<String>> {
@@ -72,7 +65,7 @@ pub async fn agent(client: &Client) -> Result<Vec<String>> {
     let refusals = conditions.filter(|c| c.type_ == "ReplicaFailure");
     let mut obstacles = vec![shortfall];
     obstacles.extend(refusals.filter_map(|c| c.message));
-    obstacles.extend(pod_troubles(&pods(client, "agent").await?));
+    obstacles.extend(pods::troubles(&pods_of(client, "agent").await?));
     Ok(obstacles)
 }
 
@@ -91,7 +84,7 @@ pub async fn daemons(client: &Client) -> Result<Vec<String>> {
         updated: status.updated_number_scheduled.unwrap_or(0),
         available: status.number_available.unwrap_or(0),
     };
-    let pods = pods(client, "daemon").await?;
+    let pods = pods_of(client, "daemon").await?;
     let Some(shortfall) = replicas.shortfall("DaemonSet", names::DAEMON) else {
         return unannounced(client, &pods).await;
     };
@@ -99,7 +92,7 @@ pub async fn daemons(client: &Client) -> Result<Vec<String>> {
     if replicas.existing < replicas.wanted {
         obstacles.extend(daemon_set_refusal(client).await?);
     }
-    obstacles.extend(pod_troubles(&pods));
+    obstacles.extend(pods::troubles(&pods));
     Ok(obstacles)
 }
 
@@ -128,8 +121,8 @@ impl Replicas {
     }
 }
 
-async fn pods(client: &Client, component: &str) -> Result<Vec<Pod>> {
-    let (key, value) = LABEL;
+async fn pods_of(client: &Client, component: &str) -> Result<Vec<Pod>> {
+    let (key, value) = names::APP_LABEL;
     let labels = format!("{key}={value},app.kubernetes.io/component={component}");
     let api = Api::namespaced(client.clone(), names::NAMESPACE);
     list(&api, ListParams::default().labels(&labels)).await
@@ -161,147 +154,9 @@ async fn unannounced(client: &Client, pods: &[Pod]) -> Result<Vec<String>> {
     )])
 }
 
-/// The node that the pod is bound to.
-pub fn node_of(pod: &Pod) -> Option<&str> {
-    pod.spec.as_ref()?.node_name.as_deref()
-}
-
-/// One line for each kind of trouble, however many pods have it.
-pub fn pod_troubles(pods: &[Pod]) -> Vec<String> {
-    let mut by_reason: BTreeMap<String, (String, Vec<String>)> = BTreeMap::new();
-    for pod in pods {
-        let Some(Trouble { reason, message }) = trouble(pod) else {
-            continue;
-        };
-        let place = node_of(pod).map(|node| format!(" on {node}"));
-        let (_, pods) = by_reason.entry(reason).or_insert((message, Vec::new()));
-        pods.push(pod.name_any() + &place.unwrap_or_default());
-    }
-    let lines = by_reason.into_iter().map(|(reason, (message, pods))| {
-        let line = format!("pod {}: {reason}", some_of(pods, NAMED));
-        match message.trim() {
-            "" => line,
-            message => format!("{line}: {}", truncate(message, MESSAGE_LIMIT)),
-        }
-    });
-    lines.collect()
-}
-
-/// Why a pod is not ready.
-#[derive(Debug)]
-pub struct Trouble {
-    reason: String,
-    message: String,
-}
-
-impl Trouble {
-    fn new(reason: Option<&str>, message: Option<&str>) -> Self {
-        Self {
-            reason: reason.unwrap_or("not ready").to_owned(),
-            message: message.unwrap_or_default().to_owned(),
-        }
-    }
-}
-
-/// `None` for a pod that is ready or has finished well.
-pub fn trouble(pod: &Pod) -> Option<Trouble> {
-    let status = pod.status.clone().unwrap_or_default();
-    let mut conditions = status.conditions.iter().flatten();
-    let mut readiness = conditions.clone().filter(|c| c.type_ == "Ready");
-    if readiness.any(|c| c.status == "True") || status.phase.as_deref() == Some("Succeeded") {
-        return None;
-    }
-    if let Some(c) = conditions.find(|c| c.type_ == "PodScheduled" && c.status != "True") {
-        return Some(Trouble::new(c.reason.as_deref(), c.message.as_deref()));
-    }
-    let containers = [&status.init_container_statuses, &status.container_statuses];
-    let of_container = containers
-        .into_iter()
-        .flatten()
-        .flatten()
-        .find_map(container_trouble);
-    of_container.or_else(|| {
-        Some(Trouble::new(
-            status.reason.as_deref(),
-            status.message.as_deref(),
-        ))
-    })
-}
-
-fn container_trouble(container: &ContainerStatus) -> Option<Trouble> {
-    let state = container.state.as_ref()?;
-    if let Some(end) = state.terminated.as_ref().filter(|end| end.exit_code != 0) {
-        return Some(Trouble::new(
-            end.reason.as_deref(),
-            end.message.as_deref().map(last_line),
-        ));
-    }
-    let waiting = state.waiting.as_ref()?;
-    // A crash loop's own message tells only of the back-off.
-    let last_run = container
-        .last_state
-        .as_ref()
-        .and_then(|s| s.terminated.as_ref());
-    let last_words = last_run
-        .and_then(|end| end.message.as_deref())
-        .map(last_line);
-    let crashing = waiting.reason.as_deref() == Some("CrashLoopBackOff");
-    let message = last_words
-        .filter(|_| crashing)
-        .or(waiting.message.as_deref());
-    Some(Trouble::new(waiting.reason.as_deref(), message))
-}
-
-fn last_line(log: &str) -> &str {
-    log.trim_end().lines().next_back().unwrap_or_default()
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
-
     use super::*;
-
-    fn pod(name: &str, status: Value) -> Pod {
-        serde_json::from_value(json!({"metadata": {"name": name}, "status": status})).unwrap()
-    }
-
-    fn waiting(reason: &str, last_words: &str) -> Value {
-        json!({"containerStatuses": [{
-            "state": {"waiting": {"reason": reason, "message": "backing off"}},
-            "lastState": {"terminated": {"exitCode": 1, "message": last_words}},
-        }]})
-    }
-
-    #[test]
-    fn pods_are_grouped_by_their_trouble() {
-        let unplaced = json!({"conditions": [
-            {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no room"},
-        ]});
-        let mut pods = vec![
-            pod(
-                "well",
-                json!({"conditions": [{"type": "Ready", "status": "True"}]}),
-            ),
-            pod("done", json!({"phase": "Succeeded"})),
-            pod("new", json!({})),
-            pod("big", unplaced),
-            pod(
-                "loop",
-                waiting("CrashLoopBackOff", "starting\nno credentials\n"),
-            ),
-        ];
-        pods.extend(["a", "b", "c", "d"].map(|name| pod(name, waiting("ErrImagePull", "old"))));
-        assert_eq!(
-            pod_troubles(&pods),
-            [
-                "pod loop: CrashLoopBackOff: no credentials",
-                "pod a, b, c and 1 more: ErrImagePull: backing off",
-                "pod big: Unschedulable: no room",
-                "pod new: not ready",
-            ]
-        );
-    }
 
     #[test]
     fn old_pods_do_not_make_a_workload_ready() {

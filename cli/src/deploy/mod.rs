@@ -3,6 +3,7 @@
 
 pub mod health;
 mod object;
+pub mod pods;
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
@@ -16,8 +17,6 @@ pub use object::Object;
 
 /// The image that `cargo xtask dist` builds.
 pub const DEFAULT_IMAGE: &str = "localhost/refit:dev";
-/// The label of everything that comes from `deploy/`.
-pub const LABEL: (&str, &str) = ("app.kubernetes.io/name", "refit");
 /// The one CRD that the cluster may have from elsewhere.
 pub const SHARED_CRD: &str = "clusteroperators.config.openshift.io";
 

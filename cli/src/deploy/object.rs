@@ -7,10 +7,9 @@ use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams},
 };
+use refit_proto::api::names::APP_LABEL;
 use serde::Serialize;
 use serde_json::Value;
-
-use super::LABEL;
 
 /// Server-side apply keeps the fields that others set, and drops those that
 /// this manager set and no longer does.
@@ -47,7 +46,7 @@ impl Object {
     pub(super) fn labelled(mut self) -> Self {
         self.body
             .labels_mut()
-            .insert(LABEL.0.into(), LABEL.1.into());
+            .insert(APP_LABEL.0.into(), APP_LABEL.1.into());
         self
     }
 

@@ -19,7 +19,11 @@ use refit_proto::{
 };
 
 use super::{archive::Archive, redact};
-use crate::{cluster::list, deploy::health, output};
+use crate::{
+    cluster::list,
+    deploy::pods::{node_of, trouble},
+    output,
+};
 
 /// What is taken from a related namespace, besides Events and logs.
 const WORKLOADS: &[(&str, &str)] = &[
@@ -165,11 +169,8 @@ impl<'a> Collector<'a> {
         self.events(namespace, |_| true).await?;
 
         pods.sort_by_cached_key(|pod| {
-            let on_suspect = health::node_of(pod).is_some_and(|node| suspects.contains(node));
-            (
-                health::trouble(pod).is_none() && !on_suspect,
-                pod.name_any(),
-            )
+            let on_suspect = node_of(pod).is_some_and(|node| suspects.contains(node));
+            (trouble(pod).is_none() && !on_suspect, pod.name_any())
         });
         if pods.len() > LOGGED_PODS {
             let rest = pods.split_off(LOGGED_PODS).len();

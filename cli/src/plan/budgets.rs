@@ -7,9 +7,9 @@ use anyhow::Result;
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget as Budget};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use refit_proto::{
-    api::{is_empty_selector, names::NAMESPACE, selects},
     plan::Disruption,
     problem::Problem,
+    rollout::eviction::{MIRROR_ANNOTATION, Tenant, covers},
 };
 
 use super::report::{BlockingBudget, HeldPod, PoolPlan};
@@ -76,7 +76,7 @@ fn blocking(budgets: &[Budget], pods: &[Pod], nodes: &BTreeSet<&str>) -> Vec<Blo
         };
         let covering: Vec<_> = budgets
             .iter()
-            .filter(|budget| covers(budget, pod))
+            .filter(|budget| covers(budget, pod.labels()))
             .collect();
         let reason = match covering[..] {
             [only] if refuses(only, pod) => "it allows no disruption",
@@ -106,29 +106,14 @@ fn blocking(budgets: &[Budget], pods: &[Pod], nodes: &BTreeSet<&str>) -> Vec<Blo
     each.collect()
 }
 
-/// A drain leaves the pods that belong to the node, and Refit's own.
 fn is_evicted(pod: &Pod) -> bool {
-    let mut controllers = pod
-        .owner_references()
-        .iter()
-        .filter(|o| o.controller == Some(true));
-    let is_refits = pod.metadata.namespace.as_deref() == Some(NAMESPACE)
-        && pod
-            .labels()
-            .get("app.kubernetes.io/name")
-            .is_some_and(|name| name == "refit");
-    !(is_refits
-        || pod.metadata.deletion_timestamp.is_some()
-        || pod
-            .annotations()
-            .contains_key("kubernetes.io/config.mirror")
-        || controllers.any(|owner| owner.kind == "DaemonSet"))
-}
-
-/// Unlike a pool's, a budget's empty selector matches every pod.
-fn covers(budget: &Budget, pod: &Pod) -> bool {
-    let selector = budget.spec.as_ref().and_then(|spec| spec.selector.as_ref());
-    selector.is_some() && (is_empty_selector(selector) || selects(selector, pod.labels()))
+    let tenant = Tenant {
+        namespace: pod.metadata.namespace.as_deref().unwrap_or_default(),
+        labels: pod.labels(),
+        owners: pod.owner_references(),
+        is_mirror: pod.annotations().contains_key(MIRROR_ANNOTATION),
+    };
+    pod.metadata.deletion_timestamp.is_none() && !tenant.stays()
 }
 
 fn is_spent(budget: &Budget) -> bool {

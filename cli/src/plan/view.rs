@@ -2,7 +2,7 @@
 
 use console::{Style, style};
 use refit_proto::{
-    plan::{ChangeKind, Disruption},
+    plan::Disruption,
     text::{printable, some_of},
 };
 
@@ -96,11 +96,7 @@ fn colour(action: Disruption) -> Style {
 }
 
 fn change(change: &ChangeReport) -> Vec<String> {
-    let kind = match change.kind {
-        ChangeKind::Added => "add",
-        ChangeKind::Modified => "change",
-        ChangeKind::Removed => "remove",
-    };
+    let kind = change.kind.verb();
     let title = style(format!("{kind} {}", printable(&change.subject.to_string()))).bold();
     let action = match change.action {
         Disruption::None => String::new(),

@@ -2,7 +2,9 @@
 //!
 //! It reads the pools and no Node, so it costs the same at any size of cluster.
 
+mod heading;
 mod report;
+mod rows;
 mod view;
 mod watch;
 

@@ -2,7 +2,7 @@
 
 use refit_proto::{
     api::{Condition, MachineConfigPool, MachineConfigPoolStatus, Wait, pool_condition},
-    rollout::steer::{self, Verdict},
+    rollout::{self, Verdict},
 };
 use serde::Serialize;
 
@@ -33,7 +33,7 @@ impl Report {
     pub fn of(pool: &MachineConfigPool) -> Self {
         let mut status = pool.status.clone().unwrap_or_default();
         status.history.clear();
-        let verdict = steer::verdict(pool);
+        let verdict = rollout::verdict(pool);
         let state = if Condition::holding(&status.conditions, pool_condition::DEGRADED).is_some() {
             State::Degraded
         } else if pool.spec.paused {

@@ -63,7 +63,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     } else {
         "The nodes keep their configs."
     };
-    let (key, value) = deploy::LABEL;
+    let (key, value) = names::APP_LABEL;
     output::print(&format!(
         "Refit is uninstalled. {nodes}\n\
          Your pools and configs remain. To remove them, with the CRDs and the namespace:\n  \
@@ -108,7 +108,7 @@ async fn delete(client: &Client, objects: Vec<Object>) -> Result<()> {
 
 /// `refit manifests` gives each image's Job a name of its own.
 async fn delete_setup_jobs(client: &Client) -> Result<()> {
-    let (key, value) = deploy::LABEL;
+    let (key, value) = names::APP_LABEL;
     let ours = ListParams::default().labels(&format!("{key}={value}"));
     let api = Api::<Job>::namespaced(client.clone(), names::NAMESPACE);
     let params = DeleteParams::background();

@@ -7,7 +7,7 @@ use refit_proto::{
     config::NodeConfig,
     node::{NodeView, Progress},
     render::Rendered,
-    rollout::steer::{self, Verdict},
+    rollout::{self, Verdict},
     text::some_of,
 };
 use serde_json::json;
@@ -130,7 +130,7 @@ fn obstacles(pools: &[MachineConfigPool], nodes: &[NodeMeta]) -> Result<Vec<Stri
     let mut obstacles = Vec::new();
     for (pool, members) in unrestored(pools, nodes)? {
         let name = pool.name();
-        let what = match steer::verdict(pool) {
+        let what = match rollout::verdict(pool) {
             // The empty config always renders, so this is about the target before it.
             Verdict::Failed(_) if pools::is_render_degraded(pool) => wait::pending(pool, ""),
             Verdict::Failed(why) => bail!("pool {name} has failed: {why}"),

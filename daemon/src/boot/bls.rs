@@ -35,7 +35,6 @@ pub async fn base(
     wanted: &[String],
 ) -> Result<Vec<String>> {
     // grubby is a shell script that hands its arguments to sed.
-
     for argument in wanted {
         ensure!(
             argument != "--" && command_line::is_plain(argument),

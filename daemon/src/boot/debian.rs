@@ -8,8 +8,8 @@ use super::{
     grub_script::{Entry, default_entry, quote},
 };
 use crate::{
+    cut::cut_block,
     disk::{Meta, Tree, parent},
-    logins::cut_block,
     machine::Machine,
     store::{KernelChange, Loader},
 };

@@ -11,9 +11,6 @@ use crate::{
     store::{Held, Objects, Store},
 };
 
-/// File systems that the kernel makes up. Nothing written there can be undone.
-const VIRTUAL: [&str; 3] = ["/dev", "/proc", "/sys"];
-
 pub struct Want {
     pub item: Item,
     pub subject: Option<Subject>,
@@ -147,7 +144,7 @@ impl<'a> View<'a> {
         if let Some(why) = names.into_iter().find_map(paths::protected) {
             bail!("{given} cannot be changed: {why}");
         }
-        if path == "/" || VIRTUAL.iter().any(|dir| paths::is_within(&path, dir)) {
+        if path == "/" || paths::is_virtual(&path) {
             bail!("{given} is no file on a disk; use a sysctl file, a udev rule or a unit");
         }
         self.want_own(path, item, subject)

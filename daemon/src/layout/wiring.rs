@@ -5,6 +5,7 @@ use refit_proto::{
     config::NodeConfig,
     paths::{AUTO_SIZING, AUTO_SIZING_ON, KUBELET_DROP_IN, SETTINGS, UNIT_DIR},
     plan::{Subject, kubelet_settings},
+    text::environment_line,
 };
 use serde_json::json;
 
@@ -156,8 +157,7 @@ pub fn wire(
 fn add_flag(launch: &Launch, directory: &str) -> Result<String> {
     let setting = match (&launch.config_args, &launch.exec_start) {
         (Some(present), _) => {
-            let escaped = (present.replace('\\', r"\\").replace('"', "\\\"")).replace('%', "%%");
-            format!("Environment=\"{CONFIG_ARGS}={escaped} --config-dir={directory}\"")
+            environment_line(CONFIG_ARGS, &format!("{present} --config-dir={directory}"))
         }
         (None, Some(line)) => format!("ExecStart=\nExecStart={line} --config-dir={directory}"),
         (None, None) => bail!(

@@ -14,7 +14,6 @@ use anyhow::{Context, Result, bail, ensure};
 use refit_proto::{
     config::NodeConfig,
     node::{Assignment, Attempt, Outcome},
-    plan::ChangeKind,
     text::printable,
 };
 
@@ -112,12 +111,7 @@ impl Job {
 
 fn show(Prepared { plan, script, .. }: &Prepared) -> Result<()> {
     for change in &plan.changes {
-        let verb = match change.kind {
-            ChangeKind::Added => "add",
-            ChangeKind::Modified => "change",
-            ChangeKind::Removed => "remove",
-        };
-        say(format_args!("{verb:7}{}", change.subject))?;
+        say(format_args!("{:7}{}", change.kind.verb(), change.subject))?;
     }
     let drain = script.drains.then(|| "drain".to_owned());
     let actions: Vec<_> = drain

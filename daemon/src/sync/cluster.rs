@@ -5,21 +5,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{Stream, StreamExt, future::ready};
-use k8s_openapi::{
-    api::core::v1::{Event, EventSource, Node},
-    apimachinery::pkg::apis::meta::v1::Time,
-    jiff::Timestamp,
-};
+use k8s_openapi::api::core::v1::{EventSource, Node};
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ObjectMeta, Patch, PatchParams, PostParams},
+    api::{Patch, PatchParams, PostParams},
     runtime::watcher,
 };
 use refit_proto::{
-    api::{MACHINE_CONFIGURATION, MachineConfig, MachineConfigPool, MachineConfiguration},
+    api::{MACHINE_CONFIGURATION, MachineConfig, MachineConfigPool, MachineConfiguration, names},
     node::{self, NodeView},
-    render, text,
+    render,
 };
+use refit_support::event::{self, Kind};
 use serde_json::json;
 
 use crate::{
@@ -116,8 +113,7 @@ impl Cluster {
     }
 
     pub async fn config(&self, name: &str) -> Result<Option<Target>> {
-        let is_name = |c: char| c.is_ascii_alphanumeric() || ".-".contains(c);
-        if !name.chars().all(is_name) || name.starts_with('.') {
+        if !names::is_object_name(name) {
             return Ok(Some(Target::Unusable(format!(
                 "{name:?} is no name of a config"
             ))));
@@ -127,28 +123,19 @@ impl Cluster {
         Ok(config.as_ref().map(decode))
     }
 
-    /// In the core group, the only one where a kubelet may create Events.
     pub async fn warn(&self, node: &Node, message: &str) -> Result<()> {
-        let now = Some(Time(Timestamp::now()));
-        let event = Event {
-            metadata: ObjectMeta {
-                generate_name: Some(format!("{}.", text::truncate(&self.node, 200))),
-                ..ObjectMeta::default()
-            },
-            involved_object: node.object_ref(&()),
-            type_: Some("Warning".into()),
-            reason: Some("UpdateNote".into()),
-            message: Some(text::truncate(&text::printable(message), 1000)),
-            source: Some(EventSource {
-                component: Some("refitd".into()),
-                host: Some(self.node.clone()),
-            }),
-            count: Some(1),
-            first_timestamp: now.clone(),
-            last_timestamp: now,
-            ..Event::default()
+        let source = EventSource {
+            component: Some("refitd".into()),
+            host: Some(self.node.clone()),
         };
-        let events = Api::namespaced(self.client.clone(), "default");
+        let event = event::new(
+            source,
+            Kind::Warning,
+            node.object_ref(&()),
+            "UpdateNote",
+            message,
+        );
+        let events = Api::namespaced(self.client.clone(), event::NAMESPACE);
         answer(events.create(&PostParams::default(), &event))
             .await
             .map(drop)

@@ -8,6 +8,8 @@ pub const AGENT: &str = "refit-agent";
 pub const DAEMON: &str = "refit-daemon";
 /// The admission policy that confines writes to Nodes, and its binding.
 pub const NODE_POLICY: &str = "refit-nodes";
+/// The label of Refit's pods, and of all else that an installation applies.
+pub const APP_LABEL: (&str, &str) = ("app.kubernetes.io/name", "refit");
 /// The API group of upstream's kinds.
 pub const GROUP: &str = "machineconfiguration.openshift.io";
 
@@ -40,3 +42,12 @@ pub const GENERATED_SOURCE: &str = "source";
 /// The version of the agent that wrote a MachineConfig.
 pub const GENERATED_BY_ANNOTATION: &str =
     "machineconfiguration.openshift.io/generated-by-controller-version";
+
+/// Whether an object can have this name, which is then safe in the path of a request.
+pub fn is_object_name(text: &str) -> bool {
+    let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_label = |part: &str| {
+        part.starts_with(edge) && part.ends_with(edge) && part.chars().all(|c| edge(c) || c == '-')
+    };
+    text.len() <= 253 && text.split('.').all(is_label)
+}

@@ -1,16 +1,13 @@
 //! MachineConfigPool: which nodes get which configs.
 
-use std::{borrow::Cow, fmt};
-
 use k8s_openapi::{
-    api::core::v1::ObjectReference,
-    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+    api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 use kube::CustomResource;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Drift, MachineConfigPoolStatus, Rollout};
+use super::{Drift, MachineConfigPoolStatus, NodeCount, Rollout};
 
 /// A set of nodes, and the configs that they run.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -126,83 +123,5 @@ impl MachineConfigPool {
     pub fn budget(&self, members: usize) -> usize {
         let asked = self.spec.max_unavailable;
         asked.map_or(1, |count| count.rounded_down(members).max(1))
-    }
-}
-
-/// A number of nodes, or a share of a pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "IntOrString", into = "IntOrString")]
-pub enum NodeCount {
-    Nodes(u32),
-    Percent(u16),
-}
-
-impl NodeCount {
-    pub fn rounded_down(self, members: usize) -> usize {
-        match self {
-            Self::Nodes(count) => count as usize,
-            Self::Percent(share) => members * usize::from(share) / 100,
-        }
-    }
-
-    pub fn rounded_up(self, members: usize) -> usize {
-        match self {
-            Self::Nodes(count) => count as usize,
-            Self::Percent(share) => (members * usize::from(share)).div_ceil(100),
-        }
-    }
-}
-
-impl TryFrom<IntOrString> for NodeCount {
-    type Error = String;
-
-    fn try_from(value: IntOrString) -> Result<Self, String> {
-        let (count, shown) = match value {
-            IntOrString::Int(count) => (count.try_into().ok().map(Self::Nodes), count.to_string()),
-            IntOrString::String(text) => {
-                let digits = text.strip_suffix('%').filter(|digits| digits.len() <= 3);
-                let share = digits.and_then(|digits| digits.parse().ok());
-                (share.map(Self::Percent), format!("{text:?}"))
-            }
-        };
-        count.ok_or_else(|| format!("{shown} is no number of nodes; write it like 2 or \"10%\""))
-    }
-}
-
-impl From<NodeCount> for IntOrString {
-    fn from(count: NodeCount) -> Self {
-        match count {
-            NodeCount::Nodes(count) => Self::Int(count.try_into().unwrap_or(i32::MAX)),
-            NodeCount::Percent(_) => Self::String(count.to_string()),
-        }
-    }
-}
-
-impl fmt::Display for NodeCount {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Nodes(count) => count.fmt(f),
-            Self::Percent(share) => write!(f, "{share}%"),
-        }
-    }
-}
-
-impl JsonSchema for NodeCount {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        "NodeCount".into()
-    }
-
-    /// The bounds apply to numbers only, and the pattern to strings only.
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({
-            "x-kubernetes-int-or-string": true,
-            "minimum": 0,
-            "maximum": i32::MAX,
-            "pattern": "^[0-9]{1,3}%$",
-        })
     }
 }

@@ -106,10 +106,9 @@ fn path(field: &Field) -> Option<HostPath> {
     let path = parsed
         .inspect_err(|error| field.error("not a usable path", error.to_string()))
         .ok()?;
-    let virtual_tree = ["/proc", "/sys", "/dev"];
     if let Some(reason) = paths::protected(&path) {
         field.error("no config may touch this path", reason);
-    } else if virtual_tree.iter().any(|dir| paths::is_within(&path, dir)) {
+    } else if paths::is_virtual(&path) {
         field.error(
             "this path belongs to the kernel, and no file can be put there",
             "use a file in /etc/sysctl.d or /etc/tmpfiles.d, or a udev rule",

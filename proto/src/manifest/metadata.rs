@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::field::Field;
+use crate::{api::names::is_object_name, field::Field};
 
 const KEYS: &str = "name labels annotations namespace generateName uid resourceVersion generation \
     creationTimestamp deletionTimestamp deletionGracePeriodSeconds ownerReferences finalizers \
@@ -26,7 +26,7 @@ pub fn read(metadata: &Field, name: &str) -> Value {
     let field = metadata.get("name");
     if field
         .required_text("name the object")
-        .is_some_and(|name| !is_subdomain(name))
+        .is_some_and(|name| !is_object_name(name))
     {
         field.error(
             "the API server does not take this name",
@@ -44,7 +44,7 @@ fn pairs(field: &Field, valid: fn(&str) -> bool) -> Map<String, Value> {
     let each = field.entries().map(|(key, entry)| {
         let value = entry.text().unwrap_or_default();
         let named = match key.split_once('/') {
-            Some((prefix, word)) => is_subdomain(&prefix.to_lowercase()) && is_word(word),
+            Some((prefix, word)) => is_object_name(&prefix.to_lowercase()) && is_word(word),
             None => is_word(key),
         };
         if !named || !valid(value) {
@@ -61,17 +61,10 @@ fn pairs(field: &Field, valid: fn(&str) -> bool) -> Map<String, Value> {
     each.collect()
 }
 
-fn is_made_of(text: &str, edge: fn(char) -> bool, inner: &str) -> bool {
-    text.starts_with(edge)
-        && text.ends_with(edge)
-        && text.chars().all(|c| edge(c) || inner.contains(c))
-}
-
-fn is_subdomain(text: &str) -> bool {
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    text.len() <= 253 && text.split('.').all(|part| is_made_of(part, plain, "-"))
-}
-
 fn is_word(text: &str) -> bool {
-    text.len() <= 63 && is_made_of(text, |c| c.is_ascii_alphanumeric(), "-_.")
+    let edge = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.starts_with(edge)
+        && text.ends_with(edge)
+        && text.chars().all(|c| edge(c) || "-_.".contains(c))
 }

@@ -54,6 +54,17 @@ pub enum ChangeKind {
     Removed,
 }
 
+impl ChangeKind {
+    /// What an update does to the subject.
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Added => "add",
+            Self::Modified => "change",
+            Self::Removed => "remove",
+        }
+    }
+}
+
 /// One difference between two configs, and what puts it into effect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {

@@ -13,15 +13,17 @@ mod runtime;
 mod settings;
 mod source;
 mod templates;
+mod verdict;
 
 use kube::{Resource, ResourceExt};
 
 pub use layers::Override;
 pub use name::changes_nothing;
 pub use pools::{check_selector, conventional_pool, default_pools};
-pub use settings::{SELECTOR as POOL_SELECTOR, Verdict, unmatched, verdicts};
+pub use settings::SELECTOR as POOL_SELECTOR;
 pub use source::{is_source, rendered_for, unselected};
 pub use templates::templates;
+pub use verdict::{Verdict, unmatched, verdicts};
 
 use self::{merge::Merge, templates::Templates};
 use crate::{

@@ -16,6 +16,7 @@ use crate::{
     kubelet,
     paths::{KUBELET_DROP_IN, PROXY_DROP_IN},
     problem::{ObjectRef, Problems},
+    text::environment_line,
 };
 
 /// Where Debian's family and Fedora's look for extra authorities.
@@ -140,9 +141,7 @@ fn proxy(proxy: &Proxy, report: &Report) -> Option<String> {
             let remedy = "write it like http://proxy.example.com:3128";
             report.error(&field, "this is not the URL of a proxy", remedy);
         }
-        let escaped = value.replace('\\', "\\\\").replace('"', "\\\"");
-        let escaped = escaped.replace('%', "%%");
-        lines += &format!("Environment=\"{variable}={escaped}\"\n");
+        lines.extend([&environment_line(variable, value), "\n"]);
     }
     (!lines.is_empty()).then(|| format!("[Service]\n{lines}"))
 }

@@ -39,13 +39,15 @@ impl fmt::Display for Exclusion {
 }
 
 /// Places a node by its labels: `master` beats one custom pool, which beats
-/// `worker`; two custom pools leave it in none.
+/// `worker`; two custom pools leave it in none. A pool that is being deleted
+/// has no members, however long a finalizer holds it.
 pub fn membership<'a>(
     pools: impl IntoIterator<Item = &'a MachineConfigPool>,
     labels: &BTreeMap<String, String>,
 ) -> Membership {
     let selecting: Vec<_> = pools
         .into_iter()
+        .filter(|pool| pool.metadata.deletion_timestamp.is_none())
         .filter(|pool| selects(pool.spec.node_selector.as_ref(), labels))
         .map(MachineConfigPool::name)
         .collect();
@@ -70,5 +72,24 @@ pub fn membership<'a>(
             pool: custom.first().or(selecting.first()).map(|&p| p.into()),
             excluded_from: Vec::new(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+    use crate::render::{conventional_pool, default_pools};
+
+    #[test]
+    fn a_pool_lets_go_of_its_members_as_soon_as_it_is_deleted() {
+        let labels = [("node-role.kubernetes.io/gpu".to_owned(), String::new())].into();
+        let (defaults, mut gpu) = (default_pools(), conventional_pool("gpu"));
+        let pool_with =
+            |gpu: &MachineConfigPool| membership(defaults.iter().chain([gpu]), &labels).pool;
+        assert_eq!(pool_with(&gpu).unwrap(), "gpu");
+        gpu.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::UNIX_EPOCH));
+        assert_eq!(pool_with(&gpu).unwrap(), WORKER);
     }
 }

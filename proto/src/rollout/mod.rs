@@ -6,8 +6,11 @@
 //! cordon and marks should be. Both describe writes as [`Edit`]s.
 
 mod admission;
+mod control_plane;
 mod decide;
 mod edit;
+pub mod eviction;
+mod gates;
 mod member;
 mod membership;
 mod node;
@@ -15,14 +18,18 @@ mod record;
 mod report;
 pub mod steer;
 mod upkeep;
+mod verdict;
 mod waves;
+mod windows;
 
-pub use admission::{ControlPlane, GateNeed, GateReading};
+pub use control_plane::ControlPlane;
 pub use decide::{Decision, DrainReport, Event, Input, Render, decide};
 pub use edit::Edit;
+pub use gates::{GateNeed, GateReading};
 pub use membership::{Exclusion, Membership, membership};
 pub use node::{Ailment, NodeState, UNCONFIGURED_TAINT};
 pub use upkeep::{drain_to_run, release, stamp, upkeep};
+pub use verdict::{Verdict, verdict};
 
 #[cfg(test)]
 mod tests;

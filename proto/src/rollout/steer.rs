@@ -10,10 +10,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{
-        Condition, HistoryEntry, MachineConfigPool, PoolConfiguration, RolloutOutcome,
-        pool_condition,
-    },
+    api::{HistoryEntry, MachineConfigPool, PoolConfiguration, RolloutOutcome},
     node::keys::Key,
 };
 
@@ -224,39 +221,4 @@ pub fn referenced_configs(pool: &MachineConfigPool) -> BTreeSet<&str> {
     let good = undo_target(pool).map(|entry| entry.name.as_str());
     let all = updated.chain(pinned).chain(good).chain(pool.target());
     all.filter(|name| !name.is_empty()).collect()
-}
-
-/// Where a pool stands, for someone who waits for it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// Every member is ready on the target, and no reboot is outstanding.
-    Done,
-    /// It may yet get there. The text says what it waits for.
-    Pending(String),
-    /// It will not get there unaided.
-    Failed(String),
-}
-
-/// Reads the status, unless it is older than the spec or than a command.
-pub fn verdict(pool: &MachineConfigPool) -> Verdict {
-    let current = pool.status.as_ref().filter(|status| {
-        Some(status.observed_generation) >= pool.metadata.generation
-            && status.rollout.observed_retry.as_deref() == retry_token(pool)
-    });
-    let Some(status) = current else {
-        return Verdict::Pending("the agent has not yet seen the latest change".to_owned());
-    };
-    let holding = |kind| Condition::holding(&status.conditions, kind);
-    let waiting = holding(pool_condition::WAITING);
-    let work_left = status.rollout.pending_count + status.rollout.active_count > 0;
-    let failed = status.failed_target.as_ref();
-    let updated = holding(pool_condition::UPDATED).is_some();
-    let rendered = waiting.is_none_or(|waiting| waiting.reason != "Render");
-    let stuck = holding(pool_condition::RENDER_DEGRADED).is_some()
-        || failed.is_some_and(|failed| failed.halted || !work_left);
-    match holding(pool_condition::DEGRADED) {
-        Some(degraded) if stuck => Verdict::Failed(degraded.message.clone()),
-        _ if updated && rendered && Reboots::of(pool).is_empty() => Verdict::Done,
-        _ => Verdict::Pending(waiting.map(|w| w.message.clone()).unwrap_or_default()),
-    }
 }

@@ -11,7 +11,7 @@ use kube::{
 use refit_proto::{
     api::{Condition, MachineConfig, MachineConfigPool, MachineConfigPoolStatus, Wait, names},
     node::{NodeView, Outcome, Progress},
-    rollout::steer::{self, Verdict},
+    rollout::{self, Verdict},
 };
 use refit_tests::{
     Lab, consistently, eventually_within,
@@ -326,7 +326,7 @@ impl Pool<'_> {
         eventually(&format!("{} to be updated", self.name), async || {
             let pool = self.stage.pool(&self.name).await?;
             ensure!(
-                steer::verdict(&pool) == Verdict::Done,
+                rollout::verdict(&pool) == Verdict::Done,
                 "{}",
                 json!(pool.status)
             );

@@ -12,10 +12,8 @@ use crate::{
     node::{Assignment, Outcome, Transition},
     render::changes_nothing,
     rollout::{
-        Ailment, ControlPlane, DrainReport, GateReading, Input, NodeState, Render, decide,
-        drain_to_run,
-        steer::{self, Verdict},
-        upkeep,
+        Ailment, ControlPlane, DrainReport, GateReading, Input, NodeState, Render, Verdict, decide,
+        drain_to_run, steer, upkeep, verdict,
     },
 };
 
@@ -137,7 +135,7 @@ impl World {
         self.make_peace();
         for _ in 0..PEACEFUL_TICKS {
             let moved = self.tick()?;
-            match steer::verdict(&self.pool) {
+            match verdict(&self.pool) {
                 Verdict::Done if !moved => return self.check_end(),
                 // What a person does about a failure: fix the source, or else retry.
                 Verdict::Failed(_) if self.pool.target() != Some(config(CONFIGS - 1).as_str()) => {

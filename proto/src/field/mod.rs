@@ -4,83 +4,15 @@
 //! that it does not have files a problem in its [`Report`] and yields nothing,
 //! and the reader carries on. An absent field and a null one are the same.
 
-use std::cell::{Cell, RefCell};
+mod report;
+mod spelling;
 
 use serde_json::Value;
 
-use crate::problem::{ObjectRef, Problem, Severity};
-
-/// How many errors, and how many warnings, are kept of one object.
-const MOST_PROBLEMS: usize = 200;
+pub use self::{report::Report, spelling::closest};
 
 /// Keys that are often written in the wrong place, each with its remedy.
 pub type Strays = &'static [(&'static str, &'static str)];
-
-/// The problems of one object.
-pub struct Report {
-    object: ObjectRef,
-    problems: RefCell<Vec<Problem>>,
-    errors: Cell<usize>,
-    others: Cell<usize>,
-}
-
-impl Report {
-    pub fn new(object: ObjectRef) -> Self {
-        Self {
-            object,
-            problems: RefCell::default(),
-            errors: Cell::new(0),
-            others: Cell::new(0),
-        }
-    }
-
-    pub fn object(&self) -> &ObjectRef {
-        &self.object
-    }
-
-    pub fn field<'a>(&'a self, path: &str, value: Option<&'a Value>) -> Field<'a> {
-        Field {
-            report: self,
-            path: path.to_owned(),
-            value: value.unwrap_or(&Value::Null),
-            subject: None,
-        }
-    }
-
-    pub fn error(&self, path: &str, message: impl AsRef<str>, remedy: impl AsRef<str>) {
-        self.add(path, Problem::error(message, remedy));
-    }
-
-    pub fn warn(&self, path: &str, message: impl AsRef<str>, remedy: impl AsRef<str>) {
-        self.add(path, Problem::warning(message, remedy));
-    }
-
-    fn add(&self, path: &str, problem: Problem) {
-        let count = match problem.severity {
-            Severity::Error => &self.errors,
-            _ => &self.others,
-        };
-        if count.replace(count.get() + 1) < MOST_PROBLEMS {
-            let problem = problem.at(&self.object, path);
-            self.problems.borrow_mut().push(problem);
-        }
-    }
-
-    pub fn has_errors(&self) -> bool {
-        self.errors.get() > 0
-    }
-
-    pub fn finish(self) -> Vec<Problem> {
-        let mut problems = self.problems.into_inner();
-        let unlisted = self.errors.get() + self.others.get() - problems.len();
-        if unlisted > 0 {
-            let message = format!("{unlisted} more problems are not listed");
-            let note = Problem::new(Severity::Note, message, "mend the listed ones first");
-            problems.push(note.at(&self.object, ""));
-        }
-        problems
-    }
-}
 
 /// A value and its place in an object.
 #[derive(Clone)]
@@ -299,23 +231,4 @@ fn is_empty(value: &Value) -> bool {
         Value::Array(items) => items.iter().all(is_empty),
         Value::Object(map) => map.values().all(is_empty),
     }
-}
-
-/// The known word that `word` is most likely a slip for.
-pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    if word.len() > 80 {
-        return None;
-    }
-    let plain = |word: &str| word.to_lowercase().replace(['_', '-'], "");
-    let word = plain(word);
-    let allowed = match word.len() {
-        0..=3 => 0,
-        4..=8 => 1,
-        _ => 2,
-    };
-    let near = |known: &&str| known.len().abs_diff(word.len()) <= allowed + 4;
-    let scored = known.into_iter().filter(near);
-    let scored = scored.map(|known| (strsim::osa_distance(&word, &plain(known)), known));
-    let (distance, known) = scored.min()?;
-    (distance <= allowed).then_some(known)
 }

@@ -1,75 +1,17 @@
 //! Which members get their work now, and what holds the others.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
-};
+mod explain;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
 use super::{
-    Decision, Edit, Input, NodeState,
-    decide::NAMED,
+    ControlPlane, Decision, Edit, Input, NodeState,
     member::{Goal, Member, Work},
-    record, waves,
+    record, waves, windows,
 };
-use crate::{
-    api::Window,
-    node::{Assignment, Progress, Transition},
-    text,
-};
-
-/// The cluster's control-plane nodes, in whatever pools they are.
-#[derive(Clone, Debug, Default)]
-pub struct ControlPlane {
-    size: usize,
-    out: BTreeSet<String>,
-}
-
-impl ControlPlane {
-    /// `nodes` are the control-plane nodes.
-    pub fn of<'a>(nodes: impl IntoIterator<Item = &'a NodeState>) -> Self {
-        let mut all = Self::default();
-        for node in nodes {
-            all.size += 1;
-            all.out.extend(node.is_out().then(|| node.name.clone()));
-        }
-        all
-    }
-
-    /// Whether a majority stays without this node. One may always go when all are there.
-    fn can_spare(&self, node: &NodeState) -> bool {
-        let others_out = || self.out.len() - usize::from(self.out.contains(&node.name));
-        !node.is_control_plane() || others_out() < (self.size.saturating_sub(1) / 2).max(1)
-    }
-
-    fn take(&mut self, node: &NodeState) {
-        if node.is_control_plane() {
-            self.out.insert(node.name.clone());
-        }
-    }
-}
-
-/// What a pool's gates said when they were last read.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct GateReading {
-    /// Why no node may go.
-    pub closed: Option<String>,
-    /// Why certain nodes may not go, by node.
-    pub held: BTreeMap<String, String>,
-    /// How many nodes it may let through: those that had room before it was
-    /// taken. Room that a node makes later needs a reading from after its end.
-    pub slots: usize,
-}
-
-/// A request to read a pool's gates.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct GateNeed {
-    /// For [`GateReading::slots`].
-    pub slots: usize,
-    /// Whether a node waits only for the reading. If not, polling will do.
-    pub urgent: bool,
-}
+use crate::node::{Assignment, Progress, Transition};
 
 /// Why a member does not get its work now, weightiest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,7 +37,6 @@ struct Admission<'r, 'a> {
     control_plane: &'r mut ControlPlane,
     halted: bool,
     settles_at: Option<Timestamp>,
-    /// While no window is open: what to say, and when one opens.
     closed_window: Option<(String, Option<Timestamp>)>,
     wave_room: usize,
     spare: usize,
@@ -122,7 +63,7 @@ pub(super) fn admit<'a>(
         control_plane,
         halted: record::is_halted(status),
         settles_at: record::settles_at(&status.rollout, input.now),
-        closed_window: closed_window(&input.pool.spec.rollout.windows, input.now),
+        closed_window: windows::closed(&input.pool.spec.rollout.windows, input.now),
         wave_room: waves::room(members, status),
         spare: input.pool.budget(members.len()).saturating_sub(out.len()),
         gate_slots: input.gates.map_or(0, |reading| reading.slots),
@@ -181,26 +122,6 @@ fn place<'a>(input: &Input<'a>, skipped: &[String], member: &Member<'a>) -> impl
         zone,
         node.created,
     )
-}
-
-fn closed_window(windows: &[Window], now: Timestamp) -> Option<(String, Option<Timestamp>)> {
-    let mut next: Option<(&Window, Range<Timestamp>)> = None;
-    let mut fault = None;
-    for window in windows {
-        match window.opening(now) {
-            Ok(opening) if opening.contains(&now) => return None,
-            Ok(opening) if next.as_ref().is_none_or(|(_, n)| opening.start < n.start) => {
-                next = Some((window, opening));
-            }
-            Ok(_) => {}
-            Err(why) => fault = Some(format!("the window {window} cannot open: {why}")),
-        }
-    }
-    let opens = next.as_ref().map(|(_, opening)| opening.start);
-    let when =
-        next.map(|(window, at)| format!("the window {window} opens {}", window.local(at.start)));
-    let parts: Vec<_> = when.into_iter().chain(fault).collect();
-    (!parts.is_empty()).then(|| (parts.join("; "), opens))
 }
 
 fn require(allowed: bool, hold: Hold) -> Result<(), Hold> {
@@ -327,92 +248,5 @@ impl<'a> Admission<'_, 'a> {
         self.out.push(node);
         self.zones_out.insert(node.zone());
         self.control_plane.take(node);
-    }
-
-    fn explain(self, members: &[Member<'a>], decision: &mut Decision<'a>) {
-        let input = self.input;
-        let described = |nodes: &[&NodeState]| text::some_of(nodes, NAMED);
-        if let Some(failed) = decision.status.failed_target.as_ref().filter(|f| f.halted) {
-            let remedy = format!(
-                "fix or delete its source, or run `refit retry {}`",
-                input.pool.name()
-            );
-            let message = format!("halted: {}; {remedy}", record::describe(failed));
-            decision.wait("Halted", &message, None);
-        }
-        let mut gate_need = None;
-        for (hold, nodes) in &self.held {
-            let (reason, message, until) = match hold {
-                Hold::Halted | Hold::Occupied => continue,
-                Hold::Wave => {
-                    waves::explain(input, members, decision);
-                    continue;
-                }
-                Hold::Paused => {
-                    let resume = format!(
-                        "the pool is paused; run `refit resume {}`",
-                        input.pool.name()
-                    );
-                    ("Paused", resume, None)
-                }
-                Hold::Settling => (
-                    "Settling",
-                    "the target has just changed".into(),
-                    self.settles_at,
-                ),
-                Hold::Window => {
-                    let (message, opens) = self.closed_window.clone().unwrap_or_default();
-                    ("Window", message, opens)
-                }
-                Hold::Gate | Hold::GateUnread | Hold::PodGate => {
-                    *gate_need.get_or_insert(false) |= *hold == Hold::GateUnread;
-                    ("Gate", gate_message(input.gates, *hold, nodes), None)
-                }
-                Hold::Budget => {
-                    let budget = input.pool.budget(members.len());
-                    let out = described(&self.out);
-                    (
-                        "Budget",
-                        format!("maxUnavailable allows {budget} out, taken by {out}"),
-                        None,
-                    )
-                }
-                Hold::Zone => {
-                    let zones = self.zones_out.iter().map(|zone| zone.unwrap_or("(none)"));
-                    let (zones, out) = (text::some_of(zones, NAMED), described(&self.out));
-                    (
-                        "Zone",
-                        format!("one zone at a time, and {zones} has out {out}"),
-                        None,
-                    )
-                }
-                Hold::ControlPlane => {
-                    let out = text::some_of(&self.control_plane.out, NAMED);
-                    let message = format!("the control plane can spare no more nodes than {out}");
-                    ("ControlPlane", message, None)
-                }
-                Hold::Unhealthy => {
-                    let message =
-                        format!("only healthy nodes are updated, not {}", described(nodes));
-                    ("Unhealthy", message, None)
-                }
-            };
-            decision.wait(reason, &message, until);
-        }
-        decision.gates = gate_need.map(|urgent| GateNeed {
-            slots: self.spare,
-            urgent,
-        });
-    }
-}
-
-fn gate_message(reading: Option<&GateReading>, hold: Hold, nodes: &[&NodeState]) -> String {
-    match (hold, reading) {
-        (Hold::Gate, Some(reading)) => reading.closed.clone().unwrap_or_default(),
-        (Hold::PodGate, Some(reading)) => text::some_of(
-            nodes.iter().filter_map(|n| reading.held.get(&n.name)),
-            NAMED,
-        ),
-        _ => "reading the gates".to_owned(),
     }
 }

@@ -1,0 +1,132 @@
+//! What is said of a pool below its heading.
+
+use std::collections::BTreeMap;
+
+use console::Style;
+use jiff::Timestamp;
+use refit_proto::api::{Condition, RolloutStatus, Wait, pool_condition};
+
+use super::report::Report;
+use crate::layout::{Layout, rough};
+
+/// Failed nodes that get a row each. One bad config tends to fail them all alike.
+const FAILURE_ROWS: usize = 5;
+/// Lines of node names for one phase.
+const NAME_LINES: usize = 2;
+
+/// Weightiest first. In a pipe, nothing in them changes as time passes.
+pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Style, String)> {
+    let now = layout.width.map(|_| now);
+    let (status, rollout) = (&report.status, &report.status.rollout);
+    let (red, yellow, cyan) = (
+        Style::new().red(),
+        Style::new().yellow(),
+        Style::new().cyan(),
+    );
+    let dim = Style::new().dim();
+    let mut rows = Vec::new();
+    let mut row =
+        |label: &str, style: &Style, text| rows.push((label.to_owned(), style.clone(), text));
+    let holding = |kind| Condition::holding(&status.conditions, kind).map(|c| c.message.clone());
+
+    let unrendered = holding(pool_condition::RENDER_DEGRADED);
+    if let Some(problems) = &unrendered {
+        row("Render", &red, problems.clone());
+    }
+    let failures = status
+        .failed_target
+        .as_ref()
+        .map_or(&[][..], |failed| &failed.nodes);
+    for node in failures.iter().take(FAILURE_ROWS) {
+        row("Failed", &red, format!("{}: {}", node.name, node.reason));
+    }
+    if failures.len() > FAILURE_ROWS {
+        row(
+            "Failed",
+            &red,
+            format!("and {} more", failures.len() - FAILURE_ROWS),
+        );
+    }
+    if let Some(nodes) = holding(pool_condition::NODE_DEGRADED).filter(|_| failures.is_empty()) {
+        row("Degraded", &red, nodes);
+    }
+    let has_own_row = |wait: &Wait| match wait.reason.as_str() {
+        "Render" => unrendered.is_some(),
+        "Nodes" => !rollout.active_nodes.is_empty(),
+        _ => false,
+    };
+    for wait in rollout.waiting_for.iter().filter(|wait| !has_own_row(wait)) {
+        let left = wait
+            .until
+            .as_ref()
+            .zip(now)
+            .map(|(until, now)| until.0.duration_since(now));
+        let left = left.map(|left| format!(" (in {})", rough(left)));
+        let message = match wait.reason.as_str() {
+            // Its own message repeats the failures above.
+            "Halted" if !failures.is_empty() => format!(
+                "halted; fix or delete the source, or run `refit retry {}`",
+                report.name
+            ),
+            _ => wait.message.clone(),
+        };
+        row("Waiting", &yellow, message + &left.unwrap_or_default());
+    }
+
+    for (label, text) in at_work(rollout, layout) {
+        row(label, &cyan, text);
+    }
+    if let Some(wave) = &rollout.wave {
+        row(
+            "Wave",
+            &dim,
+            format!(
+                "{}, up to {} of {} nodes",
+                wave.number, wave.size, status.machine_count
+            ),
+        );
+    }
+    for (label, kind) in [
+        ("Pinned", pool_condition::PINNED),
+        ("Drift", pool_condition::DRIFTED),
+        ("Excluded", pool_condition::NODES_EXCLUDED),
+        ("Budget", pool_condition::BUDGET_ADJUSTED),
+    ] {
+        if let Some(message) = holding(kind) {
+            row(label, &yellow, message);
+        }
+    }
+    row(
+        "Target",
+        &dim,
+        report
+            .target
+            .clone()
+            .unwrap_or_else(|| "none yet".to_owned()),
+    );
+    rows
+}
+
+/// A row for each phase, with the names that fit on two lines, and a count of the rest.
+fn at_work(rollout: &RolloutStatus, layout: Layout) -> Vec<(&str, String)> {
+    let mut phases: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    let mut unnamed = rollout.active_count;
+    for node in &rollout.active_nodes {
+        let names = phases.entry(&node.phase).or_default();
+        names.push(&node.name);
+        let lines = layout.lines(&names.join(", "));
+        if names.len() > 1 && lines > layout.row_lines.min(NAME_LINES) {
+            names.pop();
+        } else {
+            unnamed = unnamed.saturating_sub(1);
+        }
+    }
+    let named = phases
+        .into_iter()
+        .map(|(phase, names)| (phase, names.join(", ")));
+    let rest = (
+        "At work",
+        format!("{unnamed} more, {} in all", rollout.active_count),
+    );
+    named.chain((unnamed > 0).then_some(rest)).collect()
+}

@@ -1,0 +1,98 @@
+//! Saying what holds the members that got no work.
+
+use super::{Admission, Hold};
+use crate::{
+    rollout::{
+        Decision, GateNeed, GateReading, NodeState, decide::NAMED, member::Member, record, waves,
+    },
+    text,
+};
+
+impl<'a> Admission<'_, 'a> {
+    pub(super) fn explain(self, members: &[Member<'a>], decision: &mut Decision<'a>) {
+        let input = self.input;
+        let described = |nodes: &[&NodeState]| text::some_of(nodes, NAMED);
+        if let Some(failed) = decision.status.failed_target.as_ref().filter(|f| f.halted) {
+            let remedy = format!(
+                "fix or delete its source, or run `refit retry {}`",
+                input.pool.name()
+            );
+            let message = format!("halted: {}; {remedy}", record::describe(failed));
+            decision.wait("Halted", &message, None);
+        }
+        let mut gate_need = None;
+        for (hold, nodes) in &self.held {
+            let (reason, message, until) = match hold {
+                Hold::Halted | Hold::Occupied => continue,
+                Hold::Wave => {
+                    waves::explain(input, members, decision);
+                    continue;
+                }
+                Hold::Paused => {
+                    let resume = format!(
+                        "the pool is paused; run `refit resume {}`",
+                        input.pool.name()
+                    );
+                    ("Paused", resume, None)
+                }
+                Hold::Settling => (
+                    "Settling",
+                    "the target has just changed".into(),
+                    self.settles_at,
+                ),
+                Hold::Window => {
+                    let (message, opens) = self.closed_window.clone().unwrap_or_default();
+                    ("Window", message, opens)
+                }
+                Hold::Gate | Hold::GateUnread | Hold::PodGate => {
+                    *gate_need.get_or_insert(false) |= *hold == Hold::GateUnread;
+                    ("Gate", gate_message(input.gates, *hold, nodes), None)
+                }
+                Hold::Budget => {
+                    let budget = input.pool.budget(members.len());
+                    let out = described(&self.out);
+                    (
+                        "Budget",
+                        format!("maxUnavailable allows {budget} out, taken by {out}"),
+                        None,
+                    )
+                }
+                Hold::Zone => {
+                    let zones = self.zones_out.iter().map(|zone| zone.unwrap_or("(none)"));
+                    let (zones, out) = (text::some_of(zones, NAMED), described(&self.out));
+                    (
+                        "Zone",
+                        format!("one zone at a time, and {zones} has out {out}"),
+                        None,
+                    )
+                }
+                Hold::ControlPlane => {
+                    let out = text::some_of(&self.control_plane.out, NAMED);
+                    let message = format!("the control plane can spare no more nodes than {out}");
+                    ("ControlPlane", message, None)
+                }
+                Hold::Unhealthy => {
+                    let message =
+                        format!("only healthy nodes are updated, not {}", described(nodes));
+                    ("Unhealthy", message, None)
+                }
+            };
+            decision.wait(reason, &message, until);
+        }
+        decision.gates = gate_need.map(|urgent| GateNeed {
+            slots: self.spare,
+            urgent,
+        });
+    }
+}
+
+fn gate_message(reading: Option<&GateReading>, hold: Hold, nodes: &[&NodeState]) -> String {
+    match (hold, reading) {
+        (Hold::Gate, Some(reading)) => reading.closed.clone().unwrap_or_default(),
+        (Hold::PodGate, Some(reading)) => text::some_of(
+            nodes.iter().filter_map(|n| reading.held.get(&n.name)),
+            NAMED,
+        ),
+        _ => "reading the gates".to_owned(),
+    }
+}
