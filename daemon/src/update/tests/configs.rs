@@ -41,7 +41,7 @@ fn with(mut config: NodeConfig, path: &str, entry: Entry) -> NodeConfig {
 
 pub fn first() -> NodeConfig {
     let files = ["/etc/issue", "/etc/motd.d/dropped", "/etc/issue.d"];
-    (files.iter()).fold(NodeConfig::default(), |config, path| {
+    files.iter().fold(NodeConfig::default(), |config, path| {
         with(config, path, Entry::plain_file("1"))
     })
 }

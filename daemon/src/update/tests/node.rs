@@ -30,6 +30,8 @@ use crate::{
 };
 
 const NEW_UNIT: &str = "/etc/systemd/system/new.service";
+/// A file system of its own, which a boot with a poisoned unit does not mount.
+pub const MOUNT: &str = "/data";
 
 /// What the kernel, the kubelet and the config's own unit were started with.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -211,12 +213,13 @@ impl Machine for Node {
 
     fn facts(&self) -> Result<Facts> {
         self.pass()?;
+        let unit = String::from_utf8(self.running.borrow().unit.clone())?;
         Ok(Facts {
             size: Size {
                 memory_kib: 1 << 20,
                 cores: 1,
             },
-            mounts: BTreeSet::new(),
+            mounts: BTreeSet::from_iter((!unit.contains(POISON)).then(|| MOUNT.to_owned())),
             command_line: self.running.borrow().command_line.clone(),
             in_container: false,
             selinux: false,

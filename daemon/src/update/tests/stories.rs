@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use refit_proto::node::Outcome;
+use refit_proto::{config::Entry, node::Outcome};
 
 use super::{
     configs::{self, POISON},
-    node::{Node, request},
+    node::{MOUNT, Node, request},
 };
 use crate::{
     health::Level,
@@ -75,6 +75,29 @@ async fn what_can_be_restored_takes_effect_while_the_rest_is_tried() {
     node.broken_program = None;
     node.settle(&bad).await;
     assert!(reason(&node).contains("unwell"));
+}
+
+#[tokio::test]
+async fn files_on_a_disk_that_did_not_mount_are_restored_in_the_next_boot() {
+    let node = Node::new(Loader::Debian).await;
+    let (before, running) = (node.disk.snapshot("/etc"), node.running.borrow().clone());
+    let (mut config, file) = (configs::rebooting(POISON, "a=1"), format!("{MOUNT}/file"));
+    let entry = Entry::plain_file("new");
+    config.paths.insert(file.parse().unwrap(), entry);
+    let bad = request("bad", config);
+
+    let undone_in_part = |journal: &Journal| {
+        let undo = journal.update.as_ref().and_then(|u| u.undo.as_ref());
+        undo.is_some_and(|undo| undo.partial)
+    };
+    assert!(node.run(&bad, undone_in_part).await);
+    assert_eq!(node.disk.snapshot("/etc"), before);
+    assert!(node.disk.peek(&file).is_some(), "it is out of reach");
+
+    node.settle(&bad).await;
+    assert!(reason(&node).contains("unwell"));
+    assert!(node.disk.peek(&file).is_none());
+    assert_eq!(*node.running.borrow(), running);
 }
 
 #[tokio::test]
