@@ -96,7 +96,10 @@ async fn apply_containers(client: &Client) -> Result<Vec<String>> {
     try_join_all(objects.iter().map(async |object| {
         let (key, _) = names::APP_LABEL;
         let foreign = object.name() == deploy::SHARED_CRD
-            && (object.live(client).await?).is_some_and(|crd| !crd.labels().contains_key(key));
+            && object
+                .live(client)
+                .await?
+                .is_some_and(|crd| !crd.labels().contains_key(key));
         if foreign {
             Ok(())
         } else {

@@ -28,7 +28,9 @@ pub fn files(kubeconfig: &Path) -> Vec<PathBuf> {
     let users = Kubeconfig::read_from(kubeconfig)
         .unwrap_or_default()
         .auth_infos;
-    let certificates = (users.into_iter()).filter_map(|user| user.auth_info?.client_certificate);
+    let certificates = users
+        .into_iter()
+        .filter_map(|user| user.auth_info?.client_certificate);
     let files = certificates.map(PathBuf::from).chain([kubeconfig.into()]);
     files
         .filter_map(|file| std::path::absolute(file).ok())

@@ -14,7 +14,8 @@ use tokio::io::unix::AsyncFd;
 /// How often to look where inotify cannot be had, as on a node that has used up its watches.
 const FALLBACK: Duration = Duration::from_secs(5);
 
-const CHANGES: WatchMask = (WatchMask::MODIFY.union(WatchMask::ATTRIB))
+const CHANGES: WatchMask = WatchMask::MODIFY
+    .union(WatchMask::ATTRIB)
     .union(WatchMask::CREATE)
     .union(WatchMask::DELETE)
     .union(WatchMask::MOVE);

@@ -250,7 +250,9 @@ fn runs(pod: &Pod) -> Vec<(String, String, bool)> {
 }
 
 fn event_line(event: Event) -> String {
-    let time = (event.last_timestamp.map(|time| time.0))
+    let time = event
+        .last_timestamp
+        .map(|time| time.0)
         .or(event.event_time.map(|time| time.0))
         .unwrap_or_default();
     let about = event.involved_object;

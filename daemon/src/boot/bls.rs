@@ -66,7 +66,7 @@ pub async fn add_trial(boot: &Boot<'_, impl Machine>, change: &KernelChange) -> 
     let (default, text) = default_entry(boot).await?;
     let id = format!("{}{SUFFIX}", default.split('-').next().unwrap_or_default());
     let path = boot.tree.resolve(&format!("{ENTRIES}/{id}.conf"))?;
-    (boot.tree).rewrite(
+    boot.tree.rewrite(
         &path,
         trial_entry(&text, change).as_bytes(),
         Meta::root(0o644),
@@ -101,10 +101,9 @@ pub async fn set_default(
 ) -> Result<()> {
     let (remove, add) = edits(change, arguments);
     let (remove, add) = (format!("--remove-args={remove}"), format!("--args={add}"));
-    (boot
-        .machine
-        .run("grubby", &["--update-kernel=ALL", &remove, &add]))
-    .await?;
+    boot.machine
+        .run("grubby", &["--update-kernel=ALL", &remove, &add])
+        .await?;
     Ok(())
 }
 

@@ -23,7 +23,10 @@ pub fn words(line: &str) -> Vec<String> {
 /// Whether the words have all the wanted arguments, in their order.
 pub fn contains(words: &[String], wanted: &[String]) -> bool {
     let mut words = words.iter();
-    (wanted.iter().map(|wanted| unquoted(wanted))).all(|wanted| words.any(|word| *word == wanted))
+    wanted
+        .iter()
+        .map(|wanted| unquoted(wanted))
+        .all(|wanted| words.any(|word| *word == wanted))
 }
 
 /// The words, less the last occurrence of each of the arguments.

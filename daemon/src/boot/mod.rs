@@ -163,7 +163,9 @@ impl<M: Machine> Boot<'_, M> {
         let environment = self.tree.text(&file)?.unwrap_or_default();
         let ours = |line: &str| line.starts_with("next_entry=") && line.ends_with("refit-trial");
         if environment.lines().any(ours) {
-            (self.machine.run(&program, &[&file, "unset", "next_entry"])).await?;
+            self.machine
+                .run(&program, &[&file, "unset", "next_entry"])
+                .await?;
         }
         match loader {
             Loader::Debian => debian::remove_trial(self.tree)?,

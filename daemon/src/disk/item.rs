@@ -95,7 +95,10 @@ impl Item {
     pub fn satisfies(&self, wanted: &Self) -> bool {
         let covers = |have: &Meta, want: &Meta| {
             (have.mode, have.uid, have.gid) == (want.mode, want.uid, want.gid)
-                && (want.xattrs.iter()).all(|(name, value)| have.xattrs.get(name) == Some(value))
+                && want
+                    .xattrs
+                    .iter()
+                    .all(|(name, value)| have.xattrs.get(name) == Some(value))
         };
         match (self, wanted) {
             (Self::Absent, Self::Absent) => true,

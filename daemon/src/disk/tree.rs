@@ -61,7 +61,9 @@ pub struct Tree<'a>(pub &'a dyn Disk);
 
 impl Tree<'_> {
     pub fn stat(self, path: &str) -> Result<Option<Stat>> {
-        (self.0.stat(path)).with_context(|| format!("cannot look at {path}"))
+        self.0
+            .stat(path)
+            .with_context(|| format!("cannot look at {path}"))
     }
 
     pub fn kind(self, path: &str) -> Result<Option<Kind>> {
@@ -101,7 +103,10 @@ impl Tree<'_> {
             Kind::Special => bail!("{path} is a device, socket or pipe; choose another path"),
             Kind::File => {
                 ensure!(size <= MAX_FILE, "{path} is over the limit of 256 MiB");
-                let bytes = (self.0.read(path)).with_context(|| format!("cannot read {path}"))?;
+                let bytes = self
+                    .0
+                    .read(path)
+                    .with_context(|| format!("cannot read {path}"))?;
                 let contents = Digest::of(&bytes);
                 (Item::File { contents, meta }, Some(bytes))
             }
@@ -127,21 +132,29 @@ impl Tree<'_> {
         if self.kind(path)? != Some(Kind::Directory) {
             return Ok(Vec::new());
         }
-        (self.0.list(path)).with_context(|| format!("cannot list {path}"))
+        self.0
+            .list(path)
+            .with_context(|| format!("cannot list {path}"))
     }
 
     pub fn create(self, path: &str, body: Body, meta: &Meta) -> Result<()> {
-        (self.0.create(path, body, meta)).with_context(|| format!("cannot write {path}"))
+        self.0
+            .create(path, body, meta)
+            .with_context(|| format!("cannot write {path}"))
     }
 
     pub fn sync(self, path: &str) -> Result<()> {
-        (self.0.sync(path)).with_context(|| format!("cannot flush {path} to the disk"))
+        self.0
+            .sync(path)
+            .with_context(|| format!("cannot flush {path} to the disk"))
     }
 
     /// Removes the path if it exists.
     pub fn discard(self, path: &str) -> Result<()> {
         if self.stat(path)?.is_some() {
-            (self.0.remove(path)).with_context(|| format!("cannot remove {path}"))?;
+            self.0
+                .remove(path)
+                .with_context(|| format!("cannot remove {path}"))?;
         }
         Ok(())
     }
@@ -187,7 +200,9 @@ impl Tree<'_> {
     }
 
     pub(super) fn switch(self, path: &str) -> Result<()> {
-        (self.0.rename(&staged(path), path)).with_context(|| format!("cannot replace {path}"))
+        self.0
+            .rename(&staged(path), path)
+            .with_context(|| format!("cannot replace {path}"))
     }
 
     /// Replaces one file or link, atomically and durably.

@@ -68,7 +68,10 @@ fn readiness(node: Option<&Node>, boot: &str, started: i64) -> Finding {
     let ready = conditions.find(|condition| condition.type_ == "Ready");
     let reported = ready.and_then(|ready| ready.last_heartbeat_time.as_ref());
     let fresh = reported.is_some_and(|time| time.0.as_second() >= started)
-        && (status.node_info.as_ref()).is_some_and(|info| info.boot_id == boot);
+        && status
+            .node_info
+            .as_ref()
+            .is_some_and(|info| info.boot_id == boot);
     match ready {
         Some(ready) if fresh && ready.status == "True" => finding,
         Some(ready) if fresh => {
@@ -100,13 +103,17 @@ async fn static_pod(client: &Client, path: &Path, node: &str, kubelet: &str) -> 
     // The parser's message would quote the file.
     let text = fs::read_to_string(path).unwrap_or_default();
     let Ok(Manifest { metadata }) = serde_saphyr::from_str(&text) else {
-        return (finding.see(log)).but(Level::Bad, "the file is no Pod with a name");
+        return finding
+            .see(log)
+            .but(Level::Bad, "the file is no Pod with a name");
     };
     let namespace = metadata.namespace.as_deref().unwrap_or("default");
     let name = format!("{}-{node}", metadata.name);
     match get(Api::<Pod>::namespaced(client.clone(), namespace).get(&name)).await {
         Ok(Some(pod)) => assess_pod(finding, pod),
-        Ok(None) => (finding.see(log)).but(Level::Bad, format!("no pod {namespace}/{name} runs")),
+        Ok(None) => finding
+            .see(log)
+            .but(Level::Bad, format!("no pod {namespace}/{name} runs")),
         Err(error) => finding.but(Level::Away, error.root_cause()),
     }
 }
@@ -118,7 +125,11 @@ fn assess_pod(mut finding: Finding, pod: Pod) -> Finding {
     let containers: Vec<_> = containers.into_iter().flatten().flatten().collect();
     let restarts = containers.iter().map(|c| c.restart_count.unsigned_abs());
     finding.restarts = restarts.sum();
-    finding.version = Some((annotations.remove("kubernetes.io/config.hash")).unwrap_or_default());
+    finding.version = Some(
+        annotations
+            .remove("kubernetes.io/config.hash")
+            .unwrap_or_default(),
+    );
     let mut conditions = status.conditions.iter().flatten();
     if conditions.any(|c| c.type_ == "Ready" && c.status == "True")
         || status.phase.as_deref() == Some("Succeeded")

@@ -107,7 +107,10 @@ pub async fn kubelet(systemd: &Systemd, kubelet: &Kubelet, now: &Moment) -> (Fin
     // The wall clock may have been stepped since, before or after the kubelet's report.
     let (by_wall, by_boot) = state.started;
     let age = Duration::from_millis(now.millis).saturating_sub(Duration::from_micros(by_boot));
-    let reckoned = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).saturating_sub(age);
+    let reckoned = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .saturating_sub(age);
     let started = reckoned.min(Duration::from_micros(by_wall));
     (finding, started.as_secs().cast_signed())
 }

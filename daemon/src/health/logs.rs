@@ -83,7 +83,10 @@ fn pick(log: &Log, text: &str) -> Option<String> {
             complaint.into_iter().chain(exits.last().copied()).collect()
         }
     };
-    let picked: Vec<_> = (picked.iter().map(|l| text::truncate(l, LINE_LIMIT))).collect();
+    let picked: Vec<_> = picked
+        .iter()
+        .map(|l| text::truncate(l, LINE_LIMIT))
+        .collect();
     (!picked.is_empty()).then(|| picked.join("; "))
 }
 

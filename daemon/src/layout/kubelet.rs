@@ -60,7 +60,8 @@ impl Config {
         Self {
             healthz_port: self.healthz_port.or(base.healthz_port),
             healthz_bind_address: self.healthz_bind_address.or(base.healthz_bind_address),
-            container_runtime_endpoint: (self.container_runtime_endpoint)
+            container_runtime_endpoint: self
+                .container_runtime_endpoint
                 .or(base.container_runtime_endpoint),
             static_pod_path: self.static_pod_path.or(base.static_pod_path),
             max_pods: self.max_pods.or(base.max_pods),
@@ -76,7 +77,12 @@ fn find_unit(view: &View, settings: &KubeletSettings) -> Result<Option<(String, 
     let mut names = vec![KUBELET_UNIT];
     // RKE2 installs both of its units, and enables one.
     let enabled = view.list("/etc/systemd/system/multi-user.target.wants")?;
-    names.extend((RANCHER.iter().map(|(unit, _)| *unit)).filter(|unit| enabled.contains(*unit)));
+    names.extend(
+        RANCHER
+            .iter()
+            .map(|(unit, _)| *unit)
+            .filter(|unit| enabled.contains(*unit)),
+    );
     for name in settings.unit.as_deref().map_or(names, |unit| vec![unit]) {
         if let Some(file) = UnitFile::find(view, name)? {
             return Ok(Some((name.to_owned(), file)));
@@ -158,7 +164,10 @@ impl Launch {
 
     /// The directory of drop-ins that the kubelet reads, if it reads one.
     pub(super) fn config_dir(&self, settings: &KubeletSettings) -> Option<String> {
-        (settings.config_dir.as_deref().map(str::to_owned))
+        settings
+            .config_dir
+            .as_deref()
+            .map(str::to_owned)
             .or_else(|| self.flag("config-dir"))
             .or_else(|| Some(format!("{}/etc/kubelet.conf.d", self.rancher.as_ref()?)))
     }
@@ -201,11 +210,16 @@ impl Launch {
         let runtime = RUNTIMES.iter().find(|(word, _)| socket.contains(word));
         Ok(Kubelet {
             unit: self.unit.clone(),
-            kubeconfig: (settings.kubeconfig.as_deref().map(str::to_owned))
+            kubeconfig: settings
+                .kubeconfig
+                .as_deref()
+                .map(str::to_owned)
                 .or_else(|| self.flag("kubeconfig"))
                 .or_else(|| Some(format!("{}/kubelet.kubeconfig", self.rancher.as_ref()?)))
                 .unwrap_or_else(|| "/etc/kubernetes/kubelet.conf".into()),
-            root_dir: (self.flag("root-dir")).unwrap_or_else(|| "/var/lib/kubelet".into()),
+            root_dir: self
+                .flag("root-dir")
+                .unwrap_or_else(|| "/var/lib/kubelet".into()),
             healthz: (port != 0).then(|| format!("http://{address}:{port}/healthz")),
             runtime_unit: runtime.map(|(_, unit)| (*unit).to_owned()),
             runtime_socket: socket.trim_start_matches("unix://").to_owned(),

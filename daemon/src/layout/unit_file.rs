@@ -68,7 +68,11 @@ impl UnitFile {
     /// The values of a setting that accumulates. An empty one starts the list anew.
     pub fn values(&self, section: &str, key: &str) -> Vec<&str> {
         let mut values = Vec::new();
-        for (_, _, value) in (self.settings.iter()).filter(|(s, k, _)| s == section && k == key) {
+        for (_, _, value) in self
+            .settings
+            .iter()
+            .filter(|(s, k, _)| s == section && k == key)
+        {
             match value.as_str() {
                 "" => values.clear(),
                 value => values.push(value),

@@ -104,7 +104,9 @@ fn install(file: &UnitFile, name: &str, key: &str) -> Vec<String> {
         specifiers.fold(word.to_owned(), |word, (from, to)| word.replace(from, to))
     };
     let words = file.values("Install", key).into_iter();
-    (words.flat_map(str::split_whitespace).map(expand))
+    words
+        .flat_map(str::split_whitespace)
+        .map(expand)
         .filter(|word| word.parse::<UnitName>().is_ok())
         .collect()
 }

@@ -59,7 +59,10 @@ impl Peer {
     }
 
     fn is_kept(&self, message: &Message) -> bool {
-        (message.header().member()).is_some_and(|name| name.as_str() == self.kept.0)
+        message
+            .header()
+            .member()
+            .is_some_and(|name| name.as_str() == self.kept.0)
     }
 
     pub async fn call(&mut self, call: Message) -> Result<Message> {

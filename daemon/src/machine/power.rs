@@ -14,7 +14,8 @@ async fn call(method: &str, body: &(impl Serialize + DynamicType)) -> Result<Mes
         let bus = Builder::system().build().await?;
         let (service, path) = ("org.freedesktop.login1", "/org/freedesktop/login1");
         let interface = Some("org.freedesktop.login1.Manager");
-        (bus.call_method(Some(service), path, interface, method, body)).await
+        bus.call_method(Some(service), path, interface, method, body)
+            .await
     };
     Ok(tokio::time::timeout(TIMEOUT, calling).await??)
 }

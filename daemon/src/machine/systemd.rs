@@ -113,7 +113,9 @@ impl Systemd {
             let object = (path.as_str(), "org.freedesktop.DBus.Properties");
             self.call(object, "GetAll", &"").await.map(Properties)
         };
-        let mut all = (read.await).with_context(|| format!("cannot ask systemd about {name}"))?;
+        let mut all = read
+            .await
+            .with_context(|| format!("cannot ask systemd about {name}"))?;
         Ok(UnitState {
             load: all.take("LoadState"),
             active: all.take("ActiveState"),

@@ -39,7 +39,9 @@ impl Default for Journal {
 impl Journal {
     /// Whether an update has the host in hand. One that is given up has put the old files back.
     pub fn is_busy(&self) -> bool {
-        (self.update.as_ref()).is_some_and(|update| update.step != Step::GivenUp)
+        self.update
+            .as_ref()
+            .is_some_and(|update| update.step != Step::GivenUp)
     }
 }
 

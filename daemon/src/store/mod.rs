@@ -112,7 +112,8 @@ impl<'a> Store<'a> {
 
     pub fn save(&self, journal: &Journal) -> Result<()> {
         let bytes = serde_json::to_vec_pretty(journal)?;
-        (self.tree).replace(&self.path("journal.json"), Body::File(&bytes), &PRIVATE)
+        self.tree
+            .replace(&self.path("journal.json"), Body::File(&bytes), &PRIVATE)
     }
 
     pub fn object(&self, digest: &Digest) -> Result<Vec<u8>> {
@@ -158,7 +159,8 @@ impl<'a> Store<'a> {
 
     pub fn reserve(&self, bytes: usize) -> Result<()> {
         self.release()?;
-        (self.tree).create(&self.path("reserve"), Body::File(&vec![0; bytes]), &PRIVATE)
+        self.tree
+            .create(&self.path("reserve"), Body::File(&vec![0; bytes]), &PRIVATE)
     }
 
     pub fn release(&self) -> Result<()> {
@@ -171,7 +173,10 @@ impl<'a> Store<'a> {
         let record = self.record(journal)?;
         let current = journal.current.iter().map(|current| &current.record);
         let given_up = journal.update.iter().map(|update| &update.script);
-        let needed: BTreeSet<_> = (record.objects().chain(current).chain(given_up))
+        let needed: BTreeSet<_> = record
+            .objects()
+            .chain(current)
+            .chain(given_up)
             .map(Digest::as_str)
             .collect();
         let directory = self.path("objects");

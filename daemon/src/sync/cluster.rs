@@ -98,7 +98,8 @@ impl Cluster {
 
     pub async fn policy(&self, pool: Option<&str>) -> Result<Policy> {
         let pool: Option<MachineConfigPool> = match pool {
-            Some(name) => (answer(self.api().get_opt(name)).await)
+            Some(name) => answer(self.api().get_opt(name))
+                .await
                 .with_context(|| format!("cannot get the pool {name}"))?,
             None => None,
         };
@@ -108,7 +109,9 @@ impl Cluster {
                 .context("cannot get the MachineConfiguration")?;
         Ok(Policy::of(
             pool.map(|pool| pool.spec).unwrap_or_default(),
-            (settings.map(|s| s.spec.node_disruption_policy)).unwrap_or_default(),
+            settings
+                .map(|s| s.spec.node_disruption_policy)
+                .unwrap_or_default(),
         ))
     }
 

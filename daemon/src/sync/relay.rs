@@ -160,8 +160,10 @@ impl Relay<'_> {
             return Ok(target);
         }
         self.memory.missing.take_if(|(missing, _)| missing != name);
-        let (_, since) =
-            (self.memory.missing).get_or_insert_with(|| (name.clone(), Instant::now()));
+        let (_, since) = self
+            .memory
+            .missing
+            .get_or_insert_with(|| (name.clone(), Instant::now()));
         let problem = format!("the rendered config {name} does not exist");
         if since.elapsed() < MISSING_GRACE {
             bail!(problem);

@@ -130,7 +130,8 @@ impl<M: Machine> Actor<'_, M> {
         };
         self.job(Job::Stop, &kubelet.unit).await?;
         let directory = self.tree.resolve(&kubelet.root_dir)?;
-        (MANAGER_STATES.iter())
+        MANAGER_STATES
+            .iter()
             .try_for_each(|name| self.tree.delete(&format!("{directory}/{name}")))
     }
 }

@@ -94,7 +94,8 @@ impl Edits {
         repair: bool,
     ) -> Result<()> {
         let read = |part: &Part| {
-            (part.read(view.store.tree)).with_context(|| format!("user {}", part.user()))
+            part.read(view.store.tree)
+                .with_context(|| format!("user {}", part.user()))
         };
         let mut targets = Vec::new();
         for held in old {

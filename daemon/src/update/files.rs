@@ -67,7 +67,9 @@ pub fn thaw<'a>(
 ) -> Result<bool> {
     let mut frozen = false;
     for directory in BTreeSet::from_iter(directories) {
-        if (tree.0.room(directory))
+        if tree
+            .0
+            .room(directory)
             .is_err_and(|error| error.kind() == ErrorKind::ReadOnlyFilesystem)
         {
             machine.make_writable(directory)?;
@@ -90,7 +92,10 @@ pub async fn label(machine: &impl Machine, script: &Script) -> Result<()> {
         .part_edits
         .iter()
         .filter(|edit| edit.before.is_none());
-    let paths: Vec<_> = (edits.map(|e| &*e.path).chain(parts.map(|e| e.part.path()))).collect();
+    let paths: Vec<_> = edits
+        .map(|e| &*e.path)
+        .chain(parts.map(|e| e.part.path()))
+        .collect();
     for paths in paths.chunks(100) {
         machine
             .run("restorecon", &[&["-i"], paths].concat())

@@ -14,7 +14,9 @@ use refit_tests::{Cluster, eventually, manifests};
 use serde_json::{Value, json};
 
 async fn set_trial(cluster: &Cluster, trial: Value) -> Result<()> {
-    (cluster.patch_pool("worker", json!({"rollout": {"trial": trial}}))).await
+    cluster
+        .patch_pool("worker", json!({"rollout": {"trial": trial}}))
+        .await
 }
 
 async fn set_disruption_policy(cluster: &Cluster, policy: Value) -> Result<()> {

@@ -77,11 +77,10 @@ impl<'a, M: Machine> Engine<'a, M> {
             .update
             .as_ref()
             .filter(|_| self.journal.is_busy());
-        (self
-            .draining
+        self.draining
             .as_ref()
-            .map(|waiting| (waiting, Phase::Draining)))
-        .or(update.map(|update| (&update.assignment, update.phase())))
+            .map(|waiting| (waiting, Phase::Draining))
+            .or(update.map(|update| (&update.assignment, update.phase())))
     }
 
     /// Whether the next call waits for nothing that systemd has yet to start.
