@@ -27,6 +27,7 @@ pub(super) const WORKLOAD_CONTROLLERS: &str = "daemonset,deployment,job,replicas
 pub(super) struct ControlPlane {
     api_server_command: Command,
     api_server: Mutex<Option<Process>>,
+    etcd: Process,
     _others: Vec<Process>,
 }
 
@@ -38,7 +39,8 @@ impl ControlPlane {
         options: &Options,
     ) -> Result<Self> {
         write_keys(sandbox, authority)?;
-        let mut others = vec![etcd(sandbox).spawn("etcd")?];
+        let etcd = etcd(sandbox).spawn("etcd")?;
+        let mut others = Vec::new();
         let api_server_command = api_server(sandbox, options);
         let api_server = api_server_command.clone().spawn("kube-apiserver")?;
         ready(sandbox, client).await?;
@@ -54,6 +56,7 @@ impl ControlPlane {
         Ok(Self {
             api_server_command,
             api_server: Mutex::new(Some(api_server)),
+            etcd,
             _others: others,
         })
     }
@@ -135,6 +138,13 @@ async fn ready(sandbox: &Sandbox, client: &Client) -> Result<()> {
 }
 
 impl Lab {
+    /// The process IDs of the API server and of etcd.
+    pub async fn server_pids(&self) -> Result<(u32, u32)> {
+        let running = self.control_plane.api_server.lock().await;
+        let api_server = running.as_ref().context("the API server is stopped")?;
+        Ok((api_server.pid()?, self.control_plane.etcd.pid()?))
+    }
+
     /// Kills the API server.
     pub async fn stop_api_server(&self) {
         self.control_plane.api_server.lock().await.take();

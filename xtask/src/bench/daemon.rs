@@ -75,6 +75,11 @@ pub async fn run() -> Result<()> {
         RUNS * 2
     );
 
+    for unit in UNITS {
+        // From here on, `Referenced` counts the pages that the process touches.
+        let marks = format!("of=/proc/{}/clear_refs", node.unit(unit, "MainPID").await?);
+        node.command("dd").arg(marks).stdin("1").run().await?;
+    }
     let before = work(node).await?;
     tokio::time::sleep(REST).await;
     let after = work(node).await?;
@@ -83,10 +88,12 @@ pub async fn run() -> Result<()> {
     println!("At rest for {REST:?}: {wakes} wake-ups, {cpu:.1?} of CPU, {written} bytes written");
     for unit in UNITS {
         let mib = async |name| {
-            Ok::<_, anyhow::Error>(counter(node, unit, "status", name).await? as f64 / 1024.0)
+            let kib = counter(node, unit, "smaps_rollup", name).await?;
+            anyhow::Ok(format!("{:.1} MiB", kib as f64 / 1024.0))
         };
-        let (all, own) = (mib("VmRSS:").await?, mib("RssAnon:").await?);
-        println!("{unit}: {all:.1} MiB resident, {own:.1} MiB of that not the program's file");
+        let (all, own) = (mib("Rss:").await?, mib("Anonymous:").await?);
+        let used = mib("Referenced:").await?;
+        println!("{unit}: {all} resident, {own} not the program's file, {used} touched at rest");
     }
     Ok(())
 }

@@ -7,8 +7,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use refit_proto::node::{
     Assignment, Drain, DrainRequest, NodeView, Outcome, Patch, Phase, Transition,
 };
-use refit_tests::fleet::{CONCURRENCY, Fleet};
+use refit_tests::fleet::CONCURRENCY;
 use serde_json::{Value, json};
+
+use super::{fleet, meters::Spent};
 
 const CONFIG: &str = "rendered-worker-ffffffffffffffffffffffffffffffff";
 
@@ -54,21 +56,29 @@ fn writes() -> [Value; 7] {
     ]
 }
 
-/// The agent must be stopped.
-pub async fn measure(fleet: &Fleet) -> Result<Duration> {
+pub struct Floor {
+    pub time: Duration,
+    pub spent: Spent,
+}
+
+/// It has a cluster of its own, since a server that has taken a rollout is slower.
+pub async fn measure(nodes: usize) -> Result<Floor> {
+    let cluster = fleet::adopted(nodes, "floor").await?;
+    let (fleet, lab) = (&cluster.fleet, &cluster.lab);
+    cluster.agent.terminate().await?;
     fleet.behave("", |daemon| daemon.cut_off = true);
-    let writes = writes();
-    let start = Instant::now();
-    let update = async |name: String| {
-        for write in &writes {
-            fleet.patch(&name, write.clone()).await?;
-        }
-        anyhow::Ok(())
-    };
-    stream::iter(fleet.names())
-        .map(update)
-        .buffer_unordered(CONCURRENCY)
-        .try_collect::<()>()
-        .await?;
-    Ok(start.elapsed())
+    let (before, start) = (Spent::read(lab).await?, Instant::now());
+    // A write that follows another to the same Node at once finds the server's
+    // cache behind, and is worked out twice. So each goes to all Nodes in turn.
+    for write in writes() {
+        stream::iter(fleet.names())
+            .map(async |name| fleet.patch(&name, write.clone()).await)
+            .buffer_unordered(CONCURRENCY)
+            .try_collect::<()>()
+            .await?;
+    }
+    Ok(Floor {
+        time: start.elapsed(),
+        spent: Spent::read(lab).await?.since(&before),
+    })
 }

@@ -1,8 +1,9 @@
-//! What the agent has used so far, as the kernel and the API server count it.
+//! What has been used so far, as the kernel and the API server count it.
 
 use std::{fs, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use nix::{time::ClockId, unistd::Pid};
 use refit_tests::Lab;
 
 /// The API server's metrics at one moment.
@@ -22,14 +23,6 @@ impl Served {
         self.sample("apiserver_flowcontrol_dispatched_requests_total", &[flow])
     }
 
-    /// How long the server has taken for a list of pods, on average.
-    pub fn pod_list(&self) -> Result<Duration> {
-        let lists = [r#"resource="pods""#, r#"scope="cluster""#, r#"verb="LIST""#];
-        let seconds = self.sample("apiserver_request_duration_seconds_sum", &lists)?;
-        let count = self.sample("apiserver_request_duration_seconds_count", &lists)?;
-        Ok(Duration::try_from_secs_f64(seconds / count)?)
-    }
-
     fn sample(&self, name: &str, labels: &[&str]) -> Result<f64> {
         let fits =
             |line: &&str| line.starts_with(name) && labels.iter().all(|label| line.contains(label));
@@ -42,19 +35,37 @@ impl Served {
     }
 }
 
+/// The CPU time of everything but the agent.
+pub struct Spent {
+    pub api_server: Duration,
+    pub etcd: Duration,
+    /// The simulated nodes, which run in this process.
+    pub nodes: Duration,
+}
+
+impl Spent {
+    pub async fn read(lab: &Lab) -> Result<Self> {
+        let (api_server, etcd) = lab.server_pids().await?;
+        Ok(Self {
+            api_server: cpu(api_server)?,
+            etcd: cpu(etcd)?,
+            nodes: cpu(std::process::id())?,
+        })
+    }
+
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            api_server: self.api_server - earlier.api_server,
+            etcd: self.etcd - earlier.etcd,
+            nodes: self.nodes - earlier.nodes,
+        }
+    }
+}
+
 /// User and system time, of all its threads.
 pub fn cpu(pid: u32) -> Result<Duration> {
-    let mut nanoseconds = 0;
-    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
-        let counters = fs::read_to_string(thread?.path().join("schedstat"))?;
-        nanoseconds += counters
-            .split(' ')
-            .next()
-            .unwrap_or_default()
-            .parse::<u64>()?;
-    }
-    ensure!(nanoseconds > 0, "this kernel keeps no schedstat");
-    Ok(Duration::from_nanos(nanoseconds))
+    let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(pid.cast_signed()))?;
+    Ok(clock.now()?.into())
 }
 
 /// The most resident memory that it has ever had, its program text included.

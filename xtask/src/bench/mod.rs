@@ -1,16 +1,18 @@
 //! `cargo xtask bench`: one change over simulated nodes, against the floor.
 
 mod daemon;
+mod fleet;
 mod floor;
-mod measure;
 mod meters;
+mod rollout;
+mod table;
 
 use std::{env, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use refit_tests::lab::tools;
 
-use self::measure::Figures;
+use self::table::Figures;
 use crate::cargo;
 
 #[derive(Debug, clap::Args)]
@@ -24,6 +26,10 @@ pub struct Args {
     )]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     nodes: Vec<u32>,
+    /// How often to measure each size
+    #[arg(long, default_value_t = 1, conflicts_with = "daemon")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
     /// Measure the daemon on one real node instead
     #[arg(long, conflicts_with = "nodes")]
     daemon: bool,
@@ -42,9 +48,16 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let mut all = Vec::new();
     for nodes in args.nodes {
-        all.push(measure::measure(nodes as usize).await?);
+        let nodes = nodes as usize;
+        for _ in 0..args.runs {
+            all.push(Figures {
+                nodes,
+                rollout: rollout::measure(nodes).await?,
+                floor: floor::measure(nodes).await?,
+            });
+        }
     }
-    print(&all);
+    table::print(&all);
     Ok(())
 }
 
@@ -65,39 +78,4 @@ fn run_optimised() -> Result<()> {
         .status()?;
     ensure!(status.success(), "the benchmark failed");
     Ok(())
-}
-
-fn print(all: &[Figures]) {
-    let row = |title: &str, cell: fn(&Figures) -> String| {
-        let cells: String = all
-            .iter()
-            .map(|figures| format!(" {:>9} |", cell(figures)))
-            .collect();
-        println!("| {title:<38} |{cells}");
-    };
-    row("Nodes", |f| f.nodes.to_string());
-    println!("|{}|{}", "-".repeat(40), "----------:|".repeat(all.len()));
-    row("Change applied to first node assigned", |f| {
-        format!("{:.2} s", f.first.as_secs_f64())
-    });
-    row("Whole rollout", |f| {
-        format!("{:.1} s", f.whole.as_secs_f64())
-    });
-    row("Floor", |f| format!("{:.1} s", f.floor.as_secs_f64()));
-    row("Whole rollout / floor", |f| {
-        format!("{:.2}", f.whole.div_duration_f64(f.floor))
-    });
-    row("Agent's API requests a node", |f| {
-        format!("{:.1}", f.requests / f.nodes as f64)
-    });
-    row("Agent's CPU a node", |f| {
-        format!("{:.1} ms", f.cpu.as_secs_f64() * 1e3 / f.nodes as f64)
-    });
-    row("Agent's peak memory", |f| {
-        format!("{:.1} MiB", f.peak_kib as f64 / 1024.0)
-    });
-    row("One list of a node's pods", |f| {
-        format!("{} ms", f.pod_list.as_millis())
-    });
-    row("Most nodes out at once", |f| f.most_out.to_string());
 }

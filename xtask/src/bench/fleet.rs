@@ -1,0 +1,86 @@
+//! A fresh cluster of simulated nodes, adopted by the agent and at rest.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use kube::Api;
+use refit_proto::{
+    api::{MachineConfigPool, names::WORKER},
+    rollout::{self, Verdict},
+};
+use refit_tests::{
+    Lab,
+    fleet::{Fleet, SimNode},
+    lab::{Options, Process},
+};
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+const IMAGES: usize = 50;
+/// Five times as often as a kubelet posts a status that has not changed.
+const HEARTBEAT: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(50);
+const PATIENCE: Duration = Duration::from_secs(30 * 60);
+
+pub struct Adopted {
+    pub fleet: Fleet,
+    pub agent: Process,
+    /// The empty config that every node is on.
+    pub target: String,
+    pub lab: Lab,
+}
+
+pub async fn adopted(nodes: usize, purpose: &str) -> Result<Adopted> {
+    eprintln!("{nodes} nodes: a cluster for the {purpose}");
+    let lab = Lab::start(Options {
+        name: Some(format!("bench-{nodes}-{purpose}")),
+        ..Options::default()
+    })
+    .await?;
+    lab.install().await?;
+    lab.patch_pool(WORKER, json!({"maxUnavailable": "10%"}))
+        .await?;
+    let fleet = Fleet::new(lab.admin().client()?);
+    let node = |n: usize| {
+        let node = SimNode {
+            images: IMAGES,
+            ..SimNode::named(format!("node-{n:05}"))
+        };
+        node.label("topology.kubernetes.io/zone", ["a", "b", "c"][n % 3])
+    };
+    fleet.add((0..nodes).map(node)).await?;
+    fleet.start_heartbeats(HEARTBEAT);
+    let agent = lab.start_agent(&[]).await?;
+    let target = updated(&lab, nodes, "").await?;
+    eprintln!("{nodes} nodes: measuring the {purpose}");
+    Ok(Adopted {
+        fleet,
+        agent,
+        target,
+        lab,
+    })
+}
+
+/// Waits until all nodes are done on another target than `old`, and returns that.
+pub async fn updated(lab: &Lab, nodes: usize, old: &str) -> Result<String> {
+    let pools = Api::<MachineConfigPool>::all(lab.client());
+    let poll = async {
+        loop {
+            let pool = pools.get(WORKER).await?;
+            let all = pool
+                .status
+                .as_ref()
+                .is_some_and(|status| status.ready_machine_count as usize == nodes);
+            if all
+                && pool.spec.configuration.name != old
+                && rollout::verdict(&pool) == Verdict::Done
+            {
+                return Ok(pool.spec.configuration.name);
+            }
+            sleep(POLL).await;
+        }
+    };
+    timeout(PATIENCE, poll)
+        .await
+        .context("the pool was never updated")?
+}
