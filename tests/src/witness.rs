@@ -13,13 +13,10 @@ use kube::{
     Api, ResourceExt,
     runtime::{WatchStreamExt, watcher, watcher::Event},
 };
-use refit_proto::node::{NodeView, Progress, State};
+use refit_proto::node::{NodeView, Progress, State, keys::SCALE_DOWN_DISABLED};
 use tokio::task::JoinHandle;
 
 use crate::{Lab, eventually, lab::is_ready};
-
-/// The annotation by which the cluster autoscaler leaves a node alone.
-pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
 /// What has been seen.
 #[derive(Clone, Debug, Default)]

@@ -5,11 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
-use refit_proto::node::Drain;
-use refit_tests::{
-    Cluster, Node, Witness, consistently, eventually, lab::PAUSE_IMAGE, manifests,
-    witness::SCALE_DOWN_DISABLED,
-};
+use refit_proto::node::{Drain, keys::SCALE_DOWN_DISABLED};
+use refit_tests::{Cluster, Node, Witness, consistently, eventually, lab::PAUSE_IMAGE, manifests};
 use serde_json::json;
 
 use crate::{PATH, version};
