@@ -89,6 +89,8 @@ impl Stage {
             .create(&PostParams::default(), &object)
             .await?;
         let pool = self.existing(name);
+        // A node that the agent saw before its pool would start out in `worker`.
+        pool.status_that("a status", |_| true).await?;
         // One by one, so that the order of age is that of the names.
         for n in 0..size {
             self.fleet.add([shape(n, pool.sim(n))]).await?;
