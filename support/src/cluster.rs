@@ -1,6 +1,6 @@
 //! Finding the API server, the same way in every program.
 
-use std::path::Path;
+use std::{env, path::Path};
 
 use anyhow::{Context, Result};
 use kube::{
@@ -12,8 +12,14 @@ use kube::{
 pub async fn config(kubeconfig: Option<&Path>) -> Result<Config> {
     crate::resolver::load_no_modules();
     let Some(path) = kubeconfig else {
-        let remedy = "no cluster credentials found; pass --kubeconfig or set KUBECONFIG";
-        return Config::infer().await.context(remedy);
+        let remedy = "no usable cluster credentials; pass --kubeconfig or set KUBECONFIG";
+        // Outside a pod, the error should not dwell on a pod's credentials.
+        return match env::var_os("KUBERNETES_SERVICE_HOST") {
+            Some(_) => Config::infer().await.context(remedy),
+            None => Config::from_kubeconfig(&KubeConfigOptions::default())
+                .await
+                .context(remedy),
+        };
     };
     let unusable = || format!("cannot use the kubeconfig {}", path.display());
     let file = Kubeconfig::read_from(path).with_context(unusable)?;

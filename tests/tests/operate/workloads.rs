@@ -35,6 +35,7 @@ async fn from_a_failed_install_to_a_restore() -> Result<()> {
 
     let second = &lab.node(&NodeOptions::default()).await?;
     the_package_serves_a_node_without_the_image(lab, second).await?;
+    the_package_again_restarts_only_its_service(second).await?;
     a_service_and_a_pod_never_both_act(lab, second).await?;
 
     let nodes = [first, second];
@@ -216,6 +217,21 @@ async fn the_package_serves_a_node_without_the_image(lab: &Lab, node: &Node) -> 
     assert_ne!(node.boot_id().await?, boot);
     assert_eq!(node.read("/etc/needs-reboot").await?, "a");
     assert_eq!(node.unit("refitd", "ActiveState").await?, "active");
+    Ok(())
+}
+
+/// To dpkg and the package's scripts, this is an upgrade.
+async fn the_package_again_restarts_only_its_service(node: &Node) -> Result<()> {
+    let before = incarnation(node).await?;
+    let service = node.unit("refitd", "InvocationID").await?;
+    node.sh("dpkg --install /root/refitd.deb").await?;
+    node.eventually("the service's restart", async || {
+        ensure!(node.unit("refitd", "InvocationID").await? != service);
+        ensure!(node.unit("refitd", "ActiveState").await? == "active");
+        Ok(())
+    })
+    .await?;
+    assert_eq!(incarnation(node).await?, before);
     Ok(())
 }
 

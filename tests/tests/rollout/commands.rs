@@ -16,6 +16,7 @@ async fn commands_steer_and_nodes_find_their_pools() -> Result<()> {
         pause_and_resume,
         retry,
         reboot,
+        reboot_and_cancel,
         undo_and_history,
         a_new_node_is_configured_before_it_takes_pods,
         the_control_plane_keeps_its_majority,
@@ -84,6 +85,23 @@ async fn reboot(stage: &Stage) -> Result<()> {
     pool.stops_at(&[1, 0, 1, 2]).await?;
     ensure!(pool.record().most_out == 1);
     stage.event("reboot-2", "RebootAssigned", &[]).await
+}
+
+async fn reboot_and_cancel(stage: &Stage) -> Result<()> {
+    let pool = stage.pool_of("cancel", 3, json!({})).await?;
+    pool.hold(true);
+    pool.refit("reboot", &[]).await?;
+    pool.drained(0).await?;
+    pool.waits("Budget", &["cancel-0"]).await?;
+    pool.refit("reboot", &["--cancel"]).await?;
+    pool.status_that("no node to wait for the budget", |status| {
+        let mut waits = status.rollout.waiting_for.iter();
+        waits.all(|wait| wait.reason != "Budget")
+    })
+    .await?;
+    pool.hold(false);
+    pool.updated().await?;
+    pool.stops_at(&[0]).await
 }
 
 /// Each target with its outcome, newest first.
