@@ -40,6 +40,9 @@ pub struct Launch {
     pub(super) exec_start: Option<String>,
     /// The value of [`CONFIG_ARGS`], if a drop-in can override it.
     pub(super) config_args: Option<String>,
+    /// Whether the unit's own files pass `--config-dir`. In a running
+    /// kubelet's arguments, the flag may be the one that Refit added.
+    pub(super) passes_config_dir: bool,
     /// The directory of k3s's or RKE2's agent.
     rancher: Option<String>,
 }
@@ -127,7 +130,7 @@ impl Launch {
         let direct = written
             .first()
             .is_some_and(|p| p.rsplit('/').next() == Some("kubelet"));
-        let expanded = written
+        let expanded: Vec<_> = written
             .iter()
             .flat_map(|word| match word.strip_prefix('$') {
                 Some(name) => words(
@@ -136,13 +139,15 @@ impl Launch {
                         .map_or("", |v| v),
                 ),
                 None => vec![word.clone()],
-            });
+            })
+            .collect();
         let rancher = RANCHER.iter().find(|(known, _)| *known == unit);
         let uses_config_args = written.contains(&format!("${CONFIG_ARGS}"));
         Ok(Some(Self {
+            passes_config_dir: flag(&expanded, "config-dir").is_some(),
             arguments: match rancher {
                 Some(_) => Vec::new(),
-                None if direct => expanded.collect(),
+                None if direct => expanded,
                 None => running(&unit).unwrap_or_default(),
             },
             exec_start: direct.then(|| line.to_owned()),
@@ -158,11 +163,11 @@ impl Launch {
         flags.filter_map(|flag| flag.trim_start_matches('-').split('=').next())
     }
 
-    fn flag(&self, name: &str) -> Option<String> {
+    pub(super) fn flag(&self, name: &str) -> Option<String> {
         flag(&self.arguments, name)
     }
 
-    /// The directory of drop-ins that the kubelet reads, if it reads one.
+    /// The directory of drop-ins that the kubelet reads, or is said to.
     pub(super) fn config_dir(&self, settings: &KubeletSettings) -> Option<String> {
         settings
             .config_dir

@@ -1,6 +1,6 @@
 //! Making the kubelet read Refit's drop-ins, while its own config stays as it is.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use refit_proto::{
     config::NodeConfig,
     paths::{AUTO_SIZING, AUTO_SIZING_ON, KUBELET_DROP_IN, SETTINGS, UNIT_DIR},
@@ -136,42 +136,84 @@ pub fn wire(
     };
     refuse_shadowed(launch, config, sized)?;
     let own = parent(KUBELET_DROP_IN);
-    match launch.config_dir(settings) {
-        Some(directory) if view.resolve(&directory)? == view.resolve(own)? => {}
-        Some(directory) => {
-            for target in drop_ins {
-                let link = format!("{directory}{}", &target[own.len()..]);
-                view.want(&link, Item::link(target), &subject)?;
-            }
+    let known = launch.config_dir(settings);
+    let directory = known.as_deref().unwrap_or(own);
+    refuse_unread(view, launch, directory)?;
+    if view.resolve(directory)? != view.resolve(own)? {
+        for target in drop_ins {
+            let link = format!("{directory}{}", &target[own.len()..]);
+            view.want(&link, Item::link(target), &subject)?;
         }
-        None => {
+    }
+    match add_flag(launch, directory) {
+        _ if launch.passes_config_dir => {}
+        Some(text) => {
             let path = view.locate(&format!("{UNIT_DIR}/{}.d/zz-refit.conf", launch.unit))?;
-            let item = view.file(add_flag(launch, own)?.as_str().into(), Meta::root(0o644));
+            let item = view.file(text.as_str().into(), Meta::root(0o644));
             view.want_own(path, item, &subject)?;
         }
+        None => ensure!(
+            known.is_some(),
+            "{} starts the kubelet through another program, and no --config-dir shows; pass \
+             the kubelet that flag, and name the directory as kubelet.config-dir in {SETTINGS}",
+            launch.unit
+        ),
     }
     Ok(notes)
 }
 
-/// A drop-in for the unit that adds `--config-dir` and keeps every other flag.
-fn add_flag(launch: &Launch, directory: &str) -> Result<String> {
+/// Settings in a directory that the kubelet does not read would pass their trial unseen.
+fn refuse_unread(view: &View, launch: &Launch, directory: &str) -> Result<()> {
+    let is_literal = |path: &String| path.starts_with('/') && !path.contains(['$', '%']);
+    if let Some(read) = launch.flag("config-dir").filter(is_literal) {
+        ensure!(
+            view.resolve(&read)? == view.resolve(directory)?,
+            "the kubelet reads {read}, not {directory}; remove kubelet.config-dir from {SETTINGS}"
+        );
+    }
+    Ok(())
+}
+
+/// A drop-in for the unit that adds `--config-dir` and keeps every other flag, if one can.
+fn add_flag(launch: &Launch, directory: &str) -> Option<String> {
     let setting = match (&launch.config_args, &launch.exec_start) {
         (Some(present), _) => {
             environment_line(CONFIG_ARGS, &format!("{present} --config-dir={directory}"))
         }
         (None, Some(line)) => format!("ExecStart=\nExecStart={line} --config-dir={directory}"),
-        (None, None) => bail!(
-            "{} starts the kubelet through another program, and no --config-dir shows; pass \
-             the kubelet that flag, and name the directory as kubelet.config-dir in {SETTINGS}",
-            launch.unit
-        ),
+        (None, None) => return None,
     };
-    Ok(format!("# Written by Refit.\n[Service]\n{setting}\n"))
+    Some(format!("# Written by Refit.\n[Service]\n{setting}\n"))
 }
 
 #[cfg(test)]
 mod tests {
+    use refit_proto::config::Entry;
+
     use super::*;
+    use crate::{
+        disk::{Tree, memory::MemoryDisk},
+        store::Store,
+    };
+
+    #[test]
+    fn a_flag_that_refit_gave_a_wrapped_kubelet_is_kept() {
+        let disk = MemoryDisk::new();
+        let store = Store::at(Tree(&disk)).unwrap();
+        let (mut view, settings) = (View::live(&store), KubeletSettings::default());
+        let unit = "[Service]\nExecStart=/opt/start-kubelet $KUBELET_CONFIG_ARGS\n";
+        let path = format!("{UNIT_DIR}/kubelet.service");
+        view.want_text(&path, unit, &kubelet_subject()).unwrap();
+        let flag = format!("--config-dir={}", parent(KUBELET_DROP_IN));
+        let launch = Launch::find(&view, &settings, |_| Some(vec![flag.clone()])).unwrap();
+        let mut config = NodeConfig::default();
+        let file = Entry::plain_file("{}");
+        config.paths.insert(KUBELET_DROP_IN.parse().unwrap(), file);
+
+        wire(&mut view, &config, launch.as_ref(), &settings, None).unwrap();
+        let drop_in = view.text(&format!("{path}.d/zz-refit.conf")).unwrap();
+        assert!(drop_in.unwrap().contains(&flag));
+    }
 
     #[test]
     fn reservations_grow_with_the_machine() {

@@ -58,9 +58,8 @@ fn units_are_enabled_disabled_masked_and_restored() {
     assert_eq!(root.snapshot(), before);
 }
 
-#[test]
-fn the_kubelet_is_made_to_read_its_settings_and_keeps_its_own() {
-    let settings = json!({
+fn max_pods() -> serde_json::Value {
+    json!({
         "apiVersion": "machineconfiguration.openshift.io/v1",
         "kind": "KubeletConfig",
         "metadata": {"name": "pods"},
@@ -68,11 +67,15 @@ fn the_kubelet_is_made_to_read_its_settings_and_keeps_its_own() {
             "machineConfigPoolSelector": {"matchLabels": {"pools.operator.machineconfiguration.openshift.io/worker": ""}},
             "kubeletConfig": {"maxPods": 200},
         },
-    });
+    })
+}
+
+#[test]
+fn the_kubelet_is_made_to_read_its_settings_and_keeps_its_own() {
     let with_unit = |unit: &str| {
         let root = Root::new();
         root.write("usr/lib/systemd/system/kubelet.service", unit);
-        assert!(root.apply(&settings).contains("restart the kubelet"));
+        assert!(root.apply(&max_pods()).contains("restart the kubelet"));
         root
     };
     let kubeadm = with_unit(
@@ -91,6 +94,33 @@ fn the_kubelet_is_made_to_read_its_settings_and_keeps_its_own() {
         with_unit("[Service]\nExecStart=/usr/bin/kubelet --config-dir /etc/own.d\n");
     assert!(own_directory.path("etc/own.d/50-refit.conf").is_symlink());
     assert!(!own_directory.path(UNITS).exists());
+}
+
+#[test]
+fn a_named_config_dir_is_one_that_the_kubelet_reads() {
+    let with_flags = |flags: &str| {
+        let (root, unit) = (Root::new(), "usr/lib/systemd/system/kubelet.service");
+        root.write(
+            unit,
+            &format!("[Service]\nExecStart=/usr/bin/kubelet{flags}\n"),
+        );
+        root.write(
+            "etc/refit/refitd.toml",
+            "kubelet.config-dir = '/etc/named.d'",
+        );
+        root
+    };
+    let unread = with_flags("");
+    unread.apply(&max_pods());
+    assert!(unread.path("etc/named.d/50-refit.conf").is_symlink());
+    let drop_in = unread.read(&format!("{UNITS}/kubelet.service.d/zz-refit.conf"));
+    assert!(drop_in.contains("kubelet --config-dir=/etc/named.d"));
+
+    let refusal = fails(&mut with_flags(" --config-dir=/etc/own.d").applying(&max_pods()));
+    assert!(
+        refusal.contains("reads /etc/own.d, not /etc/named.d"),
+        "{refusal}"
+    );
 }
 
 #[test]
