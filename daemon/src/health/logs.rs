@@ -7,6 +7,7 @@ use refit_proto::text;
 use crate::machine::program;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
 /// The kubelet follows some errors with a dump of its whole config.
 const LINE_LIMIT: usize = 400;
 
@@ -19,11 +20,12 @@ const ROUTINE: [&str; 11] = [
     "Failed to start ",
     "Failed with result",
     "Failed at step",
-    "Scheduled restart job",
+    RESTART,
     "Start request repeated",
     "Deactivated successfully",
     "Consumed ",
 ];
+const RESTART: &str = "Scheduled restart job";
 const EXIT: &str = "process exited, code=";
 const TROUBLE: [&str; 8] = [
     "error",
@@ -48,6 +50,10 @@ pub enum Log {
 }
 
 pub async fn cause(log: &Log, within: Duration) -> Option<String> {
+    // The last words of a process may still be on their way to the journal.
+    program::run("journalctl", &["--sync"], SYNC_TIMEOUT)
+        .await
+        .ok();
     let since = format!("--since=-{}s", within.as_secs() + 2);
     let mut arguments = vec!["--boot", "--quiet", "--output=cat", "--lines=2000"];
     arguments.extend(match log {
@@ -63,7 +69,21 @@ pub async fn cause(log: &Log, within: Duration) -> Option<String> {
     }
 }
 
+/// In a crash loop, the newest run may have yet to reach its crash.
+fn up_to_last_crash(text: &str) -> &str {
+    match text.rsplit_once(RESTART) {
+        Some((ended, newest)) if !newest.contains(EXIT) => {
+            ended.rsplit_once('\n').map_or("", |(lines, _)| lines)
+        }
+        _ => text,
+    }
+}
+
 fn pick(log: &Log, text: &str) -> Option<String> {
+    let text = match log {
+        Log::Unit(_) => up_to_last_crash(text),
+        Log::Boot | Log::Mentioning { .. } => text,
+    };
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
     let troubled = |line: &&str| {
         let line = line.to_lowercase();
@@ -104,5 +124,15 @@ mod tests {
             "cannot open the door; Main process exited, code=exited, status=3/NOTIMPLEMENTED"
         );
         assert_eq!(pick(&Log::Unit("a.service".into()), "Started a.\n"), None);
+    }
+
+    #[test]
+    fn a_run_that_has_yet_to_crash_does_not_hide_the_cause() {
+        let text = "no such file\na.service: Main process exited, code=exited, status=1\n\
+            a.service: Scheduled restart job, restart counter is at 3.\nFailSwapOn=false\n";
+        assert_eq!(
+            pick(&Log::Unit("a.service".into()), text).unwrap(),
+            "no such file; Main process exited, code=exited, status=1"
+        );
     }
 }
