@@ -78,6 +78,8 @@ pub async fn run(mut args: Args) -> Result<()> {
         }
     }
 
+    tracing::info!("refitd {} serves this node", env!("CARGO_PKG_VERSION"));
+
     let (mut registry, readiness) = (Registry::default(), Readiness::default());
     let metrics = Metrics::register(&mut registry);
     metrics.show_os(&Tree(&disk).text("/etc/os-release")?.unwrap_or_default());

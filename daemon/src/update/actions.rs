@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use refit_proto::plan::{Action, Service};
 
+use super::sysctls;
 use crate::{
     disk::Tree,
     health::Log,
@@ -62,7 +63,7 @@ impl<M: Machine> Actor<'_, M> {
         match action {
             Action::DaemonReload => self.machine.reload_systemd().await,
             Action::UpdateTrust => self.update_trust().await,
-            Action::ApplySysctls => self.apply_sysctls().await,
+            Action::ApplySysctls => sysctls::apply(self.machine, self.script, self.undoing).await,
             Action::Reload(Service::Unit(unit)) => self.job(Job::Reload, unit).await,
             Action::Restart(Service::Unit(unit)) => self.job(Job::Restart, unit).await,
             Action::ResetKubeletState => self.reset_kubelet_state().await,
@@ -96,32 +97,6 @@ impl<M: Machine> Actor<'_, M> {
             Some(program) => self.machine.run(program, &[]).await.map(drop),
             None => Ok(()),
         }
-    }
-
-    /// Only the update's own keys are set: others may have been changed since the boot.
-    async fn apply_sysctls(&self) -> Result<()> {
-        let sysctls = &self.script.sysctls;
-        let prefixes: Vec<_> = sysctls
-            .keys()
-            .map(|key| format!("--prefix=/{key}"))
-            .collect();
-        let prefixes: Vec<_> = prefixes.iter().map(String::as_str).collect();
-        let mut results = Vec::new();
-        if !prefixes.is_empty() {
-            results.push(
-                self.machine
-                    .run("systemd-sysctl", &prefixes)
-                    .await
-                    .map(drop),
-            );
-        }
-        for (key, before) in sysctls.iter().filter(|_| self.undoing) {
-            let changed = before
-                .as_ref()
-                .filter(|_| self.machine.sysctl(key) != *before);
-            results.extend(changed.map(|before| self.machine.set_sysctl(key, before)));
-        }
-        results.into_iter().collect()
     }
 
     async fn reset_kubelet_state(&self) -> Result<()> {

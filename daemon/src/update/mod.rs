@@ -12,6 +12,7 @@ mod files;
 mod order;
 mod prepare;
 mod steps;
+mod sysctls;
 #[cfg(test)]
 mod tests;
 mod trial;

@@ -55,8 +55,11 @@ pub fn terms(
         if let Some(directory) = &kubelet.static_pods {
             replaced = edited_pods(view, script, &view.resolve(directory)?)?;
         }
-        let network =
-            |path: &str| is_within(path, "/etc/cni") || is_within(path, "/etc/containerd");
+        // Registries' settings are read for each pull, so no wait would show a mistake in them.
+        let network = |path: &str| {
+            is_within(path, "/etc/cni")
+                || is_within(path, "/etc/containerd") && !is_within(path, "/etc/containerd/certs.d")
+        };
         unseen = !replaced.is_empty() || script.paths().any(network);
     }
     // An undo need not restart the kubelet.

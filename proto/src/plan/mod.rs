@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use action::{Action, Disruption, Service};
 pub use kubelet::kubelet_settings;
-pub use table::sysctl_keys;
+pub use table::sysctl_settings;
 
 use crate::{
     api::NodeDisruptionPolicy,
@@ -39,7 +39,7 @@ impl fmt::Display for Subject {
         match self {
             Self::Path(path) => path.fmt(f),
             Self::Unit(name) => write!(f, "unit {name}"),
-            Self::User(name) => write!(f, "user {name}"),
+            Self::User(name) => write!(f, "credentials of user {name}"),
             Self::KubeletSetting(key) => write!(f, "kubelet setting {key}"),
             Self::KernelArguments => f.write_str("kernel arguments"),
         }

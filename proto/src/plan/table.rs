@@ -1,7 +1,7 @@
 //! The actions for each kind of change: the user's policy, then the built-in
 //! table, then a reboot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Action, Service};
 use crate::{
@@ -93,14 +93,23 @@ fn sysctl_path(name: &str) -> String {
 }
 
 /// What a sysctl file sets, as paths below `/proc/sys`.
-pub fn sysctl_keys(file: Option<&[u8]>) -> BTreeSet<String> {
-    let text = String::from_utf8_lossy(file.unwrap_or_default());
+pub fn sysctl_settings(text: &str) -> BTreeMap<String, &str> {
     let settings = text.lines().map(str::trim);
     settings
         .filter(|line| !line.starts_with(['#', ';']))
         .filter_map(|line| line.split_once('='))
-        .map(|(key, _)| sysctl_path(key.trim().trim_start_matches('-')))
+        .map(|(key, value)| {
+            (
+                sysctl_path(key.trim().trim_start_matches('-')),
+                value.trim(),
+            )
+        })
         .collect()
+}
+
+fn sysctl_keys(file: Option<&[u8]>) -> BTreeSet<String> {
+    let text = String::from_utf8_lossy(file.unwrap_or_default());
+    sysctl_settings(&text).into_keys().collect()
 }
 
 pub(super) fn for_path(

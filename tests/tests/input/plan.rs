@@ -249,7 +249,7 @@ Pool worker: {from} -> {to}
     -Description=old
     +Description=new
 
-  change user core
+  change credentials of user core
     # a change to the password hash is hidden; --show-secrets shows it
 
   change kernel arguments (reboot)

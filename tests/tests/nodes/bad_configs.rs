@@ -150,7 +150,11 @@ async fn the_pool_s_own_checks_count_and_a_retry_tries_again() -> Result<()> {
         Ok(())
     })
     .await?;
-    crate::wait_event(&cluster, &["check no-such-probe is unknown"]).await?;
+    let unjudged = [
+        "check no-such-probe is unknown",
+        "check always failed was failing before",
+    ];
+    crate::wait_event(&cluster, &unjudged).await?;
     assert_eq!(node.boot_id().await?, boot);
     Ok(())
 }

@@ -5,7 +5,7 @@ use refit_proto::node::{Phase, State};
 use refit_tests::{Cluster, Witness, consistently, manifests};
 use serde_json::json;
 
-use crate::{failure, mentions, set_disruption_policy};
+use crate::{failure, mentions, set_disruption_policy, wait_event};
 
 #[tokio::test]
 async fn a_change_costs_no_more_than_it_must() -> Result<()> {
@@ -36,6 +36,22 @@ async fn a_change_costs_no_more_than_it_must() -> Result<()> {
         .roll_out(&manifests::files("50-app", &[("/etc/app.conf", "read")]))
         .await?;
     assert_eq!(node.read("/run/app").await?, "read");
+
+    // A container node can set no sysctl, so this one has the value that it asks for.
+    let held = node
+        .sh("cat /proc/sys/net/ipv4/tcp_rmem")
+        .await?
+        .replace('\t', " ");
+    let sysctls = format!(
+        "net.ipv4.tcp_rmem = {held}\nnet.ipv4.tcp_keepalve_time = 1\nnet.ipv4.tcp_keepalive_time = 601\n"
+    );
+    let sysctls = [("/etc/sysctl.d/50-tcp.conf", &*sysctls)];
+    cluster
+        .roll_out(&manifests::files("50-tcp", &sysctls))
+        .await?;
+    let unmet = "took effect: net/ipv4/tcp_keepalive_time has another value, \
+        the kernel has no net/ipv4/tcp_keepalve_time;";
+    wait_event(&cluster, &[unmet]).await?;
     assert!(witness.take().cordoned.is_empty());
 
     // The kubelet does not start on the state of another CPU manager policy, either way.

@@ -10,7 +10,7 @@ use std::{rc::Rc, time::Duration};
 use anyhow::{Context, Result};
 use refit_proto::node::{Assignment, Outcome, Phase};
 
-use super::{Host, Order, Request, files};
+use super::{Host, Order, Request, files, sysctls};
 use crate::{
     health::Judge,
     machine::Machine,
@@ -228,8 +228,13 @@ impl<'a, M: Machine> Engine<'a, M> {
     fn end(&mut self, update: Update, script: &Script) -> Result<Next> {
         let asked = script.reboot_when.as_deref().filter(|_| script.reboots());
         let answered = asked.map(|path| sentinel::token(self.host.tree(), path));
-        let notes = [&script.notes[..], &self.step.notes].concat();
+        let mut notes = [&script.notes[..], &self.step.notes].concat();
+        if let Some(machine) = self.host.machine.filter(|_| update.undo.is_none()) {
+            notes.extend(sysctls::unmet(machine, self.host.tree(), script));
+        }
         let (assignment, given_up) = (update.assignment, update.step == Step::GivenUp);
+        let ending = update.undo.as_ref().map_or("kept", |_| "undone");
+        tracing::info!(config = %assignment, "the update is {ending}");
         self.amend(|journal| {
             journal.update = None;
             let current = journal.current.as_ref();

@@ -35,6 +35,16 @@ async fn explain(machine: &impl Machine, finding: &Finding, within: Duration) ->
     )
 }
 
+/// A check that guards nothing, as a misspelt one does, must not look as if it did.
+fn unjudged(finding: &Finding, trial: &Trial) -> Option<String> {
+    let Finding { check, detail, .. } = finding;
+    if finding.level == Level::Unknown {
+        return Some(format!("{check} is unknown: {detail}"));
+    }
+    (finding.level.is_failing() && trial.excused.contains(check))
+        .then(|| format!("{check} was failing before the update, and did not count: {detail}"))
+}
+
 /// Whether the API server is away, and nothing else is wrong.
 fn only_away(findings: &[Finding], trial: &Trial) -> bool {
     let counted = findings
@@ -62,10 +72,7 @@ impl<M: Machine> Engine<'_, M> {
                 "it has not reached the cluster since the boot; see whether its pod can start";
             findings.push(Finding::good("refitd").but(Level::Bad, detail));
         }
-        let unknown = findings.iter().filter(|f| f.level == Level::Unknown);
-        self.step.notes = unknown
-            .map(|f| format!("{} is unknown: {}", f.check, f.detail))
-            .collect();
+        self.step.notes = findings.iter().filter_map(|f| unjudged(f, trial)).collect();
         let judge = self.step.judge.get_or_insert_with(|| trial.judge(update));
         (
             judge.weigh(&findings, machine.now().since(&update.since)),

@@ -13,7 +13,7 @@ use refit_proto::{
     plan::{Action, Plan},
 };
 
-use super::{Host, Order, Origin, Request, edits::Edits, trial};
+use super::{Host, Order, Origin, Request, edits::Edits, sysctls, trial};
 use crate::{
     boot::Boot,
     layout::{self, View, kubelet::Launch},
@@ -97,7 +97,7 @@ pub async fn prepare<M: Machine>(
             .machine
             .filter(|_| actions.contains(&Action::ApplySysctls))
         {
-            Some(machine) => services::sysctls(machine, &view, &edits.paths)?,
+            Some(machine) => sysctls::present(machine, &view, &edits.paths)?,
             None => Default::default(),
         },
         drains: plan.drains() || order.assignment.is_reboot(),

@@ -1,18 +1,12 @@
 //! Fitting a plan's actions to what runs on this node.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, bail};
-use refit_proto::{
-    paths::is_within,
-    plan::{Action, Service, sysctl_keys},
-};
+use refit_proto::plan::{Action, Service};
 
 use super::Kubelets;
 use crate::{
     layout::{View, units},
     machine::Machine,
-    store::Edit,
     update::actions::trust_program,
 };
 
@@ -80,28 +74,4 @@ async fn unit_of(
         }
     }
     Ok(None)
-}
-
-/// The sysctls that the edits set, as paths below `/proc/sys`, with their present values.
-pub fn sysctls(
-    machine: &impl Machine,
-    view: &View,
-    edits: &[Edit],
-) -> Result<BTreeMap<String, Option<String>>> {
-    let mut sysctls = BTreeMap::new();
-    let is_sysctl = |path: &str| path == "/etc/sysctl.conf" || is_within(path, "/etc/sysctl.d");
-    for edit in edits.iter().filter(|edit| is_sysctl(&edit.path)) {
-        let text = view.text(&edit.path)?.unwrap_or_default();
-        for key in sysctl_keys(Some(text.as_bytes())) {
-            let plain = |part: &&str| !part.contains(['*', '?', '[']) && *part != "..";
-            let fixed = key
-                .split('/')
-                .take_while(plain)
-                .collect::<Vec<_>>()
-                .join("/");
-            let value = machine.sysctl(&fixed);
-            sysctls.insert(fixed, value);
-        }
-    }
-    Ok(sysctls)
 }
