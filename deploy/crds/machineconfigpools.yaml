@@ -681,6 +681,11 @@ spec:
                             Its `refit/phase`; `Assigned` before its daemon starts, and `Working` if that
                             names none.
                           type: string
+                        since:
+                          description: When the agent first saw it in that phase.
+                          format: date-time
+                          nullable: true
+                          type: string
                       required:
                       - name
                       - phase
@@ -697,6 +702,11 @@ spec:
                     type: string
                   pendingCount:
                     description: How many members have yet to start an update or a reboot.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  pendingRebootCount:
+                    description: How many of those run the target, and wait only for a reboot.
                     format: uint32
                     minimum: 0.0
                     type: integer

@@ -125,6 +125,10 @@ impl Controller {
             }
         }
         pool.status = decision.status;
+        // The next work, a reboot say, may take quite another time.
+        let rollout = &pool.status.rollout;
+        pool.pace
+            .take_if(|_| rollout.pending_count + rollout.active_count == 0);
         let mut wakes = Vec::from_iter(decision.wake_at.map(|moment| {
             let left = Duration::try_from(moment.duration_since(Timestamp::now()));
             Instant::now() + left.unwrap_or_default().min(LONGEST_SLEEP)

@@ -31,7 +31,11 @@ pub fn heading(
     if report.paused && report.state != State::Paused {
         state += ", paused";
     }
-    if let Some(seconds) = report.status.rollout.seconds_left.filter(|s| *s > 0) {
+    // The estimate leaves out these waits, which can be far longer than the work.
+    let rollout = &report.status.rollout;
+    let mut waits = rollout.waiting_for.iter();
+    let open_ended = waits.any(|wait| ["Window", "NoDaemon"].contains(&&*wait.reason));
+    if let Some(seconds) = rollout.seconds_left.filter(|s| *s > 0 && !open_ended) {
         state += &format!(
             ", about {} left",
             rough(SignedDuration::from_secs(seconds.into()))

@@ -34,11 +34,13 @@ impl Report {
         let mut status = pool.status.clone().unwrap_or_default();
         status.history.clear();
         let verdict = rollout::verdict(pool);
+        // A reboot that a node asks for by itself holds up no `refit wait`, but it shows here.
+        let work_left = status.rollout.pending_count + status.rollout.active_count;
         let state = if Condition::holding(&status.conditions, pool_condition::DEGRADED).is_some() {
             State::Degraded
         } else if pool.spec.paused {
             State::Paused
-        } else if verdict == Verdict::Done {
+        } else if verdict == Verdict::Done && work_left == 0 {
             State::Updated
         } else if status.rollout.active_count > 0 {
             State::Updating

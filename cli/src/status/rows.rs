@@ -7,7 +7,10 @@ use jiff::Timestamp;
 use refit_proto::api::{Condition, RolloutStatus, Wait, pool_condition};
 
 use super::report::Report;
-use crate::layout::{Layout, rough};
+use crate::{
+    input::counted,
+    layout::{Layout, rough},
+};
 
 /// Failed nodes that get a row each. One bad config tends to fail them all alike.
 const FAILURE_ROWS: usize = 5;
@@ -61,7 +64,11 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
             .as_ref()
             .zip(now)
             .map(|(until, now)| until.0.duration_since(now));
-        let left = left.map(|left| format!(" (in {})", rough(left)));
+        let lead = match wait.reason.as_str() {
+            "Drain" => "times out in",
+            _ => "in",
+        };
+        let left = left.map(|left| format!(" ({lead} {})", rough(left)));
         let message = match wait.reason.as_str() {
             // Its own message repeats the failures above.
             "Halted" if !failures.is_empty() => format!(
@@ -75,6 +82,10 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
 
     for (label, text) in at_work(rollout, layout) {
         row(label, &cyan, text);
+    }
+    if rollout.pending_reboot_count > 0 {
+        let nodes = counted(rollout.pending_reboot_count as usize, "node");
+        row("Reboots", &cyan, format!("{nodes} yet to start"));
     }
     if let Some(wave) = &rollout.wave {
         row(

@@ -105,7 +105,7 @@ mod tests {
                         {"name": "b", "phase": "Draining"},
                         {"name": "c", "phase": "Rebooting"},
                     ],
-                    "waitingFor": [{"reason": "Window", "message": "a\u{1b}window", "until": "1970-01-01T02:05:00Z"}],
+                    "waitingFor": [{"reason": "Soak", "message": "a\u{1b}soak", "until": "1970-01-01T02:05:00Z"}],
                 },
             }),
         )
@@ -117,7 +117,7 @@ mod tests {
             text(rolling(), TERMINAL),
             [
                 "worker  ████████▒▒▒▒▒▒▒▒▒▒▒▒░░░░  2/6  Updating, about 3m20s left",
-                "  Waiting     a\\u{1b}window (in 2h5m)",
+                "  Waiting     a\\u{1b}soak (in 2h5m)",
                 "  Draining    b",
                 "  Rebooting   a, c",
                 "  Target      rendered-1",
@@ -132,7 +132,15 @@ mod tests {
             lines[0],
             "worker: Updating, about 3m20s left, 2/6 nodes updated"
         );
-        assert_eq!(lines[1], "  Waiting     a\\u{1b}window");
+        assert_eq!(lines[1], "  Waiting     a\\u{1b}soak");
+    }
+
+    #[test]
+    fn a_closed_window_leaves_no_estimate() {
+        let mut report = rolling();
+        report.status.rollout.waiting_for[0].reason = "Window".to_owned();
+        let lines = text(report, Layout::PLAIN);
+        assert_eq!(lines[0], "worker: Updating, 2/6 nodes updated");
     }
 
     #[test]

@@ -99,6 +99,9 @@ pub struct RolloutStatus {
     /// How many members have yet to start an update or a reboot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pending_count: u32,
+    /// How many of those run the target, and wait only for a reboot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pending_reboot_count: u32,
     /// How many members are at work.
     #[serde(default, skip_serializing_if = "is_default")]
     pub active_count: u32,
@@ -119,12 +122,15 @@ pub struct RolloutStatus {
     pub skipped_nodes: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ActiveNode {
     /// The node.
     pub name: String,
     /// Its `refit/phase`; `Assigned` before its daemon starts, and `Working` if that names none.
     pub phase: String,
+    /// When the agent first saw it in that phase.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -10,6 +10,9 @@ use crate::node::{Assignment, NodeView, Phase, Progress, State};
 /// A node that registers with this taint is configured at once, and then loses it.
 pub const UNCONFIGURED_TAINT: &str = "refit/unconfigured";
 
+/// The phase of a node whose daemon has yet to answer.
+pub(super) const ASSIGNED: &str = "Assigned";
+
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 const CONTROL_PLANE_LABELS: [&str; 2] = [
     "node-role.kubernetes.io/control-plane",
@@ -107,7 +110,7 @@ impl NodeState {
         match self.view.state {
             Some(State::Working) => self.view.phase.map_or("Working", Phase::as_str),
             _ if self.progress() == Progress::UndoFailed => Phase::UndoFailed.as_str(),
-            _ => "Assigned",
+            _ => ASSIGNED,
         }
     }
 }

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::{
-    Decision, Input, Render,
-    decide::{NAMED, after, bounded},
-    member::Member,
+    Decision, Input, NodeState, Render,
+    decide::{NAMED, after, bounded, whole_second},
+    member::{Member, Work},
+    node::ASSIGNED,
     record, steer, waves,
 };
 use crate::{
@@ -18,6 +19,8 @@ use crate::{
 const ACTIVE_NODES_SHOWN: usize = 20;
 /// The estimate counts a soak down in these steps, each of which costs a write.
 const COUNTDOWN_STEP: Duration = Duration::from_secs(60);
+/// Twice the longest pause between a daemon's tries to reach the cluster.
+const SILENCE: Duration = Duration::from_secs(20);
 
 fn is_degraded(member: &Member<'_>) -> bool {
     let state = member.node.view.state;
@@ -50,19 +53,49 @@ pub(super) fn write(input: &Input<'_>, members: &[Member<'_>], decision: &mut De
     let rollout = &mut status.rollout;
     rollout.budget = input.pool.budget(members.len()) as u32;
     rollout.pending_count = count(|m| m.work.is_some() && !m.is_busy());
+    rollout.pending_reboot_count = count(|m| m.work.is_some_and(|work| work != Work::Update));
     rollout.active_count = count(|m| m.is_busy());
     let active = members.iter().filter(|member| member.is_busy());
-    let shown = active.take(ACTIVE_NODES_SHOWN).map(|member| ActiveNode {
-        name: member.node.name.clone(),
-        phase: member.node.phase().to_owned(),
-    });
-    rollout.active_nodes = shown.collect();
+    let shown = active.take(ACTIVE_NODES_SHOWN);
+    rollout.active_nodes = shown.map(|m| active_node(input, m.node)).collect();
 
     estimate(input, decision);
+    name_silent(input, decision);
     name_stragglers(members, decision);
     let conditions = conditions(input, members, &decision.status, updated).into_iter();
     let dated = conditions.map(|condition| condition.since(&input.previous.conditions, input.now));
     decision.status.conditions = dated.collect();
+}
+
+fn active_node(input: &Input<'_>, node: &NodeState) -> ActiveNode {
+    let (name, phase) = (node.name.clone(), node.phase().to_owned());
+    let mut before = input.previous.rollout.active_nodes.iter();
+    let before = before.find(|known| known.name == name && known.phase == phase);
+    let since = before.and_then(|known| known.since.clone());
+    ActiveNode {
+        since: since.or(Some(whole_second(input.now))),
+        name,
+        phase,
+    }
+}
+
+/// Names the members whose daemons were once there, and now leave their work untouched.
+fn name_silent(input: &Input<'_>, decision: &mut Decision<'_>) {
+    let active = decision.status.rollout.active_nodes.iter();
+    let assigned = active.filter(|node| node.phase == ASSIGNED);
+    let due =
+        assigned.filter_map(|node| Some((after(node.since.as_ref()?.0, SILENCE), &node.name)));
+    let (silent, early): (Vec<_>, Vec<_>) = due.partition(|(due, _)| *due <= input.now);
+    let next = early.iter().map(|(due, _)| *due).min();
+    let nodes = text::some_of(silent.iter().map(|(_, name)| name), NAMED);
+    if !nodes.is_empty() {
+        let message =
+            format!("the daemon has not taken up its work on {nodes}; see whether it runs");
+        decision.wait("NoDaemon", &message, None);
+    }
+    if let Some(next) = next {
+        decision.wake(next);
+    }
 }
 
 fn estimate(input: &Input<'_>, decision: &mut Decision<'_>) {

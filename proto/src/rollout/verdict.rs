@@ -6,7 +6,7 @@ use crate::api::{Condition, MachineConfigPool, pool_condition};
 /// Where a pool stands, for someone who waits for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// Every member is ready on the target, and no reboot is outstanding.
+    /// Every member is ready on the target, and no `refit reboot` is outstanding.
     Done,
     /// It may yet get there. The text says what it waits for.
     Pending(String),

@@ -22,6 +22,7 @@ async fn commands_steer_and_nodes_find_their_pools() -> Result<()> {
         the_control_plane_keeps_its_majority,
         a_node_in_two_pools_is_named_by_both,
         a_node_without_a_daemon_is_named,
+        a_node_whose_daemon_has_gone_is_named,
         missing_rendered_configs_stop_nothing,
         drift_is_reported_and_blocks_nothing,
     )?;
@@ -93,6 +94,8 @@ async fn reboot_and_cancel(stage: &Stage) -> Result<()> {
     pool.refit("reboot", &[]).await?;
     pool.drained(0).await?;
     pool.waits("Budget", &["cancel-0"]).await?;
+    let shown = pool.refit("status", &[]).await?;
+    ensure!(shown.contains("2 nodes yet to start"), "{shown}");
     pool.refit("reboot", &["--cancel"]).await?;
     pool.status_that("no node to wait for the budget", |status| {
         let mut waits = status.rollout.waiting_for.iter();

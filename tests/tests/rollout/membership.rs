@@ -121,6 +121,18 @@ pub async fn a_node_without_a_daemon_is_named(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
+pub async fn a_node_whose_daemon_has_gone_is_named(stage: &Stage) -> Result<()> {
+    let pool = stage.pool_of("mute", 1, json!({})).await?;
+    stage.fleet.behave("mute-0", |daemon| daemon.cut_off = true);
+    pool.change("a").await?;
+    pool.waits("NoDaemon", &["not taken up its work on mute-0"])
+        .await?;
+    stage
+        .fleet
+        .behave("mute-0", |daemon| daemon.cut_off = false);
+    pool.updated().await.map(drop)
+}
+
 pub async fn missing_rendered_configs_stop_nothing(stage: &Stage) -> Result<()> {
     let pool = stage.pool_of("missing", 2, json!({})).await?;
     let first = pool.change("a").await?;
