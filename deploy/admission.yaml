@@ -8,13 +8,18 @@ kind: ValidatingAdmissionPolicy
 metadata: {name: refit-nodes}
 spec:
   failurePolicy: Fail
+  # The defaults are spelt out, or a server-side apply would see a conflict in this atomic field.
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
         # A write to the status can carry annotations too.
         resources: [nodes, nodes/status]
+        scope: "*"
   matchConditions:
     - name: daemon-or-kubelet
       expression: >-

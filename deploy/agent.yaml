@@ -42,8 +42,8 @@ spec:
           imagePullPolicy: IfNotPresent
           command: [/usr/bin/refit-agent, --listen, "0.0.0.0:8797"]
           env:
-            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}}
           ports:
             - {name: metrics, containerPort: 8797}
           readinessProbe:

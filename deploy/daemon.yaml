@@ -32,7 +32,7 @@ spec:
             - --node-name=$(NODE_NAME)
             - --listen=0.0.0.0:8797
           env:
-            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}}
           ports:
             - {name: metrics, containerPort: 8797}
           resources:

@@ -154,5 +154,15 @@ async fn one_kubectl_apply_accepts_the_manifests() -> Result<()> {
     )
     .await?;
     assert_eq!(everything().await?, before);
-    Ok(())
+
+    // A tool that applies on the server takes over from `install` with no conflict.
+    let manifests = lab.refit(&["manifests", "--image=localhost/refit:2"]);
+    let apply = lab.kubectl(&[
+        "apply",
+        "--server-side",
+        "--field-manager=gitops",
+        "-f",
+        "-",
+    ]);
+    apply.stdin(manifests.run().await?).run().await.map(drop)
 }
