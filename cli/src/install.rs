@@ -57,7 +57,8 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
 
     if args.no_workloads {
         return output::print(
-            "Refit is installed without workloads. Run refit-agent and refitd as host services.\n",
+            "Refit is installed, and its workloads were left alone. Start them with \
+             `refit install --image REF`, or run refit-agent and refitd as host services.\n",
         );
     }
     let image = match args.image {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use console::style;
 use refit_tests::{
-    Lab, demo,
+    Lab, Node, demo,
     lab::{API_SERVER, Options, binary, tools},
 };
 
@@ -32,6 +32,8 @@ pub async fn run(args: Args) -> Result<()> {
     let kubeconfig = cluster.admin().kubeconfig_via(cluster.forward(API_SERVER)?);
     let kubeconfig = cluster.write("kubeconfig", kubeconfig)?;
     let refit = binary("refit");
+    let shell = |node: &Node| format!("  {}  # {}\n", node.shell_line(), node.name());
+    let shells: String = cluster.nodes.iter().map(shell).collect();
     println!(
         "\n{}
 
@@ -42,11 +44,15 @@ pub async fn run(args: Args) -> Result<()> {
   kubectl apply -f tests/demo/max-pods.yaml
   refit status --watch
 
+For a shell on a node:
+
+{}
 Each node's journal is in {}. Ctrl-C here removes the cluster.",
         style("The cluster is up. In another terminal, as root:").bold(),
         kubeconfig.display(),
         refit.parent().unwrap_or(&refit).display(),
         tools::kubernetes()?.display(),
+        shells,
         cluster.logs().display(),
     );
     Ok(tokio::signal::ctrl_c().await?)

@@ -193,7 +193,8 @@ impl<'a> Forecast<'a> {
             None => Cost::of(&between_targets),
         };
         self.check_runtime(pool, &moving, &new);
-        report.notes.extend(holds(pool, report.cost.action));
+        let changes_nodes = !report.changes.is_empty() || report.cost.action != Disruption::None;
+        report.notes.extend(holds(pool, changes_nodes));
         report
     }
 
@@ -233,6 +234,9 @@ impl<'a> Forecast<'a> {
             {
                 self.problems.push(warning);
             }
+        }
+        if self.after.controller.restore {
+            notes.push("the ControllerConfig's spec.restore sets all configs aside".to_owned());
         }
         let pin = steer::pin(pool).filter(|pin| pin.from == rendered.name);
         match pin.and_then(|pin| self.live.configs.get_key_value(pin.to)) {
@@ -319,13 +323,13 @@ impl<'a> Forecast<'a> {
 }
 
 /// What in the pool's own spec would delay the rollout.
-fn holds(pool: &MachineConfigPool, action: Disruption) -> impl Iterator<Item = String> {
+fn holds(pool: &MachineConfigPool, changes_nodes: bool) -> impl Iterator<Item = String> {
     let windows = &pool.spec.rollout.windows;
     let paused = pool
         .spec
         .paused
         .then(|| format!("the pool is paused until `refit resume {}`", pool.name()));
-    let windowed = !windows.is_empty() && action != Disruption::None;
+    let windowed = !windows.is_empty() && changes_nodes;
     let windowed =
         windowed.then(|| format!("the pool has maintenance windows: {}", some_of(windows, 3)));
     paused.into_iter().chain(windowed)

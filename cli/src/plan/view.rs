@@ -83,7 +83,7 @@ fn pool(plan: &PoolPlan, layout: Layout) -> Vec<String> {
 fn cost(cost: &Cost) -> String {
     match &cost.forced_by {
         Some(cause) => format!("{}, forced by {cause}", cost.steps.join(", then ")),
-        None => "none: nothing is restarted".to_owned(),
+        None => "nothing is restarted".to_owned(),
     }
 }
 

@@ -21,6 +21,9 @@ use nix::sys::signal::{Signal, kill};
 pub use self::{boot::NodeOptions, image::PAUSE_IMAGE, object::is_ready};
 use super::{Command, Lab, checkout, process, sandbox::Sandbox};
 
+/// What a container node may not do to the kernel that it shares.
+const LIMITS: &str = "--bounding-set=-sys_module,-sys_time,-sys_rawio,-syslog";
+
 /// The link to the kubelet's client certificate and key.
 const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
@@ -55,9 +58,14 @@ impl Node {
             return self.sandbox.command(program).through(through);
         }
         let target = format!("--target={}", self.machine().unwrap_or_default());
-        let limits = "--bounding-set=-sys_module,-sys_time,-sys_rawio,-syslog";
         Command::entering(&[&target, "--all"], program.as_ref(), self.sandbox.logs())
-            .through(["setpriv", limits])
+            .through(["setpriv", LIMITS])
+    }
+
+    /// A command line that opens a shell on a container node, in whichever boot it is by then.
+    pub fn shell_line(&self) -> String {
+        let systemd = format!("pgrep -x systemd -P $(pgrep -d, -P {})", self.supervisor);
+        format!("nsenter --all --target=$({systemd}) setpriv {LIMITS} bash")
     }
 
     /// Runs a shell script that must succeed, and returns its trimmed output.
