@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use refit_proto::node::{
     Assignment, Drain, DrainRequest, NodeView, Outcome, Patch, Phase, Transition,
 };
-use refit_tests::fleet::CONCURRENCY;
+use refit_tests::fleet::{CONCURRENCY, Fleet};
 use serde_json::{Value, json};
 
 use super::{fleet, meters::Spent};
@@ -56,6 +56,16 @@ fn writes() -> [Value; 7] {
     ]
 }
 
+/// Among so many writes, one can meet a kept connection just as the server
+/// closes it. A merge does the same twice, so that one is sent again.
+async fn send(fleet: &Fleet, name: &str, write: &Value) -> Result<()> {
+    if let Err(error) = fleet.patch(name, write.clone()).await {
+        eprintln!("{name}: writing again after: {error:#}");
+        fleet.patch(name, write.clone()).await?;
+    }
+    Ok(())
+}
+
 pub struct Floor {
     pub time: Duration,
     pub spent: Spent,
@@ -72,7 +82,7 @@ pub async fn measure(nodes: usize) -> Result<Floor> {
     // cache behind, and is worked out twice. So each goes to all Nodes in turn.
     for write in writes() {
         stream::iter(fleet.names())
-            .map(async |name| fleet.patch(&name, write.clone()).await)
+            .map(async |name| send(fleet, &name, &write).await)
             .buffer_unordered(CONCURRENCY)
             .try_collect::<()>()
             .await?;
