@@ -1,28 +1,24 @@
 //! Refit's node daemon, in two halves that are separate processes.
 //!
 //! `sync` talks to the cluster and may run in a pod. `guard` runs on the host
-//! and alone changes it, through `update`. They meet in the `mailbox`.
+//! and alone changes it: `update` drives a list of `operation`s. They meet in the `mailbox`.
 
 mod boot;
-mod credentials;
-mod cut;
 mod disk;
 mod guard;
 mod health;
 mod layout;
 mod local;
-mod logins;
 mod machine;
 mod mailbox;
-pub mod metrics;
+mod operation;
 pub mod parsers;
-mod sentinel;
-mod settings;
 mod store;
 mod sync;
+mod sys;
 mod update;
-mod watch;
-mod watchdog;
+
+pub use sync::metrics;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 

@@ -2,10 +2,12 @@
 
 use crate::{
     boot::{command_line, grub_script},
-    cut, layout, logins,
+    disk::block,
+    layout,
+    operation::login,
 };
 
-/// Reads the bytes as each kind of file. Returns whether the cuts lost nothing.
+/// Reads the bytes as each kind of file. Returns whether splitting them lost nothing.
 pub fn read_all(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     layout::assignments(&text);
@@ -13,8 +15,8 @@ pub fn read_all(bytes: &[u8]) -> bool {
     if let Some(entry) = grub_script::default_entry(&text, "/vmlinuz") {
         entry.copy("id", &entry.arguments(), &grub_script::quote(&words));
     }
-    let [before, block, after] = cut::cut_block(bytes, b"<\n", b">\n");
-    let markers = bytes.len() - before.len() - block.len() - after.len();
-    let whole = logins::cut_hash(bytes, "a").is_none_or(|cut| cut.concat() == bytes);
+    let [before, own, after] = block::split(bytes, b"<\n", b">\n");
+    let markers = bytes.len() - before.len() - own.len() - after.len();
+    let whole = login::split_hash(bytes, "a").is_none_or(|parts| parts.concat() == bytes);
     whole && markers <= 4 && command_line::contains(&words, &words)
 }

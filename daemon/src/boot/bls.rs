@@ -7,7 +7,7 @@ use super::{Boot, TRIAL_ARGUMENTS, command_line};
 use crate::{
     disk::{Meta, Tree, is_staged},
     machine::Machine,
-    store::KernelChange,
+    store::operations::KernelArguments,
 };
 
 const ENTRIES: &str = "/boot/loader/entries";
@@ -52,7 +52,7 @@ pub async fn base(
     Ok(command_line::without(words, added))
 }
 
-fn trial_entry(default: &str, change: &KernelChange) -> String {
+fn trial_entry(default: &str, change: &KernelArguments) -> String {
     let own = ["title ", "options ", "id "];
     let kept = default
         .lines()
@@ -62,7 +62,7 @@ fn trial_entry(default: &str, change: &KernelChange) -> String {
     format!("title Refit trial\n{kept}options {arguments} {TRIAL_ARGUMENTS}\n")
 }
 
-pub async fn add_trial(boot: &Boot<'_, impl Machine>, change: &KernelChange) -> Result<String> {
+pub async fn add_trial(boot: &Boot<'_, impl Machine>, change: &KernelArguments) -> Result<String> {
     let (default, text) = default_entry(boot).await?;
     let id = format!("{}{SUFFIX}", default.split('-').next().unwrap_or_default());
     let path = boot.tree.resolve(&format!("{ENTRIES}/{id}.conf"))?;
@@ -85,7 +85,7 @@ pub fn remove_trial(tree: Tree) -> Result<()> {
 
 /// What to remove and what to add. grubby replaces every argument of the same
 /// name, so the node's own ones of that name are given again.
-fn edits(change: &KernelChange, arguments: &[String]) -> (String, String) {
+fn edits(change: &KernelArguments, arguments: &[String]) -> (String, String) {
     let name = |argument: &str| argument.split('=').next().unwrap_or_default().to_owned();
     let ours = [&change.before[..], &change.after].concat();
     let names: Vec<_> = ours.iter().map(|argument| name(argument)).collect();
@@ -96,7 +96,7 @@ fn edits(change: &KernelChange, arguments: &[String]) -> (String, String) {
 
 pub async fn set_default(
     boot: &Boot<'_, impl Machine>,
-    change: &KernelChange,
+    change: &KernelArguments,
     arguments: &[String],
 ) -> Result<()> {
     let (remove, add) = edits(change, arguments);
@@ -110,10 +110,10 @@ pub async fn set_default(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::Loader;
+    use crate::store::operations::Loader;
 
-    fn change() -> KernelChange {
-        KernelChange {
+    fn change() -> KernelArguments {
+        KernelArguments {
             loader: Loader::Bls,
             base: command_line::words("root=/dev/a console=ttyS0 $tuned_params"),
             before: command_line::words("old=1"),

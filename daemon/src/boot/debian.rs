@@ -8,10 +8,9 @@ use super::{
     grub_script::{Entry, default_entry, quote},
 };
 use crate::{
-    cut::cut_block,
-    disk::{Meta, Tree, parent},
+    disk::{Meta, Tree, block, parent},
     machine::Machine,
-    store::{KernelChange, Loader},
+    store::operations::{KernelArguments, Loader},
 };
 
 const CUSTOM: &str = "/boot/grub/custom.cfg";
@@ -42,24 +41,24 @@ pub fn base(boot: &Boot<impl Machine>, added: &[String], wanted: &[String]) -> R
 }
 
 /// Whether an entry's arguments are the node's own and these.
-fn has_exactly(words: &[String], change: &KernelChange, ours: &[String]) -> bool {
+fn has_exactly(words: &[String], change: &KernelArguments, ours: &[String]) -> bool {
     command_line::contains(words, ours)
         && command_line::without(words.to_vec(), ours) == change.base
 }
 
-fn write_block(tree: Tree, block: &[u8]) -> Result<()> {
+fn write_block(tree: Tree, entry: &[u8]) -> Result<()> {
     let path = tree.resolve(CUSTOM)?;
     let old = tree.read(&path)?.unwrap_or_default();
-    let [before, _, after] = cut_block(&old, BEGIN, END);
+    let [before, _, after] = block::split(&old, BEGIN, END);
     // At the end, the entry shifts no other entry's number.
     let mut new = [before, after].concat();
-    if !block.is_empty() {
+    if !entry.is_empty() {
         new.extend(
             new.last()
                 .is_some_and(|last| *last != b'\n')
                 .then_some(b'\n'),
         );
-        new.extend([BEGIN, block, END].concat());
+        new.extend([BEGIN, entry, END].concat());
     }
     match new.is_empty() {
         true => tree.delete(&path),
@@ -67,11 +66,11 @@ fn write_block(tree: Tree, block: &[u8]) -> Result<()> {
     }
 }
 
-pub fn add_trial(boot: &Boot<impl Machine>, change: &KernelChange) -> Result<String> {
+pub fn add_trial(boot: &Boot<impl Machine>, change: &KernelArguments) -> Result<String> {
     let config = boot.config(Loader::Debian)?;
     let new = format!("{} {TRIAL_ARGUMENTS}", quote(&change.after));
     let entry = entry(boot.machine, &config)?;
-    // After a commit that was cut short, the default has the new arguments already.
+    // After a commit that was interrupted, the default has the new arguments already.
     let committed = has_exactly(&entry.arguments(), change, &change.after);
     let old = if committed {
         &change.after
@@ -98,7 +97,7 @@ fn defaults(arguments: &[String]) -> String {
 /// `update-grub` overwrites `grub.cfg` in place, which a power cut can tear.
 pub async fn set_default(
     boot: &Boot<'_, impl Machine>,
-    change: &KernelChange,
+    change: &KernelArguments,
     arguments: &[String],
 ) -> Result<()> {
     let tree = boot.tree;
@@ -121,7 +120,7 @@ pub async fn set_default(
     let found = entry(boot.machine, &String::from_utf8_lossy(&config))?.arguments();
     ensure!(
         command_line::contains(&found, arguments),
-        "grub-mkconfig passes over {DEFAULTS}; see whether a later file there sets \
+        "grub-mkconfig ignores {DEFAULTS}; see whether a later file there sets \
          GRUB_CMDLINE_LINUX_DEFAULT"
     );
     tree.rewrite(&tree.resolve(CONFIG)?, &config, Meta::root(0o600))

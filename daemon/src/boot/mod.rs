@@ -13,7 +13,7 @@ use anyhow::{Result, bail, ensure};
 use crate::{
     disk::Tree,
     machine::{Facts, Machine},
-    store::{KernelChange, Loader},
+    store::operations::{KernelArguments, Loader},
 };
 
 /// Shows in `/proc/cmdline` that the one-shot entry was booted.
@@ -46,7 +46,7 @@ pub fn is_trial_boot(facts: &Facts) -> bool {
 }
 
 /// Fails unless this boot is the trial of the change.
-pub fn verify(facts: &Facts, change: &KernelChange) -> Result<()> {
+pub fn verify(facts: &Facts, change: &KernelArguments) -> Result<()> {
     ensure!(
         is_trial_boot(facts),
         "kernel arguments: the node came back on its old ones, so the boot with {} panicked or \
@@ -65,21 +65,25 @@ pub fn verify(facts: &Facts, change: &KernelChange) -> Result<()> {
 }
 
 pub struct Boot<'a, M> {
-    pub tree: Tree<'a>,
-    pub machine: &'a M,
+    tree: Tree<'a>,
+    machine: &'a M,
 }
 
-impl<M: Machine> Boot<'_, M> {
+impl<'a, M: Machine> Boot<'a, M> {
+    pub fn new(tree: Tree<'a>, machine: &'a M) -> Self {
+        Self { tree, machine }
+    }
+
     /// How to get from the arguments that Refit has added to the wanted ones.
     /// Refuses where they could not be tried safely.
-    pub async fn plan(&self, added: &[String], wanted: &[String]) -> Result<KernelChange> {
+    pub async fn plan(&self, added: &[String], wanted: &[String]) -> Result<KernelArguments> {
         let loader = self.detect().await?;
         let base = match loader {
             Loader::Debian => debian::base(self, added, wanted)?,
             Loader::Bls => bls::base(self, added, wanted).await?,
         };
         let present = command_line::contains(&base, wanted);
-        Ok(KernelChange {
+        Ok(KernelArguments {
             loader,
             base,
             before: added.to_vec(),
@@ -147,7 +151,7 @@ impl<M: Machine> Boot<'_, M> {
     }
 
     /// Makes the next boot, and only that, use the new arguments.
-    pub async fn arm(&self, change: &KernelChange) -> Result<()> {
+    pub async fn arm(&self, change: &KernelArguments) -> Result<()> {
         let entry = match change.loader {
             Loader::Debian => debian::add_trial(self, change)?,
             Loader::Bls => bls::add_trial(self, change).await?,
@@ -175,7 +179,7 @@ impl<M: Machine> Boot<'_, M> {
     }
 
     /// Makes one side of the change the default, for kernels to come as well.
-    pub async fn set_default(&self, change: &KernelChange, arguments: &[String]) -> Result<()> {
+    pub async fn set_default(&self, change: &KernelArguments, arguments: &[String]) -> Result<()> {
         match change.loader {
             Loader::Debian => debian::set_default(self, change, arguments).await?,
             Loader::Bls => bls::set_default(self, change, arguments).await?,

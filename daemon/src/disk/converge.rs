@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use refit_proto::paths::is_within;
 
-use super::{Body, Digest, Item, Kind, Tree, parent};
+use super::{Body, Digest, Item, Kind, Stream, Tree, parent};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OnError {
@@ -18,11 +18,11 @@ pub enum OnError {
 /// Makes each path what its item says, durably. `targets` is sorted by path.
 ///
 /// Everything is written beside its place before anything is renamed into it,
-/// so a full disk shows while the node is still whole.
+/// so a full disk shows before anything has changed.
 pub fn converge(
     tree: Tree,
     targets: &[(&str, &Item)],
-    contents: impl Fn(&Digest) -> Result<Vec<u8>>,
+    contents: impl Fn(&Digest) -> Result<Stream>,
     on_error: OnError,
 ) -> Result<()> {
     let mut first_error = None;
@@ -47,7 +47,7 @@ pub fn converge(
             note(switched)?;
         }
     }
-    // Also where nothing was to do: an earlier try may have died before its flush.
+    // Also where nothing was to do: an earlier attempt may have died before its flush.
     let touched = targets.iter().flat_map(|&(path, _)| [path, parent(path)]);
     for path in touched.collect::<BTreeSet<_>>() {
         note(tree.kind(path).and_then(|kind| match kind {
@@ -63,11 +63,11 @@ fn stage(
     tree: Tree,
     path: &str,
     item: &Item,
-    contents: impl Fn(&Digest) -> Result<Vec<u8>>,
+    contents: impl Fn(&Digest) -> Result<Stream>,
 ) -> Result<bool> {
     tree.unstage(path)?;
     // What cannot be read is not what is wanted, and replacing it may still work.
-    if tree.look(path).is_ok_and(|(live, _)| live.satisfies(item)) {
+    if tree.item(path).is_ok_and(|live| live.satisfies(item)) {
         return Ok(false);
     }
     if *item != Item::Absent {
@@ -79,7 +79,7 @@ fn stage(
         Item::File {
             contents: digest,
             meta,
-        } => tree.stage(path, Body::File(&contents(digest)?), meta)?,
+        } => tree.stage(path, Body::File(&mut contents(digest)?), meta)?,
         Item::Directory { meta } if tree.kind(path)? == Some(Kind::Directory) => {
             let changed = tree.0.set_meta(path, meta);
             changed.with_context(|| format!("cannot set the mode and owner of {path}"))?;

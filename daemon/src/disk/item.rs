@@ -1,32 +1,13 @@
-//! What stands at a path, as the journal records it.
+//! What is at a path. These types are part of the stored format.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use refit_proto::config::Bytes;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
+
+use super::Digest;
 
 const SELINUX_LABEL: &str = "security.selinux";
-
-/// The SHA-256 of some contents, in hex: their name in the store.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Digest(String);
-
-impl Digest {
-    pub fn of(bytes: &[u8]) -> Self {
-        Self(hex::encode(Sha256::digest(bytes)))
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Meta {
@@ -72,6 +53,14 @@ pub enum Item {
 }
 
 impl Item {
+    /// A file that belongs to root, with mode 0644.
+    pub fn plain_file(contents: &Digest) -> Self {
+        Self::File {
+            contents: contents.clone(),
+            meta: Meta::root(0o644),
+        }
+    }
+
     /// A link that belongs to root.
     pub fn link(target: impl Into<String>) -> Self {
         Self::Link {

@@ -8,7 +8,7 @@ use std::{
     io::{self, ErrorKind},
 };
 
-use super::{Body, Disk, Kind, Meta, Stat, parent};
+use super::{Body, Disk, Kind, Meta, Stat, Stream, parent};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -22,14 +22,14 @@ pub enum Fault {
     Full,
 }
 
-/// Counts the operations of a host, and makes some of them fail.
+/// Counts the calls to a host, and makes some of them fail.
 #[derive(Clone, Default)]
 pub struct Faults {
     pub count: Cell<usize>,
     pub planned: RefCell<Vec<(usize, Fault)>>,
     /// The fault that has ended the process.
     pub dead: Cell<Option<Fault>>,
-    /// The operations that changed nothing.
+    /// The calls that changed nothing.
     pub reads: RefCell<BTreeSet<usize>>,
     filling: Cell<bool>,
 }
@@ -141,7 +141,23 @@ impl MemoryDisk {
         self.pass()
     }
 
-    /// What is at a path. This is no operation, and cannot fail.
+    /// Does work that is not the guard's: no fault strikes it, and its calls are not counted.
+    pub fn unobserved<T>(&self, work: impl FnOnce() -> T) -> T {
+        let faults = &self.faults;
+        let (planned, reads) = (faults.planned.take(), faults.reads.take());
+        let (count, dead, room) = (faults.count.get(), faults.dead.take(), self.room.take());
+        let filling = faults.filling.take();
+        let result = work();
+        faults.planned.replace(planned);
+        faults.reads.replace(reads);
+        faults.count.set(count);
+        faults.dead.set(dead);
+        faults.filling.set(filling);
+        self.room.set(room);
+        result
+    }
+
+    /// What is at a path. This is not counted, and cannot fail.
     pub fn peek(&self, path: &str) -> Option<Contents> {
         let at = self.find(path).ok()?;
         Some(self.inodes.borrow()[at].live.contents.clone())
@@ -167,7 +183,7 @@ impl MemoryDisk {
         }
     }
 
-    pub fn make_room(&self) {
+    pub fn free_up_space(&self) {
         self.room.set(None);
     }
 
@@ -201,9 +217,10 @@ impl Disk for MemoryDisk {
         }))
     }
 
-    fn read(&self, path: &str) -> io::Result<Vec<u8>> {
+    fn open_file(&self, path: &str) -> io::Result<Stream> {
         self.pass_read()?;
-        Ok(self.peek(path).ok_or(ErrorKind::NotFound)?.bytes)
+        let file = self.peek(path).ok_or(ErrorKind::NotFound)?;
+        Ok(Box::new(io::Cursor::new(file.bytes)))
     }
 
     fn list(&self, path: &str) -> io::Result<Vec<String>> {
@@ -217,7 +234,7 @@ impl Disk for MemoryDisk {
             .collect())
     }
 
-    fn room(&self, _: &str) -> io::Result<u64> {
+    fn free_space(&self, _: &str) -> io::Result<u64> {
         self.pass_read()?;
         Ok(self.room.get().map_or(u64::MAX, |room| room as u64))
     }
@@ -228,10 +245,14 @@ impl Disk for MemoryDisk {
         if self.find(path).is_ok() {
             return result.and(Err(ErrorKind::AlreadyExists.into()));
         }
-        let (kind, bytes) = match body {
-            Body::File(bytes) => (Kind::File, bytes),
-            Body::Directory => (Kind::Directory, &[][..]),
-            Body::Link(target) => (Kind::Link(target.to_owned()), &[][..]),
+        let mut bytes = Vec::new();
+        let kind = match body {
+            Body::File(contents) => {
+                result = result.and(contents.read_to_end(&mut bytes).map(drop));
+                Kind::File
+            }
+            Body::Directory => Kind::Directory,
+            Body::Link(target) => Kind::Link(target.to_owned()),
         };
         let bare = match kind {
             Kind::Link(_) => state(kind.clone(), meta.clone(), &[]),
@@ -244,7 +265,7 @@ impl Disk for MemoryDisk {
             _ => {}
         }
         let live = match result {
-            Ok(()) => state(kind, meta.clone(), bytes),
+            Ok(()) => state(kind, meta.clone(), &bytes),
             Err(_) => bare.clone(),
         };
         self.inodes.borrow_mut().push(Inode {

@@ -1,20 +1,26 @@
 //! A node's file system, in three layers.
 //!
-//! [`Disk`] is the handful of system calls, and the seam where tests inject
+//! [`Disk`] is the handful of system calls, and the place where tests inject
 //! faults. [`Tree`] adds symbolic links and durable writes. [`converge`] puts
-//! many paths into a recorded state, however far an earlier try came.
+//! many paths into a recorded state, however far an earlier attempt got.
 
+pub mod block;
 mod converge;
+mod digest;
 mod item;
 #[cfg(test)]
 pub mod memory;
 mod real;
 mod tree;
 
-use std::{fs::File, io};
+use std::{
+    fs::File,
+    io::{self, Read},
+};
 
 pub use converge::{OnError, converge};
-pub use item::{Digest, Item, Meta};
+pub use digest::Digest;
+pub use item::{Item, Meta};
 pub use real::RealDisk;
 pub use tree::{Tree, is_staged, parent, resolve};
 
@@ -37,21 +43,23 @@ pub struct Stat {
 }
 
 /// What to create.
-#[derive(Clone, Copy)]
 pub enum Body<'a> {
-    File(&'a [u8]),
+    File(&'a mut dyn Read),
     Directory,
     Link(&'a str),
 }
+
+/// A file's contents, on their way from one place to another.
+pub type Stream = Box<dyn Read>;
 
 /// Paths are absolute within the node's root. No call follows a symbolic link,
 /// in any component, and nothing is durable until [`Disk::sync`].
 pub trait Disk {
     fn stat(&self, path: &str) -> io::Result<Option<Stat>>;
-    fn read(&self, path: &str) -> io::Result<Vec<u8>>;
+    fn open_file(&self, path: &str) -> io::Result<Stream>;
     fn list(&self, path: &str) -> io::Result<Vec<String>>;
     /// Free bytes in the directory's file system. An error if it is read-only.
-    fn room(&self, path: &str) -> io::Result<u64>;
+    fn free_space(&self, path: &str) -> io::Result<u64>;
     /// Fails if the path exists.
     fn create(&self, path: &str, body: Body, meta: &Meta) -> io::Result<()>;
     fn set_meta(&self, path: &str, meta: &Meta) -> io::Result<()>;

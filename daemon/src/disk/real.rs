@@ -2,12 +2,12 @@
 //!
 //! Each path is walked one component at a time with `O_NOFOLLOW`. So an
 //! absolute link cannot lead out of `--root`, and a user who swaps `~/.ssh`
-//! for a link cannot steer root's writes.
+//! for a link cannot redirect root's writes.
 
 use std::{
     collections::BTreeMap,
     fs::{self, File, Permissions},
-    io::{self, Read, Write},
+    io::{self, BufReader, ErrorKind, Read},
     os::{
         fd::OwnedFd,
         unix::fs::{MetadataExt, PermissionsExt, fchown},
@@ -28,8 +28,11 @@ use nix::{
 };
 use xattr::FileExt;
 
-use super::{Body, Disk, Kind, Meta, Stat};
-use crate::watchdog;
+use super::{Body, Disk, Kind, Meta, Stat, Stream};
+use crate::sys::watchdog;
+
+/// How much of a file is in memory at a time.
+const CHUNK: usize = 64 << 10;
 
 pub struct RealDisk {
     path: PathBuf,
@@ -90,7 +93,7 @@ impl RealDisk {
     }
 
     /// The owner goes first: changing it clears set-id bits and capabilities.
-    fn dress(&self, file: &File, meta: &Meta) -> io::Result<()> {
+    fn set_attributes(&self, file: &File, meta: &Meta) -> io::Result<()> {
         let (uid, gid) = self.real_owner(meta);
         let found = file.metadata()?;
         if (found.uid(), found.gid()) != (uid, gid) {
@@ -106,7 +109,7 @@ impl RealDisk {
 
 fn xattrs(path: &Path) -> io::Result<BTreeMap<String, refit_proto::config::Bytes>> {
     let names = match xattr::list(path) {
-        Err(error) if error.kind() == io::ErrorKind::Unsupported => return Ok(BTreeMap::new()),
+        Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(BTreeMap::new()),
         names => names?,
     };
     let mut found = BTreeMap::new();
@@ -123,6 +126,16 @@ fn is_missing(error: &io::Error) -> bool {
     error.raw_os_error().is_some_and(|c| codes.contains(&c))
 }
 
+/// Reading a large file is progress too.
+struct Watched(File);
+
+impl Read for Watched {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        watchdog::beat();
+        self.0.read(buffer)
+    }
+}
+
 impl Disk for RealDisk {
     fn stat(&self, path: &str) -> io::Result<Option<Stat>> {
         let file = match self.file(path, OFlag::O_PATH) {
@@ -135,8 +148,9 @@ impl Disk for RealDisk {
         } else if found.is_dir() {
             Kind::Directory
         } else if found.is_symlink() {
+            let invalid = || io::Error::new(ErrorKind::InvalidFilename, "its target is not UTF-8");
             let target = readlinkat(&file, "")?.into_string();
-            Kind::Link(target.map_err(|_| io::Error::other("its target is not UTF-8"))?)
+            Kind::Link(target.map_err(|_| invalid())?)
         } else {
             Kind::Special
         };
@@ -154,10 +168,8 @@ impl Disk for RealDisk {
         }))
     }
 
-    fn read(&self, path: &str) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.file(path, OFlag::O_RDONLY)?.read_to_end(&mut bytes)?;
-        Ok(bytes)
+    fn open_file(&self, path: &str) -> io::Result<Stream> {
+        Ok(Box::new(Watched(self.file(path, OFlag::O_RDONLY)?)))
     }
 
     fn list(&self, path: &str) -> io::Result<Vec<String>> {
@@ -167,7 +179,7 @@ impl Disk for RealDisk {
             .collect()
     }
 
-    fn room(&self, path: &str) -> io::Result<u64> {
+    fn free_space(&self, path: &str) -> io::Result<u64> {
         let found = fstatvfs(self.file(path, OFlag::O_PATH)?)?;
         if found.flags().contains(FsFlags::ST_RDONLY) {
             return Err(Errno::EROFS.into());
@@ -180,11 +192,11 @@ impl Disk for RealDisk {
 
     fn create(&self, path: &str, body: Body, meta: &Meta) -> io::Result<()> {
         match body {
-            Body::File(bytes) => {
+            Body::File(contents) => {
                 let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
                 let mut file = self.file(path, flags)?;
-                file.write_all(bytes)?;
-                self.dress(&file, meta)
+                io::copy(&mut BufReader::with_capacity(CHUNK, contents), &mut file)?;
+                self.set_attributes(&file, meta)
             }
             Body::Directory => {
                 let (directory, name) = self.parent(path)?;
@@ -204,7 +216,7 @@ impl Disk for RealDisk {
     }
 
     fn set_meta(&self, path: &str, meta: &Meta) -> io::Result<()> {
-        self.dress(&self.file(path, OFlag::O_DIRECTORY)?, meta)
+        self.set_attributes(&self.file(path, OFlag::O_DIRECTORY)?, meta)
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

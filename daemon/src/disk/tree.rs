@@ -1,13 +1,15 @@
 //! Reading through links, and writing so that a power cut leaves old or new.
 
+use std::io::Read;
+
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Body, Digest, Disk, Item, Kind, Meta, Stat};
+use super::{Body, Digest, Disk, Item, Kind, Meta, Stat, Stream};
 
 /// Linux's own limit on links in one path.
 const MAX_LINKS: usize = 40;
-/// The largest file that is read, and so the largest that can be taken over.
-const MAX_FILE: u64 = 256 << 20;
+/// The largest file that is read into memory.
+const MAX_READ: u64 = 256 << 20;
 
 /// The directory that holds a path.
 pub fn parent(path: &str) -> &str {
@@ -18,7 +20,7 @@ pub fn parent(path: &str) -> &str {
 }
 
 /// Where new contents wait beside their path. The kubelet, systemd and `*.conf`
-/// patterns all pass over such a name.
+/// patterns all ignore such a name.
 fn staged(path: &str) -> String {
     let directory = parent(path).trim_end_matches('/');
     let digest = Digest::of(path.as_bytes());
@@ -89,37 +91,42 @@ impl Tree<'_> {
         resolve(path, |part| self.link_at(part))
     }
 
-    /// What stands at the path, with a file's contents.
-    pub fn look(self, path: &str) -> Result<(Item, Option<Vec<u8>>)> {
-        let Some(Stat {
-            kind, meta, size, ..
-        }) = self.stat(path)?
-        else {
-            return Ok((Item::Absent, None));
+    /// What is at the path.
+    pub fn item(self, path: &str) -> Result<Item> {
+        let Some(Stat { kind, meta, .. }) = self.stat(path)? else {
+            return Ok(Item::Absent);
         };
         Ok(match kind {
-            Kind::Directory => (Item::Directory { meta }, None),
-            Kind::Link(target) => (Item::Link { target, meta }, None),
+            Kind::Directory => Item::Directory { meta },
+            Kind::Link(target) => Item::Link { target, meta },
             Kind::Special => bail!("{path} is a device, socket or pipe; choose another path"),
             Kind::File => {
-                ensure!(size <= MAX_FILE, "{path} is over the limit of 256 MiB");
-                let bytes = self
-                    .0
-                    .read(path)
-                    .with_context(|| format!("cannot read {path}"))?;
-                let contents = Digest::of(&bytes);
-                (Item::File { contents, meta }, Some(bytes))
+                let contents = Digest::of_stream(self.open(path)?);
+                let contents = contents.with_context(|| format!("cannot read {path}"))?;
+                Item::File { contents, meta }
             }
         })
     }
 
-    /// The contents of the regular file that the path leads to, if any.
+    pub fn open(self, path: &str) -> Result<Stream> {
+        self.0
+            .open_file(path)
+            .with_context(|| format!("cannot read {path}"))
+    }
+
+    /// The contents of the regular file that the path leads to, if any. This is
+    /// for files that must be parsed: all others are streamed.
     pub fn read(self, path: &str) -> Result<Option<Vec<u8>>> {
         let path = self.resolve(path)?;
-        if self.kind(&path)? != Some(Kind::File) {
+        let stat = self.stat(&path)?.filter(|stat| stat.kind == Kind::File);
+        let Some(Stat { size, .. }) = stat else {
             return Ok(None);
-        }
-        Ok(self.look(&path)?.1)
+        };
+        ensure!(size <= MAX_READ, "{path} is over the limit of 256 MiB");
+        let mut bytes = Vec::new();
+        let read = self.open(&path)?.read_to_end(&mut bytes);
+        read.with_context(|| format!("cannot read {path}"))?;
+        Ok(Some(bytes))
     }
 
     pub fn text(self, path: &str) -> Result<Option<String>> {
@@ -189,13 +196,12 @@ impl Tree<'_> {
     pub(super) fn stage(self, path: &str, body: Body, meta: &Meta) -> Result<()> {
         let staged = staged(path);
         self.discard(&staged)?;
-        let written = self
-            .0
-            .create(&staged, body, meta)
-            .and_then(|()| match body {
-                Body::File(_) => self.0.sync(&staged),
-                _ => Ok(()),
-            });
+        let is_file = matches!(body, Body::File(_));
+        let written = self.0.create(&staged, body, meta);
+        let written = written.and_then(|()| match is_file {
+            true => self.0.sync(&staged),
+            false => Ok(()),
+        });
         written.with_context(|| format!("cannot write {path}"))
     }
 
@@ -213,9 +219,9 @@ impl Tree<'_> {
     }
 
     /// Replaces a file's contents. It keeps its attributes, or gets `new` ones.
-    pub fn rewrite(self, path: &str, bytes: &[u8], new: Meta) -> Result<()> {
+    pub fn rewrite(self, path: &str, mut bytes: &[u8], new: Meta) -> Result<()> {
         let meta = self.stat(path)?.map_or(new, |stat| stat.meta);
-        self.replace(path, Body::File(bytes), &meta)
+        self.replace(path, Body::File(&mut bytes), &meta)
     }
 }
 

@@ -32,45 +32,47 @@ fn items(record: &Record) -> impl Iterator<Item = (&str, &Item)> {
     let managed = record
         .paths
         .iter()
-        .filter(|(_, held)| held.subject.is_some());
-    managed.map(|(path, held)| (path.as_str(), &held.wanted))
+        .filter(|(_, managed)| managed.subject.is_some());
+    managed.map(|(path, managed)| (path.as_str(), &managed.wanted))
 }
 
 pub fn paths(record: &Record) -> impl Iterator<Item = &str> {
-    let parts = record.parts.iter().map(|held| held.part.path());
-    items(record).map(|(path, _)| path).chain(parts)
+    let logins = record.logins.iter().map(|managed| managed.login.path());
+    items(record).map(|(path, _)| path).chain(logins)
 }
 
 fn scan(store: &Store, record: &Record) -> BTreeSet<String> {
     let tree = store.tree;
-    let items = items(record).filter(|(path, wanted)| {
-        !tree
-            .look(path)
-            .is_ok_and(|(live, _)| live.satisfies(wanted))
+    let items = items(record)
+        .filter(|(path, wanted)| !tree.item(path).is_ok_and(|live| live.satisfies(wanted)));
+    let logins = record.logins.iter().filter(|managed| {
+        !managed
+            .login
+            .read(tree)
+            .is_ok_and(|live| live == managed.wanted)
     });
-    let parts = record
-        .parts
-        .iter()
-        .filter(|held| !held.part.read(tree).is_ok_and(|live| live == held.wanted));
     let paths = items
         .map(|(path, _)| path)
-        .chain(parts.map(|held| held.part.path()));
+        .chain(logins.map(|managed| managed.login.path()));
     paths.map(str::to_owned).collect()
 }
 
 fn repair(store: &Store, record: &Record, path: &str) -> Result<()> {
-    if let Some(held) = record.paths.get(path) {
-        let live = store.tree.look(path).map_or(Item::Absent, |(live, _)| live);
-        let wanted = held.wanted.clone().labelled_like(&live);
+    if let Some(managed) = record.paths.get(path) {
+        let live = store.tree.item(path).unwrap_or(Item::Absent);
+        let wanted = managed.wanted.clone().labelled_like(&live);
         converge(
             store.tree,
             &[(path, &wanted)],
-            |digest| store.object(digest),
+            |digest| store.open(digest),
             OnError::Stop,
         )?;
     }
-    let mut parts = record.parts.iter().filter(|held| held.part.path() == path);
-    parts.try_for_each(|held| held.part.write(store.tree, &held.wanted))
+    let mut logins = record
+        .logins
+        .iter()
+        .filter(|managed| managed.login.path() == path);
+    logins.try_for_each(|managed| managed.login.write(store.tree, &managed.wanted))
 }
 
 impl Drift {

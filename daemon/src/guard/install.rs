@@ -1,21 +1,15 @@
 //! Putting the guard on a host, and taking it off.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-    time::Duration,
-};
+use std::{fs::File, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use refit_proto::paths::{GUARD_UNIT, UNIT_DIR};
-use sha2::{Digest, Sha256};
 
 use crate::{
-    disk::{Body, Item, Meta, RealDisk, Tree, parent},
-    machine::{Job, systemd::Systemd},
+    disk::{Body, Digest, Item, Meta, RealDisk, Tree, parent},
+    machine::systemd::Systemd,
     mailbox::Mailbox,
-    store::Store,
+    store::{Store, operations::Job},
 };
 
 const UNIT: &str = include_str!("../../../systemd/refit-guard.service");
@@ -44,77 +38,74 @@ impl Places {
     }
 }
 
-/// Streamed, to keep the program out of memory.
-fn digest(path: &Path) -> Option<impl PartialEq + use<>> {
-    let mut hasher = Sha256::new();
-    io::copy(&mut File::open(path).ok()?, &mut hasher).ok()?;
-    Some(hasher.finalize())
+fn digest(path: &Path) -> Option<Digest> {
+    File::open(path).and_then(Digest::of_stream).ok()
 }
 
 fn copy_program(tree: Tree, path: &str) -> Result<()> {
-    let mut bytes = Vec::new();
-    let read = File::open(OWN_PROGRAM).and_then(|mut file| file.read_to_end(&mut bytes));
-    read.context("cannot read this program")?;
+    let mut program = File::open(OWN_PROGRAM).context("cannot read this program")?;
     // SELinux lets systemd run only what is labelled as a program.
     let mut meta = Meta::root(0o700);
     let model = tree.stat(&tree.resolve("/usr/bin/env")?)?;
     meta.xattrs
         .extend(model.and_then(|model| model.meta.label()));
     tree.make_directory(parent(path), 0o700)?;
-    tree.replace(path, Body::File(&bytes), &meta)
+    tree.replace(path, Body::File(&mut program), &meta)
 }
 
 /// Makes this program the host's running guard. Returns `false` if an update
-/// is under way, and so the guard that began it has to stay for now.
+/// is in progress, and so the guard that began it has to stay for now.
 pub async fn ensure_running(root: &Path) -> Result<bool> {
     let disk = RealDisk::open(root)?;
     let (tree, store) = (Tree(&disk), Store::at(Tree(&disk))?);
     let systemd = Systemd::connect(root).await?;
-    let (places, busy) = (Places::of(&store)?, store.journal()?.is_busy());
-    store.settle()?;
-    let found = digest(&disk.outside(&places.program));
-    let same = found == digest(Path::new(OWN_PROGRAM));
-    let unit = tree.text(&places.unit)?;
-    let stays = busy && found.is_some() && unit.is_some();
-    let outdated = !same || unit.as_deref() != Some(UNIT);
+    let (places, busy) = (Places::of(&store)?, store.is_busy()?);
+    store.initialize()?;
     let link = format!("{UNIT_DIR}/{GUARD_UNIT}");
-    if outdated && !stays {
-        tracing::info!("installing the guard");
-        copy_program(tree, &places.program)?;
-        tree.replace(
-            &places.unit,
-            Body::File(UNIT.as_bytes()),
-            &Meta::root(0o644),
-        )?;
-        systemd.reload().await?;
+    let run = async |job| {
+        for place in &places.links {
+            if !tree.item(place)?.satisfies(&Item::link(&link)) {
+                tree.make_directory(parent(place), 0o755)?;
+                tree.replace(place, Body::Link(&link), &Meta::root(Meta::LINK_MODE))?;
+            }
+        }
+        let started = systemd.job(job, GUARD_UNIT, JOB_TIMEOUT).await;
+        started.with_context(|| format!("see `journalctl -u {GUARD_UNIT}` on the node"))
+    };
+    let (found, unit) = (
+        digest(&disk.outside(&places.program)),
+        tree.text(&places.unit)?,
+    );
+    if found == digest(Path::new(OWN_PROGRAM)) && unit.as_deref() == Some(UNIT) {
+        return run(Job::Start).await.map(|()| true);
     }
-    for place in &places.links {
-        if !tree.look(place)?.0.satisfies(&Item::link(&link)) {
-            tree.make_directory(parent(place), 0o755)?;
-            tree.replace(place, Body::Link(&link), &Meta::root(Meta::LINK_MODE))?;
+    if busy && found.is_some() && unit.is_some() {
+        match run(Job::Start).await {
+            Ok(()) => return Ok(false),
+            // Such as one that is too old for the journal that `refitd recover` left.
+            Err(error) => tracing::warn!("replacing a guard that does not start: {error:#}"),
         }
     }
-    let job = match outdated && !stays {
-        true => Job::Restart,
-        false => Job::Start,
-    };
-    let started = systemd.job(job, GUARD_UNIT, JOB_TIMEOUT).await;
-    started.with_context(|| format!("see `journalctl -u {GUARD_UNIT}` on the node"))?;
-    Ok(!(outdated && stays))
+    tracing::info!("installing the guard");
+    copy_program(tree, &places.program)?;
+    let text = Body::File(&mut UNIT.as_bytes());
+    tree.replace(&places.unit, text, &Meta::root(0o644))?;
+    systemd.reload().await?;
+    run(Job::Restart).await.map(|()| true)
 }
 
 /// The node keeps its config, and its originals for a later install.
 pub async fn remove(root: &Path) -> Result<()> {
     let disk = RealDisk::open(root)?;
     let (tree, store) = (Tree(&disk), Store::at(Tree(&disk))?);
-    let pen = Mailbox::open(root)?.pen()?;
+    let lock = Mailbox::open(root)?.lock_file()?;
     ensure!(
-        pen.try_lock().is_ok(),
+        lock.try_lock().is_ok(),
         "`refitd run` is running on this node; stop it first"
     );
     ensure!(
-        !store.journal()?.is_busy(),
-        "an update is under way; run `refitd recover` first"
+        !store.is_busy()?,
+        "an update is in progress; run `refitd recover` first"
     );
     let (places, systemd) = (Places::of(&store)?, Systemd::connect(root).await?);
     if systemd.unit(GUARD_UNIT).await?.exists() {

@@ -12,12 +12,10 @@ use refit_proto::node::Outcome;
 use crate::{
     disk::{RealDisk, Tree},
     machine::Live,
-    mailbox::{Mailbox, Report},
-    sentinel,
+    mailbox::{Mailbox, Report, Request},
     store::{Ended, Store},
-    update::{Engine, Host, Next, Request},
-    watch::Watcher,
-    watchdog,
+    sys::{watch::Watcher, watchdog},
+    update::{Engine, Host, Next, reboot_request},
 };
 
 /// After so many errors in a row, an undo is reported as failed. It goes on trying.
@@ -31,7 +29,7 @@ struct Guard<'a> {
     drift: drift::Drift,
     reboot_required: Option<String>,
     /// The errors in a row, and the last of them.
-    trouble: Option<(u32, String)>,
+    errors: Option<(u32, String)>,
 }
 
 pub async fn run() -> Result<()> {
@@ -46,13 +44,13 @@ pub async fn run() -> Result<()> {
         })?,
         drift: drift::Drift::default(),
         reboot_required: None,
-        trouble: None,
+        errors: None,
     };
-    // The boot waits until now, so that services start on whole files.
+    // The boot waits until now, so that services start on a complete set of files.
     let mut request = Request::default();
-    while guard.engine.is_self_sufficient() && guard.advance(&request).await == Next::Now {}
+    while guard.engine.precedes_services() && guard.advance(&request).await == Next::Now {}
     let mut requests = mailbox.watch_request();
-    mailbox.tell(&guard.report())?;
+    mailbox.write_report(&guard.report())?;
     watchdog::ready();
     loop {
         watchdog::beat();
@@ -62,11 +60,11 @@ pub async fn run() -> Result<()> {
         }
         let next = guard.advance(&request).await;
         let at_rest = next == Next::Idle && !guard.engine.journal().is_busy();
-        let mut paths = at_rest.then(|| guard.look_around(&request));
-        if let Err(error) = mailbox.tell(&guard.report()) {
+        let mut paths = at_rest.then(|| guard.check_at_rest(&request));
+        if let Err(error) = mailbox.write_report(&guard.report()) {
             tracing::warn!("{error:#}");
         }
-        let news = async {
+        let wake = async {
             match (next, &mut paths) {
                 (Next::Now, _) => {}
                 (Next::After(time), _) => tokio::time::sleep(time).await,
@@ -78,7 +76,7 @@ pub async fn run() -> Result<()> {
             }
         };
         tokio::select! {
-            () = watchdog::during(news) => {}
+            () = watchdog::during(wake) => {}
             () = requests.changed() => {}
         }
     }
@@ -88,23 +86,23 @@ impl Guard<'_> {
     async fn advance(&mut self, request: &Request) -> Next {
         match self.engine.advance(request).await {
             Ok(next) => {
-                self.trouble = None;
+                self.errors = None;
                 next
             }
             Err(error) => {
                 tracing::error!("{error:#}");
                 let count = self
-                    .trouble
+                    .errors
                     .take()
                     .map_or(1, |(count, _)| count.saturating_add(1));
-                self.trouble = Some((count, format!("{error:#}")));
+                self.errors = Some((count, format!("{error:#}")));
                 Next::After(LONGEST_RETRY.min(Duration::from_secs(count.into())))
             }
         }
     }
 
-    /// Looks for drift and for the wish to reboot, and returns what tells of a change in either.
-    fn look_around(&mut self, request: &Request) -> Watcher {
+    /// Looks for drift and for a request to reboot, and returns a watcher for both.
+    fn check_at_rest(&mut self, request: &Request) -> Watcher {
         let (store, journal) = (self.engine.host.store, self.engine.journal());
         let record = store.record(journal).unwrap_or_else(|error| {
             tracing::error!("{error:#}");
@@ -120,7 +118,7 @@ impl Guard<'_> {
         self.drift
             .check(store, (config, &record), request.policy.drift, now);
 
-        let token = file.and_then(|file| sentinel::token(store.tree, file));
+        let token = file.and_then(|file| reboot_request::token(store.tree, file));
         let answered = journal.answered_reboot.is_some();
         if answered
             && file.is_some()
@@ -156,12 +154,9 @@ impl Guard<'_> {
             rollbacks: journal.rollbacks,
             failed_reboots: journal.failed_reboots,
         };
-        if let Some((update, (STUCK.., error))) = journal.update.as_ref().zip(self.trouble.as_ref())
+        if let Some((update, (STUCK.., error))) = journal.update.as_ref().zip(self.errors.as_ref())
         {
-            let cause = update
-                .undo
-                .as_ref()
-                .map_or("the update stopped", |undo| &undo.reason);
+            let cause = update.state.undo_reason().unwrap_or("the update stopped");
             let reason = format!("{cause}. It cannot be undone: {error}");
             report.activity = None;
             report.last = Some(Ended {

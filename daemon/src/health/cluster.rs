@@ -8,7 +8,7 @@ use kube::{Api, Client};
 use serde::Deserialize;
 
 use super::{Finding, Level, Log};
-use crate::{credentials, store::Kubelet};
+use crate::{machine::credentials, store::Kubelet};
 
 pub const API_SERVER: &str = "API server";
 const TIMEOUT: Duration = Duration::from_secs(8);
@@ -34,7 +34,7 @@ async fn get<T>(request: impl Future<Output = kube::Result<T>>) -> Result<Option
     let answer = tokio::time::timeout(TIMEOUT, request).await;
     match answer.ok().context("no answer within 8 s")? {
         Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(None),
-        answer => Ok(Some(answer.map_err(credentials::discreet)?)),
+        answer => Ok(Some(answer.map_err(credentials::redact)?)),
     }
 }
 
@@ -43,13 +43,13 @@ pub async fn observe(kubelet: &Kubelet, name: &str, boot: &str, started: i64) ->
     let server = Finding::good(API_SERVER);
     let client = match credentials::client(Some(Path::new(&kubelet.kubeconfig))).await {
         Ok(client) => client,
-        Err(error) => return vec![server.but(Level::Bad, format!("{error:#}"))],
+        Err(error) => return vec![server.with(Level::Failing, format!("{error:#}"))],
     };
     let node = match get(Api::<Node>::all(client.clone()).get(name)).await {
         Ok(node) => node,
         Err(error) => {
             let cause = error.root_cause();
-            return vec![server.but(Level::Away, format!("it is unreachable: {cause}"))];
+            return vec![server.with(Level::Unreachable, format!("it is unreachable: {cause}"))];
         }
     };
     let mut findings = vec![server, readiness(node.as_ref(), boot, started)];
@@ -62,7 +62,7 @@ pub async fn observe(kubelet: &Kubelet, name: &str, boot: &str, started: i64) ->
 fn readiness(node: Option<&Node>, boot: &str, started: i64) -> Finding {
     let finding = Finding::good("Node");
     let Some(status) = node.and_then(|node| node.status.as_ref()) else {
-        return finding.but(Level::Bad, "it is not registered");
+        return finding.with(Level::Failing, "it is not registered");
     };
     let mut conditions = status.conditions.iter().flatten();
     let ready = conditions.find(|condition| condition.type_ == "Ready");
@@ -76,9 +76,12 @@ fn readiness(node: Option<&Node>, boot: &str, started: i64) -> Finding {
         Some(ready) if fresh && ready.status == "True" => finding,
         Some(ready) if fresh => {
             let why = ready.message.as_deref().unwrap_or("no reason given");
-            finding.but(Level::Bad, format!("it is not Ready: {why}"))
+            finding.with(Level::Failing, format!("it is not Ready: {why}"))
         }
-        _ => finding.but(Level::Bad, "the kubelet has not reported since it started"),
+        _ => finding.with(
+            Level::Failing,
+            "the kubelet has not reported since it started",
+        ),
     }
 }
 
@@ -104,17 +107,17 @@ async fn static_pod(client: &Client, path: &Path, node: &str, kubelet: &str) -> 
     let text = fs::read_to_string(path).unwrap_or_default();
     let Ok(Manifest { metadata }) = serde_saphyr::from_str(&text) else {
         return finding
-            .see(log)
-            .but(Level::Bad, "the file is no Pod with a name");
+            .with_log(log)
+            .with(Level::Failing, "the file is not a Pod with a name");
     };
     let namespace = metadata.namespace.as_deref().unwrap_or("default");
     let name = format!("{}-{node}", metadata.name);
     match get(Api::<Pod>::namespaced(client.clone(), namespace).get(&name)).await {
         Ok(Some(pod)) => assess_pod(finding, pod),
         Ok(None) => finding
-            .see(log)
-            .but(Level::Bad, format!("no pod {namespace}/{name} runs")),
-        Err(error) => finding.but(Level::Away, error.root_cause()),
+            .with_log(log)
+            .with(Level::Failing, format!("no pod {namespace}/{name} runs")),
+        Err(error) => finding.with(Level::Unreachable, error.root_cause()),
     }
 }
 
@@ -147,5 +150,8 @@ fn assess_pod(mut finding: Finding, pod: Pod) -> Finding {
     });
     let why = waiting.or(status.message).or(status.phase);
     let why = why.unwrap_or_default();
-    finding.but(Level::Bad, format!("it is not ready: {}", why.trim_end()))
+    finding.with(
+        Level::Failing,
+        format!("it is not ready: {}", why.trim_end()),
+    )
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use refit_proto::text;
 
-use crate::machine::program;
+use crate::sys::program;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,7 +27,7 @@ const ROUTINE: [&str; 11] = [
 ];
 const RESTART: &str = "Scheduled restart job";
 const EXIT: &str = "process exited, code=";
-const TROUBLE: [&str; 8] = [
+const COMPLAINTS: [&str; 8] = [
     "error",
     "fail",
     "fatal",
@@ -50,7 +50,7 @@ pub enum Log {
 }
 
 pub async fn cause(log: &Log, within: Duration) -> Option<String> {
-    // The last words of a process may still be on their way to the journal.
+    // A process's last lines may still be on their way to the journal.
     program::run("journalctl", &["--sync"], SYNC_TIMEOUT)
         .await
         .ok();
@@ -85,21 +85,25 @@ fn pick(log: &Log, text: &str) -> Option<String> {
         Log::Boot | Log::Mentioning { .. } => text,
     };
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
-    let troubled = |line: &&str| {
+    let is_complaint = |line: &&str| {
         let line = line.to_lowercase();
-        TROUBLE.iter().any(|word| line.contains(word))
+        COMPLAINTS.iter().any(|word| line.contains(word))
     };
     let picked: Vec<&str> = match log {
-        Log::Boot => lines.filter(troubled).take(4).collect(),
+        Log::Boot => lines.filter(is_complaint).take(4).collect(),
         Log::Mentioning { word, .. } => {
-            Vec::from_iter(lines.rev().filter(troubled).find(|l| l.contains(word)))
+            Vec::from_iter(lines.rev().filter(is_complaint).find(|l| l.contains(word)))
         }
         Log::Unit(unit) => {
             let prefix = format!("{unit}: ");
             let lines = lines.map(|line| line.strip_prefix(&prefix).unwrap_or(line));
-            let news = lines.filter(|line| !ROUTINE.iter().any(|r| line.starts_with(r)));
-            let (exits, own): (Vec<_>, Vec<_>) = news.partition(|line| line.contains(EXIT));
-            let complaint = own.iter().copied().rfind(troubled).or(own.last().copied());
+            let notable = lines.filter(|line| !ROUTINE.iter().any(|r| line.starts_with(r)));
+            let (exits, own): (Vec<_>, Vec<_>) = notable.partition(|line| line.contains(EXIT));
+            let complaint = own
+                .iter()
+                .copied()
+                .rfind(is_complaint)
+                .or(own.last().copied());
             complaint.into_iter().chain(exits.last().copied()).collect()
         }
     };

@@ -1,22 +1,22 @@
 //! Whether a node is healthy. The probes only report findings, and the
-//! [`Judge`] turns a series of them into a verdict.
+//! [`Evaluator`] turns a series of them into a verdict.
 
 mod cluster;
-mod judge;
+mod evaluate;
 mod local;
 mod logs;
 mod socket;
 
-use anyhow::Result;
+use std::{path::Path, time::Duration};
 
 pub use cluster::{API_SERVER, static_pod_check};
-pub use judge::{Judge, Verdict};
-pub use logs::{Log, cause};
+pub use evaluate::{Evaluator, Verdict};
+pub use logs::Log;
 
 use crate::{
-    machine::systemd::Systemd,
+    machine::{Live, Machine, systemd::Systemd},
     store::{Moment, Probes},
-    watchdog,
+    sys::watchdog,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,15 +28,15 @@ pub enum Level {
     /// Worth waiting for, and no failure if it lasts.
     Starting,
     /// The API server does not answer, which may not be this node's fault.
-    Away,
+    Unreachable,
     /// A failure if it lasts.
-    Bad,
-    /// Waiting will not mend it.
-    Broken,
+    Failing,
+    /// Waiting will not fix it.
+    Failed,
 }
 
 impl Level {
-    pub fn is_failing(self) -> bool {
+    pub fn is_unhealthy(self) -> bool {
         !matches!(self, Self::Good | Self::Unknown)
     }
 }
@@ -64,7 +64,7 @@ impl Finding {
         }
     }
 
-    pub fn but(self, level: Level, detail: impl ToString) -> Self {
+    pub fn with(self, level: Level, detail: impl ToString) -> Self {
         let detail = detail.to_string();
         Self {
             level,
@@ -73,16 +73,36 @@ impl Finding {
         }
     }
 
-    fn see(self, log: Log) -> Self {
+    fn with_log(self, log: Log) -> Self {
         let log = Some(log);
         Self { log, ..self }
     }
 }
 
-pub async fn observe(systemd: Result<Systemd>, probes: &Probes, now: Moment) -> Vec<Finding> {
-    let systemd = match systemd {
+/// A machine whose health can be checked. Tests simulate it, beside [`Machine`].
+pub trait Observe: Machine {
+    /// Makes every check once. The most basic ones come first.
+    async fn observe(&self, probes: &Probes) -> Vec<Finding>;
+    /// What the end of a log says went wrong.
+    async fn cause(&self, log: &Log, within: Duration) -> Option<String>;
+}
+
+impl Observe for Live {
+    async fn observe(&self, probes: &Probes) -> Vec<Finding> {
+        observe(probes, self.now()).await
+    }
+
+    async fn cause(&self, log: &Log, within: Duration) -> Option<String> {
+        logs::cause(log, within).await
+    }
+}
+
+async fn observe(probes: &Probes, now: Moment) -> Vec<Finding> {
+    let systemd = match Systemd::connect(Path::new("/")).await {
         Ok(systemd) => systemd,
-        Err(error) => return vec![Finding::good("systemd").but(Level::Bad, format!("{error:#}"))],
+        Err(error) => {
+            return vec![Finding::good("systemd").with(Level::Failing, format!("{error:#}"))];
+        }
     };
     let (boot, stopping) = local::boot(&systemd).await;
     let mut findings = vec![boot];

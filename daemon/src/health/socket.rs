@@ -12,7 +12,7 @@ use tokio::{
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-async fn promptly(what: &str, asking: impl Future<Output = Result<()>>) -> Result<()> {
+async fn with_timeout(what: &str, asking: impl Future<Output = Result<()>>) -> Result<()> {
     let answer = tokio::time::timeout(TIMEOUT, asking).await;
     let answer = answer.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer within 5 s")));
     answer.with_context(|| what.to_owned())
@@ -50,7 +50,7 @@ pub async fn http(url: &str) -> Result<()> {
         ensure!(status.as_u16() < 400, "status {status}");
         Ok(())
     };
-    promptly(url, asking).await
+    with_timeout(url, asking).await
 }
 
 /// A gRPC server answers the opening of HTTP/2 with a frame of its own.
@@ -62,7 +62,7 @@ pub async fn grpc(path: &str) -> Result<()> {
         stream.read_exact(&mut [0; 9]).await?;
         Ok(())
     };
-    promptly(path, asking).await
+    with_timeout(path, asking).await
 }
 
 #[cfg(test)]

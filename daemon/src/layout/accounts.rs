@@ -1,12 +1,12 @@
 //! The node's users and groups, as `/etc/passwd` and `/etc/group` list them.
 
 use anyhow::{Context, Result, ensure};
-use refit_proto::config::{Account, Bytes, Owner, User};
+use refit_proto::config::Bytes;
 
 use super::View;
 use crate::{
     disk::{Kind, Meta, parent},
-    store::Part,
+    store::{Account, Login, Owner, User},
 };
 
 pub struct Accounts {
@@ -44,8 +44,8 @@ impl Accounts {
         Ok((uid, id(&owner.group, &self.group, "/etc/group")?))
     }
 
-    /// The user's parts of shared files, with the text for each.
-    pub fn logins(&self, view: &mut View, name: &str, user: &User) -> Result<Vec<(Part, Bytes)>> {
+    /// The user's logins, with the text for each.
+    pub fn logins(&self, view: &mut View, name: &str, user: &User) -> Result<Vec<(Login, Bytes)>> {
         let account = || {
             let row = row(&self.passwd, name)?;
             Some((
@@ -55,7 +55,7 @@ impl Accounts {
             ))
         };
         let missing = "this node has no such account, and Refit creates none; name one that exists";
-        let mut parts = Vec::new();
+        let mut logins = Vec::new();
         if !user.ssh_keys.is_empty() {
             let (uid, gid, home) = account().context(missing)?;
             let has_home = view.kind(&view.resolve(home)?)? == Some(Kind::Directory);
@@ -63,13 +63,13 @@ impl Accounts {
             let path = view.resolve(&format!("{home}/.ssh/authorized_keys"))?;
             view.want_directory(parent(&path), Meta::new(0o700, uid, gid))?;
             let keys: String = user.ssh_keys.iter().map(|key| format!("{key}\n")).collect();
-            let part = Part::Keys {
+            let login = Login::Keys {
                 user: name.to_owned(),
                 path,
                 uid,
                 gid,
             };
-            parts.push((part, keys.as_str().into()));
+            logins.push((login, keys.as_str().into()));
         }
         if let Some(hash) = &user.password_hash {
             let shadow = view.text("/etc/shadow")?.unwrap_or_default();
@@ -79,15 +79,14 @@ impl Accounts {
                 "passwordHash has a colon or a line break; make it with mkpasswd"
             );
             let (user, path) = (name.to_owned(), view.resolve("/etc/shadow")?);
-            parts.push((Part::Password { user, path }, hash.clone()));
+            logins.push((Login::Password { user, path }, hash.clone()));
         }
-        for (part, _) in &parts {
-            let path = part.path();
+        for (Login::Keys { path, .. } | Login::Password { path, .. }, _) in &logins {
             ensure!(
                 !view.wants.contains_key(path),
                 "{path} is also a file of the config; keep one of the two"
             );
         }
-        Ok(parts)
+        Ok(logins)
     }
 }

@@ -7,9 +7,10 @@ use serde::Deserialize;
 
 use super::{
     View,
+    settings::KubeletSettings,
     unit_file::{self, UnitFile},
 };
-use crate::{settings::KubeletSettings, store::Kubelet};
+use crate::store::Kubelet;
 
 const KUBELET_UNIT: &str = "kubelet.service";
 

@@ -5,32 +5,31 @@
 
 mod accounts;
 pub mod kubelet;
+mod settings;
 mod unit_file;
 pub mod units;
 mod view;
 mod wiring;
 
 use anyhow::{Context, Result};
-use refit_proto::{
-    config::{Bytes, Entry, NodeConfig},
-    plan::Subject,
-};
+use refit_proto::config::Bytes;
 
+pub use settings::Settings;
 pub use unit_file::parse as assignments;
 pub use view::View;
-pub use wiring::{Size, is_kubelet_subject, kubelet_subject, wire};
+pub use wiring::{is_kubelet_subject, kubelet_subject, wire};
 
 use crate::{
     disk::{Item, Meta},
-    store::Part,
+    store::{Config, Entry, Login, Subject},
 };
 
 /// Asks the view for the config's paths and units, and returns its logins.
-pub fn lay_out(view: &mut View, config: &NodeConfig) -> Result<Vec<(Part, Bytes)>> {
+pub fn lay_out(view: &mut View, config: &Config) -> Result<Vec<(Login, Bytes)>> {
     let accounts = accounts::Accounts::read(view)?;
     for (path, entry) in &config.paths {
         let meta = |mode, owner| -> Result<Meta> {
-            let (uid, gid) = accounts.ids(owner).with_context(|| path.to_string())?;
+            let (uid, gid) = accounts.ids(owner).with_context(|| path.clone())?;
             Ok(Meta::new(mode, uid, gid))
         };
         let item = match entry {
@@ -38,7 +37,10 @@ pub fn lay_out(view: &mut View, config: &NodeConfig) -> Result<Vec<(Part, Bytes)
                 contents,
                 mode,
                 owner,
-            } => view.file(contents.clone(), meta(*mode, owner)?),
+            } => Item::File {
+                contents: contents.clone(),
+                meta: meta(*mode, owner)?,
+            },
             Entry::Directory { mode, owner } => Item::Directory {
                 meta: meta(*mode, owner)?,
             },
@@ -50,10 +52,10 @@ pub fn lay_out(view: &mut View, config: &NodeConfig) -> Result<Vec<(Part, Bytes)
         view.want(path, item, &Subject::Path(path.clone()))?;
     }
     units::lay_out(view, &config.units)?;
-    let mut parts = Vec::new();
+    let mut logins = Vec::new();
     for (name, user) in &config.users {
-        let logins = accounts.logins(view, name, user);
-        parts.extend(logins.with_context(|| format!("user {name}"))?);
+        let own = accounts.logins(view, name, user);
+        logins.extend(own.with_context(|| format!("user {name}"))?);
     }
-    Ok(parts)
+    Ok(logins)
 }

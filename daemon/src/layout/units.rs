@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
-use refit_proto::{
-    config::{Unit, UnitName},
-    paths::UNIT_DIR,
-    plan::Subject,
-};
+use refit_proto::{config::UnitName, paths::UNIT_DIR};
 
 use super::{
     View,
     unit_file::{UnitFile, split_instance},
 };
-use crate::disk::{Item, Kind};
+use crate::{
+    disk::{Item, Kind},
+    store::{Subject, Unit},
+};
 
 const MASK: &str = "/dev/null";
 
@@ -24,7 +23,7 @@ const DEPENDENCIES: [(&str, &str); 3] = [
     ("UpheldBy", ".upholds"),
 ];
 
-pub fn lay_out(view: &mut View, units: &BTreeMap<UnitName, Unit>) -> Result<()> {
+pub fn lay_out(view: &mut View, units: &BTreeMap<String, Unit>) -> Result<()> {
     for (name, unit) in units {
         files(view, name, unit).with_context(|| format!("unit {name}"))?;
     }
@@ -33,11 +32,11 @@ pub fn lay_out(view: &mut View, units: &BTreeMap<UnitName, Unit>) -> Result<()> 
             continue;
         };
         let subject = Subject::Unit(name.clone());
-        let (mut left, mut seen) = (vec![name.to_string()], BTreeSet::new());
+        let (mut left, mut seen) = (vec![name.clone()], BTreeSet::new());
         while let Some(next) = left.pop() {
             // What the config says of a unit counts for more than another unit's `Also=`.
-            let own_word = units.get(next.as_str()).and_then(|unit| unit.enabled);
-            if own_word.is_some() && next != **name || !seen.insert(next.clone()) {
+            let explicit = units.get(next.as_str()).and_then(|unit| unit.enabled);
+            if explicit.is_some() && next != *name || !seen.insert(next.clone()) {
                 continue;
             }
             let file = UnitFile::find(view, &next)?;
@@ -45,7 +44,7 @@ pub fn lay_out(view: &mut View, units: &BTreeMap<UnitName, Unit>) -> Result<()> 
             match file {
                 file if !enabled => disable(view, &next, file.as_ref(), &subject)?,
                 Some(file) => enable(view, &next, &file, &subject)?,
-                None if next != **name || unit.mask == Some(true) => {}
+                None if next != *name || unit.mask == Some(true) => {}
                 None => bail!(
                     "unit {name} cannot be enabled: this node has no such unit, or masks it; \
                      give it `contents`, or `mask: false`"
@@ -71,11 +70,11 @@ pub fn named_by(path: &str) -> Option<UnitName> {
     name.parse().ok().filter(|_| !is_template)
 }
 
-fn files(view: &mut View, name: &UnitName, unit: &Unit) -> Result<()> {
-    let (path, subject) = (format!("{UNIT_DIR}/{name}"), Subject::Unit(name.clone()));
+fn files(view: &mut View, name: &str, unit: &Unit) -> Result<()> {
+    let (path, subject) = (format!("{UNIT_DIR}/{name}"), Subject::Unit(name.to_owned()));
     match (unit.mask, &unit.contents) {
         (Some(true), _) => view.want(&path, Item::link(MASK), &subject)?,
-        (_, Some(contents)) => view.want_text(&path, contents, &subject)?,
+        (_, Some(contents)) => view.want(&path, Item::plain_file(contents), &subject)?,
         (Some(false), None) if view.link(&path)?.as_deref() == Some(MASK) => {
             view.want(&path, Item::Absent, &subject)?;
         }
@@ -83,13 +82,11 @@ fn files(view: &mut View, name: &UnitName, unit: &Unit) -> Result<()> {
     }
     for (file, contents) in &unit.drop_ins {
         if file.contains('/') || file.starts_with('.') {
-            bail!("{file:?} is no name for a drop-in; write it like 10-mine.conf");
+            bail!("invalid drop-in name {file:?}: use a form like 10-mine.conf");
         }
         let path = format!("{path}.d/{file}");
-        match contents.as_str() {
-            "" => view.want(&path, Item::Absent, &subject)?,
-            text => view.want_text(&path, text, &subject)?,
-        }
+        let item = contents.as_ref().map_or(Item::Absent, Item::plain_file);
+        view.want(&path, item, &subject)?;
     }
     Ok(())
 }

@@ -1,14 +1,14 @@
 //! The tree as it will be: the node's own files, with everything that Refit
-//! holds put back, under what the new config has asked for so far.
+//! manages put back, under what the new config has asked for so far.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
-use refit_proto::{config::Bytes, paths, plan::Subject};
+use refit_proto::paths;
 
 use crate::{
     disk::{Item, Kind, Meta, parent, resolve},
-    store::{Held, Objects, Store},
+    store::{ManagedPath, Objects, Store, Subject},
 };
 
 pub struct Want {
@@ -18,16 +18,16 @@ pub struct Want {
 
 pub struct View<'a> {
     pub store: &'a Store<'a>,
-    held: &'a BTreeMap<String, Held>,
+    managed: &'a BTreeMap<String, ManagedPath>,
     pub wants: BTreeMap<String, Want>,
     pub objects: Objects,
 }
 
 impl<'a> View<'a> {
-    pub fn new(store: &'a Store<'a>, held: &'a BTreeMap<String, Held>) -> Self {
+    pub fn new(store: &'a Store<'a>, managed: &'a BTreeMap<String, ManagedPath>) -> Self {
         Self {
             store,
-            held,
+            managed,
             wants: BTreeMap::new(),
             objects: Objects::default(),
         }
@@ -35,13 +35,13 @@ impl<'a> View<'a> {
 
     /// The tree as it is.
     pub fn live(store: &'a Store<'a>) -> Self {
-        static NOTHING: BTreeMap<String, Held> = BTreeMap::new();
+        static NOTHING: BTreeMap<String, ManagedPath> = BTreeMap::new();
         Self::new(store, &NOTHING)
     }
 
     fn overlay(&self, path: &str) -> Option<&Item> {
         let wanted = self.wants.get(path).map(|want| &want.item);
-        wanted.or_else(|| self.held.get(path).map(|held| &held.original))
+        wanted.or_else(|| self.managed.get(path).map(|managed| &managed.original))
     }
 
     /// What is at a path that has no links above it.
@@ -86,11 +86,8 @@ impl<'a> View<'a> {
         let Some(digest) = item.contents() else {
             return Ok(None);
         };
-        let text = |bytes: &[u8]| Some(String::from_utf8_lossy(bytes).into_owned());
-        Ok(match self.objects.get(digest) {
-            Some(bytes) => text(bytes),
-            None => text(&self.store.object(digest)?),
-        })
+        let bytes = self.store.read(digest, &self.objects)?;
+        Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
     }
 
     pub fn list(&self, directory: &str) -> Result<BTreeSet<String>> {
@@ -98,9 +95,9 @@ impl<'a> View<'a> {
         let prefix = format!("{directory}/");
         let mut names: BTreeSet<_> = self.store.tree.list(&directory)?.into_iter().collect();
         let below = |path: &&String| path.starts_with(&prefix);
-        let held = self.held.range(prefix.clone()..).map(|(path, _)| path);
+        let managed = self.managed.range(prefix.clone()..).map(|(path, _)| path);
         let wanted = self.wants.range(prefix.clone()..).map(|(path, _)| path);
-        let overlaid = held.take_while(below).chain(wanted.take_while(below));
+        let overlaid = managed.take_while(below).chain(wanted.take_while(below));
         for path in overlaid.filter(|path| parent(path) == directory) {
             let name = &path[prefix.len()..];
             match self.overlay(path) {
@@ -111,15 +108,9 @@ impl<'a> View<'a> {
         Ok(names)
     }
 
-    /// Asks for a file that belongs to root, with mode 0644.
-    pub fn want_text(&mut self, path: &str, text: &str, subject: &Subject) -> Result<()> {
-        let item = self.file(text.into(), Meta::root(0o644));
-        self.want(path, item, subject)
-    }
-
-    pub fn file(&mut self, bytes: Bytes, meta: Meta) -> Item {
-        let contents = self.objects.add(bytes);
-        Item::File { contents, meta }
+    /// A file of Refit's own making, which belongs to root and has mode 0644.
+    pub fn plain_file(&mut self, text: &str) -> Item {
+        Item::plain_file(&self.objects.add(text))
     }
 
     pub fn want(&mut self, given: &str, item: Item, subject: &Subject) -> Result<()> {
@@ -145,7 +136,7 @@ impl<'a> View<'a> {
             bail!("{given} cannot be changed: {why}");
         }
         if path == "/" || paths::is_virtual(&path) {
-            bail!("{given} is no file on a disk; use a sysctl file, a udev rule or a unit");
+            bail!("{given} is not a file on a disk; use a sysctl file, a udev rule or a unit");
         }
         self.want_own(path, item, subject)
     }

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use refit_proto::{
     config::NodeConfig,
     paths::{AUTO_SIZING, AUTO_SIZING_ON, KUBELET_DROP_IN, SETTINGS, UNIT_DIR},
-    plan::{Subject, kubelet_settings},
+    plan::kubelet_settings,
     text::environment_line,
 };
 use serde_json::json;
@@ -12,10 +12,12 @@ use serde_json::json;
 use super::{
     View,
     kubelet::{CONFIG_ARGS, Launch},
+    settings::KubeletSettings,
 };
 use crate::{
-    disk::{Item, Meta, parent},
-    settings::KubeletSettings,
+    disk::{Item, parent},
+    machine::Size,
+    store::Subject,
 };
 
 /// It sorts before the rendered drop-in, so that explicit settings win.
@@ -34,28 +36,19 @@ const FLAGS: [(&str, &str); 9] = [
     ("staticPodPath", "pod-manifest-path"),
 ];
 
-/// A machine's memory and processors.
-#[derive(Clone, Copy, Debug)]
-pub struct Size {
-    pub memory_kib: u64,
-    pub cores: usize,
-}
-
-impl Size {
-    /// Upstream's formulas for `systemReserved`.
-    fn reserved(self) -> serde_json::Value {
-        let memory = match (self.memory_kib >> 20) as f64 {
-            ..=8.0 => 1.0,
-            gib @ ..=128.0 => 1.0 + 0.06 * (gib - 8.0),
-            gib => 7.72 + 0.02 * (gib - 120.0),
-        };
-        let cpu = f64::max(0.5, 0.06 + 0.012 * (self.cores as f64 - 1.0));
-        json!({
-            "cpu": format!("{cpu:.2}"),
-            "memory": format!("{}Gi", memory.round()),
-            "ephemeral-storage": "1Gi",
-        })
-    }
+/// Upstream's formulas for `systemReserved`.
+fn reserved(size: Size) -> serde_json::Value {
+    let memory = match (size.memory_kib >> 20) as f64 {
+        ..=8.0 => 1.0,
+        gib @ ..=128.0 => 1.0 + 0.06 * (gib - 8.0),
+        gib => 7.72 + 0.02 * (gib - 120.0),
+    };
+    let cpu = f64::max(0.5, 0.06 + 0.012 * (size.cores as f64 - 1.0));
+    json!({
+        "cpu": format!("{cpu:.2}"),
+        "memory": format!("{}Gi", memory.round()),
+        "ephemeral-storage": "1Gi",
+    })
 }
 
 /// What the paths made here are recorded under.
@@ -66,7 +59,7 @@ pub fn kubelet_subject() -> Subject {
 /// Whether the subject is among those that together make the kubelet's settings.
 pub fn is_kubelet_subject(subject: &Subject) -> bool {
     match subject {
-        Subject::Path(path) => [KUBELET_DROP_IN, AUTO_SIZING].contains(&&**path),
+        Subject::Path(path) => [KUBELET_DROP_IN, AUTO_SIZING].contains(&path.as_str()),
         subject => matches!(subject, Subject::KubeletSetting(_)),
     }
 }
@@ -114,9 +107,10 @@ pub fn wire(
             let file = json!({
                 "apiVersion": "kubelet.config.k8s.io/v1beta1",
                 "kind": "KubeletConfiguration",
-                "systemReserved": size.reserved(),
+                "systemReserved": reserved(size),
             });
-            view.want_text(SIZING_DROP_IN, &format!("{file:#}\n"), &subject)?;
+            let item = view.plain_file(&format!("{file:#}\n"));
+            view.want(SIZING_DROP_IN, item, &subject)?;
             drop_ins.push(SIZING_DROP_IN);
         }
     }
@@ -149,7 +143,7 @@ pub fn wire(
         _ if launch.passes_config_dir => {}
         Some(text) => {
             let path = view.locate(&format!("{UNIT_DIR}/{}.d/zz-refit.conf", launch.unit))?;
-            let item = view.file(text.as_str().into(), Meta::root(0o644));
+            let item = view.plain_file(&text);
             view.want_own(path, item, &subject)?;
         }
         None => ensure!(
@@ -203,7 +197,8 @@ mod tests {
         let (mut view, settings) = (View::live(&store), KubeletSettings::default());
         let unit = "[Service]\nExecStart=/opt/start-kubelet $KUBELET_CONFIG_ARGS\n";
         let path = format!("{UNIT_DIR}/kubelet.service");
-        view.want_text(&path, unit, &kubelet_subject()).unwrap();
+        let item = view.plain_file(unit);
+        view.want(&path, item, &kubelet_subject()).unwrap();
         let flag = format!("--config-dir={}", parent(KUBELET_DROP_IN));
         let launch = Launch::find(&view, &settings, |_| Some(vec![flag.clone()])).unwrap();
         let mut config = NodeConfig::default();
@@ -223,7 +218,7 @@ mod tests {
             (512, 128, "16Gi", "1.58"),
         ] {
             let memory_kib = gib << 20;
-            let reserved = Size { memory_kib, cores }.reserved();
+            let reserved = reserved(Size { memory_kib, cores });
             assert_eq!(
                 (&reserved["memory"], &reserved["cpu"]),
                 (&json!(memory), &json!(cpu))

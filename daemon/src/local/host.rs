@@ -34,19 +34,19 @@ async fn follow<T>(mailbox: &Mailbox, done: impl Fn(&Report) -> Option<T>) -> Re
 
 pub(super) async fn apply(host: &Host<'_, Live>, job: &Job) -> Result<()> {
     let mailbox = Mailbox::open(Path::new(ROOT))?;
-    let pen = mailbox.pen()?;
+    let lock = mailbox.lock_file()?;
     ensure!(
-        pen.try_lock().is_ok(),
+        lock.try_lock().is_ok(),
         "another refitd manages this node; apply the config to its cluster, or stop it first"
     );
     recover(host.store).await?;
     let prepared = job.preview(host).await?;
     show(&prepared)?;
-    if prepared.script.drains {
+    if prepared.transaction.drains() {
         warn("note: with no cluster, nothing is drained");
     }
     install::ensure_running(Path::new(ROOT)).await?;
-    mailbox.ask(&job.request)?;
+    mailbox.write_request(&job.request)?;
     let assignment = &job.order.assignment;
     let ended = follow(&mailbox, |report| match &report.activity {
         Some((active, Phase::Rebooting)) if active == assignment => Some(None),
@@ -59,14 +59,14 @@ pub(super) async fn apply(host: &Host<'_, Live>, job: &Job) -> Result<()> {
 }
 
 pub(super) async fn recover(store: &Store<'_>) -> Result<()> {
-    if !store.journal()?.is_busy() {
+    if !store.is_busy()? {
         return Ok(());
     }
     let mailbox = Mailbox::open(Path::new(ROOT))?;
     install::ensure_running(Path::new(ROOT)).await?;
     let last = follow(&mailbox, |r| r.activity.is_none().then(|| r.last.clone())).await?;
     match last.map(|last| last.outcome) {
-        Some(Outcome::UndoFailed { reason }) if store.journal()?.is_busy() => bail!("{reason}"),
+        Some(Outcome::UndoFailed { reason }) if store.is_busy()? => bail!("{reason}"),
         _ => Ok(()),
     }
 }

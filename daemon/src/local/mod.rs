@@ -12,18 +12,17 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use refit_proto::{
-    config::NodeConfig,
     node::{Assignment, Attempt, Outcome},
     text::printable,
 };
 
 use crate::{
-    credentials,
     disk::{RealDisk, Tree},
-    machine::Live,
-    settings::Settings,
+    layout::Settings,
+    machine::{Live, credentials},
+    mailbox::{Order, Origin, Policy, Request, Resolved, Target},
     store::{Ended, Store},
-    update::{self, Host, Order, Origin, Policy, Prepared, Request, Target},
+    update::{self, Host, Prepared},
 };
 
 #[derive(Debug, clap::Args)]
@@ -65,21 +64,21 @@ fn warn(line: impl ToString) {
 struct Job {
     request: Request,
     order: Order,
-    config: NodeConfig,
+    config: Resolved,
 }
 
 impl Job {
     fn read(args: &ApplyArgs, settings: Settings) -> Result<Self> {
         let offline = refit_support::manifests::render_pool(&args.files, args.pool.as_deref())?;
         offline.rendered.warnings.iter().for_each(warn);
-        let config = offline.rendered.config;
+        let config = Resolved::of(offline.rendered.config);
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let order = Order {
             assignment: Assignment {
                 config: offline.rendered.name,
                 attempt: Some(Attempt::Retry(format!("local-{}", time.as_nanos()))),
             },
-            target: Target::Config(config.clone()),
+            target: Target::Resolved(config.clone()),
             origin: Origin::Local,
             drained: true,
         };
@@ -102,21 +101,21 @@ impl Job {
         let journal = host.store.journal()?;
         ensure!(
             !journal.is_busy(),
-            "an update is not finished; run `refitd recover` first"
+            "an update is unfinished; run `refitd recover` first"
         );
         let prepared = update::prepare(host, &journal, &self.request, &self.order, &self.config);
         prepared.await.context("refused, and nothing was changed")
     }
 }
 
-fn show(Prepared { plan, script, .. }: &Prepared) -> Result<()> {
-    for change in &plan.changes {
+fn show(prepared: &Prepared) -> Result<()> {
+    for change in &prepared.plan.changes {
         say(format_args!("{:7}{}", change.kind.verb(), change.subject))?;
     }
-    let drain = script.drains.then(|| "drain".to_owned());
+    let drain = prepared.transaction.drains().then(|| "drain".to_owned());
     let actions: Vec<_> = drain
         .into_iter()
-        .chain(script.actions.iter().map(ToString::to_string))
+        .chain(prepared.actions.iter().map(ToString::to_string))
         .collect();
     match actions.is_empty() {
         true => say("Actions: none"),
@@ -152,7 +151,7 @@ pub async fn apply(args: ApplyArgs) -> Result<()> {
     };
     if args.dry_run {
         let prepared = job.preview(&host).await?;
-        note(&prepared.script.notes);
+        note(&prepared.transaction.notes);
         show(&prepared)?;
         return say("Nothing was written: this is a dry run.");
     }
@@ -173,5 +172,5 @@ pub async fn recover(args: RootArgs) -> Result<()> {
     let config = journal
         .current
         .map_or("the empty config".into(), |current| current.name);
-    say(format_args!("The node is whole, on {config}."))
+    say(format_args!("The node is on {config}."))
 }

@@ -6,12 +6,13 @@ use super::{Job, conclude, show, warn};
 use crate::{
     disk::RealDisk,
     machine::Live,
+    mailbox::Request,
     store::Store,
-    update::{Engine, Host, Next, Request},
+    update::{Engine, Host, Next},
 };
 
 async fn drive(engine: &mut Engine<'_, Live>, request: &Request) -> Result<()> {
-    let unfinished = "the tree is not whole; mend the cause and run `refitd recover`";
+    let unfinished = "an update is unfinished; fix the cause and run `refitd recover`";
     while engine.advance(request).await.context(unfinished)? == Next::Now {}
     Ok(())
 }
@@ -24,7 +25,7 @@ pub(super) async fn apply(disk: &RealDisk, host: Host<'_, Live>, job: &Job) -> R
     if is_new(host.store)? {
         // A refusal leaves not even a state directory.
         job.preview(&host).await?;
-        host.store.settle()?;
+        host.store.initialize()?;
     }
     let _lock = disk.lock(&host.store.directory)?;
     let mut engine = Engine::open(host)?;

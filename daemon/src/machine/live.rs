@@ -11,13 +11,12 @@ use nix::{
 use refit_proto::paths::is_within;
 
 use super::{
-    Facts, Job, Machine, power, program,
+    Facts, Machine, Size, power,
     systemd::{Systemd, UnitState},
 };
 use crate::{
-    health::{self, Finding, Log},
-    layout::Size,
-    store::{Moment, Probes},
+    store::{Moment, operations::Job},
+    sys::program,
 };
 
 /// `grub-mkconfig` probes every disk, and takes minutes on some servers.
@@ -94,6 +93,12 @@ impl Machine for Live {
         read(&format!("/proc/sys/{key}")).ok()
     }
 
+    fn sysctl_names(&self, directory: &str) -> Vec<String> {
+        let entries = fs::read_dir(format!("/proc/sys/{directory}")).into_iter();
+        let names = entries.flatten().flatten().map(|entry| entry.file_name());
+        names.filter_map(|name| name.into_string().ok()).collect()
+    }
+
     fn set_sysctl(&self, key: &str, value: &str) -> Result<()> {
         fs::write(format!("/proc/sys/{key}"), value).with_context(|| format!("cannot set {key}"))
     }
@@ -107,12 +112,12 @@ impl Machine for Live {
         let none = None::<&str>;
         // Flags that are not given again are cleared.
         let remounted = statvfs(point).and_then(|found| {
-            let guards = [
+            let restrictions = [
                 (FsFlags::ST_NOSUID, MsFlags::MS_NOSUID),
                 (FsFlags::ST_NODEV, MsFlags::MS_NODEV),
                 (FsFlags::ST_NOEXEC, MsFlags::MS_NOEXEC),
             ];
-            let kept = guards
+            let kept = restrictions
                 .into_iter()
                 .filter(|(has, _)| found.flags().contains(*has));
             let flags = kept.fold(MsFlags::MS_REMOUNT, |flags, (_, keep)| flags | keep);
@@ -161,13 +166,5 @@ impl Machine for Live {
             }
         }
         systemd().await?.reboot(force).await
-    }
-
-    async fn observe(&self, probes: &Probes) -> Vec<Finding> {
-        health::observe(systemd().await, probes, self.now()).await
-    }
-
-    async fn cause(&self, log: &Log, within: Duration) -> Option<String> {
-        health::cause(log, within).await
     }
 }

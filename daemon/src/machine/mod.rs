@@ -1,10 +1,11 @@
-//! What a running node has besides its files: systemd, a kernel and a clock.
+//! What a running node has besides its files: systemd, a kernel, a clock and
+//! credentials.
 //! A tree under `--root` has no machine.
 
+pub mod credentials;
 mod live;
 mod peer;
 mod power;
-pub mod program;
 pub mod systemd;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -13,11 +14,14 @@ use anyhow::Result;
 
 pub use live::{Live, arguments_of};
 
-use crate::{
-    health::{Finding, Log},
-    layout::Size,
-    store::{Moment, Probes},
-};
+use crate::store::{Moment, operations::Job};
+
+/// A machine's memory and processors.
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    pub memory_kib: u64,
+    pub cores: usize,
+}
 
 #[derive(Clone, Debug)]
 pub struct Facts {
@@ -29,15 +33,7 @@ pub struct Facts {
     pub selinux: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Job {
-    Start,
-    Stop,
-    Reload,
-    Restart,
-}
-
-/// The seam where tests inject faults, beside [`crate::disk::Disk`].
+/// Where tests inject faults, beside [`crate::disk::Disk`].
 pub trait Machine {
     fn now(&self) -> Moment;
     fn facts(&self) -> Result<Facts>;
@@ -45,6 +41,8 @@ pub trait Machine {
     fn kubelet_arguments(&self, unit: &str) -> Option<Vec<String>>;
     /// `key` is a path below `/proc/sys`.
     fn sysctl(&self, key: &str) -> Option<String>;
+    /// The names in a directory below `/proc/sys`.
+    fn sysctl_names(&self, directory: &str) -> Vec<String>;
     fn set_sysctl(&self, key: &str, value: &str) -> Result<()>;
     /// Mounts again the file system that holds the path.
     fn make_writable(&self, path: &str) -> Result<()>;
@@ -61,9 +59,4 @@ pub trait Machine {
     async fn inhibitors(&self) -> Vec<String>;
     /// Asks for a reboot. `force` stops no service first.
     async fn reboot(&self, force: bool) -> Result<()>;
-
-    /// Makes every check once. The most basic ones come first.
-    async fn observe(&self, probes: &Probes) -> Vec<Finding>;
-    /// What the last stretch of a log says went wrong.
-    async fn cause(&self, log: &Log, within: Duration) -> Option<String>;
 }

@@ -8,8 +8,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Mutex;
 use zbus::{DynamicType, Message, OwnedObjectPath, OwnedVariant, Type};
 
-use super::{Job, peer::Peer};
-use crate::watchdog;
+use super::peer::Peer;
+use crate::{
+    store::operations::Job,
+    sys::{timed_out, watchdog},
+};
 
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
@@ -26,6 +29,8 @@ pub struct UnitState {
     pub result: String,
     /// Restarts that systemd made by itself.
     pub restarts: u32,
+    /// Whether it is inactive again once it has done its work.
+    pub runs_once: bool,
     pub pid: u32,
     /// When the main process started: microseconds by the wall clock, and since the boot.
     pub started: (u64, u64),
@@ -34,6 +39,11 @@ pub struct UnitState {
 impl UnitState {
     pub fn is_active(&self) -> bool {
         matches!(self.active.as_str(), "active" | "reloading")
+    }
+
+    /// Whether it is cleanly stopped. A failed unit is not.
+    pub fn is_inactive(&self) -> bool {
+        self.active == "inactive"
     }
 
     pub fn exists(&self) -> bool {
@@ -52,15 +62,15 @@ impl Properties {
 
 pub struct Systemd(Mutex<Peer>);
 
-async fn promptly<T>(asking: impl Future<Output = Result<T>>) -> Result<T> {
+async fn with_timeout<T>(asking: impl Future<Output = Result<T>>) -> Result<T> {
     let answer = watchdog::during(tokio::time::timeout(CALL_TIMEOUT, asking)).await;
-    answer.ok().context("systemd does not answer")?
+    answer.map_err(|_| timed_out("systemd does not answer"))?
 }
 
 impl Systemd {
     pub async fn connect(root: &Path) -> Result<Self> {
         let socket = root.join("run/systemd/private");
-        let peer = promptly(Peer::connect(&socket, "JobRemoved")).await;
+        let peer = with_timeout(Peer::connect(&socket, "JobRemoved")).await;
         let peer = peer.with_context(|| format!("cannot reach systemd at {}", socket.display()))?;
         Ok(Self(Mutex::new(peer)))
     }
@@ -74,7 +84,7 @@ impl Systemd {
         let call = Message::method_call(path, method)
             .interface(interface)
             .build(body)?;
-        let reply = promptly(self.0.lock().await.call(call)).await?;
+        let reply = with_timeout(self.0.lock().await.call(call)).await?;
         Ok(reply.body().deserialize()?)
     }
 
@@ -122,6 +132,8 @@ impl Systemd {
             sub: all.take("SubState"),
             result: all.take("Result"),
             restarts: all.take("NRestarts"),
+            runs_once: all.take::<String>("Type") == "oneshot"
+                && !all.take::<bool>("RemainAfterExit"),
             pid: all.take("MainPID"),
             started: (
                 all.take("ExecMainStartTimestamp"),
@@ -132,15 +144,16 @@ impl Systemd {
 
     /// Queues a job and waits for its result.
     pub async fn job(&self, job: Job, unit: &str, timeout: Duration) -> Result<()> {
-        let (method, verb) = match job {
-            Job::Start => ("StartUnit", "start"),
-            Job::Stop => ("StopUnit", "stop"),
-            Job::Reload => ("ReloadOrRestartUnit", "reload"),
-            Job::Restart => ("RestartUnit", "restart"),
+        let verb = job.verb();
+        let method = match job {
+            Job::Start => "StartUnit",
+            Job::Stop => "StopUnit",
+            Job::Reload => "ReloadOrRestartUnit",
+            Job::Restart => "RestartUnit",
         };
-        // A unit that crashed too often refuses to start until this is done.
-        if let Err(error) = self.manager::<()>("ResetFailedUnit", &unit).await {
-            tracing::debug!("cannot reset {unit}: {error:#}");
+        if job != Job::Stop {
+            // A unit that crashed too often refuses to start until this is done.
+            self.reset_failed(unit).await;
         }
         let waiting = tokio::time::timeout(timeout, self.result_of(method, unit));
         let Ok(result) = watchdog::during(waiting).await else {
@@ -151,7 +164,17 @@ impl Systemd {
             matches!(result.as_str(), "done" | "skipped"),
             "{unit} did not {verb}: systemd's result is \"{result}\""
         );
+        if job == Job::Stop {
+            // Only now: the reset unloads a unit whose file is gone, and then it cannot be stopped.
+            self.reset_failed(unit).await;
+        }
         Ok(())
+    }
+
+    async fn reset_failed(&self, unit: &str) {
+        if let Err(error) = self.manager::<()>("ResetFailedUnit", &unit).await {
+            tracing::debug!("cannot reset {unit}: {error:#}");
+        }
     }
 
     async fn result_of(&self, method: &str, unit: &str) -> Result<String> {

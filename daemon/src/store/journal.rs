@@ -1,11 +1,12 @@
-//! Which config the node runs, and how far an update has come.
+//! Which config the node runs, and the state of its update. The transitions
+//! between the states are in `update/state.rs`.
 
 use std::time::Duration;
 
 use refit_proto::node::{Assignment, Outcome};
 use serde::{Deserialize, Serialize};
 
-use super::FORMAT;
+use super::{FORMAT, protocol};
 use crate::disk::Digest;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,11 +38,10 @@ impl Default for Journal {
 }
 
 impl Journal {
-    /// Whether an update has the host in hand. One that is given up has put the old files back.
+    /// Whether an update is in progress. After a failed undo none is: the old files are back.
     pub fn is_busy(&self) -> bool {
-        self.update
-            .as_ref()
-            .is_some_and(|update| update.step != Step::GivenUp)
+        let update = self.update.as_ref();
+        update.is_some_and(|update| !matches!(update.state, State::UndoFailed { .. }))
     }
 }
 
@@ -54,13 +54,15 @@ pub struct Current {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ended {
+    #[serde(with = "protocol::assignment")]
     pub assignment: Assignment,
+    #[serde(with = "protocol::StoredOutcome")]
     pub outcome: Outcome,
     /// What the user should know although it stopped nothing.
     pub notes: Vec<String>,
 }
 
-/// A time that no step of the wall clock can move.
+/// A time on the monotonic clock of one boot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moment {
     pub boot: String,
@@ -74,57 +76,113 @@ impl Moment {
     }
 }
 
-/// An update and its undo go through the same steps. Each may be done twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Step {
-    /// Put the files in place.
-    Switch,
-    /// Reload and restart.
-    Act,
-    Reboot,
-    Verify,
-    /// Make the kernel arguments permanent.
-    Commit,
-    /// Undone, but the API server was away throughout: try again when it is back.
-    AwaitServer,
-    /// Undone, and still not healthy. Only watch.
-    GivenUp,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Update {
+    #[serde(with = "protocol::assignment")]
     pub assignment: Assignment,
-    /// A [`super::Script`].
-    pub script: Digest,
-    pub step: Step,
-    /// When the step, or the boot within it, began.
+    /// A [`super::Transaction`].
+    pub transaction: Digest,
+    pub state: State,
+    /// When the state, or the boot within it, began.
     pub since: Moment,
-    pub undo: Option<Undo>,
     /// Starts of the guard and boots of the node since the update or its undo began.
     pub starts: u32,
     pub boots: u32,
-    /// Services may have been restarted on the new files.
-    pub acted: bool,
-    /// The running boot began on new files.
-    pub booted_new: bool,
-    /// The boot loader's default may have changed.
-    pub committing: bool,
-    /// Further tries after an outage of the API server.
+    /// Further attempts after an outage of the API server.
     pub retries: u32,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The work of each state is safe to do twice.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(
+    tag = "name",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
+pub enum State {
+    /// Stop the units that the update removes, and write the new files.
+    Writing,
+    /// Put the new files into effect, and check the node.
+    Trying {
+        step: Step,
+        /// A boot interrupted the commit, so the trial is made again.
+        commit_began: bool,
+    },
+    /// Make permanent what was in effect for the trial only.
+    Committing,
+    /// Stop the units that the update added, and write the old files.
+    Restoring {
+        undo: Undo,
+        /// All that could be restored is in effect already, and this is for the rest.
+        again: bool,
+    },
+    /// Put the old files into effect, and check the node.
+    Undoing {
+        step: Step,
+        undo: Undo,
+        restored: Restored,
+    },
+    /// Undone, but the API server was unreachable throughout: try again when it is back.
+    AwaitingServer { reason: String },
+    /// Undone, and still not healthy. Only watch.
+    UndoFailed { reason: String },
+}
+
+/// How files take effect, in an update and in its undo alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+pub enum Step {
+    /// Reload and restart, or prepare the next boot.
+    Activating,
+    Rebooting,
+    /// Early in the new boot, before services start.
+    Booting,
+    Verifying,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Undo {
+    pub cause: Cause,
     pub reason: String,
-    /// Other work came. That is no failure.
-    pub superseded: bool,
-    /// The API server was unreachable when the trial failed.
-    pub server_was_away: bool,
-    /// Some files lie on a file system that did not mount, and wait for the next boot.
-    pub partial: bool,
-    /// Something could not be restored. It is tried again after the actions.
-    pub incomplete: bool,
+    pub reached: Reached,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Cause {
+    Failed,
+    /// The trial failed for no other reason than an unreachable API server.
+    ServerUnreachable,
+    /// Other work came, or the drain was withdrawn. That is no failure.
+    Superseded,
+}
+
+/// How far an update got, and so how much its undo must do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reached {
+    Files,
+    Activation,
+    /// The node has booted since the update began.
+    Boot(BootedOn),
+    Commit(BootedOn),
+}
+
+/// Which files the running boot began on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum BootedOn {
+    Old,
+    New,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Restored {
+    All,
+    /// Some files are on a file system that did not mount, and wait for the next boot.
+    ExceptUnmounted,
+    /// Something keeps failing. It is tried again once the rest is in effect.
+    ExceptErrors,
 }

@@ -2,85 +2,77 @@
 //!
 //! ```text
 //! journal.json     the one file that changes; replacing it is the commit
-//! objects/SHA256   what it refers to: records, scripts, configs, file contents
+//! objects/SHA256   what it refers to: records, transactions, configs, file contents
 //! reserve          space set aside during an update, for its undo
 //! bin/refitd       the guard
 //! ```
 //!
-//! These are stored formats. A field may be added with a default; anything
-//! else needs a new [`FORMAT`] and a migration.
+//! The types of this module are the stored format, and none of them takes its
+//! form from an API type. A field may be added with a default. Anything else
+//! needs a new [`FORMAT`] and a migration, such as `format1`.
 
+mod config;
+mod format1;
 mod journal;
+mod objects;
+pub mod operations;
+mod protocol;
 mod record;
-mod script;
+mod transaction;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use anyhow::{Context, Result, ensure};
-use refit_proto::{
-    config::{Bytes, NodeConfig},
-    paths::STATE_DIR,
+use std::{
+    cell::RefCell,
+    collections::BTreeSet,
+    io::{self, Read},
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use anyhow::{Context, Result, bail};
+use refit_proto::paths::STATE_DIR;
+use serde::Deserialize;
+
+pub use config::*;
 pub use journal::*;
+pub use objects::Objects;
 pub use record::*;
-pub use script::*;
+pub use transaction::*;
 
 use crate::disk::{Body, Digest, Meta, Tree, parent};
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 const PRIVATE: Meta = Meta::root(0o600);
-
-/// Contents on their way into the store.
-#[derive(Default)]
-pub struct Objects(BTreeMap<Digest, Bytes>);
-
-impl Objects {
-    pub fn add(&mut self, bytes: impl Into<Bytes>) -> Digest {
-        let bytes = bytes.into();
-        let digest = Digest::of(&bytes);
-        self.0.insert(digest.clone(), bytes);
-        digest
-    }
-
-    pub fn add_value(&mut self, value: &impl Serialize) -> Result<Digest> {
-        Ok(self.add(serde_json::to_vec(value)?))
-    }
-
-    pub fn get(&self, digest: &Digest) -> Option<&Bytes> {
-        self.0.get(digest)
-    }
-
-    pub fn size(&self) -> usize {
-        self.0.values().map(|bytes| bytes.len()).sum()
-    }
-}
 
 pub struct Store<'a> {
     pub tree: Tree<'a>,
     pub directory: String,
+    /// What a journal of an older format refers to once it is converted. It is
+    /// written with the next journal, so reading never changes the disk.
+    converted: RefCell<Objects>,
+}
+
+/// A journal as the disk has it.
+enum Stored {
+    Current(Journal),
+    Format1(format1::Journal),
 }
 
 impl<'a> Store<'a> {
     /// Writes nothing.
     pub fn at(tree: Tree<'a>) -> Result<Self> {
-        let directory = tree.resolve(STATE_DIR)?;
-        Ok(Self { tree, directory })
+        Ok(Self {
+            tree,
+            directory: tree.resolve(STATE_DIR)?,
+            converted: RefCell::default(),
+        })
     }
 
     fn path(&self, name: &str) -> String {
         format!("{}/{name}", self.directory)
     }
 
-    fn object_path(&self, digest: &Digest) -> String {
-        self.path(&format!("objects/{digest}"))
-    }
-
     /// Creates the store, and flushes whatever a killed writer left unflushed:
-    /// nothing may be done on the word of a journal that could still vanish.
-    pub fn settle(&self) -> Result<()> {
+    /// nothing may be done because of a journal that could still vanish.
+    pub fn initialize(&self) -> Result<()> {
         self.tree.make_directory(&self.directory, 0o700)?;
         let objects = self.path("objects");
         self.tree.make_directory(&objects, 0o700)?;
@@ -92,43 +84,59 @@ impl<'a> Store<'a> {
         Ok(())
     }
 
-    pub fn journal(&self) -> Result<Journal> {
+    fn stored(&self) -> Result<Stored> {
         #[derive(Deserialize)]
         struct Header {
             format: u32,
         }
         let path = self.path("journal.json");
         let Some(bytes) = self.tree.read(&path)? else {
-            return Ok(Journal::default());
+            return Ok(Stored::Current(Journal::default()));
         };
         let damaged = || format!("{path} is damaged; restore it from a backup");
         let Header { format } = serde_json::from_slice(&bytes).with_context(damaged)?;
-        ensure!(
-            format == FORMAT,
-            "{path} has format {format} and this refitd reads format {FORMAT}; run a newer refitd"
-        );
-        serde_json::from_slice(&bytes).with_context(damaged)
+        let stored = match format {
+            1 => serde_json::from_slice(&bytes).map(Stored::Format1),
+            FORMAT => serde_json::from_slice(&bytes).map(Stored::Current),
+            _ => bail!(
+                "{path} has format {format} and this refitd reads formats up to {FORMAT}; run a \
+                 newer refitd"
+            ),
+        };
+        stored.with_context(damaged)
+    }
+
+    /// The journal in the present format. Writes nothing.
+    pub fn journal(&self) -> Result<Journal> {
+        match self.stored()? {
+            Stored::Current(journal) => Ok(journal),
+            Stored::Format1(old) => {
+                let mut objects = Objects::default();
+                let journal = old.convert(self, &mut objects)?;
+                self.converted.replace(objects);
+                Ok(journal)
+            }
+        }
+    }
+
+    /// [`Journal::is_busy`], from the journal alone: a running guard may remove objects at any time.
+    pub fn is_busy(&self) -> Result<bool> {
+        Ok(match self.stored()? {
+            Stored::Current(journal) => journal.is_busy(),
+            Stored::Format1(journal) => journal.is_busy(),
+        })
     }
 
     pub fn save(&self, journal: &Journal) -> Result<()> {
+        if !self.converted.borrow().is_empty() {
+            self.put(&self.converted.borrow())?;
+        }
         let bytes = serde_json::to_vec_pretty(journal)?;
+        let path = self.path("journal.json");
         self.tree
-            .replace(&self.path("journal.json"), Body::File(&bytes), &PRIVATE)
-    }
-
-    pub fn object(&self, digest: &Digest) -> Result<Vec<u8>> {
-        let path = self.object_path(digest);
-        let (item, bytes) = self.tree.look(&path)?;
-        let whole = bytes.filter(|_| item.contents() == Some(digest));
-        whole.with_context(|| format!("{path} is missing or damaged; restore it from a backup"))
-    }
-
-    pub fn value<T: DeserializeOwned>(&self, digest: &Digest) -> Result<T> {
-        // The parser's message could quote contents, so only its place is kept.
-        serde_json::from_slice(&self.object(digest)?).map_err(|error| {
-            let (path, column) = (self.object_path(digest), error.column());
-            anyhow::anyhow!("{path} cannot be read at column {column}; run a newer refitd")
-        })
+            .replace(&path, Body::File(&mut &*bytes), &PRIVATE)?;
+        self.converted.take();
+        Ok(())
     }
 
     /// What the node holds for its current config.
@@ -137,46 +145,38 @@ impl<'a> Store<'a> {
         current.map_or_else(|| Ok(Record::default()), |c| self.value(&c.record))
     }
 
-    pub fn config(&self, record: &Record) -> Result<NodeConfig> {
+    pub fn config(&self, record: &Record) -> Result<Config> {
         let digest = record.config.as_ref();
-        digest.map_or_else(|| Ok(NodeConfig::default()), |digest| self.value(digest))
+        digest.map_or_else(|| Ok(Config::default()), |digest| self.value(digest))
     }
 
-    /// Stores the objects durably. A torn one is harmless: nothing refers to it yet.
-    pub fn put(&self, objects: &Objects) -> Result<()> {
-        for (digest, bytes) in &objects.0 {
-            let path = self.object_path(digest);
-            if self.tree.look(&path)?.0.contents() != Some(digest) {
-                self.tree.discard(&path)?;
-                self.tree.create(&path, Body::File(bytes), &PRIVATE)?;
-            }
-        }
-        for digest in objects.0.keys() {
-            self.tree.sync(&self.object_path(digest))?;
-        }
-        self.tree.sync(&self.path("objects"))
-    }
-
-    pub fn reserve(&self, bytes: usize) -> Result<()> {
-        self.release()?;
+    pub fn reserve(&self, bytes: u64) -> Result<()> {
+        self.release_reserve()?;
+        let mut zeros = io::repeat(0).take(bytes);
         self.tree
-            .create(&self.path("reserve"), Body::File(&vec![0; bytes]), &PRIVATE)
+            .create(&self.path("reserve"), Body::File(&mut zeros), &PRIVATE)
     }
 
-    pub fn release(&self) -> Result<()> {
+    pub fn release_reserve(&self) -> Result<()> {
         self.tree.discard(&self.path("reserve"))
     }
 
     /// Removes all that the current config does not need. Call it between updates.
-    pub fn sweep(&self, journal: &Journal) -> Result<()> {
-        self.release()?;
+    pub fn collect_garbage(&self, journal: &Journal) -> Result<()> {
+        self.release_reserve()?;
+        if !self.converted.borrow().is_empty() {
+            // The journal on the disk still refers to the old format's objects.
+            return Ok(());
+        }
         let record = self.record(journal)?;
+        let config = self.config(&record)?;
         let current = journal.current.iter().map(|current| &current.record);
-        let given_up = journal.update.iter().map(|update| &update.script);
+        let failed_undo = journal.update.iter().map(|update| &update.transaction);
         let needed: BTreeSet<_> = record
             .objects()
+            .chain(config.contents())
             .chain(current)
-            .chain(given_up)
+            .chain(failed_undo)
             .map(Digest::as_str)
             .collect();
         let directory = self.path("objects");

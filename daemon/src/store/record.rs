@@ -1,8 +1,8 @@
-//! What Refit holds on a node, and what was there before.
+//! What Refit manages on a node, and what was there before.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
-use refit_proto::{config::Bytes, plan::Subject};
+use refit_proto::{config::Bytes, plan};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Digest, Item};
@@ -10,12 +10,12 @@ use crate::disk::{Digest, Item};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    /// The `NodeConfig`. `None` is the empty one.
+    /// A [`super::Config`]. `None` is the empty one.
     pub config: Option<Digest>,
     /// By path, with all links resolved.
-    pub paths: BTreeMap<String, Held>,
-    pub parts: Vec<HeldPart>,
-    pub kernel: KernelArguments,
+    pub paths: BTreeMap<String, ManagedPath>,
+    pub logins: Vec<ManagedLogin>,
+    pub kernel: ManagedArguments,
 }
 
 impl Record {
@@ -26,7 +26,7 @@ impl Record {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Held {
+pub struct ManagedPath {
     /// What was there when Refit first took the path.
     pub original: Item,
     pub wanted: Item,
@@ -34,14 +34,50 @@ pub struct Held {
     pub subject: Option<Subject>,
 }
 
-/// Refit's part of a file that others write too.
+/// A part of a config.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "type", content = "name", rename_all = "camelCase")]
+pub enum Subject {
+    Path(String),
+    Unit(String),
+    User(String),
+    KubeletSetting(String),
+    KernelArguments,
+}
+
+impl From<&plan::Subject> for Subject {
+    fn from(subject: &plan::Subject) -> Self {
+        match subject {
+            plan::Subject::Path(path) => Self::Path(path.to_string()),
+            plan::Subject::Unit(name) => Self::Unit(name.to_string()),
+            plan::Subject::User(name) => Self::User(name.clone()),
+            plan::Subject::KubeletSetting(key) => Self::KubeletSetting(key.clone()),
+            plan::Subject::KernelArguments => Self::KernelArguments,
+        }
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) => f.write_str(path),
+            Self::Unit(name) => write!(f, "unit {name}"),
+            Self::User(name) => write!(f, "user {name}"),
+            Self::KubeletSetting(key) => write!(f, "kubelet setting {key}"),
+            Self::KernelArguments => f.write_str("kernel arguments"),
+        }
+    }
+}
+
+/// Refit's part of a file of credentials that others write too.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
-pub enum Part {
+pub enum Login {
     /// A marked block of an `authorized_keys` file.
     Keys {
         user: String,
         path: String,
+        /// Who is to own the file, if it must be created.
         uid: u32,
         gid: u32,
     },
@@ -49,19 +85,19 @@ pub enum Part {
     Password { user: String, path: String },
 }
 
-/// A part's text. `None` when its file, or its line, does not exist.
-pub type PartValue = Option<Bytes>;
+/// A login's text. `None` when its file, or its line, does not exist.
+pub type LoginText = Option<Bytes>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct HeldPart {
-    pub part: Part,
-    pub original: PartValue,
-    pub wanted: PartValue,
+pub struct ManagedLogin {
+    pub login: Login,
+    pub original: LoginText,
+    pub wanted: LoginText,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct KernelArguments {
-    /// The config's, as far as they are in effect.
+pub struct ManagedArguments {
+    /// The config's kernel arguments, as far as they are in effect.
     pub wanted: Vec<String>,
     /// What Refit put into the boot loader: none, if it had them all already.
     pub added: Vec<String>,

@@ -20,8 +20,8 @@ use refit_support::event::{self, Kind};
 use serde_json::json;
 
 use crate::{
-    credentials::{self, discreet},
-    update::{Policy, Target},
+    machine::credentials::{self, redact},
+    mailbox::{Policy, Resolved, Target},
 };
 
 /// A connection that a firewall has dropped shows only as silence.
@@ -36,7 +36,7 @@ async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> 
     let answer = tokio::time::timeout(TIMEOUT, request).await;
     answer
         .context("the API server does not answer")?
-        .map_err(discreet)
+        .map_err(redact)
 }
 
 pub fn is_cordoned(node: &Node) -> bool {
@@ -45,7 +45,7 @@ pub fn is_cordoned(node: &Node) -> bool {
 
 pub fn decode(config: &MachineConfig) -> Target {
     match render::decode(config) {
-        Ok(config) => Target::Config(config),
+        Ok(config) => Target::Resolved(Resolved::of(config)),
         Err(problems) => Target::Unusable(problems.to_string()),
     }
 }
@@ -64,7 +64,7 @@ impl Cluster {
     }
 
     /// Yields when the protocol's part of the Node may have changed, and not for a heartbeat.
-    pub fn news(&self) -> impl Stream<Item = Result<()>> + use<> {
+    pub fn changes(&self) -> impl Stream<Item = Result<()>> + use<> {
         let own = watcher::Config::default().fields(&format!("metadata.name={}", self.node));
         let mut seen = None;
         watcher(self.api::<Node>(), own).filter_map(move |event| {
@@ -118,7 +118,7 @@ impl Cluster {
     pub async fn config(&self, name: &str) -> Result<Option<Target>> {
         if !names::is_object_name(name) {
             return Ok(Some(Target::Unusable(format!(
-                "{name:?} is no name of a config"
+                "invalid config name {name:?}"
             ))));
         }
         let config = answer(self.api().get_opt(name)).await;

@@ -52,8 +52,8 @@ pub fn decide(node: &NodeView, cordoned: bool, report: &Report) -> Decision {
         }
         (Some(assignment), None) => match report.end_of(assignment) {
             Some(last) => {
-                let stays_out = matches!(last.outcome, Outcome::UndoFailed { .. });
-                let release = release(node, &assignment.config).filter(|_| !stays_out);
+                let stays_cordoned = matches!(last.outcome, Outcome::UndoFailed { .. });
+                let release = release(node, &assignment.config).filter(|_| !stays_cordoned);
                 writes.extend(release.unwrap_or_else(|| {
                     vec![Transition::End {
                         assignment: assignment.clone(),

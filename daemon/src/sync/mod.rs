@@ -4,6 +4,7 @@
 
 mod cluster;
 mod decide;
+pub mod metrics;
 mod relay;
 
 use std::{
@@ -21,22 +22,19 @@ use refit_support::{
     shutdown,
 };
 
-use self::{cluster::Cluster, relay::Relay};
+use self::{cluster::Cluster, metrics::Metrics, relay::Relay};
 use crate::{
-    credentials,
     disk::{RealDisk, Tree},
     guard::install,
-    layout::{View, kubelet::Launch},
+    layout::{Settings, View, kubelet::Launch},
+    machine::credentials,
     mailbox::Mailbox,
-    metrics::Metrics,
-    settings::Settings,
     store::Store,
-    watch::Watcher,
-    watchdog,
+    sys::{watch::Watcher, watchdog},
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
-/// Spares an API server that has a whole fleet knocking, yet resumes soon.
+/// Spares an API server that a whole fleet is retrying, yet resumes soon.
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
@@ -67,10 +65,10 @@ pub async fn run(mut args: Args) -> Result<()> {
     let mailbox = Mailbox::open(&args.host_root)?;
     watchdog::ready();
 
-    let pen = mailbox.pen()?;
-    if pen.try_lock().is_err() {
+    let lock_file = mailbox.lock_file()?;
+    if lock_file.try_lock().is_err() {
         tracing::info!("another refitd serves this node; standing by");
-        let (waiting, (locked, lock)) = (pen.try_clone()?, tokio::sync::oneshot::channel());
+        let (waiting, (locked, lock)) = (lock_file.try_clone()?, tokio::sync::oneshot::channel());
         std::thread::spawn(move || locked.send(waiting.lock()));
         tokio::select! {
             lock = watchdog::during(lock) => lock?.context("cannot lock the node")?,
@@ -101,7 +99,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     // This may be the end of Refit on the node, so the guard must repair no more.
     let mut request = mailbox.request()?;
     request.policy.drift = Default::default();
-    mailbox.ask(&request)
+    mailbox.write_request(&request)
 }
 
 fn kubelet_credentials(disk: &RealDisk, settings: &Settings) -> Result<PathBuf> {
@@ -147,10 +145,10 @@ async fn follow(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) -> Re
 
     let client = credentials::client(args.kubeconfig.as_deref()).await?;
     let cluster = Cluster::new(client, args.node_name.clone()).await?;
-    let mut news = pin!(cluster.news());
+    let mut changes = pin!(cluster.changes());
     loop {
         tokio::select! {
-            news = news.next() => news.context("the watch of the Node has ended")??,
+            change = changes.next() => change.context("the watch of the Node has ended")??,
             () = reports.changed() => {}
             () = rotation.changed() => match contents() == in_use {
                 true => continue,

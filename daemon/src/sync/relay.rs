@@ -17,13 +17,12 @@ use refit_proto::{
 use super::{
     cluster::{self, Cluster},
     decide::decide,
+    metrics::Metrics,
 };
 use crate::{
     disk::{RealDisk, Tree},
     guard::install,
-    mailbox::{Mailbox, Report},
-    metrics::Metrics,
-    update::{Order, Origin, Request, Target},
+    mailbox::{Mailbox, Order, Origin, Report, Request, Target},
 };
 
 /// The agent publishes a deleted rendered config again within moments.
@@ -72,7 +71,7 @@ impl Relay<'_> {
             && let Some(order) = first_order(self.root)
         {
             self.request.order = Some(order);
-            return self.mailbox.ask(&self.request);
+            return self.send();
         }
 
         let view = NodeView::read(node.annotations());
@@ -103,7 +102,14 @@ impl Relay<'_> {
             // A guard that someone has stopped would never answer.
             self.guard_is_current = install::ensure_running(self.root).await?;
         }
-        self.mailbox.ask(&self.request)
+        self.send()
+    }
+
+    fn send(&self) -> Result<()> {
+        match self.guard_is_current {
+            true => self.mailbox.write_request(&self.request),
+            false => self.mailbox.write_request(&self.request.without_config()),
+        }
     }
 
     async fn write(
@@ -173,14 +179,14 @@ impl Relay<'_> {
     }
 }
 
-/// The order to adopt the config that the node was born with, if there is one.
+/// The order to adopt the config that the node was provisioned with, if there is one.
 fn first_order(root: &Path) -> Option<Order> {
     let bytes = RealDisk::open(root).and_then(|disk| Tree(&disk).read(FIRST_CONFIG));
     let bytes = bytes
         .inspect_err(|error| tracing::warn!("{error:#}"))
         .ok()??;
     let Ok(config) = serde_json::from_slice::<MachineConfig>(&bytes) else {
-        tracing::warn!("{FIRST_CONFIG} is no MachineConfig, and is not adopted");
+        tracing::warn!("{FIRST_CONFIG} is not a MachineConfig, and is not adopted");
         return None;
     };
     Some(Order {

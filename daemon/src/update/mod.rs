@@ -1,24 +1,18 @@
 //! An update on a node, as one transaction.
 //!
 //! [`prepare`] checks a config against the node and writes nothing. Its result
-//! is a script, which the [`Engine`] records and then carries out or undoes,
-//! one journalled step at a time. `steps` decides which step comes next, and
-//! `files` and `actions` are what the steps do.
+//! is a list of operations, which the [`Engine`] stores and then applies or
+//! undoes, one journalled state at a time. `state` decides which state is next.
 
-mod actions;
-mod edits;
 mod engine;
-mod files;
-mod order;
 mod prepare;
-mod steps;
-mod sysctls;
+pub mod reboot_request;
+mod state;
 #[cfg(test)]
 mod tests;
 mod trial;
 
 pub use engine::{Engine, Next};
-pub use order::{Order, Origin, Policy, Request, Target};
 pub use prepare::{Prepared, prepare};
 
 use crate::{disk::Tree, store::Store};

@@ -51,7 +51,7 @@ fn format_1_in_a_trial() {
 fn a_later_format_is_left_alone() {
     let root = node("format-1-at-rest");
     let journal = root.path("var/lib/refit/journal.json");
-    fs::write(&journal, r#"{"format": 2}"#).unwrap();
+    fs::write(&journal, r#"{"format": 3}"#).unwrap();
     assert!(fails(&mut root.refitd("recover")).contains("run a newer refitd"));
-    assert_eq!(fs::read_to_string(journal).unwrap(), r#"{"format": 2}"#);
+    assert_eq!(fs::read_to_string(journal).unwrap(), r#"{"format": 3}"#);
 }

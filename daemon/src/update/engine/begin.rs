@@ -2,32 +2,43 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use refit_proto::node::{Assignment, Outcome};
 
 use super::{Engine, Next};
 use crate::{
     disk::Digest,
-    health::{Finding, Level},
-    machine::Machine,
-    store::{Current, Ended, Journal, Probes, Update},
-    update::{Order, Origin, Prepared, Request, Target, prepare},
+    health::{Finding, Level, Observe},
+    mailbox::{Order, Origin, Request, Resolved, Target},
+    store::{Current, Ended, Journal, Moment, Probes, State, Update},
+    sys,
+    update::{Prepared, prepare},
 };
+
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+/// Allows for three calls that systemd does not answer. After it, an error is no longer transient.
+const RETRY_FOR: Duration = Duration::from_secs(300);
 
 enum Start {
     AwaitDrain,
     /// The node has it all. The digest is that of the record to make current.
     Nothing(Option<Digest>, Vec<String>),
-    /// The digest is that of the stored script.
+    /// The digest is that of the stored transaction.
     Update(Digest),
 }
 
-impl<M: Machine> Engine<'_, M> {
-    pub(super) async fn begin(&mut self, request: &Request, order: &Order) -> Result<Next> {
+impl<M: Observe> Engine<'_, M> {
+    /// `failing_since` is when the first of earlier attempts at this order failed.
+    pub(super) async fn begin(
+        &mut self,
+        request: &Request,
+        order: &Order,
+        failing_since: Option<Moment>,
+    ) -> Result<Next> {
         let assignment = order.assignment.clone();
         let current = self.journal.current.as_ref();
         if order.target == Target::Current && current.is_none_or(|c| c.name != assignment.config) {
-            // The order crossed a commit. A new one will bring the config.
+            // The order crossed a commit, or was meant for another guard. A new one will bring the config.
             return Ok(Next::Idle);
         }
         let started = match self.stage(request, order).await {
@@ -42,68 +53,77 @@ impl<M: Machine> Engine<'_, M> {
                 }
                 answer(journal, assignment, Outcome::Done, notes);
             }),
-            Ok(Start::Update(script)) => {
-                self.script = None;
-                let update = Update::begin(assignment, script, self.now());
+            Ok(Start::Update(transaction)) => {
+                self.transaction = None;
+                let update = Update::begin(assignment, transaction, self.now());
                 self.record(update).map(drop)
             }
-            Err(error) => {
-                self.sweep();
-                Err(error)
-            }
+            Err(error) => Err(error),
         };
-        let kept = started.or_else(|error| self.refuse(&order.assignment, format!("{error:#}")));
-        match kept {
-            Ok(()) if !self.journal.is_busy() => self.sweep(),
-            Ok(()) => {}
-            Err(error) => tracing::warn!("{error:#}"),
+        if let Err(error) = started {
+            // What was stored may be what has filled the disk.
+            self.collect_garbage();
+            let (assignment, now) = (order.assignment.clone(), self.now());
+            let since = failing_since.unwrap_or(now.clone());
+            let may_retry = self.host.machine.is_some() && now.since(&since) < RETRY_FOR;
+            if may_retry && sys::is_transient(&error) {
+                tracing::warn!("cannot prepare {assignment}, and will try again: {error:#}");
+                self.retrying = Some((assignment, since));
+                return Ok(Next::After(RETRY_PAUSE));
+            }
+            self.refuse(assignment, format!("{error:#}"));
+        }
+        if !self.journal.is_busy() {
+            self.collect_garbage();
         }
         Ok(Next::Now)
     }
 
     /// The answer stands even where the disk cannot take it.
-    fn refuse(&mut self, assignment: &Assignment, reason: String) -> Result<()> {
+    fn refuse(&mut self, assignment: Assignment, reason: String) {
         tracing::warn!("refusing {assignment}: {reason}");
         let outcome = Outcome::Refused { reason };
-        answer(&mut self.journal, assignment.clone(), outcome, Vec::new());
-        self.amend(|_| {})
+        answer(&mut self.journal, assignment, outcome, Vec::new());
+        if let Err(error) = self.amend(|_| {}) {
+            tracing::warn!("{error:#}");
+        }
     }
 
     /// Checks the order, and stores all that its update will need.
     async fn stage(&self, request: &Request, order: &Order) -> Result<Start> {
         let store = self.host.store;
         let own_copy;
-        let config = match &order.target {
-            Target::Config(config) => config,
-            Target::Unusable(why) => return Err(anyhow!("{why}")),
+        let resolved = match &order.target {
+            Target::Resolved(resolved) => resolved,
+            Target::Unusable(why) => bail!("{why}"),
             Target::Current if order.assignment.is_reboot() => {
-                own_copy = store.config(&store.record(&self.journal)?)?;
+                own_copy = Resolved::stored(store.config(&store.record(&self.journal)?)?);
                 &own_copy
             }
             Target::Current => return Ok(Start::Nothing(None, Vec::new())),
         };
         let Prepared {
-            mut script,
+            mut transaction,
             mut objects,
+            reserve,
             ..
-        } = prepare(&self.host, &self.journal, request, order, config).await?;
-        if script.is_empty() {
+        } = prepare(&self.host, &self.journal, request, order, resolved).await?;
+        if transaction.is_empty() {
             store.put(&objects)?;
-            return Ok(Start::Nothing(Some(script.record), script.notes));
+            return Ok(Start::Nothing(Some(transaction.record), transaction.notes));
         }
         match order.origin {
-            _ if order.drained || !script.drains => {}
+            _ if order.drained || !transaction.drains() => {}
             Origin::FirstBoot => {
                 bail!("the node lacks parts of its first config that need a drain")
             }
             Origin::Cluster | Origin::Local => return Ok(Start::AwaitDrain),
         }
-        if let Some((machine, trial)) = self.host.machine.zip(script.trial.as_mut()) {
+        if let Some((machine, trial)) = self.host.machine.zip(transaction.trial.as_mut()) {
             let findings = baseline(machine, &trial.before).await;
             trial.start_from(findings)?;
         }
-        let reserve = script.reserve(&objects);
-        let digest = objects.add_value(&script)?;
+        let digest = objects.add_value(&transaction)?;
         store.put(&objects)?;
         store.reserve(reserve)?;
         Ok(Start::Update(digest))
@@ -111,10 +131,10 @@ impl<M: Machine> Engine<'_, M> {
 }
 
 /// A check counts as failing before the update only if it fails each time.
-async fn baseline(machine: &impl Machine, probes: &Probes) -> Vec<Finding> {
+async fn baseline(machine: &impl Observe, probes: &Probes) -> Vec<Finding> {
     let mut findings = machine.observe(probes).await;
     for _ in 0..2 {
-        if findings.iter().any(|finding| finding.level.is_failing()) {
+        if findings.iter().any(|finding| finding.level.is_unhealthy()) {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let earlier = std::mem::replace(&mut findings, machine.observe(probes).await);
             for finding in &mut findings {
@@ -130,14 +150,14 @@ async fn baseline(machine: &impl Machine, probes: &Probes) -> Vec<Finding> {
     findings
 }
 
-/// Ends an assignment that changed nothing. That cannot have mended a node whose
+/// Ends an assignment that changed nothing. That cannot have fixed a node whose
 /// undo failed, so such a node stays as it is, unless someone asked for a retry.
 fn answer(journal: &mut Journal, assignment: Assignment, mut outcome: Outcome, notes: Vec<String>) {
     journal.update.take_if(|_| assignment.attempt.is_some());
     if let Some((update, last)) = journal.update.as_mut().zip(journal.last.take()) {
         update.assignment = assignment.clone();
-        if let Some((undo, Outcome::Refused { reason })) = update.undo.as_mut().zip(Some(outcome)) {
-            undo.reason = reason;
+        if let Outcome::Refused { reason } = outcome {
+            update.state = State::UndoFailed { reason };
         }
         outcome = last.outcome;
     }

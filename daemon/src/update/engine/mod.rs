@@ -1,22 +1,26 @@
-//! Drives an update through its steps. Each step is in the journal before it
-//! is taken and may be taken twice, so the process can die anywhere.
+//! Drives an update through its states. Each state is in the journal before its
+//! work begins, and that work may be done twice, so the process can die anywhere.
 
+mod activate;
 mod begin;
-mod effects;
+mod tasks;
 mod verify;
+mod write;
 
 use std::{rc::Rc, time::Duration};
 
 use anyhow::{Context, Result};
 use refit_proto::node::{Assignment, Outcome, Phase};
 
-use super::{Host, Order, Request, files, sysctls};
+use super::{Host, reboot_request};
 use crate::{
-    health::Judge,
-    machine::Machine,
-    sentinel,
-    store::{Current, Ended, Journal, Moment, Script, Step, Undo, Update},
+    health::{Evaluator, Observe},
+    mailbox::{Order, Request},
+    operation::{Direction, Kind, Node},
+    store::{Cause, Current, Ended, Journal, Moment, State, Step, Transaction, Trial, Update},
 };
+
+const POLL: Duration = Duration::from_secs(1);
 
 /// When to advance again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,38 +35,54 @@ pub enum Next {
 pub struct Engine<'a, M> {
     pub host: Host<'a, M>,
     journal: Journal,
-    script: Option<Rc<Script>>,
+    /// Whether a save has failed, so that the disk may have another journal than this.
+    unsaved: bool,
+    transaction: Option<Rc<Transaction>>,
     /// Whether the journal knows of this start of the process.
     resumed: bool,
     /// Whether `refitd run` has reached the cluster in this boot.
-    heard: bool,
+    sync_is_up: bool,
     /// The assignment that can go on only after a drain.
     draining: Option<Assignment>,
-    step: StepMemory,
+    /// The assignment whose preparation keeps meeting transient errors, and since when.
+    retrying: Option<(Assignment, Moment)>,
+    scratch: Scratch,
 }
 
-/// What a step remembers between tries, and can do without after a restart.
+/// What a state remembers between attempts, and can do without after a restart.
 #[derive(Default)]
-struct StepMemory {
-    judge: Option<Judge>,
+struct Scratch {
+    evaluator: Option<Evaluator>,
     errors: u32,
     reboot_asked: Option<Moment>,
     /// What the user should know of the last findings.
     notes: Vec<String>,
 }
 
-impl<'a, M: Machine> Engine<'a, M> {
+/// An update in progress on a running node.
+struct Run<'r, M> {
+    machine: &'r M,
+    update: Update,
+    transaction: &'r Transaction,
+    trial: &'r Trial,
+}
+
+impl<'a, M: Observe> Engine<'a, M> {
     /// The caller holds the store's lock.
     pub fn open(host: Host<'a, M>) -> Result<Self> {
-        host.store.settle()?;
+        // First, so that a store of a later format is refused untouched.
+        let journal = host.store.journal()?;
+        host.store.initialize()?;
         Ok(Self {
-            journal: host.store.journal()?,
             host,
-            script: None,
+            journal,
+            unsaved: false,
+            transaction: None,
             resumed: false,
-            heard: false,
+            sync_is_up: false,
             draining: None,
-            step: StepMemory::default(),
+            retrying: None,
+            scratch: Scratch::default(),
         })
     }
 
@@ -70,50 +90,54 @@ impl<'a, M: Machine> Engine<'a, M> {
         &self.journal
     }
 
-    /// What the node is at work on.
+    /// What the node is working on.
     pub fn activity(&self) -> Option<(&Assignment, Phase)> {
-        let update = self
-            .journal
-            .update
-            .as_ref()
-            .filter(|_| self.journal.is_busy());
-        self.draining
-            .as_ref()
-            .map(|waiting| (waiting, Phase::Draining))
-            .or(update.map(|update| (&update.assignment, update.phase())))
+        let update = self.journal.update.as_ref();
+        let update = update.filter(|_| self.journal.is_busy());
+        let draining = self.draining.as_ref().map(|order| (order, Phase::Draining));
+        draining.or(update.map(|update| (&update.assignment, update.state.phase())))
     }
 
-    /// Whether the next call waits for nothing that systemd has yet to start.
-    pub fn is_self_sufficient(&self) -> bool {
+    /// Whether the next call has work that a boot must wait for. That work
+    /// needs nothing that systemd has yet to start.
+    pub fn precedes_services(&self) -> bool {
         let update = self.journal.update.as_ref();
-        update.is_some_and(|update| !self.resumed || update.step == Step::Switch)
+        update.is_some_and(|update| !self.resumed || update.state.precedes_services())
     }
 
     /// Takes one step. After an error, call it again.
     pub async fn advance(&mut self, request: &Request) -> Result<Next> {
         self.draining = None;
-        self.heard = !request.node.is_empty();
+        self.sync_is_up = !request.node.is_empty();
         if !self.resumed {
             self.resume()?;
             return Ok(Next::Now);
         }
-        let open = |order: &&Order| {
+        if self.unsaved
+            && !self.journal.is_busy()
+            && let Err(error) = self.amend(|_| {})
+        {
+            tracing::warn!("{error:#}");
+        }
+        let unanswered = |order: &&Order| {
             let last = self.journal.last.as_ref();
             last.is_none_or(|last| last.assignment != order.assignment)
         };
-        let order = request.order.as_ref().filter(open);
+        let order = request.order.as_ref().filter(unanswered);
+        let retrying = self.retrying.take();
         if let Some(order) = order.filter(|_| !self.journal.is_busy()) {
-            return self.begin(request, order).await;
+            let retrying = retrying.filter(|(assignment, _)| *assignment == order.assignment);
+            return self
+                .begin(request, order, retrying.map(|(_, since)| since))
+                .await;
         }
         let Some(update) = self.journal.update.clone() else {
             return Ok(Next::Idle);
         };
-        let (script, order) = (self.script(&update)?, request.order.as_ref());
-        let stepped = self.take_step(update.clone(), &script, order).await;
-        match stepped {
-            Err(error) if update.undo.is_none() && self.journal.update.is_some() => {
-                tracing::warn!("undoing the update to {}: {error:#}", update.assignment);
-                self.record(update.failed(format!("{error:#}"), self.now()))
+        let (transaction, order) = (self.transaction(&update)?, request.order.as_ref());
+        match self.take_step(update.clone(), &transaction, order).await {
+            Err(error) if update.state.direction() == Direction::Apply => {
+                self.undo(update, Cause::Failed, format!("{error:#}"))
             }
             stepped => stepped,
         }
@@ -122,62 +146,68 @@ impl<'a, M: Machine> Engine<'a, M> {
     async fn take_step(
         &mut self,
         update: Update,
-        script: &Script,
+        transaction: &Transaction,
         order: Option<&Order>,
     ) -> Result<Next> {
         let other = order.filter(|order| order.assignment != update.assignment);
-        let can_turn = update.step != Step::Commit && self.step.reboot_asked.is_none();
-        if let Some(other) = other.filter(|_| update.undo.is_none() && can_turn) {
-            return self.put_off(update, format!("{} took its place", other.assignment));
+        let can_turn_back = matches!(update.state, State::Writing | State::Trying { .. })
+            && self.scratch.reboot_asked.is_none();
+        if let Some(other) = other.filter(|_| can_turn_back) {
+            let reason = format!("{} took its place", other.assignment);
+            return self.undo(update, Cause::Superseded, reason);
         }
-        let (Some(machine), Some(trial)) = (self.host.machine, &script.trial) else {
-            return self.step_offline(update, script);
+        let (Some(machine), Some(trial)) = (self.host.machine, &transaction.trial) else {
+            return self.write_offline(update, transaction).await;
         };
         // Something may have uncordoned the node since the drain.
-        let disrupts = update.step == Step::Act
-            || update.step == Step::Reboot && can_turn && !script.stops_kubelet();
-        if disrupts && script.drains && update.undo.is_none() && order.is_some_and(|o| !o.drained) {
+        let disrupts = transaction.drains()
+            && matches!(
+                update.state.step(),
+                None | Some(Step::Activating | Step::Rebooting)
+            );
+        if can_turn_back && disrupts && order.is_some_and(|order| !order.drained) {
             // Untried files do not stay in place for a drain that may never come.
-            let Some(left) = trial.timeout.0.checked_sub(self.now().since(&update.since)) else {
-                return self.put_off(update, "the node is drained no more".into());
+            let Some(left) = trial.timeout.checked_sub(self.now().since(&update.since)) else {
+                let reason = "the node is no longer drained".into();
+                return self.undo(update, Cause::Superseded, reason);
             };
             self.draining = Some(update.assignment);
             return Ok(Next::After(left + Duration::from_millis(1)));
         }
-        match update.step {
-            Step::Switch => self.switch(machine, update, script).await,
-            Step::Act => self.act(machine, update, script, trial).await,
-            Step::Reboot => self.reboot(machine, update, trial).await,
-            Step::Verify => self.verify(machine, update, script, trial).await,
-            Step::Commit => self.commit(machine, update, script).await,
-            Step::AwaitServer | Step::GivenUp => {
-                self.watch(machine, update, script, trial, other).await
-            }
-        }
-    }
-
-    /// Undoes an update that has not failed.
-    fn put_off(&mut self, update: Update, reason: String) -> Result<Next> {
-        tracing::info!("undoing the update to {}: {reason}", update.assignment);
-        let undo = Undo {
-            reason,
-            superseded: true,
-            ..Undo::default()
+        let state = update.state.clone();
+        let run = Run {
+            machine,
+            update,
+            transaction,
+            trial,
         };
-        self.record(update.undone(undo, self.now()))
+        match state {
+            State::Writing => self.write(run).await,
+            State::Restoring { undo, again } => self.restore(run, undo, again).await,
+            State::Trying { step, .. } | State::Undoing { step, .. } => match step {
+                Step::Activating => self.activate(run).await,
+                Step::Rebooting => self.reboot(run).await,
+                Step::Booting => self.prepare_boot(run).await,
+                Step::Verifying => self.verify(run).await,
+            },
+            State::Committing => self.commit(run).await,
+            State::AwaitingServer { reason } => self.await_server(run, reason, other).await,
+            State::UndoFailed { .. } => self.await_health(run).await,
+        }
     }
 
     fn resume(&mut self) -> Result<()> {
         match (self.journal.update.clone(), self.host.machine) {
-            (None, _) => self.sweep(),
+            (None, _) => self.collect_garbage(),
             (Some(_), None) => {}
             (Some(update), Some(machine)) => {
-                let (script, directory) = (self.script(&update)?, &self.host.store.directory);
-                let mut update = update.resumed(&script, self.now());
-                if files::thaw(self.host.tree(), machine, [&**directory])? && update.undo.is_none()
+                let directory = &self.host.store.directory;
+                let mut update = update.resume(self.now());
+                if write::remount_writable(self.host.tree(), machine, [&**directory])?
+                    && update.state.direction() == Direction::Apply
                 {
                     let reason = format!("boot: it left {directory} read-only");
-                    update = update.failed(reason, self.now());
+                    update = update.undo(Cause::Failed, reason, self.now());
                 }
                 self.record(update)?;
             }
@@ -190,85 +220,116 @@ impl<'a, M: Machine> Engine<'a, M> {
         self.host.machine.map(M::now).unwrap_or_default()
     }
 
-    fn script(&mut self, update: &Update) -> Result<Rc<Script>> {
-        let script = match self.script.take() {
-            Some(script) => script,
-            None => Rc::new(self.host.store.value(&update.script)?),
-        };
-        Ok(self.script.insert(script).clone())
+    fn node<'r>(&self, run: &Run<'r, M>) -> Node<'r, M>
+    where
+        'a: 'r,
+    {
+        Node {
+            tree: self.host.tree(),
+            machine: run.machine,
+            direction: run.update.state.direction(),
+        }
     }
 
-    /// Nothing is done on the word of a change until it is on the disk.
+    fn transaction(&mut self, update: &Update) -> Result<Rc<Transaction>> {
+        let transaction = match self.transaction.take() {
+            Some(transaction) => transaction,
+            None => Rc::new(self.host.store.value(&update.transaction)?),
+        };
+        Ok(self.transaction.insert(transaction).clone())
+    }
+
+    /// Nothing is done because of a change until that change is on the disk.
     pub fn amend(&mut self, change: impl FnOnce(&mut Journal)) -> Result<()> {
         let (store, mut journal) = (self.host.store, self.journal.clone());
         change(&mut journal);
         let saved = store.save(&journal).or_else(|error| {
             tracing::warn!("{error:#}; freeing the reserve");
-            store.release()?;
+            store.release_reserve()?;
             store.save(&journal)
         });
-        saved.context("cannot keep the journal")?;
+        self.unsaved = saved.is_err();
+        saved.context("cannot save the journal")?;
         self.journal = journal;
         Ok(())
     }
 
     fn record(&mut self, update: Update) -> Result<Next> {
-        let way = update.undo.as_ref().map_or("update", |_| "undo");
-        tracing::info!(config = %update.assignment, "{way}: {:?}", update.step);
+        tracing::info!(config = %update.assignment, "{}", update.state.name());
         self.amend(|journal| journal.update = Some(update))?;
-        self.step = StepMemory::default();
+        self.scratch = Scratch::default();
         Ok(Next::Now)
     }
 
-    fn go_to(&mut self, update: Update, step: Step) -> Result<Next> {
-        self.record(update.at(step, self.now()))
+    fn enter(&mut self, update: Update, state: State) -> Result<Next> {
+        self.record(update.enter(state, self.now()))
     }
 
-    /// Commits the update, or closes its undo.
-    fn end(&mut self, update: Update, script: &Script) -> Result<Next> {
-        let asked = script.reboot_when.as_deref().filter(|_| script.reboots());
-        let answered = asked.map(|path| sentinel::token(self.host.tree(), path));
-        let mut notes = [&script.notes[..], &self.step.notes].concat();
-        if let Some(machine) = self.host.machine.filter(|_| update.undo.is_none()) {
-            notes.extend(sysctls::unmet(machine, self.host.tree(), script));
+    fn go_to(&mut self, update: Update, step: Step) -> Result<Next> {
+        let state = update.state.clone().at(step);
+        self.enter(update, state)
+    }
+
+    fn undo(&mut self, update: Update, cause: Cause, reason: String) -> Result<Next> {
+        tracing::warn!("undoing the update to {}: {reason}", update.assignment);
+        self.record(update.undo(cause, reason, self.now()))
+    }
+
+    async fn commit(&mut self, run: Run<'_, M>) -> Result<Next> {
+        for operation in &run.transaction.operations {
+            operation.commit(&self.node(&run)).await?;
         }
-        let (assignment, given_up) = (update.assignment, update.step == Step::GivenUp);
-        let ending = update.undo.as_ref().map_or("kept", |_| "undone");
-        tracing::info!(config = %assignment, "the update is {ending}");
+        self.keep(run)
+    }
+
+    fn keep(&mut self, run: Run<'_, M>) -> Result<Next> {
+        let (node, operations) = (self.node(&run), run.transaction.operations.iter());
+        let notes = Vec::from_iter(operations.flat_map(|operation| operation.notes(&node)));
+        self.scratch.notes.extend(notes);
+        self.end(run.update, run.transaction)
+    }
+
+    /// Makes the new config the current one, or closes the undo.
+    fn end(&mut self, update: Update, transaction: &Transaction) -> Result<Next> {
+        let asked = transaction.reboot_when.as_deref();
+        let asked = asked.filter(|_| transaction.reboots());
+        let answered = asked.map(|path| reboot_request::token(self.host.tree(), path));
+        let notes = [&transaction.notes[..], &self.scratch.notes].concat();
+        let direction = update.state.direction();
+        let ending = direction.pick("undone", "kept");
+        tracing::info!(config = %update.assignment, "the update is {ending}");
         self.amend(|journal| {
             journal.update = None;
-            let current = journal.current.as_ref();
-            let arrived = current.is_some_and(|c| c.name == assignment.config);
-            let outcome = match update.undo {
-                None => {
-                    let (name, record) = (assignment.config.clone(), script.record.clone());
-                    journal.current = Some(Current { name, record });
-                    Outcome::Done
-                }
-                Some(_) if given_up && arrived && !assignment.is_reboot() => Outcome::Done,
-                Some(undo) if undo.superseded && !given_up => return,
-                Some(Undo { reason, .. }) => {
-                    journal.rollbacks += u64::from(!given_up);
-                    Outcome::RolledBack { reason }
-                }
+            let current = journal.current.as_ref().map(|current| &*current.name);
+            let Some(outcome) = update.outcome(current) else {
+                return;
             };
+            if direction == Direction::Apply {
+                let (name, record) = (update.assignment.config.clone(), transaction.record.clone());
+                journal.current = Some(Current { name, record });
+            }
+            // A failed undo was counted when it failed.
+            let counted = matches!(update.state, State::UndoFailed { .. });
+            journal.rollbacks += u64::from(outcome != Outcome::Done && !counted);
             if let Some(token) = answered {
                 journal.answered_reboot = token;
             }
             journal.last = Some(Ended {
-                assignment,
+                assignment: update.assignment,
                 outcome,
                 notes,
             });
         })?;
-        (self.script, self.step) = (None, StepMemory::default());
-        self.sweep();
+        (self.transaction, self.scratch) = (None, Scratch::default());
+        self.collect_garbage();
         Ok(Next::Now)
     }
 
-    fn sweep(&self) {
-        if let Err(error) = self.host.store.sweep(&self.journal) {
-            tracing::warn!("cannot tidy the state directory: {error:#}");
+    fn collect_garbage(&self) {
+        if !self.unsaved
+            && let Err(error) = self.host.store.collect_garbage(&self.journal)
+        {
+            tracing::warn!("cannot clean up the state directory: {error:#}");
         }
     }
 }

@@ -1,17 +1,16 @@
-//! The steps that only watch the node.
+//! The states that only watch the node.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use refit_proto::node::Outcome;
 
-use super::{Engine, Next};
+use super::{Engine, Next, Run};
 use crate::{
-    boot,
-    health::{Finding, Level, Verdict},
-    machine::Machine,
-    store::{Ended, Script, Step, Trial, Undo, Update},
-    update::Order,
+    health::{Finding, Level, Observe, Verdict},
+    mailbox::Order,
+    operation::{Direction, Kind},
+    store::{Cause, Ended, Restored, State, Trial},
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -21,154 +20,150 @@ const BOOT_POLL: Duration = Duration::from_secs(2);
 const SLOW_POLL: Duration = Duration::from_secs(5);
 
 /// The failed check, what it found, and the cause from the log.
-async fn explain(machine: &impl Machine, finding: &Finding, within: Duration) -> String {
+async fn explain(machine: &impl Observe, finding: &Finding, within: Duration) -> String {
     let cause = match &finding.log {
         Some(log) => machine.cause(log, within).await,
         None => None,
     };
     let cause = cause.map(|cause| format!(". The log says: {cause}"));
-    format!(
-        "{}: {}{}",
-        finding.check,
-        finding.detail,
-        cause.unwrap_or_default()
-    )
+    let Finding { check, detail, .. } = finding;
+    format!("{check}: {detail}{}", cause.unwrap_or_default())
 }
 
 /// A check that guards nothing, as a misspelt one does, must not look as if it did.
-fn unjudged(finding: &Finding, trial: &Trial) -> Option<String> {
+fn note_if_ignored(finding: &Finding, trial: &Trial) -> Option<String> {
     let Finding { check, detail, .. } = finding;
     if finding.level == Level::Unknown {
         return Some(format!("{check} is unknown: {detail}"));
     }
-    (finding.level.is_failing() && trial.excused.contains(check))
+    (finding.level.is_unhealthy() && trial.excused.contains(check))
         .then(|| format!("{check} was failing before the update, and did not count: {detail}"))
 }
 
-/// Whether the API server is away, and nothing else is wrong.
-fn only_away(findings: &[Finding], trial: &Trial) -> bool {
+fn server_is_reachable(findings: &[Finding]) -> bool {
+    findings.iter().all(|f| f.level != Level::Unreachable)
+}
+
+/// Whether the API server is unreachable, and nothing else is wrong.
+fn only_unreachable(findings: &[Finding], trial: &Trial) -> bool {
     let counted = findings
         .iter()
         .filter(|f| !trial.excused.contains(&f.check));
     let levels: Vec<_> = counted.map(|finding| finding.level).collect();
-    levels.contains(&Level::Away)
-        && !levels
-            .iter()
-            .any(|l| matches!(l, Level::Bad | Level::Broken))
+    let has = |level| levels.contains(&level);
+    has(Level::Unreachable) && !has(Level::Failing) && !has(Level::Failed)
 }
 
-impl<M: Machine> Engine<'_, M> {
-    async fn weigh(
-        &mut self,
-        machine: &M,
-        update: &Update,
-        trial: &Trial,
-    ) -> (Verdict, Vec<Finding>) {
-        let mut findings = machine.observe(trial.probes(update)).await;
-        // A node that can start no pod may look well, and could never be sent a cure.
-        let reachable = findings.iter().all(|finding| finding.level != Level::Away);
-        if trial.from_cluster && update.undo.is_none() && reachable && !self.heard {
+impl<M: Observe> Engine<'_, M> {
+    async fn evaluate(&mut self, run: &Run<'_, M>) -> (Verdict, Vec<Finding>) {
+        let (update, trial) = (&run.update, run.trial);
+        let mut findings = run.machine.observe(trial.probes(update)).await;
+        // A node that can start no pod may look healthy, and could never be sent a fix.
+        let needs_sync = trial.from_cluster && update.state.direction() == Direction::Apply;
+        if needs_sync && !self.sync_is_up && server_is_reachable(&findings) {
             let detail =
                 "it has not reached the cluster since the boot; see whether its pod can start";
-            findings.push(Finding::good("refitd").but(Level::Bad, detail));
+            findings.push(Finding::good("refitd").with(Level::Failing, detail));
         }
-        self.step.notes = findings.iter().filter_map(|f| unjudged(f, trial)).collect();
-        let judge = self.step.judge.get_or_insert_with(|| trial.judge(update));
-        (
-            judge.weigh(&findings, machine.now().since(&update.since)),
-            findings,
-        )
+        let scratch = &mut self.scratch;
+        scratch.notes = Vec::from_iter(findings.iter().filter_map(|f| note_if_ignored(f, trial)));
+        let evaluator = scratch
+            .evaluator
+            .get_or_insert_with(|| trial.evaluator(update));
+        let elapsed = run.machine.now().since(&update.since);
+        (evaluator.evaluate(&findings, elapsed), findings)
     }
 
-    pub(super) async fn verify(
-        &mut self,
-        machine: &M,
-        update: Update,
-        script: &Script,
-        trial: &Trial,
-    ) -> Result<Next> {
-        if update.undo.as_ref().is_some_and(|undo| undo.incomplete) {
-            return self.go_to(update, Step::Switch);
-        }
-        if let Some(change) = script.kernel.as_ref().filter(|_| update.undo.is_none()) {
-            boot::verify(&machine.facts()?, change)?;
-        }
-        let (finding, findings) = match self.weigh(machine, &update, trial).await {
-            (Verdict::Undecided, _) if update.boots > 0 => return Ok(Next::After(BOOT_POLL)),
-            (Verdict::Undecided, _) => return Ok(Next::After(POLL)),
-            (Verdict::Healthy, _) if update.undo.is_some() || script.kernel.is_none() => {
-                return self.end(update, script);
+    pub(super) async fn verify(&mut self, run: Run<'_, M>) -> Result<Next> {
+        let operations = &run.transaction.operations;
+        let undo = match run.update.state.clone() {
+            State::Undoing {
+                undo,
+                restored: Restored::All,
+                ..
+            } => Some(undo),
+            State::Undoing { undo, .. } => {
+                return self.enter(run.update, State::Restoring { undo, again: true });
             }
-            (Verdict::Healthy, _) => return self.go_to(update, Step::Commit),
-            (Verdict::Failed(finding), findings) => (finding, findings),
+            _ => {
+                operations.iter().try_for_each(|o| o.verify(run.machine))?;
+                None
+            }
         };
-        let now = machine.now();
-        // The cause may date from the actions, just before this step.
+        let (finding, findings) = match self.evaluate(&run).await {
+            (Verdict::Undecided, _) if run.update.boots > 0 => return Ok(Next::After(BOOT_POLL)),
+            (Verdict::Undecided, _) => return Ok(Next::After(POLL)),
+            (Verdict::Healthy, _) if undo.is_some() => {
+                return self.end(run.update, run.transaction);
+            }
+            (Verdict::Healthy, _) if operations.iter().any(Kind::needs_commit) => {
+                return self.enter(run.update, State::Committing);
+            }
+            (Verdict::Healthy, _) => return self.keep(run),
+            (Verdict::Unhealthy(finding), findings) => (finding, findings),
+        };
+        let (update, now) = (run.update, run.machine.now());
+        // The cause may date from the activation, just before this step.
         let within = now.since(&update.since) + SLOW_POLL;
-        let (reason, away) = (
-            explain(machine, &finding, within).await,
-            only_away(&findings, trial),
-        );
-        let Some(undo) = &update.undo else {
-            tracing::warn!("undoing the update to {}: {reason}", update.assignment);
-            let undo = Undo {
-                reason,
-                server_was_away: away,
-                ..Undo::default()
+        let reason = explain(run.machine, &finding, within).await;
+        let outage = only_unreachable(&findings, run.trial);
+        let Some(undo) = undo else {
+            let cause = match outage {
+                true => Cause::ServerUnreachable,
+                false => Cause::Failed,
             };
-            return self.record(update.undone(undo, now));
+            return self.undo(update, cause, reason);
         };
-        let step = update.after_failed_undo(away);
+        let state = update.after_failed_undo(&undo, outage);
         let reason = format!(
             "{}. The old config is back, and still: {reason}",
             undo.reason
         );
         tracing::error!("{reason}");
-        let last = Ended {
-            assignment: update.assignment.clone(),
-            outcome: Outcome::UndoFailed { reason },
-            notes: Vec::new(),
-        };
         self.amend(|journal| {
-            journal.update = Some(update.at(step, now));
-            if step == Step::GivenUp {
+            if matches!(state, State::UndoFailed { .. }) {
                 journal.rollbacks += 1;
-                journal.last = Some(last);
+                journal.last = Some(Ended {
+                    assignment: update.assignment.clone(),
+                    outcome: Outcome::UndoFailed { reason },
+                    notes: Vec::new(),
+                });
             }
+            journal.update = Some(update.enter(state, now));
         })?;
         Ok(Next::Now)
     }
 
-    /// Waits, for however long, until the node is healthy on its old config.
-    pub(super) async fn watch(
+    /// Waits, for however long, until the API server is back or other work comes.
+    pub(super) async fn await_server(
         &mut self,
-        machine: &M,
-        mut update: Update,
-        script: &Script,
-        trial: &Trial,
+        run: Run<'_, M>,
+        reason: String,
         other: Option<&Order>,
     ) -> Result<Next> {
-        let (verdict, findings) = self.weigh(machine, &update, trial).await;
-        let back = findings.iter().all(|finding| finding.level != Level::Away);
-        match (update.step, verdict) {
-            (Step::GivenUp, Verdict::Healthy) => self.end(update, script),
-            (Step::AwaitServer, _) if other.is_some() => {
-                update
-                    .undo
-                    .iter_mut()
-                    .for_each(|undo| undo.superseded = true);
-                self.end(update, script)
-            }
-            (Step::AwaitServer, Verdict::Healthy) => {
+        if other.is_some() {
+            return self.end(run.update, run.transaction);
+        }
+        let (verdict, findings) = self.evaluate(&run).await;
+        let (update, now) = (run.update, run.machine.now());
+        let is_overdue = now.since(&update.since) > run.trial.timeout(&update) * 2;
+        match verdict {
+            Verdict::Healthy => {
                 tracing::info!("the API server is back; trying {} again", update.assignment);
-                self.record(update.retried(machine.now()))
+                self.record(update.retry(now))
             }
-            (Step::AwaitServer, Verdict::Failed(_))
-                if back && machine.now().since(&update.since) > trial.timeout(&update) * 2 =>
-            {
-                // The server is back and the node is not well, so the undo is judged anew.
-                self.go_to(update, Step::Verify)
+            // The server is back and the node is not healthy, so the undo is verified anew.
+            Verdict::Unhealthy(_) if is_overdue && server_is_reachable(&findings) => {
+                self.enter(update, State::verifying_undo(reason))
             }
+            _ => Ok(Next::After(SLOW_POLL)),
+        }
+    }
+
+    /// Waits, for however long, until the node is healthy on its old config.
+    pub(super) async fn await_health(&mut self, run: Run<'_, M>) -> Result<Next> {
+        match self.evaluate(&run).await.0 {
+            Verdict::Healthy => self.end(run.update, run.transaction),
             _ => Ok(Next::After(SLOW_POLL)),
         }
     }

@@ -1,36 +1,40 @@
-//! The originals of a node that was born with its config.
+//! The originals of a node that was provisioned with its config.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use refit_proto::plan::Subject;
 
 use crate::{
     disk::{Item, Tree},
     machine::Machine,
-    store::Record,
+    store::{Record, Subject},
+    sys,
 };
 
-/// What Ignition wrote is no original: it must go when its config does. Where
+/// What Ignition wrote is not an original: it must go when its config does. Where
 /// the file belongs to the distribution it stays, as what it replaced is lost.
-pub async fn disown(tree: Tree<'_>, machine: &impl Machine, record: &mut Record) -> Result<()> {
-    let mut born = BTreeSet::new();
-    for (path, held) in &record.paths {
+pub async fn forget_originals(
+    tree: Tree<'_>,
+    machine: &impl Machine,
+    record: &mut Record,
+) -> Result<()> {
+    let mut provisioned = BTreeSet::new();
+    for (path, managed) in &record.paths {
         // A link that enables one of the distribution's units may have been there before.
-        let ours = match (&held.original, &held.subject) {
+        let ours = match (&managed.original, &managed.subject) {
             (Item::Link { target, .. }, Some(Subject::Unit(_))) => target == "/dev/null",
             (original, _) => matches!(original, Item::File { .. } | Item::Link { .. }),
         };
-        let written = ours && held.original.satisfies(&held.wanted);
+        let written = ours && managed.original.satisfies(&managed.wanted);
         if written && !is_distributed(tree, machine, path).await? {
-            born.insert(path.clone());
+            provisioned.insert(path.clone());
         }
     }
-    for (path, held) in &mut record.paths {
+    for (path, managed) in &mut record.paths {
         let leads_to_one =
-            matches!(&held.original, Item::Link { target, .. } if born.contains(target));
-        if born.contains(path) || leads_to_one {
-            held.original = Item::Absent;
+            matches!(&managed.original, Item::Link { target, .. } if provisioned.contains(target));
+        if provisioned.contains(path) || leads_to_one {
+            managed.original = Item::Absent;
         }
     }
     Ok(())
@@ -49,8 +53,12 @@ async fn is_distributed(tree: Tree<'_>, machine: &impl Machine, path: &str) -> R
         return Ok(true);
     }
     for (program, flag) in [("dpkg-query", "--search"), ("rpm", "-qf")] {
-        if machine.has_program(program) && machine.run(program, &[flag, path]).await.is_ok() {
-            return Ok(true);
+        if machine.has_program(program) {
+            match machine.run(program, &[flag, path]).await {
+                Ok(_) => return Ok(true),
+                Err(error) if sys::is_transient(&error) => return Err(error),
+                Err(_) => {}
+            }
         }
     }
     Ok(false)

@@ -1,38 +1,42 @@
-//! Turning a config into a script for this node. Whatever can be refused is
-//! refused here, before the drain, and nothing is written.
+//! Turning a resolved config into operations for this node. Whatever can be
+//! refused is refused here, before the drain, and nothing is written.
 
+mod edits;
 mod first_boot;
-mod needs;
-mod room;
+mod operations;
+mod outline;
+mod plan;
 mod services;
+mod space;
+mod trial;
 
 use anyhow::{Context, Result, bail, ensure};
 use refit_proto::{
-    config::NodeConfig,
     paths::{CRIO_DROP_IN_PREFIX, FIRST_CONFIG, SETTINGS},
     plan::{Action, Plan},
 };
 
-use super::{Host, Order, Origin, Request, edits::Edits, sysctls, trial};
+use self::{edits::Edits, outline::outline, plan::Kubelets};
+use super::Host;
 use crate::{
     boot::Boot,
-    layout::{self, View, kubelet::Launch},
+    layout::{self, Settings, View, kubelet::Launch},
     machine::Machine,
-    settings::Settings,
-    store::{Journal, KernelArguments, KernelChange, Kubelet, Objects, Script},
+    mailbox::{Order, Origin, Request, Resolved},
+    store::{
+        Disruption, Journal, Kubelet, ManagedArguments, Objects, Transaction,
+        operations::{KernelArguments, Operation, on_files},
+    },
 };
 
 pub struct Prepared {
-    /// The changes that this node lacks.
+    /// The changes that this node lacks, and the actions for them, to be shown.
     pub plan: Plan,
-    pub script: Script,
+    pub actions: Vec<Action>,
+    pub transaction: Transaction,
     pub objects: Objects,
-}
-
-/// The kubelet's set-up before the update and after it.
-pub(super) struct Kubelets {
-    pub before: Option<Kubelet>,
-    pub after: Option<Kubelet>,
+    /// The bytes to set aside for the undo.
+    pub reserve: u64,
 }
 
 pub async fn prepare<M: Machine>(
@@ -40,11 +44,13 @@ pub async fn prepare<M: Machine>(
     journal: &Journal,
     request: &Request,
     order: &Order,
-    config: &NodeConfig,
+    Resolved { config, contents }: &Resolved,
 ) -> Result<Prepared> {
+    let store = host.store;
     let settings = Settings::load(host.tree())?;
-    let old = host.store.record(journal)?;
-    let old_config = host.store.config(&old)?;
+    let old = store.record(journal)?;
+    let old_outline = outline(store, &store.config(&old)?, contents)?;
+    let new_outline = outline(store, config, contents)?;
     let facts = host.machine.map(Machine::facts).transpose()?;
 
     let running = |unit: &str| host.machine?.kubelet_arguments(unit);
@@ -53,82 +59,92 @@ pub async fn prepare<M: Machine>(
         let described = launch(view)?.map(|l| l.describe(view, &settings.kubelet));
         described.transpose()
     };
-    let mut view = View::new(host.store, &old.paths);
-    let parts = layout::lay_out(&mut view, config)?;
+    let mut view = View::new(store, &old.paths);
+    view.objects = contents.clone();
+    let logins = layout::lay_out(&mut view, config)?;
     let (unwired, size) = (launch(&view)?, facts.as_ref().map(|facts| facts.size));
-    let mut notes = layout::wire(&mut view, config, unwired.as_ref(), &settings.kubelet, size)?;
-    let before = describe(&View::live(host.store))?;
-    // A config that masks or removes the kubelet is still judged by it.
+    let unwired = unwired.as_ref();
+    let mut notes = layout::wire(&mut view, &new_outline, unwired, &settings.kubelet, size)?;
+    let before = describe(&View::live(store))?;
+    // A config that masks or removes the kubelet is still checked against it.
     let after = describe(&view)?.or(before.clone());
     let kubelets = Kubelets { before, after };
     if let Some(kubelet) = &kubelets.before {
-        refuse_misfits(&view, kubelet)?;
+        refuse_unsuitable(&view, kubelet)?;
     }
 
-    let mut edits = Edits::find(&mut view, parts, &old, order.origin == Origin::Local)?;
+    let mut edits = Edits::find(&mut view, logins, &old, order.origin == Origin::Local)?;
     if let Some(machine) = host.machine
         && journal.current.is_none()
         && host.tree().stat(FIRST_CONFIG)?.is_some()
     {
-        first_boot::disown(host.tree(), machine, &mut edits.record).await?;
+        first_boot::forget_originals(host.tree(), machine, &mut edits.record).await?;
     }
-    let (kernel, held) = kernel_change(host, &old.kernel, config, &mut notes).await?;
-    let change = needs::Change {
-        configs: [&old_config, config],
+    let wanted = &config.kernel_arguments;
+    let (kernel, managed) = kernel_arguments(host, &old.kernel, wanted, &mut notes).await?;
+    let change = plan::Change {
+        configs: [&old_outline, &new_outline],
         policy: &request.policy.disruption,
         kubelets: &kubelets,
         touched: &edits.touched,
         reboots_for_kernel: match &facts {
-            Some(facts) => needs::kernel_differs(facts, kernel.as_ref(), &old.kernel, &held),
-            None => old_config.kernel_arguments != config.kernel_arguments,
+            Some(facts) => plan::kernel_differs(facts, kernel.as_ref(), &old.kernel, &managed),
+            None => old_outline.kernel_arguments != *wanted,
         },
     };
     let plan = change.plan();
-    let mut actions = needs::actions(&plan, &edits.paths, order.assignment.is_reboot());
-    if let Some(machine) = host.machine {
-        actions = services::resolve(machine, &view, &kubelets, actions, &mut notes).await?;
-    }
+    let reboots = plan::reboots(&plan) || order.assignment.is_reboot();
+    let disruption = Disruption::of(plan.drains(), reboots);
+    let mut actions = plan::actions(&plan, &edits.paths);
 
-    edits.record.kernel = held;
+    let mut on_machine = Vec::new();
+    if let Some(machine) = host.machine {
+        let node = operations::Inputs {
+            machine,
+            view: &view,
+            kubelets: &kubelets,
+            disruption,
+            // `refitd apply` drains nothing, so only its reboot ends the pods.
+            ends_pods: reboots || plan.drains() && order.origin != Origin::Local,
+        };
+        actions = services::resolve(&node, actions, &mut notes).await?;
+        on_machine = operations::on_machine(&node, &actions, &edits.paths).await?;
+    }
+    let mut operations = on_files(edits.paths, edits.logins);
+    operations.extend(on_machine);
+    operations.extend(kernel.map(Operation::KernelArguments));
+
+    edits.record.kernel = managed;
     edits.record.config = Some(view.objects.add_value(config)?);
-    let mut script = Script {
+    let mut transaction = Transaction {
         record: view.objects.add_value(&edits.record)?,
-        sysctls: match host
-            .machine
-            .filter(|_| actions.contains(&Action::ApplySysctls))
-        {
-            Some(machine) => sysctls::present(machine, &view, &edits.paths)?,
-            None => Default::default(),
-        },
-        drains: plan.drains() || order.assignment.is_reboot(),
-        edits: edits.paths,
-        part_edits: edits.parts,
-        kernel,
-        actions,
+        operations,
+        disruption,
         mounts: Default::default(),
         trial: None,
         reboot_when: request.policy.reboot_when.clone(),
         notes,
     };
     if let Some(facts) = &facts {
-        script.mounts = room::mounts(&script, facts);
-        let mut trial = trial::terms(&view, &script, kubelets, request, &settings)?;
+        transaction.mounts = space::mounts(&transaction, facts);
+        let mut trial = trial::terms(&view, &transaction, kubelets, request, &settings)?;
         trial.from_cluster = order.origin == Origin::Cluster;
         ensure!(
-            trial.before.kubelet.is_some() || !trial.from_cluster || script.is_empty(),
-            "this node has no kubelet unit to judge an update by; name it as kubelet.unit in {SETTINGS}"
+            trial.before.kubelet.is_some() || !trial.from_cluster || transaction.is_empty(),
+            "this node has no kubelet unit to verify an update with; name it as kubelet.unit in {SETTINGS}"
         );
-        script.trial = Some(trial);
+        transaction.trial = Some(trial);
     }
-    room::check(host.store, &script, &view.objects)?;
     Ok(Prepared {
+        reserve: space::check(store, &transaction, &view.objects)?,
         plan,
-        script,
+        actions: plan::shown(actions, reboots),
+        transaction,
         objects: view.objects,
     })
 }
 
-fn refuse_misfits(view: &View, kubelet: &Kubelet) -> Result<()> {
+fn refuse_unsuitable(view: &View, kubelet: &Kubelet) -> Result<()> {
     let credentials = [
         view.locate(&kubelet.kubeconfig)?,
         view.resolve(&kubelet.kubeconfig)?,
@@ -148,14 +164,13 @@ fn refuse_misfits(view: &View, kubelet: &Kubelet) -> Result<()> {
     Ok(())
 }
 
-/// What to change in the boot loader, and what Refit then holds there.
-async fn kernel_change<M: Machine>(
+/// What to change in the boot loader, and what Refit then manages there.
+async fn kernel_arguments<M: Machine>(
     host: &Host<'_, M>,
-    old: &KernelArguments,
-    config: &NodeConfig,
+    old: &ManagedArguments,
+    wanted: &[String],
     notes: &mut Vec<String>,
-) -> Result<(Option<KernelChange>, KernelArguments)> {
-    let wanted = config.kernel_arguments.clone();
+) -> Result<(Option<KernelArguments>, ManagedArguments)> {
     let machine = match host.machine {
         _ if wanted == old.wanted => return Ok((None, old.clone())),
         Some(machine) => machine,
@@ -166,10 +181,11 @@ async fn kernel_change<M: Machine>(
             return Ok((None, old.clone()));
         }
     };
-    let tree = host.tree();
-    let change = Boot { tree, machine }.plan(&old.added, &wanted).await;
+    let change = Boot::new(host.tree(), machine)
+        .plan(&old.added, wanted)
+        .await;
     let change = change.context("kernelArguments cannot be applied")?;
-    let added = change.after.clone();
+    let (wanted, added) = (wanted.to_vec(), change.after.clone());
     let needed = change.before != change.after;
-    Ok((needed.then_some(change), KernelArguments { wanted, added }))
+    Ok((needed.then_some(change), ManagedArguments { wanted, added }))
 }

@@ -1,31 +1,24 @@
 //! Fitting a plan's actions to what runs on this node.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use refit_proto::plan::{Action, Service};
 
-use super::Kubelets;
-use crate::{
-    layout::{View, units},
-    machine::Machine,
-    update::actions::trust_program,
-};
+use super::operations::Inputs;
+use crate::{layout::units, machine::Machine, operation::trust, store::Disruption};
 
 /// Names each service's unit now, because an undo has to restart a unit that
 /// the update has stopped. Drops the actions that have nothing to act on.
 pub async fn resolve(
-    machine: &impl Machine,
-    view: &View<'_>,
-    kubelets: &Kubelets,
+    node: &Inputs<'_, impl Machine>,
     actions: Vec<Action>,
     notes: &mut Vec<String>,
 ) -> Result<Vec<Action>> {
     let mut resolved = Vec::new();
     for action in actions {
-        let unit = async |service| unit_of(machine, view, kubelets, service).await;
         let action = match action {
-            Action::Reload(service) => unit(service).await?.map(Action::Reload),
-            Action::Restart(service) => unit(service).await?.map(Action::Restart),
-            Action::UpdateTrust if trust_program(machine).is_none() => {
+            Action::Reload(service) => unit_of(node, service).await?.map(Action::Reload),
+            Action::Restart(service) => unit_of(node, service).await?.map(Action::Restart),
+            Action::UpdateTrust if trust::program(node.machine).is_none() => {
                 notes.push(
                     "this node lacks the ca-certificates package, so nothing reads the CA".into(),
                 );
@@ -33,28 +26,24 @@ pub async fn resolve(
             }
             action => Some(action),
         };
-        resolved.extend(action.filter(|action| !resolved.contains(action)));
+        resolved.retain(|earlier| Some(earlier) != action.as_ref());
+        resolved.extend(action);
     }
     Ok(resolved)
 }
 
-async fn unit_of(
-    machine: &impl Machine,
-    view: &View<'_>,
-    kubelets: &Kubelets,
-    service: Service,
-) -> Result<Option<Service>> {
-    let kubelet = kubelets.after.as_ref();
+async fn unit_of(node: &Inputs<'_, impl Machine>, service: Service) -> Result<Option<Service>> {
+    let (machine, kubelet) = (node.machine, node.kubelets.after.as_ref());
     let candidates = match service {
         Service::Unit(name) => {
-            let known = machine.unit(&name).await?.exists() || units::exists(view, &name)?;
-            if !known {
-                bail!(
-                    "nodeDisruptionPolicy names {name}, which this node lacks; correct its \
-                     serviceName in the MachineConfiguration"
-                );
-            }
-            return Ok(Some(Service::Unit(name)));
+            let known = machine.unit(&name).await?.exists() || units::exists(node.view, &name)?;
+            // A reboot puts the files into effect whatever reads them.
+            ensure!(
+                known || node.disruption == Disruption::Reboot,
+                "nodeDisruptionPolicy names {name}, which this node lacks; correct its \
+                 serviceName in the MachineConfiguration"
+            );
+            return Ok(known.then_some(Service::Unit(name)));
         }
         Service::Kubelet => {
             let unit = kubelet.map(|kubelet| kubelet.unit.parse()).transpose()?;
@@ -68,8 +57,8 @@ async fn unit_of(
     };
     for name in candidates {
         let state = machine.unit(&name).await?;
-        // One that has failed or keeps crashing may be what the update is to mend.
-        if state.exists() && state.active != "inactive" {
+        // One that has failed or keeps crashing may be what the update is to fix.
+        if state.exists() && !state.is_inactive() {
             return Ok(Some(Service::Unit(name.parse()?)));
         }
     }

@@ -1,18 +1,24 @@
-//! A node's own files, and configs that between them make every kind of edit.
+//! A node's own files, and updates that between them have every kind of operation.
 
 use refit_proto::{
+    api::NodeDisruptionPolicy,
     config::{Account, Entry, NodeConfig, Owner, Unit, User},
-    paths::KUBELET_DROP_IN,
+    paths::{KUBELET_DROP_IN, PROXY_DROP_IN},
 };
+use serde_json::{Value, json};
 
 use crate::disk::{Body, Meta, Tree, parent};
 
-/// Any service that reads this fails.
+/// Any service that reads this fails, and a kernel panics.
 pub const POISON: &str = "poison";
+pub const SSHD: &str = "/etc/ssh/sshd_config.d/50-a.conf";
+pub const ANCHOR: &str = "/etc/pki/ca-trust/source/anchors/a.crt";
+/// Stands for a reservation that the kubelet gets in a way that Refit does not know.
+pub const RESERVED: &str = "/etc/default/kubelet";
 
 pub fn write(tree: Tree, path: &str, text: &str, meta: Meta) -> anyhow::Result<()> {
     tree.make_directory(parent(path), 0o755)?;
-    tree.replace(path, Body::File(text.as_bytes()), &meta)
+    tree.replace(path, Body::File(&mut text.as_bytes()), &meta)
 }
 
 pub fn install(tree: Tree) {
@@ -23,9 +29,14 @@ pub fn install(tree: Tree) {
         ("/home/ada/.profile", ""),
         ("/lib/systemd/system/kubelet.service", kubelet),
         ("/etc/systemd/system/own.service", "[Service]\n"),
+        ("/data/own", ""),
         ("/var/lib/own", ""),
     ] {
         write(tree, path, text, Meta::root(0o644)).unwrap();
+    }
+    for name in ["containerd", "sshd", "chronyd", "app", "idle"] {
+        let path = format!("/lib/systemd/system/{name}.service");
+        write(tree, &path, "[Service]\n", Meta::root(0o644)).unwrap();
     }
     let mut meta = Meta::new(0o640, 3, 4);
     meta.xattrs
@@ -34,70 +45,189 @@ pub fn install(tree: Tree) {
     write(tree, "/etc/issue", "the distribution's", meta).unwrap();
 }
 
-fn with(mut config: NodeConfig, path: &str, entry: Entry) -> NodeConfig {
+pub fn policy() -> NodeDisruptionPolicy {
+    let restart = |unit| json!([{"type": "Restart", "restart": {"serviceName": unit}}]);
+    let policy = json!({
+        "files": [
+            {"path": "/etc/app.conf", "actions": restart("app.service")},
+            {"path": "/etc/idle.conf", "actions": restart("idle.service")},
+        ],
+        "units": [
+            {"name": "old.timer", "actions": restart("old.timer")},
+            {"name": "new.timer", "actions": restart("new.timer")},
+        ],
+    });
+    serde_json::from_value(policy).unwrap()
+}
+
+fn put(config: &mut NodeConfig, path: &str, entry: Entry) {
     config.paths.insert(path.parse().unwrap(), entry);
-    config
 }
 
-pub fn first() -> NodeConfig {
-    let files = ["/etc/issue", "/etc/motd.d/dropped", "/etc/issue.d"];
-    files.iter().fold(NodeConfig::default(), |config, path| {
-        with(config, path, Entry::plain_file("1"))
-    })
+fn file(config: &mut NodeConfig, path: &str, text: &str) {
+    put(config, path, Entry::plain_file(text));
 }
 
-/// From [`first`], this restarts the kubelet.
-pub fn restarting(setting: &str) -> NodeConfig {
-    let drop_in = format!(r#"{{"contentType": "{setting}"}}"#);
-    let owner = Owner {
-        user: Account::Name("ada".into()),
-        group: Account::Id(7),
-    };
-    let mut config = NodeConfig::default();
-    for (path, entry) in [
-        (KUBELET_DROP_IN, Entry::plain_file(drop_in)),
-        ("/etc/motd", Entry::plain_file("2")),
-        (
-            "/etc/issue.d",
-            Entry::Directory {
-                mode: 0o750,
-                owner: owner.clone(),
-            },
-        ),
-        (
-            "/etc/issue.d/link",
-            Entry::Link {
-                target: "/etc/motd".into(),
-                owner,
-            },
-        ),
-    ] {
-        config = with(config, path, entry);
-    }
-    let user = User {
-        ssh_keys: vec!["ssh-ed25519 AAAA".into()],
-        password_hash: Some("$6$hash".into()),
-    };
-    config.users.insert("ada".into(), user);
-    config
-}
-
-/// From [`first`], this reboots.
-pub fn rebooting(command: &str, argument: &str) -> NodeConfig {
-    let mut config = first();
+fn enabled_unit(config: &mut NodeConfig, name: &str, text: &str) {
     let unit = Unit {
-        contents: Some(format!(
-            "[Service]\nExecStart=/{command}\n[Install]\nWantedBy=a.target\n"
-        )),
+        contents: Some(format!("# {text}\n[Install]\nWantedBy=a.target\n")),
         enabled: Some(true),
         ..Unit::default()
     };
-    let masked = Unit {
-        mask: Some(true),
-        ..Unit::default()
-    };
-    config.units.insert("new.service".parse().unwrap(), unit);
-    config.units.insert("own.service".parse().unwrap(), masked);
-    config.kernel_arguments = vec![argument.into()];
+    config.units.insert(name.parse().unwrap(), unit);
+}
+
+fn kubelet_setting(config: &mut NodeConfig, key: &str, value: &str) {
+    let present = config.file(KUBELET_DROP_IN).unwrap_or(b"{}");
+    let mut settings: Value = serde_json::from_slice(present).unwrap();
+    settings[key] = value.into();
+    file(config, KUBELET_DROP_IN, &settings.to_string());
+}
+
+/// The config that every simulated node starts on.
+pub fn first() -> NodeConfig {
+    let mut config = NodeConfig::default();
+    for path in ["/etc/issue", "/etc/motd.d/dropped", "/etc/issue.d"] {
+        file(&mut config, path, "1");
+    }
+    enabled_unit(&mut config, "old.timer", "1");
     config
+}
+
+/// One way in which an update differs from [`first`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Files,
+    Logins,
+    KubeletSetting,
+    CpuManager,
+    Proxy,
+    Certificate,
+    Sysctls,
+    Sshd,
+    Chrony,
+    /// The file of a running service that the policy names.
+    App,
+    /// The same, of a service that is stopped.
+    IdleApp,
+    TimerAdded,
+    TimerRemoved,
+    UnknownFile,
+    Reservation,
+    Units,
+    KernelArgument,
+}
+
+impl Change {
+    pub const WITHOUT_REBOOT: [Self; 13] = [
+        Self::Files,
+        Self::Logins,
+        Self::KubeletSetting,
+        Self::CpuManager,
+        Self::Proxy,
+        Self::Certificate,
+        Self::Sysctls,
+        Self::Sshd,
+        Self::Chrony,
+        Self::App,
+        Self::IdleApp,
+        Self::TimerAdded,
+        Self::TimerRemoved,
+    ];
+    pub const WITH_REBOOT: [Self; 4] = [
+        Self::UnknownFile,
+        Self::Reservation,
+        Self::Units,
+        Self::KernelArgument,
+    ];
+
+    /// Whether something that runs, after a boot too, reads its text.
+    pub fn can_fail(self) -> bool {
+        use Change::*;
+        !matches!(
+            self,
+            Files | Logins | Sysctls | IdleApp | TimerRemoved | UnknownFile
+        )
+    }
+
+    fn make(self, config: &mut NodeConfig, text: &str) {
+        match self {
+            Self::Files => {
+                let owner = Owner {
+                    user: Account::Name("ada".into()),
+                    group: Account::Id(7),
+                };
+                config
+                    .paths
+                    .retain(|path, _| !path.starts_with("/etc/motd.d"));
+                config.paths.remove("/etc/issue");
+                file(config, "/etc/motd", text);
+                let (mode, target) = (0o750, "/etc/motd".into());
+                let link = Entry::Link {
+                    target,
+                    owner: owner.clone(),
+                };
+                put(config, "/etc/issue.d", Entry::Directory { mode, owner });
+                put(config, "/etc/issue.d/link", link);
+            }
+            Self::Logins => {
+                let user = User {
+                    ssh_keys: vec!["ssh-ed25519 AAAA".into()],
+                    password_hash: Some("$6$hash".into()),
+                };
+                config.users.insert("ada".into(), user);
+            }
+            Self::KubeletSetting => kubelet_setting(config, "contentType", text),
+            Self::CpuManager => kubelet_setting(config, "cpuManagerPolicy", text),
+            Self::Proxy => {
+                for name in ["containerd.service", "kubelet.service"] {
+                    let unit = config.units.entry(name.parse().unwrap()).or_default();
+                    unit.drop_ins.insert(PROXY_DROP_IN.into(), text.into());
+                }
+            }
+            Self::Certificate => file(config, ANCHOR, text),
+            Self::Sysctls => {
+                let text = "vm.swappiness = 7\nnet.ipv4.conf.*.rp_filter = 2\n";
+                file(config, "/etc/sysctl.d/50-a.conf", text);
+            }
+            Self::Sshd => file(config, SSHD, text),
+            Self::Chrony => file(config, "/etc/chrony.conf", text),
+            Self::App => file(config, "/etc/app.conf", text),
+            Self::IdleApp => file(config, "/etc/idle.conf", text),
+            Self::TimerAdded => enabled_unit(config, "new.timer", text),
+            Self::TimerRemoved => drop(config.units.remove("old.timer")),
+            Self::UnknownFile => file(config, "/data/file", text),
+            Self::Reservation => file(config, RESERVED, text),
+            Self::Units => {
+                enabled_unit(config, "new.service", text);
+                let masked = config.units.entry("own.service".parse().unwrap());
+                masked.or_default().mask = Some(true);
+            }
+            Self::KernelArgument => config.kernel_arguments = vec![format!("a={text}")],
+        }
+    }
+}
+
+/// [`first`] with these changes, of which `bad` is poisoned.
+pub fn with(changes: &[Change], bad: Option<Change>) -> NodeConfig {
+    let mut config = first();
+    for change in changes {
+        change.make(&mut config, "1");
+    }
+    if let Some(bad) = bad {
+        bad.make(&mut config, POISON);
+    }
+    config
+}
+
+/// Some changes of all kinds. Half of the seeds reboot, and half have a bad change.
+pub fn generate(dice: &mut fastrand::Rng) -> (Vec<Change>, Option<Change>) {
+    let mut changes = Vec::from(Change::WITHOUT_REBOOT);
+    if dice.bool() {
+        changes.extend(Change::WITH_REBOOT);
+    }
+    dice.shuffle(&mut changes);
+    changes.truncate(dice.usize(1..=changes.len()));
+    let bad = changes.iter().copied().find(|change| change.can_fail());
+    (changes, bad.filter(|_| dice.bool()))
 }

@@ -1,116 +1,102 @@
-//! A fault at every operation of an update, of its undo and of their recovery.
+//! Faults in updates of every kind, in their undos and in their recovery. Each
+//! run must end with all of the old config or all of the new.
 
-use std::collections::BTreeMap;
+use std::{cell::RefCell, collections::BTreeSet};
 
-use refit_proto::{config::NodeConfig, node::Outcome, paths::STATE_DIR};
+use refit_proto::node::Outcome;
 
 use super::{
-    configs::{self, POISON},
+    configs::{self, Change},
     node::{Node, request},
+    snapshot::Snapshot,
 };
 use crate::{
-    boot::command_line,
-    disk::memory::{Contents, Fault, Faults},
-    store::Loader,
-    update::Request,
+    disk::{
+        Tree,
+        memory::{Fault, Faults},
+    },
+    mailbox::Request,
+    store::{
+        Store, Transaction,
+        operations::{Loader, Operation},
+    },
 };
 
 const FAULTS: [Fault; 4] = [Fault::Kill, Fault::PowerCut, Fault::Error, Fault::Full];
 
-/// All that must be old together, or new together.
-#[derive(Debug, PartialEq, Eq)]
-struct Whole {
-    current: String,
-    files: BTreeMap<String, Contents>,
-    arguments: Vec<String>,
-    default_arguments: Vec<String>,
-}
-
-fn whole(node: &Node) -> Whole {
-    node.disk.faults.planned.take();
-    node.disk.make_room();
-    let arguments = || {
-        let words = command_line::words(&node.running.borrow().command_line);
-        Vec::from_iter(words.into_iter().take_while(|word| word != "panic=10"))
-    };
-    let (mut before, arguments_now) = (node.running.borrow().clone(), arguments());
-    // What has been reported must also have been flushed.
-    node.disk.cut_power(|| false);
-    node.boot();
-    before
-        .command_line
-        .clone_from(&node.running.borrow().command_line);
-    assert_eq!(
-        before,
-        *node.running.borrow(),
-        "services run on other files"
-    );
-    let (journal, mut files) = (node.journal(), node.disk.snapshot(""));
-    assert_eq!(journal.update, None);
-    files.retain(|path, _| !path.starts_with(STATE_DIR));
-    Whole {
-        current: journal.current.unwrap().name,
-        files,
-        arguments: arguments_now,
-        default_arguments: arguments(),
-    }
-}
-
 struct Scenario {
+    name: String,
     start: Node,
     request: Request,
-    allowed: [Whole; 2],
+    /// The node before the update, and after it with no fault.
+    old: Snapshot,
+    new: Snapshot,
+    /// The calls that the update makes with no fault.
+    calls: Faults,
 }
 
 impl Scenario {
-    /// Returns the operations that there were.
+    async fn new(start: &Node, changes: &[Change], bad: Option<Change>) -> Self {
+        let name = format!("{changes:?} with bad {bad:?}");
+        let (clean, request) = (
+            start.clone(),
+            request("second", configs::with(changes, bad)),
+        );
+        clean.finish(&request).await;
+        let (old, new) = (Snapshot::of(start), Snapshot::of(&clean));
+        match (clean.outcome(), bad) {
+            (Outcome::Done, None) => assert_ne!(old, new, "{name}"),
+            (Outcome::RolledBack { .. }, Some(_)) => new.assert_like(&old, &name),
+            (outcome, _) => panic!("{outcome:?}: {name}"),
+        }
+        Self {
+            name,
+            start: start.clone(),
+            request,
+            old,
+            new,
+            calls: clean.disk.faults,
+        }
+    }
+
+    /// Returns the calls that there were.
     async fn run(&self, faults: &[(usize, Fault)], seed: u64) -> Faults {
         let mut node = self.start.clone();
         node.seed = seed;
         node.disk.faults.planned.replace(faults.to_vec());
         let rested = node.run(&self.request, |_| false).await;
-        let operations = node.disk.faults.clone();
-        let context = format!("{faults:?}, seed {seed}");
+        let context = format!("{faults:?}, seed {seed}, {}", self.name);
         assert!(rested && node.boots.get() <= 6, "{context}");
-        let found = whole(&node);
-        let like = self
-            .allowed
-            .iter()
-            .find(|whole| whole.current == found.current)
-            .unwrap();
-        let paths = found.files.keys().chain(like.files.keys());
-        let odd =
-            Vec::from_iter(paths.filter(|path| found.files.get(*path) != like.files.get(*path)));
-        assert!(
-            found == *like,
-            "mixed: {odd:?} {:?} {context}",
-            found.default_arguments
-        );
-        operations
+        if faults.iter().all(|(_, fault)| *fault != Fault::Full) {
+            let outcome = node.outcome();
+            let refused = matches!(outcome, Outcome::Refused { .. });
+            assert!(!refused, "{outcome:?} for a transient fault: {context}");
+        }
+        let mut found = Snapshot::of(&node);
+        let expected = match found.current == self.old.current {
+            true => &self.old,
+            false => &self.new,
+        };
+        if faults.iter().any(|(_, fault)| *fault == Fault::PowerCut) {
+            found.allow_stopped_idle_app(expected);
+        }
+        found.assert_like(expected, &context);
+        node.disk.faults
     }
 }
 
-async fn survives_every_fault(loader: Loader, config: NodeConfig, good: bool) {
-    let (start, request) = (Node::new(loader).await, request("second", config));
-    let clean = start.clone();
-    clean.settle(&request).await;
-    assert_eq!(
-        clean.outcome() == Outcome::Done,
-        good,
-        "{:?}",
-        clean.outcome()
-    );
-    let operations = clean.disk.faults.clone();
-    let allowed = [whole(&start.clone()), whole(&clean)];
-    assert_eq!(allowed[0] != allowed[1], good);
-    let scenario = Scenario {
-        start,
-        request,
-        allowed,
-    };
+/// To die or to run out of space at a read is to do so at the next call.
+fn each_fault(calls: &Faults, from: usize) -> Vec<(usize, Fault)> {
+    let all = (from..calls.count.get()).flat_map(|at| FAULTS.map(|fault| (at, fault)));
+    let reads = calls.reads.borrow();
+    all.filter(|(at, fault)| *fault == Fault::Error || !reads.contains(at))
+        .collect()
+}
 
+async fn survives_every_fault(loader: Loader, changes: &[Change], bad: Option<Change>) {
+    let scenario = Scenario::new(&Node::new(loader).await, changes, bad).await;
     let (mut dice, mut runs) = (fastrand::Rng::with_seed(1), 0);
-    for (at, fault) in each_fault(&operations, 0) {
+    for (at, fault) in each_fault(&scenario.calls, 0) {
         let count = scenario.run(&[(at, fault)], 0).await.count.get();
         runs += 1;
         // A second fault, somewhere in the recovery from the first.
@@ -120,8 +106,9 @@ async fn survives_every_fault(loader: Loader, config: NodeConfig, good: bool) {
             runs += 1;
         }
     }
-    // A fault at every operation of one recovery.
-    let (points, cut) = (operations.count.get(), operations.count.get() * 7 / 8);
+    // A fault at every call of one recovery.
+    let points = scenario.calls.count.get();
+    let cut = points * 7 / 8;
     let recovery = scenario.run(&[(cut, Fault::PowerCut)], 1).await;
     for second in each_fault(&recovery, cut + 1) {
         scenario.run(&[(cut, Fault::PowerCut), second], 1).await;
@@ -131,30 +118,74 @@ async fn survives_every_fault(loader: Loader, config: NodeConfig, good: bool) {
     println!("{points} fault points, {runs} runs");
 }
 
-/// To die or to run out of space at a read is to do so at the next operation.
-fn each_fault(operations: &Faults, from: usize) -> Vec<(usize, Fault)> {
-    let all = (from..operations.count.get()).flat_map(|at| FAULTS.map(|fault| (at, fault)));
-    let reads = operations.reads.borrow();
-    all.filter(|(at, fault)| *fault == Fault::Error || !reads.contains(at))
-        .collect()
+fn all_changes() -> Vec<Change> {
+    [&Change::WITHOUT_REBOOT[..], &Change::WITH_REBOOT].concat()
 }
 
 #[tokio::test]
-async fn a_restart() {
-    survives_every_fault(Loader::Debian, configs::restarting("fine"), true).await;
+async fn every_change_that_needs_no_reboot() {
+    survives_every_fault(Loader::Debian, &Change::WITHOUT_REBOOT, None).await;
 }
 
 #[tokio::test]
-async fn a_restart_that_is_undone() {
-    survives_every_fault(Loader::Debian, configs::restarting(POISON), false).await;
+async fn every_change_that_needs_no_reboot_undone() {
+    let bad = Some(Change::KubeletSetting);
+    survives_every_fault(Loader::Debian, &Change::WITHOUT_REBOOT, bad).await;
 }
 
 #[tokio::test]
-async fn a_reboot_with_a_kernel_argument() {
-    survives_every_fault(Loader::Debian, configs::rebooting("fine", "a=1"), true).await;
+async fn every_change() {
+    survives_every_fault(Loader::Debian, &all_changes(), None).await;
 }
 
 #[tokio::test]
-async fn a_reboot_that_is_undone() {
-    survives_every_fault(Loader::Bls, configs::rebooting(POISON, "a=1"), false).await;
+async fn every_change_undone() {
+    survives_every_fault(Loader::Bls, &all_changes(), Some(Change::Sshd)).await;
+}
+
+#[tokio::test]
+async fn seeded_updates_of_all_kinds_together() {
+    const UPDATES: u64 = 300;
+    const RUNS_EACH: u64 = 5;
+    let nodes = [
+        Node::new(Loader::Debian).await,
+        Node::new(Loader::Bls).await,
+    ];
+    for seed in 0..UPDATES {
+        let mut dice = fastrand::Rng::with_seed(seed);
+        let (changes, bad) = configs::generate(&mut dice);
+        let scenario = Scenario::new(&nodes[dice.usize(..2)], &changes, bad).await;
+        let calls = scenario.calls.count.get();
+        for _ in 0..RUNS_EACH {
+            let faults = [(); 2].map(|()| (dice.usize(..calls), FAULTS[dice.usize(..4)]));
+            scenario.run(&faults, dice.u64(..)).await;
+        }
+    }
+    println!("{UPDATES} seeded updates, {} runs", UPDATES * RUNS_EACH);
+}
+
+/// A new kind fails this test until a [`Change`] gives rise to it.
+#[tokio::test]
+async fn the_changes_cover_every_kind_of_operation() {
+    let node = Node::new(Loader::Debian).await;
+    let update = RefCell::new(None);
+    let all = request("all", configs::with(&all_changes(), None));
+    let begun = |journal: &crate::store::Journal| {
+        update.replace(journal.update.clone());
+        journal.update.is_some()
+    };
+    assert!(node.run(&all, begun).await);
+    let store = Store::at(Tree(&node.disk)).unwrap();
+    let transaction: Transaction = store.value(&update.take().unwrap().transaction).unwrap();
+    let tag = |operation| {
+        let value = serde_json::to_value(operation).unwrap();
+        value.as_object().unwrap().keys().next().unwrap().clone()
+    };
+    let covered = BTreeSet::from_iter(transaction.operations.iter().map(tag));
+    // The error for an unknown variant lists all that there are.
+    let error = serde_json::from_str::<Operation>("\"\"")
+        .unwrap_err()
+        .to_string();
+    let all = error.split('`').skip(3).step_by(2).map(str::to_owned);
+    assert_eq!(covered, all.collect());
 }

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::configs::write;
 use crate::{
     disk::{Meta, Tree, memory::MemoryDisk},
-    store::Loader,
+    store::operations::Loader,
 };
 
 const ENTRY: &str = "/boot/loader/entries/id-6.1.conf";

@@ -1,7 +1,11 @@
-//! The engine on a simulated node, where any operation can be made to fail.
+//! The engine on a simulated node, where any system call or job can be made to fail.
 
 mod configs;
 mod faults;
+mod format1;
 mod grub;
 mod node;
-mod stories;
+mod operations;
+mod recovery;
+mod snapshot;
+mod system;

@@ -1,4 +1,4 @@
-//! A simulated node, whose services run on what they read when they last started.
+//! A simulated node: the real engine, on a disk, a systemd and a GRUB in memory.
 
 use std::{
     cell::{Cell, RefCell},
@@ -10,119 +10,131 @@ use anyhow::{Result, ensure};
 use refit_proto::{
     config::NodeConfig,
     node::{Assignment, Outcome},
-    paths::KUBELET_DROP_IN,
 };
 
 use super::{
     configs::{self, POISON},
     grub,
+    system::{KUBELET, System},
 };
 use crate::{
     disk::{
         Tree,
         memory::{Fault, MemoryDisk},
     },
-    health::{Finding, Level, Log},
-    layout::Size,
-    machine::{Facts, Job, Machine, systemd::UnitState},
-    store::{Journal, Loader, Moment, Probes, Store},
-    update::{Engine, Host, Next, Order, Origin, Request, Target},
+    health::{Finding, Level, Log, Observe},
+    machine::{Facts, Machine, Size, systemd::UnitState},
+    mailbox::{Order, Origin, Policy, Request, Resolved, Target},
+    store::{
+        Journal, Moment, Probes, Store,
+        operations::{Job, Loader},
+    },
+    sys,
+    update::{Engine, Host, Next},
 };
 
-const NEW_UNIT: &str = "/etc/systemd/system/new.service";
 /// A file system of its own, which a boot with a poisoned unit does not mount.
-pub const MOUNT: &str = "/data";
-
-/// What the kernel, the kubelet and the config's own unit were started with.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Running {
-    pub command_line: String,
-    kubelet: Vec<u8>,
-    unit: Vec<u8>,
-}
+const MOUNT: &str = "/data";
 
 #[derive(Clone)]
 pub struct Node {
     pub disk: MemoryDisk,
     loader: Loader,
-    pub running: RefCell<Running>,
+    pub system: RefCell<System>,
     pub boots: Cell<u32>,
     pub clock: Cell<Duration>,
+    /// Whether the boot still waits for the guard.
+    booting: Cell<bool>,
+    mounted: Cell<bool>,
     rebooting: Cell<bool>,
     /// What is found on any config, and until what time.
     pub trouble: Cell<Option<(Level, Duration)>>,
+    /// Until when systemd answers no question.
+    pub silent_until: Cell<Duration>,
     pub broken_program: Option<&'static str>,
+    /// The jobs that systemd was given.
+    pub jobs: RefCell<Vec<(Job, String)>>,
     pub seed: u64,
 }
 
 pub fn request(name: &str, config: NodeConfig) -> Request {
     let order = Order {
         assignment: Assignment::to(name),
-        target: Target::Config(config),
+        target: Target::Resolved(Resolved::of(config)),
         origin: Origin::Cluster,
         drained: true,
     };
     Request {
         node: "node".into(),
         order: Some(order),
-        ..Request::default()
+        policy: Policy {
+            disruption: configs::policy(),
+            ..Policy::default()
+        },
     }
 }
 
 impl Node {
-    /// A node on the config `first`.
-    pub async fn new(loader: Loader) -> Self {
-        let mut node = Self {
+    /// A node with an empty disk, which has never booted.
+    pub fn blank(loader: Loader) -> Self {
+        Self {
             disk: MemoryDisk::new(),
             loader,
-            running: RefCell::default(),
+            system: RefCell::default(),
             boots: Cell::default(),
             clock: Cell::default(),
+            booting: Cell::default(),
+            mounted: Cell::default(),
             rebooting: Cell::default(),
             trouble: Cell::default(),
+            silent_until: Cell::default(),
             broken_program: None,
+            jobs: RefCell::default(),
             seed: 0,
-        };
+        }
+    }
+
+    /// A node on the config `first`.
+    pub async fn new(loader: Loader) -> Self {
+        let mut node = Self::blank(loader);
         configs::install(Tree(&node.disk));
         grub::install(&node.disk, loader).unwrap();
         node.boot();
-        node.settle(&request("first", configs::first())).await;
+        node.finish(&request("first", configs::first())).await;
         assert_eq!(node.outcome(), Outcome::Done);
         node.disk.flush_all();
         node.disk.faults = Default::default();
         node.boots.set(0);
+        node.jobs.take();
         node
-    }
-
-    fn load(&self, path: &str) -> Vec<u8> {
-        self.disk
-            .peek(path)
-            .map(|file| file.bytes)
-            .unwrap_or_default()
     }
 
     /// A poisoned kernel panics, and GRUB is asked again.
     pub fn boot(&self) {
-        let (planned, reads) = (
-            self.disk.faults.planned.take(),
-            self.disk.faults.reads.take(),
-        );
-        let count = self.disk.faults.count.get();
-        let mut lines = std::iter::repeat_with(|| grub::boot(&self.disk, self.loader)).take(2);
-        self.running.replace(Running {
-            command_line: lines.find(|line| !line.contains(POISON)).expect("no boot"),
-            kubelet: self.load(KUBELET_DROP_IN),
-            unit: self.load(NEW_UNIT),
-        });
-        self.disk.faults.planned.replace(planned);
-        self.disk.faults.reads.replace(reads);
-        self.disk.faults.count.set(count);
+        let boot = || self.disk.unobserved(|| grub::boot(&self.disk, self.loader));
+        let mut lines = std::iter::repeat_with(boot).take(2);
+        self.boot_with(lines.find(|line| !line.contains(POISON)).expect("no boot"));
+    }
+
+    pub fn boot_with(&self, command_line: String) {
+        let mut system = self.system.borrow_mut();
+        system.boot(&self.disk, command_line);
+        let unit = system.input(&self.disk, "new.service");
+        self.mounted.set(!unit.contains(POISON));
         self.boots.set(self.boots.get() + 1);
+        self.booting.set(true);
         self.rebooting.set(false);
     }
 
+    pub fn start_services(&self) {
+        if self.booting.take() {
+            self.system.borrow_mut().start_services(&self.disk);
+        }
+    }
+
     pub fn journal(&self) -> Journal {
-        serde_json::from_slice(&self.load("/var/lib/refit/journal.json")).unwrap()
+        let read = || Store::at(Tree(&self.disk))?.journal();
+        self.disk.unobserved(read).unwrap()
     }
 
     pub fn outcome(&self) -> Outcome {
@@ -130,7 +142,7 @@ impl Node {
     }
 
     /// Runs the guard until it has nothing more to do.
-    pub async fn settle(&self, request: &Request) {
+    pub async fn finish(&self, request: &Request) {
         assert!(self.run(request, |_| false).await, "{:#?}", self.journal());
     }
 
@@ -140,7 +152,9 @@ impl Node {
         let end = self.clock.get() + Duration::from_secs(3600);
         let mut dice = fastrand::Rng::with_seed(self.seed);
         while self.clock.get() < end {
-            let rested = self.live(request, &stop, end).await;
+            let rested = self.run_guard(request, &stop, end).await;
+            // A guard that fails holds up no boot.
+            self.start_services();
             match self.disk.faults.dead.take() {
                 Some(Fault::PowerCut) => {
                     self.disk.cut_power(|| self.seed != 0 && dice.bool());
@@ -158,8 +172,8 @@ impl Node {
         false
     }
 
-    /// One life of the guard.
-    async fn live(
+    /// One process of the guard.
+    async fn run_guard(
         &self,
         request: &Request,
         stop: impl Fn(&Journal) -> bool,
@@ -175,7 +189,14 @@ impl Node {
             && !self.rebooting.get()
             && self.clock.get() < end
         {
-            match engine.advance(request).await {
+            if !engine.precedes_services() {
+                self.start_services();
+            }
+            let next = engine.advance(request).await;
+            if !matches!(next, Ok(Next::Now)) {
+                self.start_services();
+            }
+            match next {
                 _ if stop(engine.journal()) => return Ok(true),
                 Ok(Next::Now) => self.wait(Duration::from_millis(100)),
                 // Longer than asked, to keep the number of rounds small.
@@ -183,9 +204,9 @@ impl Node {
                 Ok(Next::Idle) => return Ok(true),
                 Err(_) => {
                     errors += 1;
-                    // By now the guard has reported it, and someone makes room.
+                    // By now the guard has reported it, and someone frees up space.
                     if errors > 10 {
-                        self.disk.make_room();
+                        self.disk.free_up_space();
                     }
                     self.wait(Duration::from_secs(5));
                 }
@@ -213,14 +234,13 @@ impl Machine for Node {
 
     fn facts(&self) -> Result<Facts> {
         self.pass()?;
-        let unit = String::from_utf8(self.running.borrow().unit.clone())?;
         Ok(Facts {
             size: Size {
                 memory_kib: 1 << 20,
                 cores: 1,
             },
-            mounts: BTreeSet::from_iter((!unit.contains(POISON)).then(|| MOUNT.to_owned())),
-            command_line: self.running.borrow().command_line.clone(),
+            mounts: BTreeSet::from_iter(self.mounted.get().then(|| MOUNT.to_owned())),
+            command_line: self.system.borrow().command_line.clone(),
             in_container: false,
             selinux: false,
         })
@@ -230,12 +250,27 @@ impl Machine for Node {
         None
     }
 
-    fn sysctl(&self, _: &str) -> Option<String> {
-        None
+    fn sysctl(&self, key: &str) -> Option<String> {
+        self.system.borrow().sysctls.get(key).cloned()
     }
 
-    fn set_sysctl(&self, _: &str, _: &str) -> Result<()> {
-        self.pass()
+    fn sysctl_names(&self, directory: &str) -> Vec<String> {
+        let system = self.system.borrow();
+        let below = system
+            .sysctls
+            .keys()
+            .filter_map(|k| k.strip_prefix(directory));
+        let names = below.filter_map(|rest| rest.trim_start_matches('/').split('/').next());
+        BTreeSet::from_iter(names.map(str::to_owned))
+            .into_iter()
+            .collect()
+    }
+
+    fn set_sysctl(&self, key: &str, value: &str) -> Result<()> {
+        self.pass()?;
+        let sysctls = &mut self.system.borrow_mut().sysctls;
+        sysctls.insert(key.into(), value.into());
+        Ok(())
     }
 
     fn make_writable(&self, _: &str) -> Result<()> {
@@ -249,22 +284,36 @@ impl Machine for Node {
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
         self.pass()?;
         ensure!(self.broken_program != Some(program), "{program} is broken");
-        grub::run(&self.disk, self.loader, program, arguments)
+        match program {
+            "systemd-sysctl" => self.system.borrow_mut().load_sysctls(&self.disk, arguments),
+            "update-ca-trust" => self.system.borrow_mut().update_trust(&self.disk),
+            _ => return grub::run(&self.disk, self.loader, program, arguments),
+        }
+        Ok(String::new())
     }
 
-    async fn unit(&self, _: &str) -> Result<UnitState> {
-        self.pass().map(|()| UnitState::default())
+    async fn unit(&self, name: &str) -> Result<UnitState> {
+        self.pass()?;
+        match self.clock.get() < self.silent_until.get() {
+            true => Err(sys::timed_out("systemd does not answer")),
+            false => Ok(self.system.borrow().state(name)),
+        }
     }
 
     async fn reload_systemd(&self) -> Result<()> {
-        self.pass()
+        self.pass()?;
+        self.system.borrow_mut().reload(&self.disk);
+        Ok(())
     }
 
     async fn job(&self, job: Job, unit: &str, _: Duration) -> Result<()> {
         self.pass()?;
-        assert_eq!((job, unit), (Job::Restart, "kubelet.service"));
-        self.running.borrow_mut().kubelet = self.load(KUBELET_DROP_IN);
-        Ok(())
+        assert!(
+            !self.booting.get(),
+            "a job that holds up the boot never ends"
+        );
+        self.jobs.borrow_mut().push((job, unit.into()));
+        self.system.borrow_mut().job(&self.disk, job, unit)
     }
 
     async fn in_emergency(&self) -> bool {
@@ -278,20 +327,28 @@ impl Machine for Node {
     async fn reboot(&self, _: bool) -> Result<()> {
         self.pass().map(|()| self.rebooting.set(true))
     }
+}
 
-    async fn observe(&self, _: &Probes) -> Vec<Finding> {
-        let running = self.running.borrow();
-        let read = String::from_utf8([&running.kubelet[..], &running.unit].concat()).unwrap();
-        let trouble = self
-            .trouble
-            .get()
-            .filter(|(_, until)| self.clock.get() < *until);
-        let level = match trouble {
-            Some((level, _)) => level,
-            None if read.contains(POISON) => Level::Broken,
-            None => Level::Good,
+impl Observe for Node {
+    /// It sees only what the probes name, as the real checks do.
+    async fn observe(&self, probes: &Probes) -> Vec<Finding> {
+        let mut system = self.system.borrow_mut();
+        system.restart_crashed(&self.disk);
+        let check = |unit: &str, must_run: bool| {
+            let finding = Finding::good(format!("unit {unit}"));
+            match system.services.get(unit) {
+                Some(service) if service.failed => finding.with(Level::Failed, "it failed"),
+                None if must_run => finding.with(Level::Failing, "it is inactive"),
+                _ => finding,
+            }
         };
-        vec![Finding::good("service").but(level, "it is unwell")]
+        let mut findings = Vec::from_iter(probes.units.iter().map(|unit| check(unit, false)));
+        findings.extend(["containerd.service", KUBELET].map(|unit| check(unit, true)));
+        let trouble = self.trouble.get();
+        let trouble = trouble.filter(|(_, until)| self.clock.get() < *until);
+        let level = trouble.map_or(Level::Good, |(level, _)| level);
+        findings.push(Finding::good("service").with(level, "it is unhealthy"));
+        findings
     }
 
     async fn cause(&self, _: &Log, _: Duration) -> Option<String> {

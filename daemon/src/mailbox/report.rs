@@ -1,0 +1,27 @@
+//! What the guard says of the node. It passes between processes that can be of
+//! different releases, so add only fields with defaults.
+
+use refit_proto::node::{Assignment, Phase};
+use serde::{Deserialize, Serialize};
+
+use crate::store::Ended;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Report {
+    pub current: Option<String>,
+    pub activity: Option<(Assignment, Phase)>,
+    pub last: Option<Ended>,
+    pub drift: Option<String>,
+    pub reboot_required: Option<String>,
+    pub rollbacks: u64,
+    pub failed_reboots: u64,
+}
+
+impl Report {
+    /// How the assignment ended, if it has.
+    pub fn end_of(&self, assignment: &Assignment) -> Option<&Ended> {
+        let last = self.last.as_ref().filter(|_| self.activity.is_none());
+        last.filter(|last| last.assignment == *assignment)
+    }
+}

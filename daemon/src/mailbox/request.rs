@@ -1,0 +1,121 @@
+//! What is asked of a node. It passes between processes that can be of
+//! different releases, so add only fields with defaults.
+
+use refit_proto::{
+    api::{DriftMode, MachineConfigPoolSpec, NodeDisruptionPolicy, Trial},
+    config::NodeConfig,
+    node::Assignment,
+};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use crate::store::{Config, Objects};
+
+/// A desired state: reading it twice does no more than reading it once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Request {
+    pub node: String,
+    pub policy: Policy,
+    /// `None` starts nothing, and stops nothing.
+    pub order: Option<Order>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Policy {
+    pub trial: Trial,
+    pub disruption: NodeDisruptionPolicy,
+    pub drift: DriftMode,
+    pub reboot_when: Option<String>,
+}
+
+impl Policy {
+    pub fn of(pool: MachineConfigPoolSpec, disruption: NodeDisruptionPolicy) -> Self {
+        Self {
+            trial: pool.rollout.trial,
+            disruption,
+            drift: pool.drift.mode,
+            reboot_when: pool.rollout.reboot_when.map(|when| when.file_exists),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Order {
+    pub assignment: Assignment,
+    #[serde(deserialize_with = "known_target")]
+    pub target: Target,
+    pub origin: Origin,
+    /// Whether the node may be disrupted now.
+    pub drained: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Target {
+    Resolved(Resolved),
+    /// The node's own copy, if that is the config that the assignment names.
+    /// Otherwise the guard begins nothing, and waits for the config.
+    Current,
+    /// Why the config cannot be had.
+    Unusable(String),
+}
+
+/// A guard refuses a target that it does not wholly understand, and still reads
+/// the rest of the request.
+fn known_target<'de, D: Deserializer<'de>>(from: D) -> Result<Target, D::Error> {
+    let target = Value::deserialize(from)?;
+    // An earlier release left this, with contents inline. Its successor will send it again.
+    if target.get("config").is_some() {
+        return Ok(Target::Current);
+    }
+    let unknown = "the config has parts that this node's guard does not know; upgrade refitd";
+    Ok(Target::deserialize(target).unwrap_or_else(|_| Target::Unusable(unknown.into())))
+}
+
+/// A config, and where the contents are that it names by digest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Resolved {
+    pub config: Config,
+    #[serde(skip)]
+    pub contents: Objects,
+}
+
+impl Resolved {
+    pub fn of(declared: NodeConfig) -> Self {
+        let mut contents = Objects::default();
+        let config = Config::resolve(declared, &mut contents);
+        Self { config, contents }
+    }
+
+    /// A config whose contents are all in the store.
+    pub fn stored(config: Config) -> Self {
+        let contents = Objects::default();
+        Self { config, contents }
+    }
+}
+
+impl Request {
+    /// The same for a guard of another release, which is to finish its update
+    /// and then be replaced. Every release can read this, and begins no new config.
+    pub fn without_config(&self) -> Self {
+        let mut request = self.clone();
+        if let Some(order) = &mut request.order {
+            order.target = Target::Current;
+        }
+        request
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Origin {
+    Cluster,
+    /// The config that the node was provisioned with. Nobody will drain for it.
+    FirstBoot,
+    /// `refitd apply`, which also writes again what has drifted.
+    Local,
+}

@@ -1,0 +1,118 @@
+//! SSH keys and password hashes. Others write these files too, so Refit reads
+//! and replaces only its own part, also when it undoes an update.
+
+use anyhow::{Context, Result, bail};
+
+use super::{Direction, Kind, Writer, selinux};
+use crate::{
+    disk::{
+        self, Digest, Meta, Tree,
+        block::{self, Split, lines},
+    },
+    machine::Machine,
+    store::{Login, LoginText, operations::LoginEdit},
+};
+
+const BEGIN: &[u8] = b"# BEGIN keys that Refit manages\n";
+const END: &[u8] = b"# END keys that Refit manages\n";
+
+/// Splits `/etc/shadow` around a user's password hash.
+pub fn split_hash<'a>(shadow: &'a [u8], user: &str) -> Option<Split<'a>> {
+    let name = format!("{user}:");
+    let (at, line) = lines(shadow).find(|(_, line)| line.starts_with(name.as_bytes()))?;
+    let length = line[name.len()..].iter().position(|byte| *byte == b':')?;
+    let (before, rest) = shadow.split_at(at + name.len());
+    Some([before, &rest[..length], &rest[length..]])
+}
+
+impl Kind for LoginEdit {
+    fn files(&self, _: Direction) -> Vec<(&str, Option<&Digest>)> {
+        vec![(self.login.path(), None)]
+    }
+
+    async fn write(&self, writer: &Writer<'_, impl Machine>) -> Result<()> {
+        let path = self.login.path();
+        if writer.can_reach(path) {
+            let text = writer.direction.pick(&self.before, &self.after);
+            self.login.write(writer.store.tree, text)?;
+        }
+        selinux::label(writer, self.before.is_none().then_some(path).as_slice()).await
+    }
+}
+
+impl Login {
+    /// Where it is written. Two logins in one place are the same, whoever owns the file by now.
+    pub fn place(&self) -> (&str, Option<&str>) {
+        match self {
+            Self::Keys { path, .. } => (path, None),
+            Self::Password { path, user } => (path, Some(user)),
+        }
+    }
+
+    pub fn path(&self) -> &str {
+        let (Self::Keys { path, .. } | Self::Password { path, .. }) = self;
+        path
+    }
+
+    pub fn user(&self) -> &str {
+        let (Self::Keys { user, .. } | Self::Password { user, .. }) = self;
+        user
+    }
+
+    fn file(&self, tree: Tree) -> Result<Option<Vec<u8>>> {
+        match tree.kind(self.path())? {
+            None => Ok(None),
+            Some(disk::Kind::File) => tree.read(self.path()),
+            _ => bail!("{} is not a regular file; replace it", self.path()),
+        }
+    }
+
+    pub fn read(&self, tree: Tree) -> Result<LoginText> {
+        let Some(file) = self.file(tree)? else {
+            return Ok(None);
+        };
+        let split = match self {
+            Self::Keys { .. } => Some(block::split(&file, BEGIN, END)),
+            Self::Password { user, .. } => split_hash(&file, user),
+        };
+        Ok(split.map(|[_, part, _]| part.to_vec().into()))
+    }
+
+    /// What to restore when Refit stops managing a login that it found like this.
+    pub fn as_original(&self, found: LoginText) -> LoginText {
+        match self {
+            Self::Keys { .. } => found.map(|_| "".into()),
+            Self::Password { .. } => found,
+        }
+    }
+
+    pub fn write(&self, tree: Tree, value: &LoginText) -> Result<()> {
+        let text = value.as_deref().unwrap_or_default();
+        match self {
+            Self::Keys { path, uid, gid, .. } => {
+                let old = self.file(tree)?;
+                let [before, _, after] =
+                    block::split(old.as_deref().unwrap_or_default(), BEGIN, END);
+                let new = match text {
+                    [] => [before, after].concat(),
+                    keys => [before, BEGIN, keys, END, after].concat(),
+                };
+                if new.is_empty() && (value.is_none() || old.is_none()) {
+                    return tree.delete(path);
+                }
+                tree.rewrite(path, &new, Meta::new(0o600, *uid, *gid))
+            }
+            Self::Password { user, path } => {
+                let _lock = tree.0.lock_accounts().context("cannot lock the accounts")?;
+                let old = self.file(tree)?.unwrap_or_default();
+                match split_hash(&old, user).filter(|_| value.is_some()) {
+                    Some([before, _, after]) => {
+                        tree.rewrite(path, &[before, text, after].concat(), Meta::root(0o600))
+                    }
+                    // The account is gone, and its password with it.
+                    None => Ok(()),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Files, directories and links, which covers units and their enablement too.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use refit_proto::paths::is_within;
+use serde_json::Value;
+
+use super::{Checks, Direction, Kind, Writer, selinux};
+use crate::{
+    disk::{Digest, Item, OnError, converge},
+    health::static_pod_check,
+    layout::{View, units},
+    machine::Machine,
+    store::{Kubelet, operations::Paths},
+};
+
+/// The kubelet rereads static pods every 20 s, and asks for the network's state every 5 s.
+const UNTIL_REREAD: Duration = Duration::from_secs(25);
+
+/// Registries' settings are read for each pull, so no wait would show a mistake in them.
+fn affects_pod_network(path: &str) -> bool {
+    is_within(path, "/etc/cni")
+        || is_within(path, "/etc/containerd") && !is_within(path, "/etc/containerd/certs.d")
+}
+
+fn parsed(view: &View, path: &str) -> Result<Option<Value>> {
+    let text = view.text(path)?;
+    Ok(text.map(|text| serde_saphyr::from_str(&text).unwrap_or_default()))
+}
+
+impl Kind for Paths {
+    fn files(&self, direction: Direction) -> Vec<(&str, Option<&Digest>)> {
+        let edits = self.edits.iter();
+        edits
+            .map(|e| (&*e.path, direction.pick(&e.before, &e.after).contents()))
+            .collect()
+    }
+
+    fn add_checks(
+        &self,
+        checks: &mut Checks,
+        view: &View,
+        kubelet: Option<&Kubelet>,
+    ) -> Result<()> {
+        let paths = || self.edits.iter().map(|edit| &*edit.path);
+        let units = paths().filter_map(units::named_by);
+        checks.units.extend(units.map(|unit| unit.to_string()));
+        let Some(kubelet) = kubelet else {
+            return Ok(());
+        };
+        if paths().any(affects_pod_network) {
+            checks.hold_for(UNTIL_REREAD);
+        }
+        let Some(static_pods) = &kubelet.static_pods else {
+            return Ok(());
+        };
+        let (directory, live) = (view.resolve(static_pods)?, View::live(view.store));
+        for path in paths().filter(|path| is_within(path, &directory)) {
+            // The kubelet replaces a pod only if its manifest changes in meaning.
+            if parsed(&live, path)? != parsed(view, path)? {
+                let file = path.rsplit('/').next().unwrap_or(path);
+                checks
+                    .replaced
+                    .insert(static_pod_check(file), String::new());
+                checks.hold_for(UNTIL_REREAD);
+            }
+        }
+        Ok(())
+    }
+
+    async fn write(&self, writer: &Writer<'_, impl Machine>) -> Result<()> {
+        let (store, direction) = (writer.store, writer.direction);
+        let edits = self.edits.iter().filter(|e| writer.can_reach(&e.path));
+        let targets = edits.map(|e| (&*e.path, direction.pick(&e.before, &e.after)));
+        let on_error = direction.pick(OnError::GoOn, OnError::Stop);
+        let contents = |digest: &Digest| store.open(digest);
+        converge(store.tree, &Vec::from_iter(targets), contents, on_error)?;
+        let new = self.edits.iter().filter(|e| e.before == Item::Absent);
+        selinux::label(writer, &Vec::from_iter(new.map(|e| &*e.path))).await
+    }
+}

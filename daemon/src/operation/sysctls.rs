@@ -1,0 +1,116 @@
+//! Sysctls: what they were, setting them, and whether that took effect.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use refit_proto::{plan::sysctl_settings, text};
+
+use super::{Checks, Direction, Kind, Node};
+use crate::{
+    layout::View,
+    machine::Machine,
+    store::{Kubelet, operations::Sysctls},
+};
+
+fn is_pattern(key: &str) -> bool {
+    key.contains(['*', '?', '['])
+}
+
+/// The keys that a key or a pattern stands for on this machine.
+fn expand(machine: &impl Machine, pattern: &str) -> Vec<String> {
+    let join = |key: &str, name: &str| format!("{key}/{name}").trim_start_matches('/').to_owned();
+    let mut keys = vec![String::new()];
+    for part in pattern.split('/') {
+        let names = |key: &str| match part {
+            ".." => Vec::new(),
+            _ if is_pattern(pattern) => {
+                let names = machine.sysctl_names(key).into_iter();
+                names
+                    .filter(|name| fast_glob::glob_match(part, name))
+                    .collect()
+            }
+            _ => vec![part.to_owned()],
+        };
+        let below = |key: &String| Vec::from_iter(names(key).iter().map(|name| join(key, name)));
+        keys = keys.iter().flat_map(below).collect();
+    }
+    // As a prefix, the empty key would stand for all.
+    keys.retain(|key| !key.is_empty());
+    keys
+}
+
+impl Sysctls {
+    /// Notes the present value of every key that the files will set.
+    pub fn read_present(&mut self, machine: &impl Machine, view: &View) -> Result<()> {
+        for path in &self.files {
+            let text = view.text(path)?.unwrap_or_default();
+            let patterns = sysctl_settings(&text).into_keys();
+            for key in patterns.flat_map(|pattern| expand(machine, &pattern)) {
+                let value = machine.sysctl(&key);
+                self.before.insert(key, value);
+            }
+        }
+        Ok(())
+    }
+
+    /// A key that is gone, as with a pod's interface, needs nothing.
+    fn restore(&self, machine: &impl Machine) -> Result<()> {
+        let mut results = BTreeMap::new();
+        // Setting `all` or `default` changes other interfaces too, hence a second round.
+        for (key, before) in self.before.iter().chain(&self.before) {
+            if let Some((before, now)) = before.as_ref().zip(machine.sysctl(key))
+                && *before != now
+            {
+                results.insert(key, machine.set_sysctl(key, before));
+            }
+        }
+        results.into_values().collect()
+    }
+}
+
+impl Kind for Sysctls {
+    fn add_checks(&self, checks: &mut Checks, _: &View, _: Option<&Kubelet>) -> Result<()> {
+        if !self.before.is_empty() {
+            checks.hold_for(Checks::AFTER_ACTION);
+        }
+        Ok(())
+    }
+
+    /// Only the update's own keys are set: others may have been changed since the boot.
+    async fn activate(&self, node: &Node<'_, impl Machine>) -> Result<()> {
+        if self.before.is_empty() {
+            return Ok(());
+        }
+        tracing::info!("apply the sysctls");
+        let prefixes = Vec::from_iter(self.before.keys().map(|key| format!("--prefix=/{key}")));
+        let prefixes = Vec::from_iter(prefixes.iter().map(String::as_str));
+        let loaded = node
+            .machine
+            .run("systemd-sysctl", &prefixes)
+            .await
+            .map(drop);
+        match node.direction {
+            Direction::Apply => loaded,
+            Direction::Undo => self.restore(node.machine).and(loaded),
+        }
+    }
+
+    /// A note for each file that the kernel does not follow. systemd skips a key
+    /// that is missing or read-only, and a later file wins without a message.
+    fn notes(&self, node: &Node<impl Machine>) -> Vec<String> {
+        let note = |path: &String| {
+            let text = node.tree.text(path).ok()??;
+            let settings = sysctl_settings(&text).into_iter();
+            let plain = settings.filter(|(key, _)| !is_pattern(key) && !key.contains(".."));
+            let unmet = plain.filter_map(|(key, wanted)| match node.machine.sysctl(&key) {
+                None => Some(format!("the kernel has no {key}")),
+                Some(found) if found.split_whitespace().eq(wanted.split_whitespace()) => None,
+                Some(_) => Some(format!("{key} has another value")),
+            });
+            let unmet = text::some_of(unmet, 5);
+            let remedy = "check the keys, and whether a later file in sysctl.d sets them";
+            (!unmet.is_empty()).then(|| format!("not all of {path} took effect: {unmet}; {remedy}"))
+        };
+        self.files.iter().filter_map(note).collect()
+    }
+}

@@ -1,0 +1,172 @@
+//! A config as a node keeps it: resolved, with a digest in place of every
+//! file's contents. The guard is also sent its work in this form, and refuses a
+//! field that it does not know.
+
+use std::collections::BTreeMap;
+
+use refit_proto::config::{self as declared, Bytes, NodeConfig};
+use serde::{Deserialize, Serialize};
+
+use super::Objects;
+use crate::disk::Digest;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Config {
+    pub paths: BTreeMap<String, Entry>,
+    pub units: BTreeMap<String, Unit>,
+    pub users: BTreeMap<String, User>,
+    pub kernel_arguments: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, tag = "type", rename_all = "camelCase")]
+pub enum Entry {
+    File {
+        contents: Digest,
+        mode: u32,
+        owner: Owner,
+    },
+    Directory {
+        mode: u32,
+        owner: Owner,
+    },
+    Link {
+        target: String,
+        owner: Owner,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Owner {
+    pub user: Account,
+    pub group: Account,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Account {
+    Id(u32),
+    Name(String),
+}
+
+/// What is unset is left as the node has it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Unit {
+    pub contents: Option<Digest>,
+    pub enabled: Option<bool>,
+    pub mask: Option<bool>,
+    /// By file name. `None` is a file that must not exist.
+    pub drop_ins: BTreeMap<String, Option<Digest>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct User {
+    pub ssh_keys: Vec<String>,
+    pub password_hash: Option<Bytes>,
+}
+
+impl Config {
+    /// Moves the contents of a declared config into `objects`. Each type is
+    /// taken apart by name, so that a new field cannot be dropped unnoticed.
+    pub fn resolve(config: NodeConfig, objects: &mut Objects) -> Self {
+        let NodeConfig {
+            paths,
+            units,
+            users,
+            kernel_arguments,
+        } = config;
+        let (paths, units, users) = (paths.into_iter(), units.into_iter(), users.into_iter());
+        Self {
+            paths: paths
+                .map(|(path, entry)| (path.to_string(), Entry::resolve(entry, objects)))
+                .collect(),
+            units: units
+                .map(|(name, unit)| (name.to_string(), Unit::resolve(unit, objects)))
+                .collect(),
+            users: users.map(|(name, user)| (name, user.into())).collect(),
+            kernel_arguments,
+        }
+    }
+
+    /// Every digest that it refers to.
+    pub fn contents(&self) -> impl Iterator<Item = &Digest> {
+        let files = self.paths.values().filter_map(|entry| match entry {
+            Entry::File { contents, .. } => Some(contents),
+            Entry::Directory { .. } | Entry::Link { .. } => None,
+        });
+        let units = self.units.values();
+        files.chain(units.flat_map(|unit| unit.drop_ins.values().flatten().chain(&unit.contents)))
+    }
+}
+
+impl Entry {
+    fn resolve(entry: declared::Entry, objects: &mut Objects) -> Self {
+        match entry {
+            declared::Entry::File {
+                contents,
+                mode,
+                owner,
+            } => Self::File {
+                contents: objects.add(contents),
+                mode,
+                owner: owner.into(),
+            },
+            declared::Entry::Directory { mode, owner } => Self::Directory {
+                mode,
+                owner: owner.into(),
+            },
+            declared::Entry::Link { target, owner } => Self::Link {
+                target,
+                owner: owner.into(),
+            },
+        }
+    }
+}
+
+impl Unit {
+    fn resolve(unit: declared::Unit, objects: &mut Objects) -> Self {
+        let declared::Unit {
+            contents,
+            enabled,
+            mask,
+            drop_ins,
+        } = unit;
+        let mut add = |text: String| objects.add(text.into_bytes());
+        Self {
+            contents: contents.map(&mut add),
+            enabled,
+            mask,
+            drop_ins: drop_ins
+                .into_iter()
+                .map(|(name, text)| (name, (!text.is_empty()).then(|| add(text))))
+                .collect(),
+        }
+    }
+}
+
+impl From<declared::Owner> for Owner {
+    fn from(declared::Owner { user, group }: declared::Owner) -> Self {
+        let [user, group] = [user, group].map(|account| match account {
+            declared::Account::Id(id) => Account::Id(id),
+            declared::Account::Name(name) => Account::Name(name),
+        });
+        Self { user, group }
+    }
+}
+
+impl From<declared::User> for User {
+    fn from(user: declared::User) -> Self {
+        let declared::User {
+            ssh_keys,
+            password_hash,
+        } = user;
+        Self {
+            ssh_keys,
+            password_hash,
+        }
+    }
+}

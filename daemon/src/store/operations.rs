@@ -1,0 +1,153 @@
+//! The data of each kind of operation. What a kind does is in the module of
+//! its name under `operation`.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Kubelet, Login, LoginText};
+use crate::disk::{Item, Tree};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Operation {
+    Paths(Paths),
+    Login(LoginEdit),
+    DaemonReload(DaemonReload),
+    Trust(Trust),
+    Sysctls(Sysctls),
+    Service(Service),
+    Checkpoints(Checkpoints),
+    KernelArguments(KernelArguments),
+}
+
+/// Files, directories and links. They are one operation so that all are
+/// written beside their places before the first is replaced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Paths {
+    /// Sorted by path.
+    pub edits: Vec<PathEdit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PathEdit {
+    pub path: String,
+    pub before: Item,
+    pub after: Item,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LoginEdit {
+    pub login: Login,
+    pub before: LoginText,
+    pub after: LoginText,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DaemonReload {}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trust {}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sysctls {
+    /// The sysctl files that the update changes.
+    pub files: Vec<String>,
+    /// The keys to set, as paths below `/proc/sys`, with their values before
+    /// the update. `None` where that cannot be read.
+    pub before: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Service {
+    pub unit: String,
+    pub apply: Job,
+    pub undo: Job,
+}
+
+/// A systemd job. Of two that start a unit, the greater does the work of both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Job {
+    Stop,
+    Start,
+    Reload,
+    Restart,
+}
+
+impl Job {
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Stop => "stop",
+            Self::Start => "start",
+            Self::Reload => "reload",
+            Self::Restart => "restart",
+        }
+    }
+}
+
+/// The state files of the kubelet's CPU and memory managers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoints {
+    /// The kubelet's unit.
+    pub unit: String,
+    /// The kubelet's `--root-dir` before the update and after it, with no links in it.
+    pub before: String,
+    pub after: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KernelArguments {
+    pub loader: Loader,
+    /// The default entry's arguments, less Refit's.
+    pub base: Vec<String>,
+    pub before: Vec<String>,
+    pub after: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Loader {
+    /// GRUB with a generated `grub.cfg`.
+    Debian,
+    /// GRUB with BootLoaderSpec entries and `grubby`.
+    Bls,
+}
+
+/// The operations on files, in their order. A login's file is removed before
+/// its directory is, and written after it.
+pub fn on_files(edits: Vec<PathEdit>, logins: Vec<LoginEdit>) -> Vec<Operation> {
+    let (removed, written): (Vec<_>, Vec<_>) = logins.into_iter().partition(|l| l.after.is_none());
+    let paths = (!edits.is_empty()).then_some(Operation::Paths(Paths { edits }));
+    let [removed, written] = [removed, written].map(|l| l.into_iter().map(Operation::Login));
+    removed.chain(paths).chain(written).collect()
+}
+
+impl Sysctls {
+    /// The sysctl files among the edits.
+    pub fn files_in(edits: &[PathEdit]) -> Vec<String> {
+        let paths = edits.iter().map(|edit| edit.path.clone());
+        let is_one =
+            |path: &String| path == "/etc/sysctl.conf" || path.starts_with("/etc/sysctl.d/");
+        paths.filter(is_one).collect()
+    }
+}
+
+impl Checkpoints {
+    /// `None` on a node that has no kubelet.
+    pub fn of(
+        tree: Tree,
+        before: Option<&Kubelet>,
+        after: Option<&Kubelet>,
+    ) -> Result<Option<Self>> {
+        let Some(after) = after else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            unit: after.unit.clone(),
+            before: tree.resolve(&before.unwrap_or(after).root_dir)?,
+            after: tree.resolve(&after.root_dir)?,
+        }))
+    }
+}

@@ -1,0 +1,147 @@
+//! One update as data: all that it takes to do it or to undo it, with no
+//! cluster, no settings file and no config to consult.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use refit_proto::api;
+use serde::{Deserialize, Serialize};
+
+use super::operations::Operation;
+use crate::disk::Digest;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Transaction {
+    /// The [`super::Record`] that a commit makes current.
+    pub record: Digest,
+    pub operations: Vec<Operation>,
+    pub disruption: Disruption,
+    /// The mount points that the operations need.
+    pub mounts: BTreeSet<String>,
+    /// `None` under `--root`.
+    pub trial: Option<Trial>,
+    pub reboot_when: Option<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Disruption {
+    None,
+    Drain,
+    /// A drain, and then a reboot.
+    Reboot,
+}
+
+impl Disruption {
+    pub fn of(drains: bool, reboots: bool) -> Self {
+        match (drains, reboots) {
+            (_, true) => Self::Reboot,
+            (true, false) => Self::Drain,
+            (false, false) => Self::None,
+        }
+    }
+}
+
+impl Transaction {
+    pub fn drains(&self) -> bool {
+        self.disruption != Disruption::None
+    }
+
+    pub fn reboots(&self) -> bool {
+        self.disruption == Disruption::Reboot
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.operations.is_empty() && !self.reboots()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trial {
+    pub timeout: Duration,
+    pub reboot_timeout: Duration,
+    /// How long other programs' shutdown locks may delay the reboot.
+    pub inhibitor_timeout: Duration,
+    /// How long every check must pass without a break.
+    pub stable_for: Duration,
+    /// What to check on the old config, and on the new.
+    pub before: Probes,
+    pub after: Probes,
+    /// The checks that failed before the update.
+    pub excused: BTreeSet<String>,
+    /// By check, the version of a static pod that the update replaces.
+    pub replaced: BTreeMap<String, String>,
+    /// Whether a cluster gave the order, and so must be reachable afterwards.
+    pub from_cluster: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probes {
+    pub node: String,
+    pub kubelet: Option<Kubelet>,
+    /// The units that the update changes, reloads or restarts.
+    pub units: BTreeSet<String>,
+    pub checks: Vec<PoolCheck>,
+}
+
+/// One of the pool's own checks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PoolCheck {
+    pub name: String,
+    /// `None` if the pool gave nothing that this release can run.
+    pub probe: Option<Probe>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Probe {
+    Unit(String),
+    Command {
+        program: String,
+        arguments: Vec<String>,
+    },
+    Url(String),
+}
+
+impl From<&api::Check> for PoolCheck {
+    fn from(check: &api::Check) -> Self {
+        let command_line = check.command.as_ref().map(|words| words.join(" "));
+        let names = [&check.name, &check.unit, &command_line, &check.url];
+        let words = check.command.as_deref().and_then(<[_]>::split_first);
+        let command = words.map(|(program, arguments)| Probe::Command {
+            program: program.clone(),
+            arguments: arguments.to_vec(),
+        });
+        let (unit, url) = (check.unit.clone(), check.url.clone());
+        Self {
+            name: names
+                .into_iter()
+                .flatten()
+                .next()
+                .cloned()
+                .unwrap_or_default(),
+            probe: unit.map(Probe::Unit).or(command).or(url.map(Probe::Url)),
+        }
+    }
+}
+
+/// How a node's kubelet is set up.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Kubelet {
+    pub unit: String,
+    pub kubeconfig: String,
+    pub root_dir: String,
+    pub healthz: Option<String>,
+    pub runtime_socket: String,
+    pub runtime_unit: Option<String>,
+    pub static_pods: Option<String>,
+    /// The `--config-dir` that its unit passes.
+    pub config_dir: Option<String>,
+    pub max_pods: i64,
+}

@@ -1,0 +1,141 @@
+//! The difference between what a config wants and what the disk has.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use refit_proto::config::Bytes;
+
+use crate::{
+    layout::View,
+    store::{
+        Login, ManagedLogin, ManagedPath, Record, Subject,
+        operations::{LoginEdit, PathEdit},
+    },
+};
+
+#[derive(Default)]
+pub struct Edits {
+    /// What Refit manages afterwards.
+    pub record: Record,
+    pub paths: Vec<PathEdit>,
+    pub logins: Vec<LoginEdit>,
+    /// What in the config the edits are for.
+    pub touched: Vec<Subject>,
+}
+
+impl Edits {
+    /// What has drifted, and is wanted as it was before, is edited only to `repair` it.
+    pub fn find(
+        view: &mut View,
+        logins: Vec<(Login, Bytes)>,
+        old: &Record,
+        repair: bool,
+    ) -> Result<Self> {
+        let mut edits = Self::default();
+        edits.find_paths(view, &old.paths, repair)?;
+        edits.find_logins(view, logins, &old.logins, repair)?;
+        Ok(edits)
+    }
+
+    fn find_paths(
+        &mut self,
+        view: &mut View,
+        old: &BTreeMap<String, ManagedPath>,
+        repair: bool,
+    ) -> Result<()> {
+        let paths: BTreeSet<_> = old.keys().chain(view.wants.keys()).collect();
+        for path in paths {
+            let (managed, want) = (old.get(path), view.wants.get(path));
+            let subject = want.and_then(|want| want.subject.as_ref());
+            if let (Some(managed), Some(want)) = (managed, want)
+                && managed.wanted == want.item
+                && !(repair && subject.is_some())
+            {
+                let subject = subject.cloned();
+                self.record.paths.insert(
+                    path.clone(),
+                    ManagedPath {
+                        subject,
+                        ..managed.clone()
+                    },
+                );
+                continue;
+            }
+            let live = view.store.tree.item(path)?;
+            if let Some(digest) = live.contents() {
+                view.objects.add_file(digest, path);
+            }
+            let original = managed.map_or(&live, |managed| &managed.original).clone();
+            let after = want.map_or(&original, |want| &want.item).clone();
+            if let Some(want) = want {
+                let (wanted, subject) = (want.item.clone(), subject.cloned());
+                let managed = ManagedPath {
+                    original,
+                    wanted,
+                    subject,
+                };
+                self.record.paths.insert(path.clone(), managed);
+            }
+            if !live.satisfies(&after) {
+                let before = managed.and_then(|managed| managed.subject.as_ref());
+                self.touched.extend(subject.or(before).cloned());
+                self.paths.push(PathEdit {
+                    path: path.clone(),
+                    after: after.labelled_like(&live),
+                    before: live,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn find_logins(
+        &mut self,
+        view: &View,
+        wanted: Vec<(Login, Bytes)>,
+        old: &[ManagedLogin],
+        repair: bool,
+    ) -> Result<()> {
+        let read = |login: &Login| {
+            let text = login.read(view.store.tree);
+            text.with_context(|| format!("user {}", login.user()))
+        };
+        let mut targets = Vec::new();
+        for managed in old {
+            if wanted
+                .iter()
+                .all(|(login, _)| login.place() != managed.login.place())
+            {
+                targets.push((managed.login.clone(), managed.original.clone()));
+            }
+        }
+        for (login, text) in wanted {
+            let managed = old.iter().find(|old| old.login.place() == login.place());
+            let wanted = Some(text);
+            if repair || managed.is_none_or(|managed| managed.wanted != wanted) {
+                targets.push((login.clone(), wanted.clone()));
+            }
+            let original = match managed {
+                Some(managed) => managed.original.clone(),
+                None => login.as_original(read(&login)?),
+            };
+            self.record.logins.push(ManagedLogin {
+                login,
+                original,
+                wanted,
+            });
+        }
+        for (login, after) in targets {
+            let before = read(&login)?;
+            if before != after {
+                self.touched.push(Subject::User(login.user().to_owned()));
+                self.logins.push(LoginEdit {
+                    login,
+                    before,
+                    after,
+                });
+            }
+        }
+        Ok(())
+    }
+}

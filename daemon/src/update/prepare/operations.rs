@@ -1,0 +1,94 @@
+//! From a plan's actions to the operations on a running machine.
+
+use anyhow::Result;
+use refit_proto::plan::{self, Action};
+
+use super::plan::Kubelets;
+use crate::{
+    layout::{View, units},
+    machine::Machine,
+    store::{
+        Disruption,
+        operations::{
+            Checkpoints, DaemonReload, Job, Operation, PathEdit, Service, Sysctls, Trust,
+        },
+    },
+};
+
+pub struct Inputs<'a, M> {
+    pub machine: &'a M,
+    /// The tree after the update.
+    pub view: &'a View<'a>,
+    pub kubelets: &'a Kubelets,
+    pub disruption: Disruption,
+    /// Whether the node's workloads are gone when the kubelet starts again.
+    pub ends_pods: bool,
+}
+
+/// A reboot leaves the operations as they are. It only changes how the engine
+/// puts them into effect, so each still has its checks and its undo.
+pub async fn on_machine(
+    node: &Inputs<'_, impl Machine>,
+    actions: &[Action],
+    edits: &[PathEdit],
+) -> Result<Vec<Operation>> {
+    let (has, reboots) = (
+        |a| actions.contains(&a),
+        node.disruption == Disruption::Reboot,
+    );
+    let mut operations = Vec::new();
+    if has(Action::DaemonReload) || reboots {
+        operations.push(Operation::DaemonReload(DaemonReload {}));
+    }
+    if has(Action::UpdateTrust) {
+        operations.push(Operation::Trust(Trust {}));
+    }
+    let mut sysctls = Sysctls {
+        files: Sysctls::files_in(edits),
+        before: Default::default(),
+    };
+    if has(Action::ApplySysctls) {
+        sysctls.read_present(node.machine, node.view)?;
+    }
+    if !sysctls.files.is_empty() {
+        operations.push(Operation::Sysctls(sysctls));
+    }
+
+    let Kubelets { before, after } = node.kubelets;
+    let mut stops_kubelet = reboots;
+    for action in actions {
+        let (job, unit) = match action {
+            Action::Reload(plan::Service::Unit(unit)) => (Job::Reload, &**unit),
+            Action::Restart(plan::Service::Unit(unit)) => (Job::Restart, &**unit),
+            _ => continue,
+        };
+        let is_kubelet = after.as_ref().is_some_and(|kubelet| kubelet.unit == unit);
+        stops_kubelet |= is_kubelet && job == Job::Restart;
+        operations.push(Operation::Service(
+            service(node, unit, job, is_kubelet).await?,
+        ));
+    }
+    if has(Action::ResetKubeletState) || node.ends_pods && stops_kubelet {
+        let checkpoints = Checkpoints::of(node.view.store.tree, before.as_ref(), after.as_ref())?;
+        operations.extend(checkpoints.map(Operation::Checkpoints));
+    }
+    Ok(operations)
+}
+
+/// `must_run` is for a unit that an undo starts even if it was stopped.
+async fn service(
+    node: &Inputs<'_, impl Machine>,
+    unit: &str,
+    job: Job,
+    must_run: bool,
+) -> Result<Service> {
+    let (state, live) = (node.machine.unit(unit).await?, View::live(node.view.store));
+    let is_removed = units::exists(&live, unit)? && !units::exists(node.view, unit)?;
+    // A unit that runs once is inactive at rest, and must run again to act on the old files.
+    let was_in_use = state.exists() && (must_run || !state.is_inactive() || state.runs_once);
+    Ok(Service {
+        unit: unit.to_owned(),
+        apply: if is_removed { Job::Stop } else { job },
+        undo: if was_in_use { job } else { Job::Stop },
+    })
+}
