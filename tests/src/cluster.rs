@@ -13,7 +13,6 @@ use refit_proto::{
 use crate::{
     Lab, Node, NodeOptions, eventually, eventually_within,
     lab::{Process, binary},
-    package,
 };
 
 /// Real nodes in the pool `worker`, each done on its first, empty target.
@@ -175,14 +174,14 @@ impl Lab {
     /// An archive of the image `localhost/refit:dev`, with this build's binaries.
     pub fn refit_image(&self) -> Result<PathBuf> {
         let archive = self.dir().join("refit-image.tar");
-        package::image(&binary(""), &archive)?;
+        refit_packaging::image(&binary(""), &archive)?;
         Ok(archive)
     }
 
     /// The Debian package of this build's `refitd`.
     pub fn refit_deb(&self) -> Result<PathBuf> {
         let deb = self.dir().join("refitd.deb");
-        package::deb(&binary(""), &deb)?;
+        refit_packaging::deb(&binary(""), &deb)?;
         Ok(deb)
     }
 }

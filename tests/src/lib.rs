@@ -2,11 +2,9 @@
 //! demo and the benchmarks. `docs/testing.md` describes it.
 
 mod cluster;
-pub mod demo;
 pub mod fleet;
 pub mod lab;
 pub mod manifests;
-pub mod package;
 pub mod witness;
 
 pub use cluster::Cluster;

@@ -7,7 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use refit_tests::{lab::checkout, package::BINARIES};
+use refit_packaging::BINARIES;
+use refit_tests::lab::checkout;
 use serde::Deserialize;
 
 /// A program or a test harness.

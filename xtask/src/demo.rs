@@ -1,9 +1,9 @@
-//! `cargo xtask demo`: the tour of `refit_tests::demo`, on a cluster that can be kept.
+//! `cargo xtask demo`: the tour of `refit_demo`, on a cluster that can be kept.
 
 use anyhow::Result;
 use console::style;
 use refit_tests::{
-    Lab, Node, demo,
+    Lab, Node,
     lab::{API_SERVER, Options, binary, tools},
 };
 
@@ -23,7 +23,7 @@ pub async fn run(args: Args) -> Result<()> {
         name: Some("demo".to_owned()),
         ..Options::cluster()
     };
-    let cluster = demo::tour(Lab::start(options)).await?;
+    let cluster = refit_demo::tour(Lab::start(options)).await?;
     if !args.keep {
         println!("\nThe cluster is gone. `cargo xtask demo --keep` leaves it up.");
         return Ok(());
@@ -40,8 +40,8 @@ pub async fn run(args: Args) -> Result<()> {
   export KUBECONFIG={}
   export PATH={}:{}:$PATH
   kubectl get nodes,mcp
-  refit plan -f tests/demo/max-pods.yaml
-  kubectl apply -f tests/demo/max-pods.yaml
+  refit plan -f demo/manifests/max-pods.yaml
+  kubectl apply -f demo/manifests/max-pods.yaml
   refit status --watch
 
 For a shell on a node:

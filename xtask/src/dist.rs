@@ -3,10 +3,8 @@
 use std::{fmt::Write, fs};
 
 use anyhow::{Context, Result, ensure};
-use refit_tests::{
-    lab::target_dir,
-    package::{self, BINARIES, VERSION},
-};
+use refit_packaging::{BINARIES, VERSION};
+use refit_tests::lab::target_dir;
 use sha2::{Digest, Sha256};
 
 use crate::cargo;
@@ -28,13 +26,13 @@ pub fn run() -> Result<()> {
         );
         fs::copy(built.join(name), dist.join(name))?;
     }
-    let architecture = package::architecture();
+    let architecture = refit_packaging::architecture();
     let image = "refit-image.tar";
     let deb = &format!("refitd_{VERSION}_{architecture}.deb");
     let tarball = &format!("refitd-{VERSION}-linux-{architecture}.tar.gz");
-    package::image(&dist, &dist.join(image))?;
-    package::deb(&dist, &dist.join(deb))?;
-    package::tarball(&dist, &dist.join(tarball))?;
+    refit_packaging::image(&dist, &dist.join(image))?;
+    refit_packaging::deb(&dist, &dist.join(deb))?;
+    refit_packaging::tarball(&dist, &dist.join(tarball))?;
 
     let mut sums = String::new();
     for name in BINARIES.into_iter().chain([image, deb, tarball]) {

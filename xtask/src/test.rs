@@ -20,11 +20,19 @@ use crate::cargo::{self, Executable};
 /// Past every deadline that a test sets itself.
 const HANG: Duration = Duration::from_secs(60 * 60);
 /// The harnesses whose tests take minutes, longest first.
-const SLOW: [&str; 3] = ["vm-tests/", "tests/nodes", "tests/main_job"];
+const SLOW: [&str; 5] = [
+    "vm-tests/",
+    "demo/",
+    "tests/operate",
+    "tests/nodes",
+    "tests/main_job",
+];
+/// The packages whose tests start labs.
+const CLUSTER_PACKAGES: [&str; 3] = ["demo", "tests", "vm-tests"];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Run only the tests whose name, such as `tests/main_job demo::…`, has this in it
+    /// Run only the tests whose name, such as `tests/nodes drift::…`, has this in it
     filter: Option<String>,
     /// Run all the tests on VMs, and not only the kernel panic
     #[arg(long)]
@@ -110,7 +118,10 @@ fn split(harness: &Executable, tests: &[String]) -> Vec<Job> {
         Job { label, command }
     };
     let label = harness.label();
-    if label.starts_with("tests/") || label.starts_with("vm-tests/") {
+    if CLUSTER_PACKAGES
+        .iter()
+        .any(|name| harness.package().ends_with(name))
+    {
         let each = tests.chunks(1);
         each.map(|test| job(format!("{label} {}", test[0]), test))
             .collect()

@@ -1,19 +1,13 @@
-//! Refit's main job, on real nodes: the demo, and what gets in a rollout's way.
+//! Refit's main job, a rollout over real nodes, and what can get in its way.
 
 mod drains;
 mod rollouts;
 
-use anyhow::Result;
-use refit_tests::{Lab, demo, manifests};
+use refit_tests::manifests;
 
 /// No rule covers this path, so a change to it drains and reboots.
 const PATH: &str = "/etc/version";
 
 fn version(text: &str) -> String {
     manifests::files("50-version", &[(PATH, text)])
-}
-
-#[tokio::test]
-async fn the_demo() -> Result<()> {
-    demo::tour(Lab::cluster()).await.map(drop)
 }

@@ -7,9 +7,7 @@ use std::{fs, io::Write, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use refit_proto::node::{Progress, State};
-use refit_tests::{
-    Lab, Node, NodeOptions, consistently, eventually, lab::binary, manifests, package,
-};
+use refit_tests::{Lab, Node, NodeOptions, consistently, eventually, lab::binary, manifests};
 use serde_json::json;
 
 use crate::{gather, get, names, refused};
@@ -84,7 +82,7 @@ async fn must_gather_explains_a_missing_image(lab: &Lab) -> Result<()> {
 
 async fn installing_restarts_nothing(lab: &Lab, node: &Node) -> Result<()> {
     let before = incarnation(node).await?;
-    lab.refit(&["install", "--image", package::IMAGE])
+    lab.refit(&["install", "--image", refit_packaging::IMAGE])
         .run()
         .await?;
     assert!(node.view().await?.state.is_some());
@@ -164,19 +162,19 @@ async fn import_next_image(lab: &Lab, node: &Node) -> Result<()> {
     let archive = dir.join("image.tar");
     if !archive.exists() {
         fs::create_dir(&dir)?;
-        for name in package::BINARIES {
+        for name in refit_packaging::BINARIES {
             fs::copy(binary(name), dir.join(name))?;
         }
         let mut daemon = fs::File::options().append(true).open(dir.join("refitd"))?;
         daemon.write_all(b"next")?;
-        package::image(&dir, &archive)?;
+        refit_packaging::image(&dir, &archive)?;
     }
     node.import_image(&archive).await?;
     let tag = [
         "--namespace=k8s.io",
         "images",
         "tag",
-        package::IMAGE,
+        refit_packaging::IMAGE,
         NEXT_IMAGE,
     ];
     node.command("ctr").args(tag).run().await.map(drop)

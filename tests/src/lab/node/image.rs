@@ -1,15 +1,21 @@
 //! The Debian system that every node starts from.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::Result;
+use refit_packaging::{Tree, write_image};
+use serde_json::json;
 
-use crate::{lab::tools, package};
+use crate::lab::tools;
 
 /// The image of the lab's pods, and of their sandboxes. It has `/busybox`.
 pub const PAUSE_IMAGE: &str = "localhost/pause:1";
 
-/// Its name in the cache. Raise the number with any change to this file.
+/// Its name in the cache. Raise the number with any change to what this file builds.
 const NAME: &str = "node-1";
 const PACKAGES: &str = "systemd systemd-sysv dbus udev kmod procps iproute2 iptables \
     containerd runc containernetworking-plugins busybox-static ca-certificates \
@@ -35,7 +41,17 @@ pub fn root() -> Result<PathBuf> {
         fs::write(root.join("etc/resolv.conf"), "")?;
         fs::create_dir_all(root.join("opt/images"))?;
         let archive = root.join("opt/images/pause.tar");
-        package::pause_image(PAUSE_IMAGE, &root.join("usr/bin/busybox"), &archive)
+        pause_image(&root.join("usr/bin/busybox"), &archive)
     })?;
     Ok(dir.join("root"))
+}
+
+/// Writes an image of BusyBox alone, whose process waits. It handles SIGTERM:
+/// by default PID 1 ignores that, which would delay each reboot by 90 s.
+fn pause_image(busybox: &Path, archive: &Path) -> Result<()> {
+    let mut layer = Tree::new();
+    layer.program("busybox", busybox)?;
+    let wait = "trap exit TERM; /busybox sleep inf & wait";
+    let config = json!({"Entrypoint": ["/busybox", "sh", "-c", wait]});
+    write_image(archive, PAUSE_IMAGE, &config, layer)
 }

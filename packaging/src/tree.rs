@@ -9,9 +9,16 @@ use tar::{Builder, EntryType, Header};
 /// 2020-01-01. Some tools warn of files from 1970.
 pub const DATE: u64 = 1_577_836_800;
 
+/// A tar archive that is being built.
 pub struct Tree {
     builder: Builder<Vec<u8>>,
     directories: BTreeSet<String>,
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl Tree {

@@ -6,7 +6,8 @@ mod image;
 mod tree;
 
 pub use host::{deb, tarball};
-pub use image::{IMAGE, image, pause_image};
+pub use image::{IMAGE, image, write_image};
+pub use tree::Tree;
 
 /// The binaries of a release.
 pub const BINARIES: [&str; 3] = ["refit", "refitd", "refit-agent"];

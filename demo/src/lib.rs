@@ -7,15 +7,14 @@ use anyhow::{Context, Result, ensure};
 use console::style;
 use futures::future::try_join_all;
 use refit_proto::{api::names::WORKER, node::State};
+use refit_tests::{Cluster, Lab, Node, NodeOptions, Witness, eventually, manifests};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::{Cluster, Lab, Node, NodeOptions, Witness, eventually, manifests};
-
 const NODES: usize = 3;
-const MAX_PODS: &str = include_str!("../demo/max-pods.yaml");
-const GREETER: &str = include_str!("../demo/greeter.yaml");
-const BAD_CA: &str = include_str!("../demo/bad-ca.yaml");
+const MAX_PODS: &str = include_str!("../manifests/max-pods.yaml");
+const GREETER: &str = include_str!("../manifests/greeter.yaml");
+const BAD_CA: &str = include_str!("../manifests/bad-ca.yaml");
 
 /// Starts nodes in the lab, installs Refit through its image, and shows it at
 /// work. It leaves the cluster healthy, and with no config of its own.

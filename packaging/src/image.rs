@@ -23,20 +23,11 @@ pub fn image(binaries: &Path, archive: &Path) -> Result<()> {
         "User": "65532:65532",
         "Labels": {"org.opencontainers.image.version": VERSION},
     });
-    write(archive, IMAGE, &config, layer)
+    write_image(archive, IMAGE, &config, layer)
 }
 
-/// Writes an image of BusyBox alone, whose process waits. It obeys SIGTERM,
-/// which a process 1 ignores by default, so holding each reboot for 90 s.
-pub fn pause_image(name: &str, busybox: &Path, archive: &Path) -> Result<()> {
-    let mut layer = Tree::new();
-    layer.program("busybox", busybox)?;
-    let wait = "trap exit TERM; /busybox sleep inf & wait";
-    let config = json!({"Entrypoint": ["/busybox", "sh", "-c", wait]});
-    write(archive, name, &config, layer)
-}
-
-fn write(path: &Path, name: &str, config: &Value, layer: Tree) -> Result<()> {
+/// Writes an image of one layer. `config` has the OCI fields, such as `Entrypoint`.
+pub fn write_image(path: &Path, name: &str, config: &Value, layer: Tree) -> Result<()> {
     let mut archive = Tree::new();
     let mut blob = |kind: &str, contents: &[u8]| -> Result<(Value, String)> {
         let digest = hex::encode(Sha256::digest(contents));

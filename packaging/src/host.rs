@@ -11,7 +11,7 @@ use super::{
 
 macro_rules! source {
     ($path:literal) => {
-        include_str!(concat!("../../../", $path))
+        include_str!(concat!("../../", $path))
     };
 }
 
