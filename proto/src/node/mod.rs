@@ -4,6 +4,8 @@
 //! of what either may write.
 
 pub mod keys;
+#[cfg(any(test, feature = "simulated-daemon"))]
+pub mod simulated;
 mod transition;
 mod view;
 

@@ -1,12 +1,10 @@
-//! The daemon's side of the node protocol, with no host behind it.
+//! Runs a simulated daemon against the API server.
 
 use std::{sync::Arc, time::Duration};
 
-use refit_proto::{
-    node::{
-        Assignment, Drain, DrainRequest, NodeView, Outcome, Patch, Phase, Progress, Transition,
-    },
-    render::changes_nothing,
+use refit_proto::node::{
+    NodeView, Outcome, Patch, Transition,
+    simulated::{Daemon, Disruption, Host},
 };
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
@@ -15,121 +13,80 @@ use super::Shared;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-/// What a simulated daemon does with its work. By default it drains, and then succeeds at once.
+/// How a simulated daemon handles an update. By default it drains, and then succeeds at once.
 #[derive(Clone, Debug, Default)]
 pub struct Behaviour {
     /// It stops in the middle of each update, where a real node reboots.
-    pub held: bool,
+    pub stalled: bool,
     /// It writes nothing.
-    pub cut_off: bool,
-    /// It asks for no drain.
-    pub live: bool,
-    /// How each update that changes something ends, if not well.
+    pub offline: bool,
+    pub disruption: Disruption,
+    /// The outcome of each update that changes something, if that is a failure.
     pub failure: Option<Outcome>,
 }
 
-/// All that one daemon knows.
+/// What one daemon acts on.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Knowledge {
+pub(super) struct Inputs {
+    /// The `resourceVersion` of `view`.
     pub version: u64,
     pub view: NodeView,
     pub behaviour: Behaviour,
 }
 
-pub(super) struct Daemon {
+pub(super) struct DaemonTask {
     pub name: String,
     pub shared: Arc<Shared>,
-    pub knowledge: watch::Sender<Knowledge>,
+    pub inputs: watch::Sender<Inputs>,
 }
 
-impl Daemon {
+impl DaemonTask {
     pub async fn run(self) {
-        let mut current = None;
+        let mut daemon = Daemon::default();
+        let mut changes = self.inputs.subscribe();
         loop {
-            let has_work =
-                |view: &NodeView| matches!(view.progress(), Progress::Busy | Progress::Unannounced);
-            let view = self.until(|known| has_work(&known.view)).await.view;
-            current = view.current.clone().or(current);
-            let Some(assignment) = view.assignment.filter(|_| view.state.is_some()) else {
-                let current = current.clone();
-                self.write(&[Transition::Announce { current }]).await;
-                continue;
-            };
-            let Some(outcome) = self.update(current.as_deref(), &assignment).await else {
-                continue;
-            };
-            if outcome == Outcome::Done {
-                current = Some(assignment.config.clone());
+            let write = step(&mut daemon, &changes.borrow_and_update());
+            match write {
+                Some(write) if write.is_empty() => {}
+                Some(write) => self.write(&write).await,
+                None if changes.changed().await.is_err() => return,
+                None => {}
             }
-            let current = current.clone();
-            self.write(&[Transition::End {
-                assignment,
-                outcome,
-                current,
-            }])
-            .await;
         }
     }
 
-    /// `None` if the assignment was withdrawn first.
-    async fn update(&self, current: Option<&str>, assignment: &Assignment) -> Option<Outcome> {
-        if !assignment.is_reboot() && changes_nothing(current, &assignment.config) {
-            return Some(Outcome::Done);
-        }
-        let request = |verb| DrainRequest {
-            verb,
-            config: assignment.config.clone(),
-        };
-        let (drain, uncordon) = (request(Drain::Drain), request(Drain::Uncordon));
-        let drains = !self.knowledge.borrow().behaviour.live;
-        let mut start = vec![Transition::Work(if drains {
-            Phase::Draining
-        } else {
-            Phase::Applying
-        })];
-        start.extend(drains.then(|| Transition::Request(drain.clone())));
-        self.write(&start).await;
-
-        let withdrawn = |known: &Knowledge| known.view.assignment.as_ref() != Some(assignment);
-        let drained =
-            |known: &Knowledge| !drains || known.view.last_applied_drain.as_ref() == Some(&drain);
-        let known = self
-            .until(|known| withdrawn(known) || (drained(known) && !known.behaviour.held))
-            .await;
-        let outcome =
-            (!withdrawn(&known)).then(|| known.behaviour.failure.unwrap_or(Outcome::Done));
-        if drains && !matches!(outcome, Some(Outcome::UndoFailed { .. })) {
-            self.write(&[
-                Transition::Work(Phase::Uncordoning),
-                Transition::Request(uncordon),
-            ])
-            .await;
-            self.until(|known| known.view.pending_drain().is_none())
-                .await;
-        }
-        outcome
-    }
-
-    async fn until(&self, ready: impl Fn(&Knowledge) -> bool) -> Knowledge {
-        let mut changes = self.knowledge.subscribe();
-        let known = changes
-            .wait_for(|known| !known.behaviour.cut_off && ready(known))
-            .await;
-        known.map(|known| known.clone()).unwrap_or_default()
-    }
-
+    /// Repeats the write until the API server takes it.
     async fn write(&self, transitions: &[Transition]) {
+        let mut changes = self.inputs.subscribe();
         loop {
-            let view = self.until(|_| true).await.view;
+            let online = changes.wait_for(|inputs| !inputs.behaviour.offline).await;
+            let Ok(view) = online.map(|inputs| inputs.view.clone()) else {
+                return;
+            };
             let annotations: Patch = transitions
                 .iter()
                 .flat_map(|step| step.patch(&view))
                 .collect();
             let patch = json!({"metadata": {"annotations": annotations}});
             match self.shared.patch(&self.name, &patch).await {
-                Ok(written) => return written.tell(&self.knowledge),
+                Ok(written) => return written.send_to(&self.inputs),
                 Err(_) => sleep(RETRY_PAUSE).await,
             }
         }
     }
+}
+
+fn step(daemon: &mut Daemon, inputs: &Inputs) -> Option<Vec<Transition>> {
+    let behaviour = &inputs.behaviour;
+    if behaviour.offline {
+        return None;
+    }
+    let host = Host {
+        disruption: behaviour.disruption,
+        stalled: behaviour.stalled,
+        // It reads only the Node's metadata, so it believes the agent about the cordon.
+        schedulable: false,
+    };
+    let outcome = |_: &_| behaviour.failure.clone().unwrap_or(Outcome::Done);
+    daemon.step(&inputs.view, host, outcome)
 }

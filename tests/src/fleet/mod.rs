@@ -3,8 +3,8 @@
 //! process, and they need only [`Lab::api`](crate::Lab::api).
 
 mod daemon;
-mod ledger;
 mod object;
+mod recorder;
 
 use std::{
     collections::BTreeMap,
@@ -30,10 +30,10 @@ use tokio::{
     time::{self, MissedTickBehavior},
 };
 
-pub use self::{daemon::Behaviour, ledger::Record, object::SimNode};
+pub use self::{daemon::Behaviour, object::SimNode, recorder::Record};
 use self::{
-    daemon::{Daemon, Knowledge},
-    ledger::Ledger,
+    daemon::{DaemonTask, Inputs},
+    recorder::Recorder,
 };
 
 /// The label by which a test's own pool selects its nodes.
@@ -50,20 +50,20 @@ pub struct Fleet {
 
 struct Shared {
     client: Client,
-    turns: Semaphore,
+    permits: Semaphore,
     members: Mutex<BTreeMap<String, Member>>,
-    ledger: Mutex<Ledger>,
+    recorder: Mutex<Recorder>,
 }
 
 struct Member {
-    knowledge: watch::Sender<Knowledge>,
+    inputs: watch::Sender<Inputs>,
     daemon: Option<AbortHandle>,
     ready: bool,
 }
 
 /// As much of a Node as a daemon reads.
 #[derive(Clone, Deserialize)]
-struct Seen {
+struct PartialNode {
     metadata: Metadata,
 }
 
@@ -77,15 +77,15 @@ struct Metadata {
 }
 
 #[derive(Deserialize)]
-struct Listed {
+struct PartialNodeList {
     metadata: Metadata,
-    items: Option<Vec<Seen>>,
+    items: Option<Vec<PartialNode>>,
 }
 
-impl Seen {
-    fn tell(&self, knowledge: &watch::Sender<Knowledge>) {
+impl PartialNode {
+    fn send_to(&self, inputs: &watch::Sender<Inputs>) {
         let version = self.metadata.resource_version.parse().unwrap_or_default();
-        knowledge.send_if_modified(|known| {
+        inputs.send_if_modified(|known| {
             let newer = version > known.version;
             if newer {
                 (known.version, known.view) = (version, NodeView::read(&self.metadata.annotations));
@@ -104,12 +104,12 @@ fn requests() -> Request {
 }
 
 impl Shared {
-    async fn send(&self, request: http::Request<Vec<u8>>) -> Result<Seen> {
-        let _turn = self.turns.acquire().await?;
+    async fn send(&self, request: http::Request<Vec<u8>>) -> Result<PartialNode> {
+        let _permit = self.permits.acquire().await?;
         Ok(self.client.request(request).await?)
     }
 
-    async fn patch(&self, name: &str, patch: &Value) -> Result<Seen> {
+    async fn patch(&self, name: &str, patch: &Value) -> Result<PartialNode> {
         self.send(requests().patch_metadata(name, &PatchParams::default(), &Patch::Merge(patch))?)
             .await
     }
@@ -128,44 +128,44 @@ impl Shared {
             .map(drop)
     }
 
-    fn see(&self, seen: &Seen) {
+    fn observe(&self, node: &PartialNode) {
         let Metadata {
             name,
             labels,
             annotations,
             ..
-        } = &seen.metadata;
-        lock(&self.ledger).note(name, labels.get(POOL_LABEL), &NodeView::read(annotations));
+        } = &node.metadata;
+        lock(&self.recorder).observe(name, labels.get(POOL_LABEL), &NodeView::read(annotations));
         if let Some(member) = lock(&self.members).get(name) {
-            seen.tell(&member.knowledge);
+            node.send_to(&member.inputs);
         }
     }
 
     /// Lists the Nodes, and watches them until that fails.
-    async fn follow(&self) -> Result<()> {
-        let listed: Listed = self
+    async fn watch_nodes(&self) -> Result<()> {
+        let listed: PartialNodeList = self
             .client
             .request(requests().list_metadata(&ListParams::default())?)
             .await?;
-        lock(&self.ledger).doubt();
+        lock(&self.recorder).reset_unavailable();
         listed
             .items
             .iter()
             .flatten()
-            .for_each(|seen| self.see(seen));
+            .for_each(|node| self.observe(node));
         let mut version = listed.metadata.resource_version;
         loop {
             let request = requests().watch(&WatchParams::default(), &version)?;
-            let mut events = pin!(self.client.request_events::<Seen>(request).await?);
+            let mut events = pin!(self.client.request_events::<PartialNode>(request).await?);
             while let Some(event) = events.next().await {
                 version = match event? {
-                    WatchEvent::Added(seen) | WatchEvent::Modified(seen) => {
-                        self.see(&seen);
-                        seen.metadata.resource_version
+                    WatchEvent::Added(node) | WatchEvent::Modified(node) => {
+                        self.observe(&node);
+                        node.metadata.resource_version
                     }
-                    WatchEvent::Deleted(seen) => {
-                        lock(&self.ledger).forget(&seen.metadata.name);
-                        seen.metadata.resource_version
+                    WatchEvent::Deleted(node) => {
+                        lock(&self.recorder).forget(&node.metadata.name);
+                        node.metadata.resource_version
                     }
                     WatchEvent::Bookmark(mark) => mark.metadata.resource_version,
                     WatchEvent::Error(status) => anyhow::bail!(status.message),
@@ -180,14 +180,14 @@ impl Fleet {
     pub fn new(client: Client) -> Self {
         let shared = Arc::new(Shared {
             client,
-            turns: Semaphore::new(CONCURRENCY),
+            permits: Semaphore::new(CONCURRENCY),
             members: Mutex::default(),
-            ledger: Mutex::default(),
+            recorder: Mutex::default(),
         });
-        let (mut tasks, follower) = (JoinSet::new(), shared.clone());
+        let (mut tasks, watcher) = (JoinSet::new(), shared.clone());
         tasks.spawn(async move {
             // Tests stop the API server on purpose.
-            while follower.follow().await.is_err() {
+            while watcher.watch_nodes().await.is_err() {
                 time::sleep(WATCH_PAUSE).await;
             }
         });
@@ -208,23 +208,23 @@ impl Fleet {
             field_manager: Some("kubelet".into()),
             ..PostParams::default()
         };
-        let seen = self
+        let created = self
             .shared
             .send(requests().create(&params, node.object().to_string().into())?)
             .await?;
-        let knowledge = watch::Sender::default();
-        seen.tell(&knowledge);
-        let daemon = Daemon {
+        let inputs = watch::Sender::default();
+        created.send_to(&inputs);
+        let daemon = DaemonTask {
             name: node.name.clone(),
             shared: self.shared.clone(),
-            knowledge: knowledge.clone(),
+            inputs: inputs.clone(),
         };
         let mut members = lock(&self.shared.members);
-        let daemon = (!node.silent).then(|| lock(&self.tasks).spawn(daemon.run()));
+        let daemon = (!node.without_daemon).then(|| lock(&self.tasks).spawn(daemon.run()));
         members.insert(
             node.name,
             Member {
-                knowledge,
+                inputs,
                 daemon,
                 ready: true,
             },
@@ -263,12 +263,12 @@ impl Fleet {
         lock(&self.shared.members).keys().cloned().collect()
     }
 
-    /// Changes how the daemons whose nodes' names start with `prefix` behave.
-    pub fn behave(&self, prefix: &str, change: impl Fn(&mut Behaviour)) {
+    /// Changes how the daemons whose nodes' names start with `prefix` set_behaviour.
+    pub fn set_behaviour(&self, prefix: &str, change: impl Fn(&mut Behaviour)) {
         let members = lock(&self.shared.members);
         for (_, member) in members.iter().filter(|(name, _)| name.starts_with(prefix)) {
             member
-                .knowledge
+                .inputs
                 .send_modify(|known| change(&mut known.behaviour));
         }
     }
@@ -299,7 +299,7 @@ impl Fleet {
         let members = lock(&self.shared.members);
         members
             .get(name)
-            .map(|member| member.knowledge.borrow().view.clone())
+            .map(|member| member.inputs.borrow().view.clone())
             .unwrap_or_default()
     }
 
@@ -310,14 +310,14 @@ impl Fleet {
 
     /// What has happened in a pool since [`Fleet::clear_record`].
     pub fn record(&self, pool: &str) -> Record {
-        lock(&self.shared.ledger).record(pool).clone()
+        lock(&self.shared.recorder).record(pool).clone()
     }
 
     pub fn clear_record(&self, pool: &str) {
-        let mut ledger = lock(&self.shared.ledger);
-        let record = ledger.record(pool);
+        let mut recorder = lock(&self.shared.recorder);
+        let record = recorder.record(pool);
         *record = Record {
-            out: std::mem::take(&mut record.out),
+            unavailable: std::mem::take(&mut record.unavailable),
             ..Record::default()
         };
     }

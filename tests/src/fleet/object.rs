@@ -12,8 +12,8 @@ pub struct SimNode {
     pub taints: Vec<String>,
     /// How many images its status lists. A kubelet lists up to 50.
     pub images: usize,
-    /// Whether it has no daemon.
-    pub silent: bool,
+    /// Whether no daemon runs on it.
+    pub without_daemon: bool,
 }
 
 impl SimNode {

@@ -49,7 +49,7 @@ async fn pause_and_resume(stage: &Stage) -> Result<()> {
 
 async fn retry(stage: &Stage) -> Result<()> {
     let pool = stage.pool_of("retry", 3, json!({})).await?;
-    stage.fleet.behave("retry-0", |daemon| {
+    stage.fleet.set_behaviour("retry-0", |daemon| {
         daemon.failure = rolled_back("a mirror was down")
     });
     pool.change("a").await?;
@@ -69,7 +69,7 @@ async fn retry(stage: &Stage) -> Result<()> {
     pool.waits("Halted", &["retry-0"]).await?;
     stage
         .fleet
-        .behave("retry-0", |daemon| daemon.failure = None);
+        .set_behaviour("retry-0", |daemon| daemon.failure = None);
     pool.refit("retry", &[]).await?;
     pool.updated().await?;
     ensure!(pool.started() == [0, 0, 0, 1, 2], "{:?}", pool.started());
@@ -84,7 +84,7 @@ async fn reboot(stage: &Stage) -> Result<()> {
     pool.refit("reboot", &[]).await?;
     pool.updated().await?;
     pool.stops_at(&[1, 0, 1, 2]).await?;
-    ensure!(pool.record().most_out == 1);
+    ensure!(pool.record().most_unavailable == 1);
     stage.event("reboot-2", "RebootAssigned", &[]).await
 }
 

@@ -76,7 +76,7 @@ async fn skip_comes_back_last(stage: &Stage) -> Result<()> {
     pool.hold(false);
     pool.updated().await?;
     ensure!(
-        pool.started() == [0, 1, 2, 0] && pool.record().most_out == 1,
+        pool.started() == [0, 1, 2, 0] && pool.record().most_unavailable == 1,
         "{:?}",
         pool.record()
     );
@@ -172,7 +172,7 @@ async fn the_marks_of_others_stay(stage: &Stage) -> Result<()> {
     stage.run_pod("tenant", "marks-0", |_| ()).await?;
     stage
         .fleet
-        .behave("marks-0", |daemon| daemon.cut_off = true);
+        .set_behaviour("marks-0", |daemon| daemon.offline = true);
     let target = pool.change("a").await?;
     pool.view_that(0, "assigned", |view| view.desired() == Some(&target))
         .await?;
@@ -180,7 +180,7 @@ async fn the_marks_of_others_stay(stage: &Stage) -> Result<()> {
     stage.fleet.patch("marks-0", marks).await?;
     stage
         .fleet
-        .behave("marks-0", |daemon| daemon.cut_off = false);
+        .set_behaviour("marks-0", |daemon| daemon.offline = false);
     pool.waits("Unhealthy", &["marks-0 (cordoned)"]).await?;
     ensure!(!stage.has_pod("tenant").await? && pool.is_cordoned(0).await?);
     ensure!(
@@ -212,7 +212,7 @@ async fn a_halt_spares_a_node_that_is_still_draining(stage: &Stage) -> Result<()
         .pool_of("spared", 2, json!({"maxUnavailable": 2}))
         .await?;
     pin_pod(stage, &pool).await?;
-    stage.fleet.behave("spared-1", |daemon| {
+    stage.fleet.set_behaviour("spared-1", |daemon| {
         daemon.failure = rolled_back("it broke")
     });
     pool.hold(true);

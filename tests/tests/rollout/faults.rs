@@ -38,7 +38,11 @@ async fn in_mid_rollout<'a>(stage: &'a Stage, name: &str) -> Result<Pool<'a>> {
 async fn ends_well(pool: &Pool<'_>) -> Result<()> {
     pool.hold(false);
     pool.updated().await?;
-    ensure!(pool.record().most_out <= BUDGET, "{:?}", pool.record());
+    ensure!(
+        pool.record().most_unavailable <= BUDGET,
+        "{:?}",
+        pool.record()
+    );
     Ok(())
 }
 
@@ -113,7 +117,9 @@ async fn frozen_past_its_lease(stage: &Stage) -> Result<()> {
     frozen.freeze()?;
     let _successor = start("next-agent")?;
     for node in ["frozen-0", "frozen-1"] {
-        stage.fleet.behave(node, |daemon| daemon.held = false);
+        stage
+            .fleet
+            .set_behaviour(node, |daemon| daemon.stalled = false);
     }
     pool.drained(2).await?;
     pool.drained(3).await?;
@@ -163,13 +169,17 @@ async fn writes_go_unseen(stage: &Stage, relay: &Relay, name: &str, fault: Fault
         .await?;
     pool.hold(true);
     // Keeps the agent from learning anything through a conflict.
-    stage.fleet.behave(name, |daemon| daemon.cut_off = true);
+    stage
+        .fleet
+        .set_behaviour(name, |daemon| daemon.offline = true);
     relay.fault.send_replace(fault);
     pool.change("a").await?;
     pool.waits("Budget", &[]).await?;
     pool.patch(json!({"rollout": {"orderBy": "rank"}})).await?;
     pool.stops_at(&[0, 1]).await?;
-    stage.fleet.behave(name, |daemon| daemon.cut_off = false);
+    stage
+        .fleet
+        .set_behaviour(name, |daemon| daemon.offline = false);
     relay.fault.send_replace(Fault::None);
     ends_well(&pool).await
 }
@@ -204,7 +214,7 @@ async fn history_is_compacted_and_the_server_restarts(
     stage.fleet.remove("restart-1").await?;
     stage
         .fleet
-        .behave("restart-0", |daemon| daemon.held = false);
+        .set_behaviour("restart-0", |daemon| daemon.stalled = false);
     pool.view_that(0, "waiting for its uncordon", |view| {
         view.pending_drain().is_some()
     })
@@ -220,7 +230,9 @@ async fn history_is_compacted_and_the_server_restarts(
 
 async fn a_node_is_cut_off(stage: &Stage) -> Result<()> {
     let pool = in_mid_rollout(stage, "cut").await?;
-    stage.fleet.behave("cut-0", |daemon| daemon.cut_off = true);
+    stage
+        .fleet
+        .set_behaviour("cut-0", |daemon| daemon.offline = true);
     stage.fleet.set_ready("cut-0", false).await?;
     pool.hold(false);
     pool.status_that("the others to finish", |status| {
@@ -230,7 +242,9 @@ async fn a_node_is_cut_off(stage: &Stage) -> Result<()> {
     pool.waits("Nodes", &["cut-0 (Draining, not Ready)"])
         .await?;
     stage.fleet.set_ready("cut-0", true).await?;
-    stage.fleet.behave("cut-0", |daemon| daemon.cut_off = false);
+    stage
+        .fleet
+        .set_behaviour("cut-0", |daemon| daemon.offline = false);
     ends_well(&pool).await
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use jiff::{Timestamp, ToSpan};
 use refit_proto::{
     api::{Condition, RolloutOutcome},
-    node::{Outcome, Transition},
+    node::{Outcome, Transition, simulated::Disruption},
 };
 use refit_tests::lab::Options;
 use serde_json::{Value, json};
@@ -60,7 +60,7 @@ async fn the_budget_holds_and_the_pool_counts(stage: &Stage) -> Result<()> {
     pool.hold(false);
     pool.updated().await?;
     ensure!(
-        pool.record().most_out == 2 && pool.started().len() == 7,
+        pool.record().most_unavailable == 2 && pool.started().len() == 7,
         "{:?}",
         pool.record()
     );
@@ -93,15 +93,15 @@ async fn an_unhealthy_node_takes_budget_and_zero_acts_as_one(stage: &Stage) -> R
     pool.stops_at(&[]).await?;
     stage.fleet.set_ready("ill-2", true).await?;
     pool.updated().await?;
-    ensure!(pool.record().most_out == 1);
+    ensure!(pool.record().most_unavailable == 1);
     Ok(())
 }
 
 /// The first node reads Ready and schedulable throughout, as one does that has just begun to reboot.
 async fn a_second_config_keeps_to_the_budget(stage: &Stage) -> Result<()> {
     let pool = stage.pool_of("second", 3, json!({})).await?;
-    stage.fleet.behave("second-", |daemon| {
-        (daemon.live, daemon.held) = (true, true)
+    stage.fleet.set_behaviour("second-", |daemon| {
+        (daemon.disruption, daemon.stalled) = (Disruption::None, true)
     });
     pool.change("a").await?;
     pool.waits("Budget", &["second-0 (Applying)"]).await?;
@@ -111,7 +111,7 @@ async fn a_second_config_keeps_to_the_budget(stage: &Stage) -> Result<()> {
     pool.hold(false);
     pool.updated().await?;
     ensure!(
-        pool.started() == [0, 0, 1, 2] && pool.record().most_out == 1,
+        pool.started() == [0, 0, 1, 2] && pool.record().most_unavailable == 1,
         "{:?}",
         pool.record()
     );
@@ -159,7 +159,7 @@ async fn max_failures_are_tolerated(stage: &Stage) -> Result<()> {
         .pool_of("failures", 5, json!({"rollout": {"maxFailures": 1}}))
         .await?;
     for node in ["failures-0", "failures-2"] {
-        stage.fleet.behave(node, |daemon| {
+        stage.fleet.set_behaviour(node, |daemon| {
             daemon.failure = rolled_back("the kubelet is down")
         });
     }
@@ -205,7 +205,7 @@ async fn a_failed_undo_stays_cordoned(stage: &Stage) -> Result<()> {
     };
     stage
         .fleet
-        .behave("stuck-0", |daemon| daemon.failure = Some(failure.clone()));
+        .set_behaviour("stuck-0", |daemon| daemon.failure = Some(failure.clone()));
     pool.change("a").await?;
     pool.waits("Budget", &["stuck-0 (undo failed)"]).await?;
     pool.stops_at(&[0]).await?;
@@ -215,7 +215,7 @@ async fn a_failed_undo_stays_cordoned(stage: &Stage) -> Result<()> {
         .await?;
     stage
         .fleet
-        .behave("stuck-0", |daemon| daemon.failure = None);
+        .set_behaviour("stuck-0", |daemon| daemon.failure = None);
     pool.change("b").await?;
     pool.updated().await.map(drop)
 }
@@ -265,7 +265,7 @@ async fn one_zone_goes_at_a_time(stage: &Stage) -> Result<()> {
     pool.stops_at(&[0, 3]).await?;
     pool.hold(false);
     pool.updated().await?;
-    for out in pool.record().out_together {
+    for out in pool.record().unavailable_together {
         let zones: BTreeSet<_> = out
             .iter()
             .map(|name| name.as_bytes().last().unwrap() % 3)
@@ -322,7 +322,7 @@ async fn a_node_that_asks_is_rebooted_once(stage: &Stage) -> Result<()> {
     })
     .await?;
     pool.updated().await?;
-    ensure!(pool.record().most_out == 1);
+    ensure!(pool.record().most_unavailable == 1);
     Ok(())
 }
 

@@ -30,7 +30,9 @@ pub async fn a_new_node_is_configured_before_it_takes_pods(stage: &Stage) -> Res
             ..pool.sim(2)
         }])
         .await?;
-    stage.fleet.behave("new-2", |daemon| daemon.held = true);
+    stage
+        .fleet
+        .set_behaviour("new-2", |daemon| daemon.stalled = true);
     let taints = async || {
         let taints = stage
             .fleet
@@ -49,7 +51,9 @@ pub async fn a_new_node_is_configured_before_it_takes_pods(stage: &Stage) -> Res
     };
     pool.stops_at(&[0, 2]).await?;
     ensure!(taints().await? == [UNCONFIGURED_TAINT, "dedicated"]);
-    stage.fleet.behave("new-2", |daemon| daemon.held = false);
+    stage
+        .fleet
+        .set_behaviour("new-2", |daemon| daemon.stalled = false);
     eventually("the taint to go", async || {
         ensure!(taints().await? == ["dedicated"]);
         Ok(())
@@ -85,7 +89,7 @@ pub async fn the_control_plane_keeps_its_majority(stage: &Stage) -> Result<()> {
     pool.stops_at(&[0, 1]).await?;
     pool.hold(false);
     pool.updated().await?;
-    ensure!(pool.record().most_out == 2, "{:?}", pool.record());
+    ensure!(pool.record().most_unavailable == 2, "{:?}", pool.record());
     Ok(())
 }
 
@@ -110,7 +114,7 @@ pub async fn a_node_without_a_daemon_is_named(stage: &Stage) -> Result<()> {
     stage
         .fleet
         .add([SimNode {
-            silent: true,
+            without_daemon: true,
             ..pool.sim(1)
         }])
         .await?;
@@ -123,13 +127,15 @@ pub async fn a_node_without_a_daemon_is_named(stage: &Stage) -> Result<()> {
 
 pub async fn a_node_whose_daemon_has_gone_is_named(stage: &Stage) -> Result<()> {
     let pool = stage.pool_of("mute", 1, json!({})).await?;
-    stage.fleet.behave("mute-0", |daemon| daemon.cut_off = true);
+    stage
+        .fleet
+        .set_behaviour("mute-0", |daemon| daemon.offline = true);
     pool.change("a").await?;
     pool.waits("NoDaemon", &["not taken up its work on mute-0"])
         .await?;
     stage
         .fleet
-        .behave("mute-0", |daemon| daemon.cut_off = false);
+        .set_behaviour("mute-0", |daemon| daemon.offline = false);
     pool.updated().await.map(drop)
 }
 
@@ -144,7 +150,7 @@ pub async fn missing_rendered_configs_stop_nothing(stage: &Stage) -> Result<()> 
         .await?;
     stage
         .fleet
-        .behave("missing-1", |daemon| daemon.cut_off = true);
+        .set_behaviour("missing-1", |daemon| daemon.offline = true);
     let current = Some("rendered-missing-never-existed".to_owned());
     stage
         .fleet
@@ -152,7 +158,7 @@ pub async fn missing_rendered_configs_stop_nothing(stage: &Stage) -> Result<()> 
         .await?;
     stage
         .fleet
-        .behave("missing-1", |daemon| daemon.cut_off = false);
+        .set_behaviour("missing-1", |daemon| daemon.offline = false);
     pool.patch(json!({"paused": false})).await?;
     pool.updated().await.map(drop)
 }

@@ -218,7 +218,7 @@ impl Pool<'_> {
     pub fn hold(&self, held: bool) {
         self.stage
             .fleet
-            .behave(&format!("{}-", self.name), |daemon| daemon.held = held);
+            .set_behaviour(&format!("{}-", self.name), |daemon| daemon.stalled = held);
     }
 
     pub async fn patch(&self, spec: Value) -> Result<()> {
@@ -348,7 +348,7 @@ impl Pool<'_> {
                     );
                 }
             }
-            ensure!(self.record().out.is_empty(), "the record is behind");
+            ensure!(self.record().unavailable.is_empty(), "the record is behind");
             Ok(target)
         })
         .await

@@ -1,11 +1,16 @@
-//! The protocol's seven writes for each node, with no agent, no budget and no waiting.
+//! The floor, which is the least time that a rollout could take: the protocol's
+//! seven writes for each node, with no agent, no budget and no waiting.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use refit_proto::node::{
-    Assignment, Drain, DrainRequest, NodeView, Outcome, Patch, Phase, Transition,
+    Assignment, NodeView, Outcome, Patch, Transition,
+    simulated::{Daemon, Host},
 };
 use refit_tests::fleet::{CONCURRENCY, Fleet};
 use serde_json::{Value, json};
@@ -14,46 +19,68 @@ use super::{fleet, meters::Spent};
 
 const CONFIG: &str = "rendered-worker-ffffffffffffffffffffffffffffffff";
 
-fn writes() -> [Value; 7] {
-    let request = |verb| DrainRequest {
-        verb,
-        config: CONFIG.to_owned(),
-    };
-    let (drain, uncordon) = (request(Drain::Drain), request(Drain::Uncordon));
-    let write = |steps: &[Transition]| {
-        let annotations: Patch = steps
-            .iter()
-            .flat_map(|step| step.patch(&NodeView::default()))
-            .collect();
-        json!({"metadata": {"annotations": annotations}})
-    };
-    let cordon = |set: bool, fulfilled: Option<DrainRequest>| {
-        let mut steps = vec![Transition::Cordon(set), Transition::Protect(set)];
-        steps.extend(fulfilled.map(|request| Transition::Fulfil(Some(request))));
-        let mut patch = write(&steps);
-        patch["spec"] = json!({"unschedulable": set});
-        patch
-    };
-    let (assignment, current) = (Assignment::to(CONFIG), Some(CONFIG.to_owned()));
-    [
-        write(&[Transition::Assign(Some(assignment.clone()))]),
-        write(&[
-            Transition::Work(Phase::Draining),
-            Transition::Request(drain.clone()),
-        ]),
-        cordon(true, None),
-        write(&[Transition::Fulfil(Some(drain))]),
-        write(&[
-            Transition::Work(Phase::Uncordoning),
-            Transition::Request(uncordon.clone()),
-        ]),
-        cordon(false, Some(uncordon)),
-        write(&[Transition::End {
-            assignment,
-            outcome: Outcome::Done,
-            current,
-        }]),
-    ]
+/// One node's update in memory, with each write kept as a patch of the Node.
+#[derive(Default)]
+struct Update {
+    annotations: BTreeMap<String, String>,
+    daemon: Daemon,
+    patches: Vec<Value>,
+}
+
+impl Update {
+    fn view(&self) -> NodeView {
+        NodeView::read(&self.annotations)
+    }
+
+    fn write(&mut self, steps: &[Transition], unschedulable: Option<bool>) {
+        let view = self.view();
+        let annotations: Patch = steps.iter().flat_map(|step| step.patch(&view)).collect();
+        let mut patch = json!({"metadata": {"annotations": annotations}});
+        if let Some(unschedulable) = unschedulable {
+            patch["spec"] = json!({"unschedulable": unschedulable});
+        }
+        self.patches.push(patch);
+        for step in steps {
+            step.apply(&mut self.annotations);
+        }
+    }
+
+    /// Runs the daemon until it waits for the agent.
+    fn run_daemon(&mut self) {
+        while let Some(steps) = self
+            .daemon
+            .step(&self.view(), Host::default(), |_| Outcome::Done)
+        {
+            if !steps.is_empty() {
+                self.write(&steps, None);
+            }
+        }
+    }
+}
+
+fn writes() -> Vec<Value> {
+    let mut update = Update::default();
+    // The daemon announced itself before the rollout.
+    update.run_daemon();
+    update.patches.clear();
+
+    update.write(&[Transition::Assign(Some(Assignment::to(CONFIG)))], None);
+    update.run_daemon();
+    update.write(
+        &[Transition::Cordon(true), Transition::Protect(true)],
+        Some(true),
+    );
+    update.write(&[Transition::Fulfil(update.view().desired_drain)], None);
+    update.run_daemon();
+    let uncordoned = Transition::Fulfil(update.view().desired_drain);
+    let uncordon = [
+        Transition::Cordon(false),
+        Transition::Protect(false),
+        uncordoned,
+    ];
+    update.write(&uncordon, Some(false));
+    update.run_daemon();
+    update.patches
 }
 
 /// Among so many writes, one can meet a kept connection just as the server
@@ -76,7 +103,7 @@ pub async fn measure(nodes: usize) -> Result<Floor> {
     let cluster = fleet::adopted(nodes, "floor").await?;
     let (fleet, lab) = (&cluster.fleet, &cluster.lab);
     cluster.agent.terminate().await?;
-    fleet.behave("", |daemon| daemon.cut_off = true);
+    fleet.set_behaviour("", |daemon| daemon.offline = true);
     let (before, start) = (Spent::read(lab).await?, Instant::now());
     // A write that follows another to the same Node at once finds the server's
     // cache behind, and is worked out twice. So each goes to all Nodes in turn.
@@ -91,4 +118,20 @@ pub async fn measure(nodes: usize) -> Result<Floor> {
         time: start.elapsed(),
         spent: Spent::read(lab).await?.since(&before),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use refit_proto::node::keys;
+
+    use super::*;
+
+    #[test]
+    fn an_update_is_seven_writes() {
+        let writes = writes();
+        assert_eq!(writes.len(), 7, "{writes:#?}");
+        let last = &writes[6]["metadata"]["annotations"];
+        assert_eq!(last[keys::STATE], "Done");
+        assert_eq!(last[keys::CURRENT_CONFIG], CONFIG);
+    }
 }

@@ -19,7 +19,7 @@ pub struct Rollout {
     pub agent_cpu: Duration,
     pub others: Spent,
     pub peak_kib: u64,
-    pub most_out: usize,
+    pub most_unavailable: usize,
 }
 
 pub async fn measure(nodes: usize) -> Result<Rollout> {
@@ -41,11 +41,11 @@ pub async fn measure(nodes: usize) -> Result<Rollout> {
     let agent_cpu = meters::cpu(pid)? - agent_cpu;
     let others = Spent::read(lab).await?.since(&others);
     let record = cluster.fleet.record(WORKER);
-    let (started, most_out) = (record.started.len(), record.most_out);
+    let (started, most_unavailable) = (record.started.len(), record.most_unavailable);
     ensure!(started == nodes, "{started} updates for {nodes} nodes");
     ensure!(
-        most_out <= (nodes / 10).max(1),
-        "{most_out} nodes were out at once"
+        most_unavailable <= (nodes / 10).max(1),
+        "{most_unavailable} nodes were out at once"
     );
     Ok(Rollout {
         first: record.first_started_at.context("no node was assigned")? - start,
@@ -54,6 +54,6 @@ pub async fn measure(nodes: usize) -> Result<Rollout> {
         agent_cpu,
         others,
         peak_kib: meters::peak_kib(pid)?,
-        most_out,
+        most_unavailable,
     })
 }

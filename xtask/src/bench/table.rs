@@ -45,7 +45,9 @@ pub fn print(all: &[Figures]) {
     row("Agent's peak memory", |f| {
         format!("{:.1} MiB", f.rollout.peak_kib as f64 / 1024.0)
     });
-    row("Most nodes out at once", |f| f.rollout.most_out.to_string());
+    row("Most nodes out at once", |f| {
+        f.rollout.most_unavailable.to_string()
+    });
     row("CPU a node: agent", |f| f.per_node(f.rollout.agent_cpu));
     row("CPU a node: API server", |f| {
         f.per_node(f.rollout.others.api_server)

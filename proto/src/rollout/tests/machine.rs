@@ -3,20 +3,12 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    node::{Assignment, Drain, DrainRequest, NodeView, Outcome, Phase, Progress, Transition},
-    render::changes_nothing,
+    node::{
+        Assignment, NodeView, Outcome, Transition,
+        simulated::{self, Daemon, Disruption, Host},
+    },
     rollout::{DrainReport, Edit, NodeState},
 };
-
-#[derive(Clone, Debug, Default)]
-enum Stage {
-    #[default]
-    Idle,
-    Draining(Assignment),
-    Applying(Assignment),
-    /// With no outcome, the work was abandoned.
-    Uncordoning(Assignment, Option<Outcome>),
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
@@ -33,7 +25,7 @@ pub struct Machine {
     pub owes_work: bool,
     pub undo_failed: bool,
     annotations: BTreeMap<String, String>,
-    stage: Stage,
+    daemon: Daemon,
 }
 
 impl Machine {
@@ -63,7 +55,7 @@ impl Machine {
             .iter()
             .any(|step| matches!(step, Transition::Assign(_)))
         {
-            let at_work = !matches!(self.stage, Stage::Idle);
+            let at_work = !self.daemon.is_idle();
             let fresh = edit
                 .assignment()
                 .filter(|work| self.state.view.ended.as_ref() != Some(work));
@@ -77,7 +69,7 @@ impl Machine {
     }
 
     pub fn disrupts(&self, work: &Assignment) -> bool {
-        work.is_reboot() || !changes_nothing(self.state.view.current.as_deref(), &work.config)
+        simulated::disrupts(self.state.view.current.as_deref(), work)
     }
 
     /// Whether its pool must do without it.
@@ -90,84 +82,33 @@ impl Machine {
 
     /// Takes the daemon's next step, if it has one. `outcome` is how an update would end now.
     pub fn step(&mut self, outcome: impl FnOnce(&Assignment) -> Outcome) -> bool {
-        let view = &self.state.view;
-        let request = |verb, work: &Assignment| DrainRequest {
-            verb,
-            config: work.config.clone(),
+        if self.silent {
+            return false;
+        }
+        let host = Host {
+            disruption: Disruption::Reboot,
+            stalled: false,
+            schedulable: !self.state.unschedulable,
         };
-        let uncordon = |work: &Assignment| Transition::Request(request(Drain::Uncordon, work));
-        let (write, stage) = match (&self.stage, view.progress(), &view.assignment) {
-            _ if self.silent => return false,
-            (Stage::Idle, Progress::Unannounced, _) | (Stage::Idle, Progress::Busy, None) => {
-                self.owes_work = false;
-                (
-                    vec![Transition::Announce {
-                        current: view.current.clone(),
-                    }],
-                    Stage::Idle,
-                )
-            }
-            (Stage::Idle, Progress::Busy, Some(work)) if self.disrupts(work) => {
-                let start = [
-                    Transition::Work(Phase::Draining),
-                    Transition::Request(request(Drain::Drain, work)),
-                ];
-                (start.into(), Stage::Draining(work.clone()))
-            }
-            (Stage::Idle, Progress::Busy, Some(work)) => {
-                return self.end(work.clone(), Outcome::Done);
-            }
-            (Stage::Idle, ..) => return false,
-            (Stage::Draining(work) | Stage::Applying(work), _, given)
-                if given.as_ref() != Some(work) =>
-            {
-                (vec![uncordon(work)], Stage::Uncordoning(work.clone(), None))
-            }
-            (Stage::Draining(_) | Stage::Uncordoning(..), ..) if view.pending_drain().is_some() => {
-                return false;
-            }
-            (Stage::Draining(_), ..) if !self.state.unschedulable => return false,
-            (Stage::Draining(work), ..) => (
-                vec![Transition::Work(Phase::Rebooting)],
-                Stage::Applying(work.clone()),
-            ),
-            (Stage::Applying(work), ..) => match outcome(work) {
-                failed @ Outcome::UndoFailed { .. } => return self.end(work.clone(), failed),
-                outcome => (
-                    vec![uncordon(work)],
-                    Stage::Uncordoning(work.clone(), Some(outcome)),
-                ),
-            },
-            (Stage::Uncordoning(work, Some(outcome)), ..) => {
-                return self.end(work.clone(), outcome.clone());
-            }
-            (Stage::Uncordoning(_, None), ..) => (Vec::new(), Stage::Idle),
+        let Some(write) = self.daemon.step(&self.state.view, host, outcome) else {
+            return false;
         };
         self.write(&write);
-        self.stage = stage;
-        true
-    }
-
-    fn end(&mut self, assignment: Assignment, outcome: Outcome) -> bool {
-        let before = self.state.view.current.clone();
-        let current = if outcome == Outcome::Done {
-            Some(assignment.config.clone())
-        } else {
-            before
-        };
-        let superseded = self.state.view.assignment.as_ref() != Some(&assignment);
-        self.undo_failed = matches!(outcome, Outcome::UndoFailed { .. });
-        self.write(&[Transition::End {
-            assignment,
-            outcome,
-            current,
-        }]);
-        self.owes_work = superseded
-            && self
-                .state
-                .assignment()
-                .is_some_and(|next| self.disrupts(next));
-        self.stage = Stage::Idle;
+        match write.as_slice() {
+            [Transition::Announce { .. }] => self.owes_work = false,
+            [
+                Transition::End {
+                    assignment,
+                    outcome,
+                    ..
+                },
+            ] => {
+                self.undo_failed = matches!(outcome, Outcome::UndoFailed { .. });
+                let next = self.state.assignment().filter(|next| *next != assignment);
+                self.owes_work = next.is_some_and(|next| self.disrupts(next));
+            }
+            _ => {}
+        }
         true
     }
 }
