@@ -5,8 +5,10 @@ mod cluster;
 pub mod fleet;
 pub mod lab;
 pub mod manifests;
+mod scenarios;
 pub mod witness;
 
 pub use cluster::Cluster;
 pub use lab::{Lab, Node, NodeOptions, consistently, eventually, eventually_within};
+pub use scenarios::{Scenarios, catch_panic};
 pub use witness::Witness;

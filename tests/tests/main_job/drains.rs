@@ -11,22 +11,17 @@ use serde_json::json;
 
 use crate::{PATH, version};
 
-#[tokio::test]
-async fn a_node_is_disrupted_only_once_its_pods_are_gone() -> Result<()> {
+async fn start_with_a_slow_pod() -> Result<Cluster> {
     let cluster = Cluster::start(1).await?;
-    let witness = Witness::start(&cluster).await?;
-    let node = &cluster.nodes[0];
     cluster.apply(&slow_pod()).await?;
-
-    a_budget_blocks_until_the_config_is_deleted(&cluster, node).await?;
-    a_budget_and_then_a_slow_pod_hold_the_drain(&cluster, node).await?;
-    let seen = witness.take();
-    assert!(seen.exposed.is_empty(), "{seen:#?}");
-    an_uncordon_after_the_drain_stops_the_reboot(&cluster, node).await?;
-    anothers_cordon_is_no_drain_and_stays(&cluster, node).await
+    Ok(cluster)
 }
 
-async fn a_budget_blocks_until_the_config_is_deleted(cluster: &Cluster, node: &Node) -> Result<()> {
+#[tokio::test]
+async fn a_budget_blocks_until_the_config_is_deleted() -> Result<()> {
+    let cluster = &start_with_a_slow_pod().await?;
+    let node = &cluster.nodes[0];
+    let witness = Witness::start(cluster).await?;
     let boot = node.boot_id().await?;
     let pod = running_pod(cluster).await?;
     cluster.apply(&manifests::budget("slow", 1)).await?;
@@ -39,12 +34,19 @@ async fn a_budget_blocks_until_the_config_is_deleted(cluster: &Cluster, node: &N
     assert_eq!(running_pod(cluster).await?, pod);
     assert_eq!(node.boot_id().await?, boot);
     assert!(!node.exists(PATH).await?);
+    let seen = witness.take();
+    assert!(seen.exposed.is_empty(), "{seen:#?}");
     Ok(())
 }
 
-async fn a_budget_and_then_a_slow_pod_hold_the_drain(cluster: &Cluster, node: &Node) -> Result<()> {
+#[tokio::test]
+async fn a_budget_and_then_a_slow_pod_hold_the_drain() -> Result<()> {
+    let cluster = &start_with_a_slow_pod().await?;
+    let node = &cluster.nodes[0];
+    let witness = Witness::start(cluster).await?;
     let boot = node.boot_id().await?;
     let pod = running_pod(cluster).await?;
+    cluster.apply(&manifests::budget("slow", 1)).await?;
     cluster.apply_config(&version("1")).await?;
     wait_blocked(cluster, &pod).await?;
 
@@ -55,14 +57,19 @@ async fn a_budget_and_then_a_slow_pod_hold_the_drain(cluster: &Cluster, node: &N
     cluster.wait_updated("worker").await?;
     assert_eq!(node.read(PATH).await?, "1");
     assert_ne!(node.boot_id().await?, boot);
-    assert_released(node).await
+    assert_released(node).await?;
+    let seen = witness.take();
+    assert!(seen.exposed.is_empty(), "{seen:#?}");
+    Ok(())
 }
 
-/// With the agent frozen, only the daemon's own last look can notice.
-async fn an_uncordon_after_the_drain_stops_the_reboot(
-    cluster: &Cluster,
-    node: &Node,
-) -> Result<()> {
+/// With the agent frozen, only the daemon's own check before the reboot can notice.
+#[tokio::test]
+async fn an_uncordon_after_the_drain_stops_the_reboot() -> Result<()> {
+    let cluster = &Cluster::start(1).await?;
+    let node = &cluster.nodes[0];
+    cluster.roll_out(&version("1")).await?;
+    cluster.apply(&slow_pod()).await?;
     let agent = cluster.agent.as_ref().context("no agent")?;
     let boot = node.boot_id().await?;
     let pod = running_pod(cluster).await?;
@@ -93,11 +100,14 @@ async fn an_uncordon_after_the_drain_stops_the_reboot(
 }
 
 /// A cordoned node is given no work, so this cordon comes between the assignment and the drain.
-async fn anothers_cordon_is_no_drain_and_stays(cluster: &Cluster, node: &Node) -> Result<()> {
+#[tokio::test]
+async fn a_manual_cordon_does_not_count_as_a_drain_and_stays() -> Result<()> {
+    let cluster = &start_with_a_slow_pod().await?;
+    let node = &cluster.nodes[0];
     let boot = node.boot_id().await?;
     let pod = running_pod(cluster).await?;
     node.sh("systemctl kill --signal STOP refitd").await?;
-    let target = cluster.apply_config(&version("3")).await?;
+    let target = cluster.apply_config(&version("1")).await?;
     node.wait_view("its assignment", |view| view.desired() == Some(&target))
         .await?;
     cluster.kubectl(&["cordon", node.name()]).run().await?;
@@ -107,7 +117,7 @@ async fn anothers_cordon_is_no_drain_and_stays(cluster: &Cluster, node: &Node) -
 
     let_the_pod_end(node).await?;
     assert_eq!(node.wait_ended(&target).await?.current, Some(target));
-    assert_eq!(node.read(PATH).await?, "3");
+    assert_eq!(node.read(PATH).await?, "1");
     assert!(node.is_cordoned().await?);
     Ok(())
 }
@@ -181,7 +191,7 @@ async fn stays_untouched(node: &Node, boot: &str) -> Result<()> {
 
 async fn assert_released(node: &Node) -> Result<()> {
     assert!(!node.is_cordoned().await?);
-    eventually("the autoscaler's mark to go", async || {
+    eventually("the autoscaler's annotation to go", async || {
         let object = node.object().await?;
         ensure!(!object.annotations().contains_key(SCALE_DOWN_DISABLED));
         Ok(())

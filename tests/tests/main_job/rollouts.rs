@@ -1,4 +1,4 @@
-//! Rollouts whose ground shifts under them.
+//! Rollouts during which a config is replaced or deleted.
 
 use anyhow::{Result, ensure};
 use refit_proto::node::{Phase, keys};
@@ -6,15 +6,10 @@ use refit_tests::{Cluster, Witness, eventually, manifests};
 
 use crate::{PATH, version};
 
-#[tokio::test]
-async fn a_rollout_outlasts_new_targets_and_lost_configs() -> Result<()> {
-    let cluster = Cluster::start(2).await?;
-    a_second_config_arrives_during_a_reboot(&cluster).await?;
-    the_current_config_is_lost(&cluster).await
-}
-
 /// A container boots so fast that its Node reads Ready throughout.
-async fn a_second_config_arrives_during_a_reboot(cluster: &Cluster) -> Result<()> {
+#[tokio::test]
+async fn a_second_config_arrives_during_a_reboot() -> Result<()> {
+    let cluster = &Cluster::start(2).await?;
     let witness = Witness::start(cluster).await?;
     cluster.apply_config(&version("1")).await?;
     eventually("a node past its drain", async || {
@@ -40,7 +35,10 @@ async fn a_second_config_arrives_during_a_reboot(cluster: &Cluster) -> Result<()
 }
 
 /// One node names a config that has been deleted, the other one that never existed.
-async fn the_current_config_is_lost(cluster: &Cluster) -> Result<()> {
+#[tokio::test]
+async fn the_current_config_is_lost() -> Result<()> {
+    let cluster = Cluster::start(2).await?;
+    cluster.roll_out(&version("2")).await?;
     let motd = |text| manifests::files("50-motd", &[("/etc/motd", text)]);
     let boot = cluster.nodes[0].boot_id().await?;
     let current = cluster.wait_updated("worker").await?;

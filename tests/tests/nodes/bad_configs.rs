@@ -2,7 +2,10 @@
 
 use anyhow::{Result, ensure};
 use refit_proto::node::State;
-use refit_tests::{Cluster, Node, Witness, eventually, manifests};
+use refit_tests::{
+    Cluster, Lab, Node, NodeOptions, Scenarios, Witness, catch_panic, eventually, manifests,
+    scenarios,
+};
 use serde_json::json;
 
 use crate::{at_boot, failure, mentions, set_trial, unit};
@@ -13,9 +16,24 @@ async fn etc(node: &Node) -> Result<String> {
         .await
 }
 
-/// The config is tried on one node and undone. Deleting it heals the pool.
+/// The config is tried on one node and undone. Deleting it makes the pool healthy.
+///
+/// It is deleted even after a failure, so that the next scenario can run.
 async fn is_undone(cluster: &Cluster, config: &str, cause: &[&str]) -> Result<()> {
     let old = cluster.wait_updated("worker").await?;
+    let undone = catch_panic(apply_and_see_it_undone(cluster, config, cause, &old)).await;
+    let deleted = cluster.roll_back(config).await;
+    undone?;
+    assert_eq!(deleted?, old);
+    Ok(())
+}
+
+async fn apply_and_see_it_undone(
+    cluster: &Cluster,
+    config: &str,
+    cause: &[&str],
+    old: &str,
+) -> Result<()> {
     let mut before = Vec::new();
     for node in &cluster.nodes {
         before.push((
@@ -34,90 +52,103 @@ async fn is_undone(cluster: &Cluster, config: &str, cause: &[&str]) -> Result<()
     for (index, (node, (files, kubelet))) in cluster.nodes.iter().zip(before).enumerate() {
         node.wait_ready().await?;
         assert!(!node.is_cordoned().await?);
-        assert_eq!(node.view().await?.current.as_ref(), Some(&old));
+        assert_eq!(node.view().await?.current.as_deref(), Some(old));
         assert_eq!(etc(node).await?, files);
         if index != failed {
-            assert_eq!(node.view().await?.desired(), Some(&*old));
+            assert_eq!(node.view().await?.desired(), Some(old));
             assert_eq!(node.unit("kubelet", "InvocationID").await?, kubelet);
         }
     }
     assert_eq!(witness.take().worked.len(), 1);
-    assert_eq!(cluster.roll_back(config).await?, old);
     Ok(())
 }
 
 /// With the default timeouts, which none of these waits for.
 #[tokio::test]
 async fn what_crashes_is_undone_at_once() -> Result<()> {
-    let cluster = Cluster::start(2).await?;
-    let setting = manifests::kubelet_config(
-        "bad",
-        json!({"tlsCertFile": "/missing.crt", "tlsPrivateKeyFile": "/missing.key"}),
-    );
-    is_undone(&cluster, &setting, &["kubelet: crash loop", "/missing.crt"]).await?;
-
-    let failing = at_boot(
-        "fails.service",
-        "/bin/sh -c 'echo no licence found; sleep 0.2; exit 3'",
-    );
-    is_undone(
-        &cluster,
-        &failing,
-        &["unit fails.service", "no licence found"],
-    )
-    .await?;
-
-    let flag = "[Service]\nEnvironment=KUBELET_KUBECONFIG_ARGS=--no-such-flag\n";
-    let drop_in = unit(
-        json!({"name": "kubelet.service", "dropins": [{"name": "20-bad.conf", "contents": flag}]}),
-    );
-    is_undone(
-        &cluster,
-        &drop_in,
-        &["kubelet: crash loop", "--no-such-flag"],
-    )
+    let cluster = &Cluster::start(2).await?;
+    scenarios![
+        a_bad_kubelet_setting(cluster),
+        a_failing_unit(cluster),
+        a_bad_kubelet_flag(cluster)
+    ]
+    .sequentially()
     .await
 }
 
+async fn a_bad_kubelet_setting(cluster: &Cluster) -> Result<()> {
+    let settings = json!({"tlsCertFile": "/missing.crt", "tlsPrivateKeyFile": "/missing.key"});
+    let config = manifests::kubelet_config("bad", settings);
+    is_undone(cluster, &config, &["kubelet: crash loop", "/missing.crt"]).await
+}
+
+async fn a_failing_unit(cluster: &Cluster) -> Result<()> {
+    let command = "/bin/sh -c 'echo no licence found; sleep 0.2; exit 3'";
+    let cause = ["unit fails.service", "no licence found"];
+    is_undone(cluster, &at_boot("fails.service", command), &cause).await
+}
+
+async fn a_bad_kubelet_flag(cluster: &Cluster) -> Result<()> {
+    let flag = "[Service]\nEnvironment=KUBELET_KUBECONFIG_ARGS=--no-such-flag\n";
+    let drop_in = json!({"name": "20-bad.conf", "contents": flag});
+    let config = unit(json!({"name": "kubelet.service", "dropins": [drop_in]}));
+    is_undone(cluster, &config, &["kubelet: crash loop", "--no-such-flag"]).await
+}
+
 #[tokio::test]
-async fn what_stays_unwell_is_undone_at_the_timeout() -> Result<()> {
-    let cluster = Cluster::start(2).await?;
-    set_trial(&cluster, json!({"timeout": "15s", "rebootTimeout": "30s"})).await?;
+async fn what_stays_unhealthy_is_undone_at_the_timeout() -> Result<()> {
+    let cluster = &Cluster::start(2).await?;
+    set_trial(cluster, json!({"timeout": "15s", "rebootTimeout": "30s"})).await?;
+    scenarios![
+        no_network(cluster),
+        a_bad_cni_config(cluster),
+        a_masked_kubelet(cluster)
+    ]
+    .sequentially()
+    .await
+}
 
-    let offline = at_boot("offline.service", "/usr/bin/ip link set eth0 down");
-    is_undone(&cluster, &offline, &["API server: it is unreachable"]).await?;
+async fn no_network(cluster: &Cluster) -> Result<()> {
+    let config = at_boot("offline.service", "/usr/bin/ip link set eth0 down");
+    is_undone(cluster, &config, &["API server: it is unreachable"]).await
+}
 
-    let network = manifests::files("50-cni", &[("/etc/cni/net.d/10-pods.conflist", "{")]);
-    is_undone(&cluster, &network, &["Node: it is not Ready", "cni plugin"]).await?;
+async fn a_bad_cni_config(cluster: &Cluster) -> Result<()> {
+    let config = manifests::files("50-cni", &[("/etc/cni/net.d/10-pods.conflist", "{")]);
+    is_undone(cluster, &config, &["Node: it is not Ready", "cni plugin"]).await
+}
 
-    let masked = unit(json!({"name": "kubelet.service", "mask": true}));
-    is_undone(&cluster, &masked, &["kubelet.service is inactive"]).await
+async fn a_masked_kubelet(cluster: &Cluster) -> Result<()> {
+    let config = unit(json!({"name": "kubelet.service", "mask": true}));
+    is_undone(cluster, &config, &["kubelet.service is inactive"]).await
 }
 
 #[tokio::test]
 async fn what_a_ready_node_hides_is_undone() -> Result<()> {
-    let cluster = Cluster::start(2).await?;
-    set_trial(&cluster, json!({"timeout": "15s", "rebootTimeout": "30s"})).await?;
+    let cluster = &Cluster::start(2).await?;
+    set_trial(cluster, json!({"timeout": "15s", "rebootTimeout": "30s"})).await?;
+    scenarios![
+        a_daemon_that_cannot_start(cluster),
+        a_bad_static_pod(cluster)
+    ]
+    .sequentially()
+    .await
+}
 
-    // The node is Ready, but no cure could ever reach it.
+/// The node is Ready, but no fix could ever reach it.
+async fn a_daemon_that_cannot_start(cluster: &Cluster) -> Result<()> {
     let silencer = "[Unit]\nBefore=refitd.service\n[Service]\nType=oneshot\n\
         ExecStart=/bin/mount --bind /bin/false /usr/bin/refitd\n[Install]\nWantedBy=multi-user.target\n";
-    let silencer = unit(json!({"name": "silencer.service", "enabled": true, "contents": silencer}));
-    is_undone(
-        &cluster,
-        &silencer,
-        &["refitd: it has not reached the cluster"],
-    )
-    .await?;
+    let config = unit(json!({"name": "silencer.service", "enabled": true, "contents": silencer}));
+    let cause = ["refitd: it has not reached the cluster"];
+    is_undone(cluster, &config, &cause).await
+}
 
+async fn a_bad_static_pod(cluster: &Cluster) -> Result<()> {
     let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: broken}\nspec: {containers: []}\n";
-    let pod = manifests::files("50-pod", &[("/etc/kubernetes/manifests/broken.yaml", pod)]);
-    is_undone(
-        &cluster,
-        &pod,
-        &["static pod broken.yaml", "spec.containers"],
-    )
-    .await
+    let config = manifests::files("50-pod", &[("/etc/kubernetes/manifests/broken.yaml", pod)]);
+    let cause = ["static pod broken.yaml", "spec.containers"];
+    is_undone(cluster, &config, &cause).await
 }
 
 #[tokio::test]
@@ -150,32 +181,28 @@ async fn the_pool_s_own_checks_count_and_a_retry_tries_again() -> Result<()> {
         Ok(())
     })
     .await?;
-    let unjudged = [
+    let ignored = [
         "check no-such-probe is unknown",
         "check always failed was failing before",
     ];
-    crate::wait_event(&cluster, &unjudged).await?;
+    crate::wait_event(&cluster, &ignored).await?;
     assert_eq!(node.boot_id().await?, boot);
     Ok(())
 }
 
 #[tokio::test]
 async fn what_a_node_cannot_do_is_refused_before_the_drain() -> Result<()> {
-    let options = refit_tests::NodeOptions {
+    let options = NodeOptions {
         kubelet_flags: vec!["--max-pods=50".into()],
-        ..refit_tests::NodeOptions::with_refitd()
+        ..NodeOptions::with_refitd()
     };
-    let cluster =
-        Cluster::with_host_services(refit_tests::Lab::cluster().await?, &[options]).await?;
-    let (witness, before) = (
-        Witness::start(&cluster).await?,
-        etc(&cluster.nodes[0]).await?,
-    );
+    let cluster = Cluster::with_host_services(Lab::cluster().await?, &[options]).await?;
     let runtime = manifests::kubelet_config("crio", json!({"logLevel": "debug"}))
         .replace("KubeletConfig", "ContainerRuntimeConfig")
         .replace("kubeletConfig", "containerRuntimeConfig");
     let spec = |spec| manifests::machine_config("50-refused", spec);
     let stranger = json!({"name": "stranger", "sshAuthorizedKeys": ["ssh-ed25519 AAAA"]});
+    let mut refusals = Scenarios::default();
     for (config, cause) in [
         (runtime, "this node runs containerd"),
         (
@@ -195,13 +222,18 @@ async fn what_a_node_cannot_do_is_refused_before_the_drain() -> Result<()> {
             "no such unit",
         ),
     ] {
-        let target = cluster.apply_config(&config).await?;
-        mentions(
-            &failure(&cluster, &target, State::Unreconcilable).await?.1,
-            &[cause],
-        )?;
-        cluster.roll_back(&config).await?;
+        refusals = refusals.with(cause, is_refused(&cluster, config, cause));
     }
+    refusals.sequentially().await
+}
+
+async fn is_refused(cluster: &Cluster, config: String, cause: &str) -> Result<()> {
+    let witness = Witness::start(cluster).await?;
+    let before = etc(&cluster.nodes[0]).await?;
+    let target = cluster.apply_config(&config).await?;
+    let refusal = failure(cluster, &target, State::Unreconcilable).await;
+    cluster.roll_back(&config).await?;
+    mentions(&refusal?.1, &[cause])?;
     assert_eq!(etc(&cluster.nodes[0]).await?, before);
     assert!(witness.take().cordoned.is_empty());
     Ok(())

@@ -1,4 +1,4 @@
-//! The daemon while its way to the API server changes.
+//! The daemon while its connection to the API server changes.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::{mentions, set_trial};
 
 #[tokio::test]
-async fn an_outage_in_the_trial_does_not_condemn_a_good_config() -> Result<()> {
+async fn an_outage_in_the_trial_does_not_fail_a_good_config() -> Result<()> {
     let cluster = Cluster::start(1).await?;
     let node = &cluster.nodes[0];
     // This check holds the trial open until the outage has begun.

@@ -2,18 +2,30 @@
 
 use anyhow::{Result, ensure};
 use refit_proto::node::{Phase, State};
-use refit_tests::{Cluster, Witness, consistently, manifests};
+use refit_tests::{Cluster, Node, Witness, consistently, manifests, scenarios};
 use serde_json::json;
 
-use crate::{failure, mentions, set_disruption_policy, wait_event};
+use crate::{failure, mentions, no_node_was_cordoned, set_disruption_policy, wait_event};
 
 #[tokio::test]
-async fn a_change_costs_no_more_than_it_must() -> Result<()> {
-    let cluster = Cluster::start(1).await?;
+async fn a_change_disrupts_no_more_than_it_must() -> Result<()> {
+    let cluster = &Cluster::start(1).await?;
     let node = &cluster.nodes[0];
-    let (boot, witness) = (node.boot_id().await?, Witness::start(&cluster).await?);
+    let (boot, witness) = (node.boot_id().await?, Witness::start(cluster).await?);
+    scenarios![
+        a_file_that_the_node_already_has(cluster, node),
+        a_file_whose_policy_restarts_a_service(cluster, node),
+        sysctls_that_do_not_take_effect(cluster, node),
+        no_node_was_cordoned(&witness),
+    ]
+    .sequentially()
+    .await?;
+    assert_eq!(node.boot_id().await?, boot);
+    Ok(())
+}
 
-    // What the node already has, as from Ansible, costs nothing.
+/// As when Ansible put it there.
+async fn a_file_that_the_node_already_has(cluster: &Cluster, node: &Node) -> Result<()> {
     node.write("/etc/from-ansible", "same").await?;
     cluster
         .roll_out(&manifests::files(
@@ -21,14 +33,17 @@ async fn a_change_costs_no_more_than_it_must() -> Result<()> {
             &[("/etc/from-ansible", "same")],
         ))
         .await?;
+    Ok(())
+}
 
+async fn a_file_whose_policy_restarts_a_service(cluster: &Cluster, node: &Node) -> Result<()> {
     let service =
         "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/cp /etc/app.conf /run/app\n";
     node.write("/etc/systemd/system/app.service", service)
         .await?;
     let restart = json!([{"type": "Restart", "restart": {"serviceName": "app.service"}}]);
     set_disruption_policy(
-        &cluster,
+        cluster,
         json!({"files": [{"path": "/etc/app.conf", "actions": restart}]}),
     )
     .await?;
@@ -36,14 +51,17 @@ async fn a_change_costs_no_more_than_it_must() -> Result<()> {
         .roll_out(&manifests::files("50-app", &[("/etc/app.conf", "read")]))
         .await?;
     assert_eq!(node.read("/run/app").await?, "read");
+    Ok(())
+}
 
+async fn sysctls_that_do_not_take_effect(cluster: &Cluster, node: &Node) -> Result<()> {
     // A container node can set no sysctl, so this one has the value that it asks for.
-    let held = node
+    let present = node
         .sh("cat /proc/sys/net/ipv4/tcp_rmem")
         .await?
         .replace('\t', " ");
     let sysctls = format!(
-        "net.ipv4.tcp_rmem = {held}\nnet.ipv4.tcp_keepalve_time = 1\nnet.ipv4.tcp_keepalive_time = 601\n"
+        "net.ipv4.tcp_rmem = {present}\nnet.ipv4.tcp_keepalve_time = 1\nnet.ipv4.tcp_keepalive_time = 601\n"
     );
     let sysctls = [("/etc/sysctl.d/50-tcp.conf", &*sysctls)];
     cluster
@@ -51,10 +69,15 @@ async fn a_change_costs_no_more_than_it_must() -> Result<()> {
         .await?;
     let unmet = "took effect: net/ipv4/tcp_keepalive_time has another value, \
         the kernel has no net/ipv4/tcp_keepalve_time;";
-    wait_event(&cluster, &[unmet]).await?;
-    assert!(witness.take().cordoned.is_empty());
+    wait_event(cluster, &[unmet]).await
+}
 
-    // The kubelet does not start on the state of another CPU manager policy, either way.
+/// The kubelet does not start on the state file of another policy, in an update or in its undo.
+#[tokio::test]
+async fn a_new_cpu_manager_policy_needs_a_drain_but_no_reboot() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let node = &cluster.nodes[0];
+    let (boot, witness) = (node.boot_id().await?, Witness::start(&cluster).await?);
     let policy = async |name| {
         mentions(
             &node.read("/var/lib/kubelet/cpu_manager_state").await?,

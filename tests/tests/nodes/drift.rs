@@ -1,34 +1,32 @@
 //! Managed files that others change.
 
 use anyhow::{Result, ensure};
-use refit_tests::{Cluster, manifests};
+use refit_proto::node::NodeView;
+use refit_tests::{Cluster, Node, manifests};
 use serde_json::json;
 
 use crate::{mentions, wait_event};
 
 const PATH: &str = "/etc/motd.d/managed";
 
+fn config(text: &str) -> String {
+    manifests::files("50-motd", &[(PATH, text)])
+}
+
+async fn wait_drift(node: &Node, drifted: bool) -> Result<NodeView> {
+    node.wait_view("drift", |view| view.drift.is_some() == drifted)
+        .await
+}
+
 #[tokio::test]
-async fn drift_is_reported_and_repaired_but_never_fought_over() -> Result<()> {
+async fn drift_is_reported_and_blocks_no_update() -> Result<()> {
     let cluster = Cluster::start(1).await?;
     let node = &cluster.nodes[0];
     let boot = node.boot_id().await?;
-    let config = |text| manifests::files("50-motd", &[(PATH, text)]);
-    let drifted = async |wanted| {
-        node.wait_view("drift", |view| view.drift.is_some() == wanted)
-            .await
-    };
-    let restored = async || {
-        node.eventually("a repair", async || {
-            ensure!(node.read(PATH).await? == "2");
-            Ok(())
-        })
-        .await
-    };
     cluster.roll_out(&config("1")).await?;
 
     node.write(PATH, "edited").await?;
-    assert_eq!(drifted(true).await?.drift.unwrap(), PATH);
+    assert_eq!(wait_drift(node, true).await?.drift.unwrap(), PATH);
     wait_event(&cluster, &["node-1", PATH]).await?;
     node.eventually("the pool's condition", async || {
         let conditions = cluster
@@ -42,21 +40,37 @@ async fn drift_is_reported_and_repaired_but_never_fought_over() -> Result<()> {
     .await?;
     assert_eq!(node.read(PATH).await?, "edited");
 
-    // Drift blocks no update.
     cluster.roll_out(&config("2")).await?;
-    drifted(false).await?;
+    wait_drift(node, false).await?;
+    assert_eq!(node.boot_id().await?, boot);
+    Ok(())
+}
 
-    // What changed while nobody watched is seen at the start.
+#[tokio::test]
+async fn drift_is_repaired_until_another_writer_keeps_coming_back() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let node = &cluster.nodes[0];
+    let boot = node.boot_id().await?;
+    let restored = async || {
+        node.eventually("a repair", async || {
+            ensure!(node.read(PATH).await? == "2");
+            Ok(())
+        })
+        .await
+    };
+    cluster.roll_out(&config("2")).await?;
+
+    // What changed while the guard was stopped is noticed when it starts.
     node.sh(&format!(
         "systemctl stop refit-guard; chmod 600 {PATH}; systemctl start refit-guard"
     ))
     .await?;
-    drifted(true).await?;
+    wait_drift(node, true).await?;
 
     cluster
         .patch_pool("worker", json!({"drift": {"mode": "Repair"}}))
         .await?;
-    drifted(false).await?;
+    wait_drift(node, false).await?;
     assert_eq!(node.sh(&format!("stat -c %a {PATH}")).await?, "644");
     node.sh("mv /etc/motd.d /etc/moved").await?;
     restored().await?;
@@ -65,7 +79,7 @@ async fn drift_is_reported_and_repaired_but_never_fought_over() -> Result<()> {
 
     node.write(PATH, "rival").await?;
     mentions(
-        &drifted(true).await?.drift.unwrap(),
+        &wait_drift(node, true).await?.drift.unwrap(),
         &[PATH, "repairs have stopped"],
     )?;
     assert_eq!(node.read(PATH).await?, "rival");

@@ -1,10 +1,10 @@
 //! What configs do to a node's files, and what is left when they go.
 
 use anyhow::{Result, ensure};
-use refit_tests::{Cluster, Node, Witness, lab::PAUSE_IMAGE, manifests};
+use refit_tests::{Cluster, Node, Witness, lab::PAUSE_IMAGE, manifests, scenarios};
 use serde_json::json;
 
-use crate::{set_disruption_policy, unit};
+use crate::{no_node_was_cordoned, set_disruption_policy, unit};
 
 #[tokio::test]
 async fn a_node_gets_back_what_it_had() -> Result<()> {
@@ -17,11 +17,14 @@ async fn a_node_gets_back_what_it_had() -> Result<()> {
     });
     set_disruption_policy(&cluster, policy).await?;
     let witness = Witness::start(&cluster).await?;
-    a_file_and_a_link_are_restored(&cluster, node).await?;
-    a_drop_in_goes_alone(&cluster, node).await?;
-    logins_work_and_end(&cluster, node).await?;
-    assert!(witness.take().cordoned.is_empty());
-    Ok(())
+    scenarios![
+        a_file_and_a_link_are_restored(&cluster, node),
+        only_the_managed_drop_in_is_removed(&cluster, node),
+        a_key_and_a_password_are_added_and_removed(&cluster, node),
+        no_node_was_cordoned(&witness),
+    ]
+    .sequentially()
+    .await
 }
 
 async fn a_file_and_a_link_are_restored(cluster: &Cluster, node: &Node) -> Result<()> {
@@ -45,7 +48,7 @@ async fn a_file_and_a_link_are_restored(cluster: &Cluster, node: &Node) -> Resul
     Ok(())
 }
 
-async fn a_drop_in_goes_alone(cluster: &Cluster, node: &Node) -> Result<()> {
+async fn only_the_managed_drop_in_is_removed(cluster: &Cluster, node: &Node) -> Result<()> {
     let drop_in =
         json!({"name": "20-managed.conf", "contents": "[Service]\nEnvironment=MANAGED=1\n"});
     let config = unit(json!({"name": "containerd.service", "dropins": [drop_in]}));
@@ -60,7 +63,7 @@ async fn a_drop_in_goes_alone(cluster: &Cluster, node: &Node) -> Result<()> {
     Ok(())
 }
 
-async fn logins_work_and_end(cluster: &Cluster, node: &Node) -> Result<()> {
+async fn a_key_and_a_password_are_added_and_removed(cluster: &Cluster, node: &Node) -> Result<()> {
     node.sh("useradd -m -p '*' ada; ssh-keygen -A; systemctl start ssh
         for key in own managed; do ssh-keygen -q -t ed25519 -N '' -f /run/$key; done
         install -d -o ada -m 700 ~ada/.ssh; install -o ada -m 600 /run/own.pub ~ada/.ssh/authorized_keys").await?;

@@ -10,7 +10,7 @@ mod local;
 
 use anyhow::{Result, ensure};
 use refit_proto::node::{Progress, State};
-use refit_tests::{Cluster, eventually, manifests};
+use refit_tests::{Cluster, Witness, eventually, manifests};
 use serde_json::{Value, json};
 
 async fn set_trial(cluster: &Cluster, trial: Value) -> Result<()> {
@@ -65,6 +65,13 @@ fn mentions(text: &str, words: &[&str]) -> Result<()> {
         words.iter().all(|word| text.contains(word)),
         "{text:?} lacks one of {words:?}"
     );
+    Ok(())
+}
+
+/// The last scenario of a test whose changes all take effect on a running node.
+async fn no_node_was_cordoned(witness: &Witness) -> Result<()> {
+    let seen = witness.take();
+    ensure!(seen.cordoned.is_empty(), "{seen:#?}");
     Ok(())
 }
 

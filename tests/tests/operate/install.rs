@@ -1,7 +1,7 @@
 //! `refit install` and `refit manifests`, with no kubelet to run their pods.
 
 use anyhow::Result;
-use refit_tests::Lab;
+use refit_tests::{Lab, scenarios};
 use serde_json::{Value, json};
 
 use crate::{get, names, patch, refused};
@@ -47,7 +47,7 @@ async fn contents(lab: &Lab, what: &str) -> Result<Value> {
 }
 
 #[tokio::test]
-async fn installs_again_and_again_and_keeps_what_others_wrote() -> Result<()> {
+async fn install_refuses_to_run_beside_the_machine_config_operator() -> Result<()> {
     let lab = Lab::api().await?;
     refused(lab.refit(&["status"]), &["not installed", "refit install"]).await?;
 
@@ -56,7 +56,12 @@ async fn installs_again_and_again_and_keeps_what_others_wrote() -> Result<()> {
     refused(lab.refit(&["install", "--no-workloads"]), &beside_upstream).await?;
     assert_eq!(names(&lab, "crd").await?, [""; 0]);
     lab.delete(UPSTREAM).await?;
+    lab.install().await
+}
 
+#[tokio::test]
+async fn installing_again_keeps_what_others_wrote() -> Result<()> {
+    let lab = Lab::api().await?;
     lab.apply(FOREIGN_CRD).await?;
     lab.install().await?;
     assert_eq!(names(&lab, "mcp").await?, ["master", "worker"]);
@@ -92,16 +97,25 @@ async fn installs_again_and_again_and_keeps_what_others_wrote() -> Result<()> {
 
 #[tokio::test]
 async fn one_kubectl_apply_accepts_the_manifests() -> Result<()> {
-    let lab = Lab::api().await?;
+    let lab = &Lab::api().await?;
     for image in ["localhost/refit:1", "localhost/refit:2"] {
         let manifests = lab.refit(&["manifests", "--image", image]).run().await?;
         let apply = lab.kubectl(&["apply", "-f", "-"]).stdin(manifests);
         let output = apply.output().await?;
         assert_eq!((output.code, output.stderr.as_str()), (0, ""));
     }
+    scenarios![
+        the_setup_job_creates_the_pools(lab),
+        install_then_changes_nothing(lab),
+        a_server_side_apply_takes_over(lab),
+    ]
+    .sequentially()
+    .await
+}
 
-    // What the Job would run, with the Job's rights.
-    let jobs = get(&lab, "jobs -n refit-system").await?;
+/// Runs the Job's command, with the Job's rights.
+async fn the_setup_job_creates_the_pools(lab: &Lab) -> Result<()> {
+    let jobs = get(lab, "jobs -n refit-system").await?;
     let pod = &jobs["items"][0]["spec"]["template"]["spec"];
     let account = pod["serviceAccountName"].as_str().unwrap();
     let command: Vec<String> = serde_json::from_value(pod["containers"][0]["command"].clone())?;
@@ -109,9 +123,12 @@ async fn one_kubectl_apply_accepts_the_manifests() -> Result<()> {
     let setup = lab.refit(&[]).args(&command[1..]).identity(&account);
     let output = setup.output().await?;
     assert_eq!((output.code, output.stderr.as_str()), (0, ""));
-    assert_eq!(names(&lab, "mcp").await?, ["master", "worker"]);
-    assert!(get(&lab, "co machine-config").await?["status"]["relatedObjects"].is_array());
+    assert_eq!(names(lab, "mcp").await?, ["master", "worker"]);
+    assert!(get(lab, "co machine-config").await?["status"]["relatedObjects"].is_array());
+    Ok(())
+}
 
+async fn install_then_changes_nothing(lab: &Lab) -> Result<()> {
     // The additions that the docs suggest.
     let pinned = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
         {"matchExpressions": [{"key": "a", "operator": "Exists"}]},
@@ -136,8 +153,8 @@ async fn one_kubectl_apply_accepts_the_manifests() -> Result<()> {
     // `install` finds nothing to change, and keeps those and the image that it finds.
     let everything = async || {
         anyhow::Ok([
-            contents(&lab, INSTALLED).await?,
-            contents(&lab, "mcp,controllerconfig").await?,
+            contents(lab, INSTALLED).await?,
+            contents(lab, "mcp,controllerconfig").await?,
         ])
     };
     let before = everything().await?;
@@ -154,8 +171,11 @@ async fn one_kubectl_apply_accepts_the_manifests() -> Result<()> {
     )
     .await?;
     assert_eq!(everything().await?, before);
+    Ok(())
+}
 
-    // A tool that applies on the server takes over from `install` with no conflict.
+/// A tool that applies on the server has no conflict with `install`.
+async fn a_server_side_apply_takes_over(lab: &Lab) -> Result<()> {
     let manifests = lab.refit(&["manifests", "--image=localhost/refit:2"]);
     let apply = lab.kubectl(&[
         "apply",

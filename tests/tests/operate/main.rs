@@ -3,9 +3,9 @@
 #![cfg(test)]
 
 mod commands;
-mod confinement;
 mod gather;
 mod install;
+mod permissions;
 mod uninstall;
 mod workloads;
 

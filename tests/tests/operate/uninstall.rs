@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use refit_proto::node::keys;
-use refit_tests::{Lab, eventually, manifests};
+use refit_tests::{Lab, eventually, lab::Process, manifests, scenarios};
 use serde_json::json;
 
 use crate::{get, names, patch, refused};
@@ -16,16 +16,19 @@ items:
 ";
 
 #[tokio::test]
-async fn cleans_up_after_an_agent_that_was_killed() -> Result<()> {
-    let lab = &Lab::api().await?;
+async fn uninstall_needs_no_installation_but_a_restore_needs_an_agent() -> Result<()> {
+    let lab = Lab::api().await?;
     lab.refit(&["uninstall"]).run().await?;
 
     lab.install().await?;
-    refused(
-        lab.refit(&["uninstall", "--restore"]),
-        &["changed nothing", "needs a running agent"],
-    )
-    .await?;
+    let restore = lab.refit(&["uninstall", "--restore"]);
+    refused(restore, &["changed nothing", "needs a running agent"]).await
+}
+
+#[tokio::test]
+async fn cleans_up_after_an_agent_that_was_killed() -> Result<()> {
+    let lab = &Lab::api().await?;
+    lab.install().await?;
     let agent = lab.start_agent(&["--lease-duration=3s"]).await?;
     lab.apply(&manifests::files("50-mine", &[("/etc/mine", "a")]))
         .await?;
@@ -42,19 +45,29 @@ async fn cleans_up_after_an_agent_that_was_killed() -> Result<()> {
     )
     .run()
     .await?;
-    refused(
-        lab.refit(&["uninstall", "--restore"]),
-        &["changed nothing", "paused", "worker"],
-    )
-    .await?;
+    scenarios![
+        a_paused_pool_refuses_a_restore(lab),
+        a_restore_stops_when_the_agent_is_dead(lab, agent),
+        uninstall_removes_only_what_is_refit_s(lab),
+        the_next_install_has_the_same_target(lab, &target),
+    ]
+    .sequentially()
+    .await
+}
 
+async fn a_paused_pool_refuses_a_restore(lab: &Lab) -> Result<()> {
+    let restore = lab.refit(&["uninstall", "--restore"]);
+    refused(restore, &["changed nothing", "paused", "worker"]).await
+}
+
+async fn a_restore_stops_when_the_agent_is_dead(lab: &Lab, agent: Process) -> Result<()> {
     agent.kill();
-    let marks =
+    let cordon =
         json!({keys::CORDONED: "true", keys::PROTECTED: "true", keys::SCALE_DOWN_DISABLED: "true"});
     patch(
         lab,
         "node ours",
-        json!({"metadata": {"annotations": marks}}),
+        json!({"metadata": {"annotations": cordon}}),
     )
     .run()
     .await?;
@@ -63,8 +76,10 @@ async fn cleans_up_after_an_agent_that_was_killed() -> Result<()> {
         lab.refit(&["uninstall", "--restore"]),
         &["still installed", "needs a running agent"],
     )
-    .await?;
+    .await
+}
 
+async fn uninstall_removes_only_what_is_refit_s(lab: &Lab) -> Result<()> {
     let output = lab.refit(&["uninstall"]).output().await?;
     assert!(
         output.code == 0 && output.stderr.contains("no agent is running"),
@@ -86,12 +101,15 @@ async fn cleans_up_after_an_agent_that_was_killed() -> Result<()> {
     let labelled = "sa,clusterroles,clusterrolebindings,roles,rolebindings,\
         validatingadmissionpolicies,validatingadmissionpolicybindings -A -l app.kubernetes.io/name=refit";
     assert_eq!(names(lab, labelled).await?, [""; 0]);
+    Ok(())
+}
 
+async fn the_next_install_has_the_same_target(lab: &Lab, target: &str) -> Result<()> {
     lab.refit(&["uninstall"]).run().await?;
     lab.install().await?;
     let _agent = lab.start_agent(&[]).await?;
     eventually("the same target", async || {
-        anyhow::ensure!(lab.pool("worker").await?.target() == Some(target.as_str()));
+        anyhow::ensure!(lab.pool("worker").await?.target() == Some(target));
         Ok(())
     })
     .await

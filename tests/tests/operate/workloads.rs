@@ -1,13 +1,13 @@
-//! Refit's life on real nodes, through the image and the Debian package.
-//!
-//! `node-1` starts as the whole cluster, so it runs the agent that drains it.
-//! `node-2` joins later, with the package.
+//! Installing, upgrading and removing Refit on real nodes, through the image and
+//! the Debian package.
 
 use std::{fs, io::Write, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use refit_proto::node::{Progress, State};
-use refit_tests::{Lab, Node, NodeOptions, consistently, eventually, lab::binary, manifests};
+use refit_tests::{
+    Lab, Node, NodeOptions, consistently, eventually, lab::binary, manifests, scenarios,
+};
 use serde_json::json;
 
 use crate::{gather, get, names, refused};
@@ -15,34 +15,70 @@ use crate::{gather, get, names, refused};
 const GUARD: &str = "/var/lib/refit/bin/refitd";
 const NEXT_IMAGE: &str = "localhost/refit:next";
 
+/// The only node runs the agent that drains it.
 #[tokio::test]
-async fn from_a_failed_install_to_a_restore() -> Result<()> {
+async fn the_image_is_installed_used_and_upgraded() -> Result<()> {
     let lab = &Lab::cluster().await?;
-    let options = NodeOptions {
-        images: vec![lab.refit_image()?],
-        ..NodeOptions::default()
-    };
-    let first = &lab.node(&options).await?;
-    first.write("/etc/motd", "original").await?;
-
-    must_gather_explains_a_missing_image(lab).await?;
-    installing_restarts_nothing(lab, first).await?;
-    the_agent_drains_and_reboots_its_own_node(lab, first).await?;
-    a_dead_kubelet_is_rolled_back(lab, first).await?;
-    an_upgrade_restarts_nothing(lab, first).await?;
-
-    let second = &lab.node(&NodeOptions::default()).await?;
-    the_package_serves_a_node_without_the_image(lab, second).await?;
-    the_package_again_restarts_only_its_service(second).await?;
-    a_service_and_a_pod_never_both_act(lab, second).await?;
-
-    let nodes = [first, second];
-    uninstall_leaves_the_nodes_for_the_next_install(lab, nodes).await?;
-    a_restore_brings_the_originals_back(lab, nodes).await
+    let node = &lab.node(&with_image(lab)?).await?;
+    scenarios![
+        must_gather_explains_a_missing_image(lab),
+        installing_restarts_nothing(lab, node),
+        the_agent_drains_and_reboots_its_own_node(lab, node),
+        a_dead_kubelet_is_rolled_back(lab, node),
+        an_upgrade_restarts_nothing(lab, node),
+    ]
+    .sequentially()
+    .await
 }
 
-/// Changes with any reboot, and any restart of the kubelet or the runtime.
-async fn incarnation(node: &Node) -> Result<[String; 3]> {
+#[tokio::test]
+async fn a_node_joins_with_the_package() -> Result<()> {
+    let lab = &Lab::cluster().await?;
+    lab.node(&with_image(lab)?).await?;
+    lab.refit(&["install"]).run().await?;
+    lab.apply(&needs_reboot()).await?;
+    wait(lab).await?;
+
+    let node = &lab.node(&NodeOptions::default()).await?;
+    scenarios![
+        the_package_serves_a_node_without_the_image(lab, node),
+        the_package_again_restarts_only_its_service(node),
+        a_service_and_a_pod_never_both_act(lab, node),
+    ]
+    .until_failure()
+    .await
+}
+
+#[tokio::test]
+async fn uninstalling_keeps_or_restores_the_nodes() -> Result<()> {
+    let lab = &Lab::cluster().await?;
+    let nodes = lab.nodes(2, &with_image(lab)?).await?;
+    let nodes = [&nodes[0], &nodes[1]];
+    nodes[0].write("/etc/motd", "original").await?;
+    lab.refit(&["install"]).run().await?;
+    lab.apply(&(motd("from the pod") + &needs_reboot())).await?;
+    wait(lab).await?;
+    scenarios![
+        uninstall_leaves_the_nodes_for_the_next_install(lab, nodes),
+        a_restore_brings_the_originals_back(lab, nodes),
+    ]
+    .until_failure()
+    .await
+}
+
+fn with_image(lab: &Lab) -> Result<NodeOptions> {
+    Ok(NodeOptions {
+        images: vec![lab.refit_image()?],
+        ..NodeOptions::default()
+    })
+}
+
+fn needs_reboot() -> String {
+    manifests::files("50-reboot", &[("/etc/needs-reboot", "a")])
+}
+
+/// IDs that change with any reboot, and any restart of the kubelet or the runtime.
+async fn run_ids(node: &Node) -> Result<[String; 3]> {
     Ok([
         node.boot_id().await?,
         node.unit("kubelet", "InvocationID").await?,
@@ -81,13 +117,13 @@ async fn must_gather_explains_a_missing_image(lab: &Lab) -> Result<()> {
 }
 
 async fn installing_restarts_nothing(lab: &Lab, node: &Node) -> Result<()> {
-    let before = incarnation(node).await?;
+    let before = run_ids(node).await?;
     lab.refit(&["install", "--image", refit_packaging::IMAGE])
         .run()
         .await?;
     assert!(node.view().await?.state.is_some());
     wait(lab).await?;
-    assert_eq!(incarnation(node).await?, before);
+    assert_eq!(run_ids(node).await?, before);
     let metrics = node
         .sh("busybox wget -qO- http://127.0.0.1:8797/metrics")
         .await?;
@@ -105,11 +141,7 @@ async fn the_agent_drains_and_reboots_its_own_node(lab: &Lab, node: &Node) -> Re
     );
     let boot = node.boot_id().await?;
 
-    lab.apply(&manifests::files(
-        "50-reboot",
-        &[("/etc/needs-reboot", "a")],
-    ))
-    .await?;
+    lab.apply(&needs_reboot()).await?;
     wait(lab).await?;
     assert_ne!(node.boot_id().await?, boot);
     assert_eq!(node.read("/etc/needs-reboot").await?, "a");
@@ -181,7 +213,7 @@ async fn import_next_image(lab: &Lab, node: &Node) -> Result<()> {
 }
 
 async fn an_upgrade_restarts_nothing(lab: &Lab, node: &Node) -> Result<()> {
-    let before = (incarnation(node).await?, node.view().await?.current);
+    let before = (run_ids(node).await?, node.view().await?.current);
     import_next_image(lab, node).await?;
     lab.refit(&["install", "--image", NEXT_IMAGE]).run().await?;
     let pods = get(lab, "pods -n refit-system").await?;
@@ -199,10 +231,7 @@ async fn an_upgrade_restarts_nothing(lab: &Lab, node: &Node) -> Result<()> {
     })
     .await?;
     wait(lab).await?;
-    assert_eq!(
-        (incarnation(node).await?, node.view().await?.current),
-        before
-    );
+    assert_eq!((run_ids(node).await?, node.view().await?.current), before);
     Ok(())
 }
 
@@ -220,7 +249,7 @@ async fn the_package_serves_a_node_without_the_image(lab: &Lab, node: &Node) -> 
 
 /// To dpkg and the package's scripts, this is an upgrade.
 async fn the_package_again_restarts_only_its_service(node: &Node) -> Result<()> {
-    let before = incarnation(node).await?;
+    let before = run_ids(node).await?;
     let service = node.unit("refitd", "InvocationID").await?;
     node.sh("dpkg --install /root/refitd.deb").await?;
     node.eventually("the service's restart", async || {
@@ -229,7 +258,7 @@ async fn the_package_again_restarts_only_its_service(node: &Node) -> Result<()> 
         Ok(())
     })
     .await?;
-    assert_eq!(incarnation(node).await?, before);
+    assert_eq!(run_ids(node).await?, before);
     Ok(())
 }
 
@@ -292,9 +321,8 @@ async fn uninstall_leaves_the_nodes_for_the_next_install(
     lab: &Lab,
     nodes: [&Node; 2],
 ) -> Result<()> {
-    let incarnations =
-        async || anyhow::Ok([incarnation(nodes[0]).await?, incarnation(nodes[1]).await?]);
-    let before = incarnations().await?;
+    let all_run_ids = async || anyhow::Ok([run_ids(nodes[0]).await?, run_ids(nodes[1]).await?]);
+    let before = all_run_ids().await?;
     uninstall(lab, &[]).await?;
     for node in nodes {
         assert_eq!(node.read("/etc/motd").await?, "from the pod");
@@ -303,7 +331,7 @@ async fn uninstall_leaves_the_nodes_for_the_next_install(
 
     // This time as GitOps would, with the Job that creates the ControllerConfig.
     lab.apply(
-        &lab.refit(&["manifests", "--image", NEXT_IMAGE])
+        &lab.refit(&["manifests", "--image", refit_packaging::IMAGE])
             .run()
             .await?,
     )
@@ -323,7 +351,7 @@ async fn uninstall_leaves_the_nodes_for_the_next_install(
             .await?;
     }
     wait(lab).await?;
-    assert_eq!(incarnations().await?, before);
+    assert_eq!(all_run_ids().await?, before);
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Faults in mid-rollout. After each, the budget has held, the rollout has
+//! Faults in mid-rollout. After each, the budget has stalled, the rollout has
 //! finished, and no node is cordoned.
 
 use std::time::{Duration, Instant};
@@ -8,26 +8,27 @@ use refit_proto::node::Progress;
 use refit_tests::{
     fleet::POOL_LABEL,
     lab::{Options, Process},
+    scenarios,
 };
 use serde_json::json;
 
 use crate::{
     relay::{Fault, Relay},
-    stage::{Pool, Stage, eventually},
+    simulated::{Pool, SimCluster, eventually},
 };
 
 const BUDGET: usize = 2;
 
-async fn pool_of<'a>(stage: &'a Stage, name: &str, size: usize) -> Result<Pool<'a>> {
-    stage
+async fn pool_of<'a>(cluster: &'a SimCluster, name: &str, size: usize) -> Result<Pool<'a>> {
+    cluster
         .pool_of(name, size, json!({"maxUnavailable": BUDGET}))
         .await
 }
 
-/// A pool of six whose first two nodes are drained, and held there.
-async fn in_mid_rollout<'a>(stage: &'a Stage, name: &str) -> Result<Pool<'a>> {
-    let pool = pool_of(stage, name, 6).await?;
-    pool.hold(true);
+/// A pool of six whose first two nodes are drained, and stalled there.
+async fn in_mid_rollout<'a>(cluster: &'a SimCluster, name: &str) -> Result<Pool<'a>> {
+    let pool = pool_of(cluster, name, 6).await?;
+    pool.stall(true);
     pool.change(name).await?;
     pool.drained(0).await?;
     pool.drained(1).await?;
@@ -35,8 +36,8 @@ async fn in_mid_rollout<'a>(stage: &'a Stage, name: &str) -> Result<Pool<'a>> {
 }
 
 /// `updated` also says that no member is unschedulable.
-async fn ends_well(pool: &Pool<'_>) -> Result<()> {
-    pool.hold(false);
+async fn finishes_within_the_budget(pool: &Pool<'_>) -> Result<()> {
+    pool.stall(false);
     pool.updated().await?;
     ensure!(
         pool.record().most_unavailable <= BUDGET,
@@ -58,23 +59,20 @@ async fn logs(agent: &Process, text: &str) -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_agent_dies_or_freezes() -> Result<()> {
-    let stage = Stage::without_agent(Options::default()).await?;
-    killed_at_random_points(&stage).await.context("killed")?;
-    frozen_past_its_lease(&stage).await.context("frozen")
-}
-
-async fn killed_at_random_points(stage: &Stage) -> Result<()> {
+async fn the_agent_is_killed_at_random_points() -> Result<()> {
     const SIZE: usize = 40;
-    let identity = stage.service_account("refit-system", "refit-agent").await?;
+    let cluster = &SimCluster::without_agent(Options::default()).await?;
+    let identity = cluster
+        .service_account("refit-system", "refit-agent")
+        .await?;
     let start = || {
-        stage
+        cluster
             .agent(&["--lease-duration=2s"])
             .identity(&identity)
             .spawn("refit-agent")
     };
     let mut agent = start()?;
-    let pool = pool_of(stage, "killed", SIZE).await?;
+    let pool = pool_of(cluster, "killed", SIZE).await?;
     pool.change("a").await?;
     let mut random = fastrand::Rng::with_seed(7);
     for _ in 0..6 {
@@ -95,7 +93,7 @@ async fn killed_at_random_points(stage: &Stage) -> Result<()> {
         agent.kill();
         agent = start()?;
     }
-    ends_well(&pool).await?;
+    finishes_within_the_budget(&pool).await?;
     ensure!(
         pool.started().len() == SIZE,
         "a node was updated twice: {:?}",
@@ -104,89 +102,107 @@ async fn killed_at_random_points(stage: &Stage) -> Result<()> {
     agent.terminate().await.map(drop)
 }
 
-async fn frozen_past_its_lease(stage: &Stage) -> Result<()> {
-    let identity = stage.service_account("refit-system", "refit-agent").await?;
+#[tokio::test]
+async fn the_agent_is_frozen_past_its_lease() -> Result<()> {
+    let cluster = &SimCluster::without_agent(Options::default()).await?;
+    let identity = cluster
+        .service_account("refit-system", "refit-agent")
+        .await?;
     let start = |name| {
-        stage
+        cluster
             .agent(&["--lease-duration=4s"])
             .identity(&identity)
             .spawn(name)
     };
     let frozen = start("frozen-agent")?;
-    let pool = in_mid_rollout(stage, "frozen").await?;
+    let pool = in_mid_rollout(cluster, "frozen").await?;
     frozen.freeze()?;
     let _successor = start("next-agent")?;
     for node in ["frozen-0", "frozen-1"] {
-        stage
+        cluster
             .fleet
             .set_behaviour(node, |daemon| daemon.stalled = false);
     }
     pool.drained(2).await?;
     pool.drained(3).await?;
-    // It wakes up to the news that its two nodes are done.
+    // When it resumes, its two nodes are done.
     frozen.thaw()?;
     logs(&frozen, "lost the Lease").await?;
     pool.stops_at(&[0, 1, 2, 3]).await?;
-    ends_well(&pool).await
+    finishes_within_the_budget(&pool).await
 }
 
 #[tokio::test]
-async fn the_control_plane_falters() -> Result<()> {
-    let stage = Stage::without_agent(Options::default()).await?;
-    let relay = Relay::start(&stage).await?;
-    // One term must outlast each fault, or a fresh cache would hide it.
-    let agent = relay.start_agent(&stage, &["--lease-duration=5m"])?;
-    side_by_side!(&stage;
-        a_node_is_cut_off,
-        a_node_is_deleted_and_one_registers_again,
-        a_node_moves_to_another_pool,
-        the_pool_is_deleted,
-    )?;
-    for (name, fault) in [
-        ("stale", Fault::DelayWatch),
-        ("unanswered", Fault::LoseAnswers),
-    ] {
-        writes_go_unseen(&stage, &relay, name, fault)
-            .await
-            .context(name)?;
-    }
-    the_server_is_overloaded(&stage, &relay)
-        .await
-        .context("overloaded")?;
-    history_is_compacted_and_the_server_restarts(&stage, &relay, &agent)
-        .await
-        .context("restart")
+async fn nodes_and_pools_come_and_go() -> Result<()> {
+    let (cluster, _agent) = SimCluster::start(Options::default()).await?;
+    scenarios![
+        a_node_is_cut_off(&cluster),
+        a_node_is_deleted_and_one_registers_again(&cluster),
+        a_node_moves_to_another_pool(&cluster),
+        the_pool_is_deleted(&cluster),
+    ]
+    .concurrently()
+    .await
+}
+
+#[tokio::test]
+async fn the_api_server_is_unreliable() -> Result<()> {
+    let cluster = &SimCluster::without_agent(Options::default()).await?;
+    let relay = &Relay::start(cluster).await?;
+    // One Lease must outlast each fault, or a fresh cache would hide it.
+    let agent = &relay.start_agent(cluster, &["--lease-duration=5m"])?;
+    scenarios![
+        watches_are_delayed(cluster, relay),
+        answers_are_lost(cluster, relay),
+        the_server_is_overloaded(cluster, relay),
+        history_is_compacted_and_the_server_restarts(cluster, relay, agent),
+    ]
+    .sequentially()
+    .await
+}
+
+async fn watches_are_delayed(cluster: &SimCluster, relay: &Relay) -> Result<()> {
+    writes_go_unseen(cluster, relay, "stale", Fault::DelayWatch).await
+}
+
+async fn answers_are_lost(cluster: &SimCluster, relay: &Relay) -> Result<()> {
+    writes_go_unseen(cluster, relay, "unanswered", Fault::LoseAnswers).await
 }
 
 /// While the agent cannot see its own assignments, the order changes, so that
 /// one which forgot them would pick two more nodes.
-async fn writes_go_unseen(stage: &Stage, relay: &Relay, name: &str, fault: Fault) -> Result<()> {
+async fn writes_go_unseen(
+    cluster: &SimCluster,
+    relay: &Relay,
+    name: &str,
+    fault: Fault,
+) -> Result<()> {
     let spec = json!({"maxUnavailable": BUDGET});
-    let pool = stage
+    let pool = cluster
         .pool_with(name, 6, spec, |n, node| {
             node.label("rank", &(9 - n).to_string())
         })
         .await?;
-    pool.hold(true);
+    pool.stall(true);
     // Keeps the agent from learning anything through a conflict.
-    stage
+    cluster
         .fleet
         .set_behaviour(name, |daemon| daemon.offline = true);
-    relay.fault.send_replace(fault);
+    let injected = relay.inject(fault);
     pool.change("a").await?;
     pool.waits("Budget", &[]).await?;
     pool.patch(json!({"rollout": {"orderBy": "rank"}})).await?;
     pool.stops_at(&[0, 1]).await?;
-    stage
+    cluster
         .fleet
         .set_behaviour(name, |daemon| daemon.offline = false);
-    relay.fault.send_replace(Fault::None);
-    ends_well(&pool).await
+    drop(injected);
+    finishes_within_the_budget(&pool).await
 }
 
-async fn the_server_is_overloaded(stage: &Stage, relay: &Relay) -> Result<()> {
-    let pool = pool_of(stage, "overload", 6).await?;
-    relay.fault.send_replace(Fault::Overload);
+async fn the_server_is_overloaded(cluster: &SimCluster, relay: &Relay) -> Result<()> {
+    let pool = pool_of(cluster, "overload", 6).await?;
+    let injected = relay.inject(Fault::Overload);
     let (before, start) = (relay.node_writes(), Instant::now());
     pool.change("a").await?;
     pool.waits("Write", &["cannot write to overload-0"]).await?;
@@ -199,118 +215,123 @@ async fn the_server_is_overloaded(stage: &Stage, relay: &Relay) -> Result<()> {
         tries <= BUDGET * (seconds + 1),
         "{tries} writes in {seconds} s"
     );
-    relay.fault.send_replace(Fault::None);
-    ends_well(&pool).await
+    drop(injected);
+    finishes_within_the_budget(&pool).await
 }
 
 async fn history_is_compacted_and_the_server_restarts(
-    stage: &Stage,
+    cluster: &SimCluster,
     relay: &Relay,
     agent: &Process,
 ) -> Result<()> {
-    let pool = in_mid_rollout(stage, "restart").await?;
-    relay.fault.send_replace(Fault::BreakWatch);
+    let pool = in_mid_rollout(cluster, "restart").await?;
+    let injected = relay.inject(Fault::BreakWatch);
     // Only a new list can tell the agent of these.
-    stage.fleet.remove("restart-1").await?;
-    stage
+    cluster.fleet.remove("restart-1").await?;
+    cluster
         .fleet
         .set_behaviour("restart-0", |daemon| daemon.stalled = false);
-    pool.view_that(0, "waiting for its uncordon", |view| {
+    pool.wait_view(0, "waiting for its uncordon", |view| {
         view.pending_drain().is_some()
     })
     .await?;
-    stage.compact_etcd().await?;
-    stage.restart_api_server().await?;
-    relay.fault.send_replace(Fault::None);
+    cluster.compact_etcd().await?;
+    cluster.restart_api_server().await?;
+    drop(injected);
     logs(agent, "too old resource version").await?;
     pool.drained(2).await?;
     pool.drained(3).await?;
-    ends_well(&pool).await
+    finishes_within_the_budget(&pool).await
 }
 
-async fn a_node_is_cut_off(stage: &Stage) -> Result<()> {
-    let pool = in_mid_rollout(stage, "cut").await?;
-    stage
+async fn a_node_is_cut_off(cluster: &SimCluster) -> Result<()> {
+    let pool = in_mid_rollout(cluster, "cut").await?;
+    cluster
         .fleet
         .set_behaviour("cut-0", |daemon| daemon.offline = true);
-    stage.fleet.set_ready("cut-0", false).await?;
-    pool.hold(false);
-    pool.status_that("the others to finish", |status| {
+    cluster.fleet.set_ready("cut-0", false).await?;
+    pool.stall(false);
+    pool.wait_status("the others to finish", |status| {
         status.ready_machine_count == 5
     })
     .await?;
     pool.waits("Nodes", &["cut-0 (Draining, not Ready)"])
         .await?;
-    stage.fleet.set_ready("cut-0", true).await?;
-    stage
+    cluster.fleet.set_ready("cut-0", true).await?;
+    cluster
         .fleet
         .set_behaviour("cut-0", |daemon| daemon.offline = false);
-    ends_well(&pool).await
+    finishes_within_the_budget(&pool).await
 }
 
-async fn a_node_is_deleted_and_one_registers_again(stage: &Stage) -> Result<()> {
-    let pool = in_mid_rollout(stage, "gone").await?;
-    stage.fleet.remove("gone-0").await?;
-    stage.fleet.remove("gone-1").await?;
-    stage.fleet.add([pool.sim(1)]).await?;
+async fn a_node_is_deleted_and_one_registers_again(cluster: &SimCluster) -> Result<()> {
+    let pool = in_mid_rollout(cluster, "gone").await?;
+    cluster.fleet.remove("gone-0").await?;
+    cluster.fleet.remove("gone-1").await?;
+    cluster.fleet.add([pool.sim(1)]).await?;
     pool.stops_at(&[0, 1, 2, 3]).await?;
-    ends_well(&pool).await?;
-    pool.status_that("five members", |status| status.ready_machine_count == 5)
+    finishes_within_the_budget(&pool).await?;
+    pool.wait_status("five members", |status| status.ready_machine_count == 5)
         .await
         .map(drop)
 }
 
-async fn a_node_moves_to_another_pool(stage: &Stage) -> Result<()> {
+async fn a_node_moves_to_another_pool(cluster: &SimCluster) -> Result<()> {
     let (from, to) = (
-        in_mid_rollout(stage, "from").await?,
-        pool_of(stage, "to", 2).await?,
+        in_mid_rollout(cluster, "from").await?,
+        pool_of(cluster, "to", 2).await?,
     );
     to.change("to").await?;
     let target = to.updated().await?;
-    stage
+    cluster
         .fleet
         .patch(
             "from-0",
             json!({"metadata": {"labels": {POOL_LABEL: "to"}}}),
         )
         .await?;
-    from.view_that(0, "given the other target", |view| {
+    from.wait_view(0, "given the other target", |view| {
         view.desired() == Some(&target)
     })
     .await?;
-    ends_well(&from).await?;
-    ends_well(&to).await?;
-    to.status_that("three members", |status| status.ready_machine_count == 3)
+    finishes_within_the_budget(&from).await?;
+    finishes_within_the_budget(&to).await?;
+    to.wait_status("three members", |status| status.ready_machine_count == 3)
         .await
         .map(drop)
 }
 
-/// Its nodes fall to `worker`, or with a label that `worker` shuns, to no pool at all.
-async fn the_pool_is_deleted(stage: &Stage) -> Result<()> {
-    let worker = stage.existing("worker");
-    let shunned = json!([{"key": "shunned", "operator": "DoesNotExist"}]);
+/// Its nodes fall to `worker`, or with a label that `worker` excludes, to no pool at all.
+async fn the_pool_is_deleted(cluster: &SimCluster) -> Result<()> {
+    let worker = cluster.existing("worker");
+    let excluded = json!([{"key": "excluded", "operator": "DoesNotExist"}]);
     worker
-        .patch(json!({"maxUnavailable": BUDGET, "nodeSelector": {"matchExpressions": shunned}}))
+        .patch(json!({"maxUnavailable": BUDGET, "nodeSelector": {"matchExpressions": excluded}}))
         .await?;
-    let pool = pool_of(stage, "doomed", 4).await?;
-    stage
+    let pool = pool_of(cluster, "doomed", 4).await?;
+    cluster
         .fleet
-        .patch("doomed-0", json!({"metadata": {"labels": {"shunned": ""}}}))
+        .patch(
+            "doomed-0",
+            json!({"metadata": {"labels": {"excluded": ""}}}),
+        )
         .await?;
-    let lingers =
+    let slow_to_stop =
         |pod: &mut serde_json::Value| pod["spec"]["terminationGracePeriodSeconds"] = json!(600);
-    stage.run_pod("lingering", "doomed-0", lingers).await?;
-    pool.hold(true);
+    cluster
+        .run_pod("lingering", "doomed-0", slow_to_stop)
+        .await?;
+    pool.stall(true);
     pool.change("a").await?;
     pool.drained(1).await?;
     pool.waits("Drain", &["doomed-0"]).await?;
 
-    stage.kubectl(&["delete", "mcp", "doomed"]).run().await?;
+    cluster.kubectl(&["delete", "mcp", "doomed"]).run().await?;
     worker
-        .status_that("three members", |status| status.ready_machine_count == 3)
+        .wait_status("three members", |status| status.ready_machine_count == 3)
         .await?;
-    ends_well(&worker).await?;
-    pool.view_that(0, "let go", |view| {
+    finishes_within_the_budget(&worker).await?;
+    pool.wait_view(0, "released", |view| {
         view.pool.is_none() && view.progress() == Progress::Idle
     })
     .await?;

@@ -8,38 +8,40 @@ use refit_proto::{
     api::{Condition, RolloutOutcome},
     node::{Outcome, Transition, simulated::Disruption},
 };
-use refit_tests::lab::Options;
+use refit_tests::{lab::Options, scenarios};
 use serde_json::{Value, json};
 
-use crate::stage::{Stage, eventually, rolled_back};
+use crate::simulated::{SimCluster, eventually, rolled_back};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 #[tokio::test]
-async fn each_field_steers_the_rollout() -> Result<()> {
-    let (stage, _agent) = Stage::start(Options::default()).await?;
-    side_by_side!(&stage;
-        the_budget_holds_and_the_pool_counts,
-        an_unhealthy_node_takes_budget_and_zero_acts_as_one,
-        a_second_config_keeps_to_the_budget,
-        a_wave_waits_for_the_soak,
-        a_node_that_falls_ill_in_the_soak_halts,
-        max_failures_are_tolerated,
-        a_failed_undo_stays_cordoned,
-        updates_start_only_in_a_window,
-        one_zone_goes_at_a_time,
-        a_label_gives_the_order,
-        a_node_that_asks_is_rebooted_once,
-        the_api_server_refuses_malformed_fields,
-        the_api_server_takes_the_recipes_of_the_manual,
-    )
+async fn each_field_controls_the_rollout() -> Result<()> {
+    let (cluster, _agent) = SimCluster::start(Options::default()).await?;
+    scenarios![
+        the_budget_holds_and_the_pool_counts(&cluster),
+        an_unhealthy_node_takes_budget_and_zero_acts_as_one(&cluster),
+        a_second_config_keeps_to_the_budget(&cluster),
+        a_wave_waits_for_the_soak(&cluster),
+        a_node_that_becomes_unhealthy_in_the_soak_halts(&cluster),
+        max_failures_are_tolerated(&cluster),
+        a_failed_undo_stays_cordoned(&cluster),
+        updates_start_only_in_a_window(&cluster),
+        one_zone_goes_at_a_time(&cluster),
+        a_label_gives_the_order(&cluster),
+        a_node_that_asks_is_rebooted_once(&cluster),
+        the_api_server_refuses_malformed_fields(&cluster),
+        the_api_server_takes_the_recipes_of_the_manual(&cluster),
+    ]
+    .concurrently()
+    .await
 }
 
-async fn the_budget_holds_and_the_pool_counts(stage: &Stage) -> Result<()> {
-    let pool = stage
+async fn the_budget_holds_and_the_pool_counts(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster
         .pool_of("budget", 7, json!({"maxUnavailable": "40%"}))
         .await?;
-    pool.hold(true);
+    pool.stall(true);
     let target = pool.change("a").await?;
     pool.stops_at(&[0, 1]).await?;
     pool.waits("Budget", &["allows 2", "budget-0 (Draining)", "budget-1"])
@@ -53,18 +55,18 @@ async fn the_budget_holds_and_the_pool_counts(stage: &Stage) -> Result<()> {
         "{status:?}"
     );
     ensure!(status.configuration.name != target);
-    stage
+    cluster
         .metric(r#"refit_pool_phase_nodes{pool="budget",phase="Draining"} 2"#)
         .await?;
 
-    pool.hold(false);
+    pool.stall(false);
     pool.updated().await?;
     ensure!(
         pool.record().most_unavailable == 2 && pool.started().len() == 7,
         "{:?}",
         pool.record()
     );
-    let row = stage
+    let row = cluster
         .kubectl(&["get", "mcp", "budget", "--no-headers"])
         .run()
         .await?;
@@ -76,39 +78,41 @@ async fn the_budget_holds_and_the_pool_counts(stage: &Stage) -> Result<()> {
             ],
         "{row}"
     );
-    stage
+    cluster
         .event("budget-6", "ConfigAssigned", &[&target])
         .await?;
-    stage.event("budget", "RolloutCompleted", &[&target]).await
+    cluster
+        .event("budget", "RolloutCompleted", &[&target])
+        .await
 }
 
-async fn an_unhealthy_node_takes_budget_and_zero_acts_as_one(stage: &Stage) -> Result<()> {
-    let pool = stage
-        .pool_of("ill", 3, json!({"maxUnavailable": 0}))
+async fn an_unhealthy_node_takes_budget_and_zero_acts_as_one(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster
+        .pool_of("unhealthy", 3, json!({"maxUnavailable": 0}))
         .await?;
     pool.condition("BudgetAdjusted", &["acts as 1"]).await?;
-    stage.fleet.set_ready("ill-2", false).await?;
+    cluster.fleet.set_ready("unhealthy-2", false).await?;
     pool.change("a").await?;
-    pool.waits("Budget", &["ill-2 (not Ready)"]).await?;
+    pool.waits("Budget", &["unhealthy-2 (not Ready)"]).await?;
     pool.stops_at(&[]).await?;
-    stage.fleet.set_ready("ill-2", true).await?;
+    cluster.fleet.set_ready("unhealthy-2", true).await?;
     pool.updated().await?;
     ensure!(pool.record().most_unavailable == 1);
     Ok(())
 }
 
 /// The first node reads Ready and schedulable throughout, as one does that has just begun to reboot.
-async fn a_second_config_keeps_to_the_budget(stage: &Stage) -> Result<()> {
-    let pool = stage.pool_of("second", 3, json!({})).await?;
-    stage.fleet.set_behaviour("second-", |daemon| {
+async fn a_second_config_keeps_to_the_budget(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("second", 3, json!({})).await?;
+    cluster.fleet.set_behaviour("second-", |daemon| {
         (daemon.disruption, daemon.stalled) = (Disruption::None, true)
     });
     pool.change("a").await?;
     pool.waits("Budget", &["second-0 (Applying)"]).await?;
     let second = pool.change("b").await?;
     pool.stops_at(&[0, 0]).await?;
-    ensure!(stage.fleet.view("second-0").desired() == Some(second.as_str()));
-    pool.hold(false);
+    ensure!(cluster.fleet.view("second-0").desired() == Some(second.as_str()));
+    pool.stall(false);
     pool.updated().await?;
     ensure!(
         pool.started() == [0, 0, 1, 2] && pool.record().most_unavailable == 1,
@@ -118,48 +122,48 @@ async fn a_second_config_keeps_to_the_budget(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-async fn a_wave_waits_for_the_soak(stage: &Stage) -> Result<()> {
+async fn a_wave_waits_for_the_soak(cluster: &SimCluster) -> Result<()> {
     let spec =
         json!({"maxUnavailable": "100%", "rollout": {"waves": [1, "50%", "100%"], "soak": "1h"}});
-    let pool = stage.pool_of("waves", 6, spec).await?;
+    let pool = cluster.pool_of("waves", 6, spec).await?;
     pool.change("a").await?;
     let wait = pool.waits("Soak", &["wave 1 soaks until"]).await?;
     ensure!(wait.until.unwrap().0 > Timestamp::now() + 55.minutes());
     pool.stops_at(&[0]).await?;
 
-    pool.hold(true);
+    pool.stall(true);
     pool.patch(json!({"rollout": {"soak": "2s"}})).await?;
     pool.waits("Soak", &["wave 2 waits for", "waves-1", "waves-2"])
         .await?;
     pool.stops_at(&[0, 1, 2]).await?;
-    pool.hold(false);
+    pool.stall(false);
     pool.updated().await?;
-    stage
+    cluster
         .event("waves", "WaveStarted", &["wave 3", "6 nodes"])
         .await
 }
 
-async fn a_node_that_falls_ill_in_the_soak_halts(stage: &Stage) -> Result<()> {
+async fn a_node_that_becomes_unhealthy_in_the_soak_halts(cluster: &SimCluster) -> Result<()> {
     let spec = json!({"maxUnavailable": 3, "rollout": {"waves": [1], "soak": "1h"}});
-    let pool = stage.pool_of("soak", 3, spec).await?;
+    let pool = cluster.pool_of("soak", 3, spec).await?;
     pool.change("a").await?;
     pool.waits("Soak", &["soaks until"]).await?;
-    stage.fleet.set_ready("soak-0", false).await?;
+    cluster.fleet.set_ready("soak-0", false).await?;
     pool.condition("Degraded", &["soak-0", "not Ready during the soak"])
         .await?;
-    stage.fleet.set_ready("soak-0", true).await?;
+    cluster.fleet.set_ready("soak-0", true).await?;
     pool.patch(json!({"rollout": {"soak": "0s"}})).await?;
     pool.stops_at(&[0]).await?;
     pool.refit("retry", &[]).await?;
     pool.updated().await.map(drop)
 }
 
-async fn max_failures_are_tolerated(stage: &Stage) -> Result<()> {
-    let pool = stage
+async fn max_failures_are_tolerated(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster
         .pool_of("failures", 5, json!({"rollout": {"maxFailures": 1}}))
         .await?;
     for node in ["failures-0", "failures-2"] {
-        stage.fleet.set_behaviour(node, |daemon| {
+        cluster.fleet.set_behaviour(node, |daemon| {
             daemon.failure = rolled_back("the kubelet is down")
         });
     }
@@ -177,12 +181,12 @@ async fn max_failures_are_tolerated(stage: &Stage) -> Result<()> {
     let status = pool.condition("NodeDegraded", &["failures-0"]).await?;
     ensure!((status.degraded_machine_count, status.updated_machine_count) == (2, 1));
     ensure!(!pool.is_cordoned(0).await? && !pool.is_cordoned(2).await?);
-    stage
+    cluster
         .metric(r#"refit_pool_rollbacks_total{pool="failures"} 2"#)
         .await?;
 
-    // The failure outlives its node, and deleting the source heals the pool.
-    stage.fleet.remove("failures-0").await?;
+    // The failure outlives its node, and deleting the source makes the pool healthy.
+    cluster.fleet.remove("failures-0").await?;
     pool.stops_at(&[0, 1, 2]).await?;
     pool.revert().await?;
     pool.updated().await?;
@@ -196,24 +200,24 @@ async fn max_failures_are_tolerated(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-async fn a_failed_undo_stays_cordoned(stage: &Stage) -> Result<()> {
-    let pool = stage
+async fn a_failed_undo_stays_cordoned(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster
         .pool_of("stuck", 2, json!({"rollout": {"maxFailures": 5}}))
         .await?;
     let failure = Outcome::UndoFailed {
         reason: "still down".to_owned(),
     };
-    stage
+    cluster
         .fleet
         .set_behaviour("stuck-0", |daemon| daemon.failure = Some(failure.clone()));
     pool.change("a").await?;
     pool.waits("Budget", &["stuck-0 (undo failed)"]).await?;
     pool.stops_at(&[0]).await?;
     ensure!(pool.is_cordoned(0).await?);
-    stage
+    cluster
         .metric(r#"refit_pool_phase_nodes{pool="stuck",phase="UndoFailed"} 1"#)
         .await?;
-    stage
+    cluster
         .fleet
         .set_behaviour("stuck-0", |daemon| daemon.failure = None);
     pool.change("b").await?;
@@ -231,9 +235,9 @@ fn window(moment: Timestamp) -> Value {
     }]}})
 }
 
-async fn updates_start_only_in_a_window(stage: &Stage) -> Result<()> {
+async fn updates_start_only_in_a_window(cluster: &SimCluster) -> Result<()> {
     let opens = Timestamp::now() + 30.hours();
-    let pool = stage.pool_of("window", 2, window(opens)).await?;
+    let pool = cluster.pool_of("window", 2, window(opens)).await?;
     pool.change("a").await?;
     let wait = pool.waits("Window", &["Asia/Kolkata opens", "IST"]).await?;
     ensure!(wait.until.unwrap().0.as_second() == opens.as_second() / 60 * 60);
@@ -242,7 +246,7 @@ async fn updates_start_only_in_a_window(stage: &Stage) -> Result<()> {
     ensure!(shown.contains("Asia/Kolkata"), "{shown}");
 
     // What has started may end, and be taken back, after the window has closed.
-    pool.hold(true);
+    pool.stall(true);
     pool.patch(window(Timestamp::now() - 1.hour())).await?;
     pool.drained(0).await?;
     pool.patch(window(opens)).await?;
@@ -252,18 +256,18 @@ async fn updates_start_only_in_a_window(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-async fn one_zone_goes_at_a_time(stage: &Stage) -> Result<()> {
+async fn one_zone_goes_at_a_time(cluster: &SimCluster) -> Result<()> {
     let spec = json!({"maxUnavailable": "100%", "rollout": {"oneZoneAtATime": true}});
-    let pool = stage
+    let pool = cluster
         .pool_with("zones", 6, spec, |n, node| {
             node.label(ZONE, ["a", "b", "c"][n % 3])
         })
         .await?;
-    pool.hold(true);
+    pool.stall(true);
     pool.change("a").await?;
     pool.waits("Zone", &["zones-0", "zones-3"]).await?;
     pool.stops_at(&[0, 3]).await?;
-    pool.hold(false);
+    pool.stall(false);
     pool.updated().await?;
     for out in pool.record().unavailable_together {
         let zones: BTreeSet<_> = out
@@ -275,14 +279,14 @@ async fn one_zone_goes_at_a_time(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-async fn a_label_gives_the_order(stage: &Stage) -> Result<()> {
+async fn a_label_gives_the_order(cluster: &SimCluster) -> Result<()> {
     let ranks = [None, Some("late"), Some("10"), Some("9")];
-    let shape = |n: usize, node: refit_tests::fleet::SimNode| {
+    let customize = |n: usize, node: refit_tests::fleet::SimNode| {
         ranks[n]
             .iter()
             .fold(node, |node, rank| node.label("rank", rank))
     };
-    let pool = stage.pool_with("order", 4, json!({}), shape).await?;
+    let pool = cluster.pool_with("order", 4, json!({}), customize).await?;
     pool.patch(json!({"rollout": {"orderBy": "rank"}})).await?;
     pool.change("a").await?;
     pool.updated().await?;
@@ -290,10 +294,10 @@ async fn a_label_gives_the_order(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-async fn a_node_that_asks_is_rebooted_once(stage: &Stage) -> Result<()> {
-    let pool = stage.pool_of("kured", 3, json!({})).await?;
+async fn a_node_that_asks_is_rebooted_once(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("kured", 3, json!({})).await?;
     let ask = async |n, token: &str| {
-        stage
+        cluster
             .fleet
             .write(
                 &pool.node(n),
@@ -305,11 +309,11 @@ async fn a_node_that_asks_is_rebooted_once(stage: &Stage) -> Result<()> {
     ask(2, "1").await?;
     pool.stops_at(&[]).await?;
 
-    let stamp = stage.fleet.view("kured-1").pool;
+    let policy = cluster.fleet.view("kured-1").pool;
     let mut spec = window(Timestamp::now() + 30.hours());
     spec["rollout"]["rebootWhen"] = json!({"fileExists": "/var/run/reboot-required"});
     pool.patch(spec).await?;
-    pool.view_that(1, "told of the new policy", |view| view.pool != stamp)
+    pool.wait_view(1, "told of the new policy", |view| view.pool != policy)
         .await?;
     pool.waits("Window", &[]).await?;
     pool.patch(json!({"rollout": {"windows": null}})).await?;
@@ -326,7 +330,7 @@ async fn a_node_that_asks_is_rebooted_once(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-async fn the_api_server_refuses_malformed_fields(stage: &Stage) -> Result<()> {
+async fn the_api_server_refuses_malformed_fields(cluster: &SimCluster) -> Result<()> {
     let window = |key: &str, value: Value| {
         let mut window = json!({"start": "22:00", "end": "04:00"});
         window[key] = value;
@@ -360,7 +364,7 @@ async fn the_api_server_refuses_malformed_fields(stage: &Stage) -> Result<()> {
         ),
     ];
     for (spec, named) in cases {
-        let refusal = stage.existing("worker").patch(spec.clone()).await.err();
+        let refusal = cluster.existing("worker").patch(spec.clone()).await.err();
         ensure!(
             refusal
                 .as_ref()
@@ -371,7 +375,7 @@ async fn the_api_server_refuses_malformed_fields(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-async fn the_api_server_takes_the_recipes_of_the_manual(stage: &Stage) -> Result<()> {
+async fn the_api_server_takes_the_recipes_of_the_manual(cluster: &SimCluster) -> Result<()> {
     let manual = include_str!("../../../docs/rollouts.md");
     let blocks = manual.split("```yaml\n").skip(1);
     let recipes: Vec<_> = blocks
@@ -381,6 +385,6 @@ async fn the_api_server_takes_the_recipes_of_the_manual(stage: &Stage) -> Result
     let head = "apiVersion: machineconfiguration.openshift.io/v1\nkind: MachineConfigPool";
     let pool = |(n, recipe)| format!("---\n{head}\nmetadata: {{name: recipe-{n}}}\n{recipe}");
     let pools: String = recipes.iter().enumerate().map(pool).collect();
-    let create = stage.kubectl(&["create", "--dry-run=server", "--validate=strict", "-f", "-"]);
+    let create = cluster.kubectl(&["create", "--dry-run=server", "--validate=strict", "-f", "-"]);
     create.stdin(pools).run().await.map(drop)
 }

@@ -8,39 +8,43 @@ use kube::{
 };
 use refit_tests::{
     lab::{Options, tools},
-    manifests,
+    manifests, scenarios,
 };
 use serde_json::json;
 
-use crate::stage::{Stage, eventually};
+use crate::simulated::{SimCluster, eventually};
 
 const PROMETHEUS: &str = "127.0.0.1:9090";
 
 #[tokio::test]
 async fn gates_hold_nodes() -> Result<()> {
-    let stage = Stage::without_agent(Options::default()).await?;
-    let identity = stage.service_account("refit-system", "refit-agent").await?;
-    let agent = stage
+    let cluster = SimCluster::without_agent(Options::default()).await?;
+    let identity = cluster
+        .service_account("refit-system", "refit-agent")
+        .await?;
+    let agent = cluster
         .agent(&["--listen=127.0.0.1:8797"])
         .identity(&identity);
-    let bundle = stage.write("bundle.pem", stage.ca_pem())?;
+    let bundle = cluster.write("bundle.pem", cluster.ca_pem())?;
     let _agent = agent.env("SSL_CERT_FILE", bundle).spawn("refit-agent")?;
-    side_by_side!(&stage;
-        a_workload_holds_the_next_node,
-        every_kind_of_workload_must_be_ready,
-        a_pod_holds_only_its_node,
-        a_prometheus_query_holds_while_it_returns_anything,
-    )
+    scenarios![
+        a_workload_holds_the_next_node(&cluster),
+        every_kind_of_workload_must_be_ready(&cluster),
+        a_pod_holds_only_its_node(&cluster),
+        a_prometheus_query_holds_while_it_returns_anything(&cluster),
+    ]
+    .concurrently()
+    .await
 }
 
 /// Storage that is still rebuilding, although the node before is Ready again.
-async fn a_workload_holds_the_next_node(stage: &Stage) -> Result<()> {
+async fn a_workload_holds_the_next_node(cluster: &SimCluster) -> Result<()> {
     let gate =
         json!({"workload": {"kind": "Deployment", "namespace": "default", "name": "storage"}});
-    let pool = stage
+    let pool = cluster
         .pool_of("workload", 3, json!({"rollout": {"gates": [gate]}}))
         .await?;
-    pool.hold(true);
+    pool.stall(true);
     pool.change("a").await?;
     pool.waits(
         "Gate",
@@ -48,12 +52,12 @@ async fn a_workload_holds_the_next_node(stage: &Stage) -> Result<()> {
     )
     .await?;
 
-    stage
+    cluster
         .apply(&manifests::deployment("storage", 3, json!({})))
         .await?;
     let report = async |ready: u32| {
         let status = json!({"observedGeneration": 1, "replicas": 3, "readyReplicas": ready, "availableReplicas": ready});
-        let api = Api::<Deployment>::default_namespaced(stage.client());
+        let api = Api::<Deployment>::default_namespaced(cluster.client());
         api.patch_status(
             "storage",
             &PatchParams::default(),
@@ -64,7 +68,7 @@ async fn a_workload_holds_the_next_node(stage: &Stage) -> Result<()> {
     report(3).await?;
     pool.drained(0).await?;
     report(2).await?;
-    pool.hold(false);
+    pool.stall(false);
     pool.waits("Gate", &["default/storage", "2 of 3 pods ready"])
         .await?;
     pool.stops_at(&[0]).await?;
@@ -72,17 +76,17 @@ async fn a_workload_holds_the_next_node(stage: &Stage) -> Result<()> {
     pool.updated().await.map(drop)
 }
 
-async fn every_kind_of_workload_must_be_ready(stage: &Stage) -> Result<()> {
+async fn every_kind_of_workload_must_be_ready(cluster: &SimCluster) -> Result<()> {
     let gate = |kind| json!({"workload": {"kind": kind, "namespace": "default", "name": "kinds"}});
     let gates = [gate("StatefulSet"), gate("DaemonSet")];
-    let pool = stage
+    let pool = cluster
         .pool_of("kinds", 1, json!({"rollout": {"gates": gates}}))
         .await?;
     let deployment = manifests::deployment("kinds", 1, json!({}));
-    stage
+    cluster
         .apply(&deployment.replace("Deployment", "StatefulSet"))
         .await?;
-    stage
+    cluster
         .apply(
             &deployment
                 .replace("Deployment", "DaemonSet")
@@ -92,7 +96,7 @@ async fn every_kind_of_workload_must_be_ready(stage: &Stage) -> Result<()> {
     let report = async |kind, status: serde_json::Value| {
         let patch = json!({"status": status}).to_string();
         let flags = ["--subresource=status", "--type=merge", "-p", &patch];
-        stage
+        cluster
             .kubectl(&["patch", kind, "kinds"])
             .args(flags)
             .run()
@@ -120,32 +124,32 @@ async fn every_kind_of_workload_must_be_ready(stage: &Stage) -> Result<()> {
     pool.updated().await.map(drop)
 }
 
-async fn a_pod_holds_only_its_node(stage: &Stage) -> Result<()> {
+async fn a_pod_holds_only_its_node(cluster: &SimCluster) -> Result<()> {
     let gate = json!({"name": "backups", "pods": {"selector": {"matchLabels": {"app": "backup"}}}});
-    let pool = stage
+    let pool = cluster
         .pool_of("podgate", 3, json!({"rollout": {"gates": [gate]}}))
         .await?;
-    stage.run_pod("backup", "podgate-0", |_| ()).await?;
+    cluster.run_pod("backup", "podgate-0", |_| ()).await?;
     pool.change("a").await?;
     pool.stops_at(&[1, 2]).await?;
     pool.waits("Gate", &["backups holds podgate-0", "pod default/backup"])
         .await?;
-    ensure!(stage.has_pod("backup").await?);
+    ensure!(cluster.has_pod("backup").await?);
     let finished = Patch::Merge(json!({"status": {"phase": "Succeeded"}}));
-    stage
+    cluster
         .pods()
         .patch_status("backup", &PatchParams::default(), &finished)
         .await?;
     pool.updated().await.map(drop)
 }
 
-async fn a_prometheus_query_holds_while_it_returns_anything(stage: &Stage) -> Result<()> {
+async fn a_prometheus_query_holds_while_it_returns_anything(cluster: &SimCluster) -> Result<()> {
     let gate = |scheme: &str, query: &str| {
         let gate = json!({"name": "alerts", "prometheus": {"url": format!("{scheme}://{PROMETHEUS}"), "query": query}});
         json!({"rollout": {"gates": [gate]}})
     };
     // The agent's own count of this pool's nodes is a series that the test can change.
-    let pool = stage
+    let pool = cluster
         .pool_of(
             "query",
             2,
@@ -158,7 +162,7 @@ async fn a_prometheus_query_holds_while_it_returns_anything(stage: &Stage) -> Re
 
     pool.patch(json!({"paused": true})).await?;
     let scrape = json!({"job_name": "agent", "scrape_interval": "500ms", "static_configs": [{"targets": ["127.0.0.1:8797"]}]});
-    stage.write(
+    cluster.write(
         "prometheus.yml",
         json!({"scrape_configs": [scrape]}).to_string(),
     )?;
@@ -170,10 +174,10 @@ async fn a_prometheus_query_holds_while_it_returns_anything(stage: &Stage) -> Re
         "--web.listen-address",
         PROMETHEUS,
     ];
-    let command = stage.command(program).args(flags);
+    let command = cluster.command(program).args(flags);
     let prometheus = command.clone().spawn("prometheus")?;
     eventually("a scrape", async || {
-        let (_, answer) = stage
+        let (_, answer) = cluster
             .http_get(PROMETHEUS, "/api/v1/query?query=mco_machine_count")
             .await?;
         ensure!(answer.contains(r#""pool":"query""#), "{answer}");
@@ -184,17 +188,17 @@ async fn a_prometheus_query_holds_while_it_returns_anything(stage: &Stage) -> Re
     pool.waits("Gate", &["alerts is closed", r#"pool="query""#])
         .await?;
     pool.stops_at(&[]).await?;
-    stage.fleet.add([pool.sim(2)]).await?;
+    cluster.fleet.add([pool.sim(2)]).await?;
     pool.updated().await?;
 
     // The same over TLS, with a query that is malformed.
     prometheus.kill();
-    let serving = stage.server_certificate(&["127.0.0.1"])?;
+    let serving = cluster.server_certificate(&["127.0.0.1"])?;
     let tls = json!({
-        "cert_file": stage.write("serving.crt", serving.certificate)?,
-        "key_file": stage.write("serving.key", serving.key)?,
+        "cert_file": cluster.write("serving.crt", serving.certificate)?,
+        "key_file": cluster.write("serving.key", serving.key)?,
     });
-    stage.write("web.yml", json!({"tls_server_config": tls}).to_string())?;
+    cluster.write("web.yml", json!({"tls_server_config": tls}).to_string())?;
     let _prometheus = command
         .arg("--web.config.file=web.yml")
         .spawn("prometheus")?;

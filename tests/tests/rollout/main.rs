@@ -5,22 +5,6 @@
 
 #![cfg(test)]
 
-/// Runs the scenarios side by side, and names each that fails.
-macro_rules! side_by_side {
-    ($stage:expr; $($scenario:ident),+ $(,)?) => {{
-        let runs = [$((
-            stringify!($scenario),
-            futures::FutureExt::boxed_local($scenario($stage)),
-        )),+];
-        let runs = runs.map(|(name, run)| async move {
-            run.await.err().map(|error| format!("{name}: {error:#}"))
-        });
-        let failures: Vec<_> = futures::future::join_all(runs).await.into_iter().flatten().collect();
-        anyhow::ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
-        anyhow::Ok(())
-    }};
-}
-
 mod commands;
 mod drains;
 mod faults;
@@ -28,4 +12,4 @@ mod fields;
 mod gates;
 mod membership;
 mod relay;
-mod stage;
+mod simulated;

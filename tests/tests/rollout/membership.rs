@@ -4,15 +4,31 @@ use anyhow::{Result, ensure};
 use jiff::{Timestamp, ToSpan};
 use kube::api::DeleteParams;
 use refit_proto::{api::Condition, node::Transition, rollout::UNCONFIGURED_TAINT};
-use refit_tests::fleet::SimNode;
+use refit_tests::{fleet::SimNode, lab::Options, scenarios};
 use serde_json::json;
 
-use crate::stage::{Stage, eventually};
+use crate::simulated::{SimCluster, eventually};
 
-pub async fn a_new_node_is_configured_before_it_takes_pods(stage: &Stage) -> Result<()> {
-    let pool = stage.pool_of("new", 2, json!({})).await?;
+#[tokio::test]
+async fn pools_take_nodes_in_any_state() -> Result<()> {
+    let (cluster, _agent) = SimCluster::start(Options::default()).await?;
+    scenarios![
+        a_new_node_is_configured_before_it_takes_pods(&cluster),
+        the_control_plane_keeps_its_majority(&cluster),
+        a_node_in_two_pools_is_named_by_both(&cluster),
+        a_node_without_a_daemon_is_named(&cluster),
+        a_node_whose_daemon_has_gone_is_named(&cluster),
+        missing_rendered_configs_stop_nothing(&cluster),
+        drift_is_reported_and_blocks_nothing(&cluster),
+    ]
+    .concurrently()
+    .await
+}
+
+async fn a_new_node_is_configured_before_it_takes_pods(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("new", 2, json!({})).await?;
     // The budget is taken, and then the window closes.
-    pool.hold(true);
+    pool.stall(true);
     let target = pool.change("a").await?;
     pool.drained(0).await?;
     let day = (Timestamp::now() + 72.hours()).strftime("%a").to_string();
@@ -23,18 +39,18 @@ pub async fn a_new_node_is_configured_before_it_takes_pods(stage: &Stage) -> Res
     pool.waits("Window", &[]).await?;
 
     let taints = vec![UNCONFIGURED_TAINT.to_owned(), "dedicated".to_owned()];
-    stage
+    cluster
         .fleet
         .add([SimNode {
             taints,
             ..pool.sim(2)
         }])
         .await?;
-    stage
+    cluster
         .fleet
         .set_behaviour("new-2", |daemon| daemon.stalled = true);
     let taints = async || {
-        let taints = stage
+        let taints = cluster
             .fleet
             .object("new-2")
             .await?
@@ -51,7 +67,7 @@ pub async fn a_new_node_is_configured_before_it_takes_pods(stage: &Stage) -> Res
     };
     pool.stops_at(&[0, 2]).await?;
     ensure!(taints().await? == [UNCONFIGURED_TAINT, "dedicated"]);
-    stage
+    cluster
         .fleet
         .set_behaviour("new-2", |daemon| daemon.stalled = false);
     eventually("the taint to go", async || {
@@ -59,45 +75,45 @@ pub async fn a_new_node_is_configured_before_it_takes_pods(stage: &Stage) -> Res
         Ok(())
     })
     .await?;
-    pool.view_that(2, "on the target", |view| {
+    pool.wait_view(2, "on the target", |view| {
         view.current.as_ref() == Some(&target)
     })
     .await
     .map(drop)
 }
 
-pub async fn the_control_plane_keeps_its_majority(stage: &Stage) -> Result<()> {
-    let pool = stage.existing("master");
+async fn the_control_plane_keeps_its_majority(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.existing("master");
     pool.patch(json!({"maxUnavailable": "100%"})).await?;
     for n in 0..5 {
-        stage
+        cluster
             .fleet
             .add([pool
                 .sim(n)
                 .label("node-role.kubernetes.io/control-plane", "")])
             .await?;
     }
-    pool.status_that("five members", |status| status.ready_machine_count == 5)
+    pool.wait_status("five members", |status| status.ready_machine_count == 5)
         .await?;
-    stage.fleet.set_ready("master-4", false).await?;
-    pool.hold(true);
+    cluster.fleet.set_ready("master-4", false).await?;
+    pool.stall(true);
     pool.change("a").await?;
     pool.waits("ControlPlane", &["master-0", "master-4"])
         .await?;
     pool.stops_at(&[0]).await?;
-    stage.fleet.set_ready("master-4", true).await?;
+    cluster.fleet.set_ready("master-4", true).await?;
     pool.stops_at(&[0, 1]).await?;
-    pool.hold(false);
+    pool.stall(false);
     pool.updated().await?;
     ensure!(pool.record().most_unavailable == 2, "{:?}", pool.record());
     Ok(())
 }
 
-pub async fn a_node_in_two_pools_is_named_by_both(stage: &Stage) -> Result<()> {
-    let left = stage
+async fn a_node_in_two_pools_is_named_by_both(cluster: &SimCluster) -> Result<()> {
+    let left = cluster
         .pool_with("left", 1, json!({}), |_, node| node.label("disputed", ""))
         .await?;
-    let right = stage.pool_of("right", 0, json!({})).await?;
+    let right = cluster.pool_of("right", 0, json!({})).await?;
     let selector = json!({"matchLabels": null, "matchExpressions": [{"key": "disputed", "operator": "Exists"}]});
     right.patch(json!({"nodeSelector": selector})).await?;
     for pool in [&left, &right] {
@@ -106,12 +122,12 @@ pub async fn a_node_in_two_pools_is_named_by_both(stage: &Stage) -> Result<()> {
             .await?;
         ensure!(status.machine_count == 0);
     }
-    stage.metric(r#"mcc_pool_alert{node="left-0"} 1"#).await
+    cluster.metric(r#"mcc_pool_alert{node="left-0"} 1"#).await
 }
 
-pub async fn a_node_without_a_daemon_is_named(stage: &Stage) -> Result<()> {
-    let pool = stage.pool_of("silent", 1, json!({})).await?;
-    stage
+async fn a_node_without_a_daemon_is_named(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("silent", 1, json!({})).await?;
+    cluster
         .fleet
         .add([SimNode {
             without_daemon: true,
@@ -121,26 +137,26 @@ pub async fn a_node_without_a_daemon_is_named(stage: &Stage) -> Result<()> {
     pool.change("a").await?;
     pool.waits("NoDaemon", &["silent-1"]).await?;
     pool.stops_at(&[0]).await?;
-    ensure!(stage.fleet.view("silent-1").assignment.is_none());
+    ensure!(cluster.fleet.view("silent-1").assignment.is_none());
     Ok(())
 }
 
-pub async fn a_node_whose_daemon_has_gone_is_named(stage: &Stage) -> Result<()> {
-    let pool = stage.pool_of("mute", 1, json!({})).await?;
-    stage
+async fn a_node_whose_daemon_has_gone_is_named(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("mute", 1, json!({})).await?;
+    cluster
         .fleet
         .set_behaviour("mute-0", |daemon| daemon.offline = true);
     pool.change("a").await?;
     pool.waits("NoDaemon", &["not taken up its work on mute-0"])
         .await?;
-    stage
+    cluster
         .fleet
         .set_behaviour("mute-0", |daemon| daemon.offline = false);
     pool.updated().await.map(drop)
 }
 
-pub async fn missing_rendered_configs_stop_nothing(stage: &Stage) -> Result<()> {
-    let pool = stage.pool_of("missing", 2, json!({})).await?;
+async fn missing_rendered_configs_stop_nothing(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("missing", 2, json!({})).await?;
     let first = pool.change("a").await?;
     pool.updated().await?;
     pool.patch(json!({"paused": true})).await?;
@@ -148,48 +164,56 @@ pub async fn missing_rendered_configs_stop_nothing(stage: &Stage) -> Result<()> 
     pool.configs()
         .delete(&first, &DeleteParams::default())
         .await?;
-    stage
+    cluster
         .fleet
         .set_behaviour("missing-1", |daemon| daemon.offline = true);
     let current = Some("rendered-missing-never-existed".to_owned());
-    stage
+    cluster
         .fleet
         .write("missing-1", Transition::Announce { current })
         .await?;
-    stage
+    cluster
         .fleet
         .set_behaviour("missing-1", |daemon| daemon.offline = false);
     pool.patch(json!({"paused": false})).await?;
     pool.updated().await.map(drop)
 }
 
-pub async fn drift_is_reported_and_blocks_nothing(stage: &Stage) -> Result<()> {
-    let pool = stage.pool_of("drift", 1, json!({})).await?;
-    stage
+async fn drift_is_reported_and_blocks_nothing(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("drift", 1, json!({})).await?;
+    cluster
         .fleet
         .write("drift-0", Transition::Drift(Some("/etc/motd".to_owned())))
         .await?;
     pool.condition("Drifted", &["drift-0", "/etc/motd"]).await?;
-    stage
+    cluster
         .event("drift-0", "ConfigDriftDetected", &["drift-0", "/etc/motd"])
         .await?;
     pool.change("a").await?;
     pool.updated().await?;
-    stage
+    cluster
         .fleet
         .write("drift-0", Transition::Drift(None))
         .await?;
-    pool.status_that("no drift", |status| {
+    pool.wait_status("no drift", |status| {
         Condition::holding(&status.conditions, "Drifted").is_none()
     })
     .await?;
-    ensure!(stage.events("drift-0", "ConfigDriftDetected").await?.len() == 1);
+    ensure!(
+        cluster
+            .events("drift-0", "ConfigDriftDetected")
+            .await?
+            .len()
+            == 1
+    );
     Ok(())
 }
 
 /// As when a newer CRD allows a value that this agent does not know.
-pub async fn the_members_of_an_unreadable_pool_get_no_other_config(stage: &Stage) -> Result<()> {
-    let pool = stage.pool_of("unreadable", 1, json!({})).await?;
+#[tokio::test]
+async fn the_members_of_an_unreadable_pool_get_no_other_config() -> Result<()> {
+    let (cluster, _agent) = SimCluster::start(Options::default()).await?;
+    let pool = cluster.pool_of("unreadable", 1, json!({})).await?;
     let target = pool.change("a").await?;
     pool.updated().await?;
     let field =
@@ -197,18 +221,18 @@ pub async fn the_members_of_an_unreadable_pool_get_no_other_config(stage: &Stage
     let widen =
         json!([{"op": "add", "path": format!("{field}/enum/-"), "value": "Novel"}]).to_string();
     let crd = "crd/machineconfigpools.machineconfiguration.openshift.io";
-    stage
+    cluster
         .kubectl(&["patch", crd, "--type=json", "-p", &widen])
         .run()
         .await?;
     eventually("the wider schema", async || {
-        stage
+        cluster
             .patch_pool("unreadable", json!({"drift": {"mode": "Novel"}}))
             .await
     })
     .await?;
     pool.stops_at(&[0]).await?;
-    let view = stage.fleet.view("unreadable-0");
+    let view = cluster.fleet.view("unreadable-0");
     ensure!(view.desired() == Some(target.as_str()) && view.pool.unwrap().name == "unreadable");
     Ok(())
 }

@@ -1,6 +1,6 @@
-//! A way to the API server on which a test can cause faults.
+//! A TCP relay in front of the API server, in which a test can inject faults.
 //!
-//! `kubectl proxy` takes the TLS off, so that the relay can tell requests apart.
+//! `kubectl proxy` terminates TLS, so that the relay can tell requests apart.
 
 use std::{
     io,
@@ -19,7 +19,7 @@ use tokio::{
     sync::watch,
 };
 
-use crate::stage::eventually;
+use crate::simulated::eventually;
 
 const PROXY: &str = "127.0.0.1:8001";
 const RELAY: &str = "127.0.0.1:8002";
@@ -40,9 +40,19 @@ pub enum Fault {
 }
 
 pub struct Relay {
-    pub fault: watch::Sender<Fault>,
+    fault: watch::Sender<Fault>,
     node_writes: Arc<AtomicUsize>,
     _proxy: Process,
+}
+
+/// A fault in effect. It ends when this is dropped, so a failed scenario leaves none behind.
+#[must_use]
+pub struct Injected<'a>(&'a Relay);
+
+impl Drop for Injected<'_> {
+    fn drop(&mut self) {
+        self.0.fault.send_replace(Fault::None);
+    }
 }
 
 impl Relay {
@@ -84,6 +94,11 @@ impl Relay {
             .arg("--kubeconfig")
             .arg(path)
             .spawn("refit-agent")
+    }
+
+    pub fn inject(&self, fault: Fault) -> Injected<'_> {
+        self.fault.send_replace(fault);
+        Injected(self)
     }
 
     /// How many writes to Nodes have come in.

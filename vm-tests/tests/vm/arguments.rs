@@ -1,9 +1,19 @@
 //! Good changes to the kernel.
 
 use anyhow::Result;
-use refit_tests::manifests;
+use refit_tests::{Cluster, Node, manifests, scenarios};
 
 use crate::{cluster, kernel_arguments};
+
+const ARGUMENTS: [&str; 5] = [
+    "hugepagesz=2M",
+    "hugepages=16",
+    r#"a=1 b="x y""#,
+    "a=1",
+    "c=$d;e",
+];
+/// GRUB puts the quotes around the whole argument, which means the same to the kernel.
+const EXPECTED: &str = r#"hugepagesz=2M hugepages=16 a=1 "b=x y" a=1 c=$d;e"#;
 
 /// Does to /boot what a newer kernel's package does, with the present kernel's files.
 const UPGRADE: &str = r#"
@@ -15,44 +25,51 @@ const UPGRADE: &str = r#"
 async fn a_sysctl_and_kernel_arguments_outlast_a_kernel_upgrade() -> Result<()> {
     let cluster = cluster(0).await?;
     let vm = &cluster.nodes[0];
-    let swappiness = async || vm.sh("sysctl -n vm.swappiness").await;
-    let command_line = async || vm.sh("cat /proc/cmdline").await;
+    scenarios![
+        a_sysctl_needs_no_reboot(&cluster, vm),
+        arguments_reach_the_kernel(&cluster, vm),
+        both_outlast_an_upgrade(vm),
+        deleting_the_arguments_keeps_the_new_kernel(&cluster, vm),
+    ]
+    .sequentially()
+    .await
+}
 
+async fn a_sysctl_needs_no_reboot(cluster: &Cluster, vm: &Node) -> Result<()> {
     let boot = vm.boot_id().await?;
     let sysctl = [("/etc/sysctl.d/50-swap.conf", "vm.swappiness = 7\n")];
     let sysctl = manifests::files("50-sysctl", &sysctl);
     cluster.roll_out(&sysctl).await?;
-    assert_eq!(swappiness().await?, "7");
+    assert_eq!(vm.sh("sysctl -n vm.swappiness").await?, "7");
     assert_eq!(vm.boot_id().await?, boot);
+    Ok(())
+}
 
-    let arguments = [
-        "hugepagesz=2M",
-        "hugepages=16",
-        r#"a=1 b="x y""#,
-        "a=1",
-        "c=$d;e",
-    ];
-    let config = kernel_arguments(&arguments);
-    // GRUB puts the quotes around the whole argument, which means the same to the kernel.
-    let expected = r#"hugepagesz=2M hugepages=16 a=1 "b=x y" a=1 c=$d;e"#;
-    cluster.roll_out(&config).await?;
-    let line = command_line().await?;
-    assert!(line.contains(expected), "{line}");
+async fn arguments_reach_the_kernel(cluster: &Cluster, vm: &Node) -> Result<()> {
+    cluster.roll_out(&kernel_arguments(&ARGUMENTS)).await?;
+    let line = vm.sh("cat /proc/cmdline").await?;
+    assert!(line.contains(EXPECTED), "{line}");
     assert_eq!(vm.sh("sysctl -n vm.nr_hugepages").await?, "16");
+    Ok(())
+}
 
+async fn both_outlast_an_upgrade(vm: &Node) -> Result<()> {
     vm.sh(UPGRADE).await?;
     vm.reboot().await?;
-    let line = command_line().await?;
+    let line = vm.sh("cat /proc/cmdline").await?;
     assert!(line.contains("vmlinuz-99.0"), "{line}");
-    assert!(line.contains(expected), "{line}");
+    assert!(line.contains(EXPECTED), "{line}");
     assert!(
         line.contains("console=ttyS0") && !line.contains("panic="),
         "{line}"
     );
-    assert_eq!(swappiness().await?, "7");
+    assert_eq!(vm.sh("sysctl -n vm.swappiness").await?, "7");
+    Ok(())
+}
 
-    cluster.roll_back(&config).await?;
-    let line = command_line().await?;
+async fn deleting_the_arguments_keeps_the_new_kernel(cluster: &Cluster, vm: &Node) -> Result<()> {
+    cluster.roll_back(&kernel_arguments(&ARGUMENTS)).await?;
+    let line = vm.sh("cat /proc/cmdline").await?;
     assert!(
         line.contains("vmlinuz-99.0") && !line.contains("hugepages"),
         "{line}"

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, api::Patch};
 use refit_proto::node::keys;
-use refit_tests::{Lab, eventually, lab::Identity};
+use refit_tests::{Lab, eventually, lab::Identity, scenarios};
 use serde_json::{Value, json};
 
 use crate::refused;
@@ -48,7 +48,7 @@ fn denied(result: Result<Node>, why: &str) -> Result<()> {
 }
 
 #[tokio::test]
-async fn each_identity_is_kept_to_its_part() -> Result<()> {
+async fn each_identity_has_only_the_rights_that_it_needs() -> Result<()> {
     let lab = Lab::api().await?;
     lab.install().await?;
     lab.apply(CLUSTER).await?;
@@ -64,9 +64,13 @@ async fn each_identity_is_kept_to_its_part() -> Result<()> {
     })
     .await?;
 
-    a_daemon_pod(&lab, &pod).await?;
-    a_kubelet(&lab).await?;
-    the_roles(&lab, &pod).await
+    scenarios![
+        a_daemon_pod(&lab, &pod),
+        a_kubelet(&lab),
+        the_roles(&lab, &pod)
+    ]
+    .sequentially()
+    .await
 }
 
 async fn a_daemon_pod(lab: &Lab, pod: &Identity) -> Result<()> {

@@ -22,12 +22,12 @@ use refit_tests::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 /// Longer than a target's quiet second, and than the pause between two readings of a gate.
-const A_WHILE: Duration = Duration::from_millis(2500);
+const QUIET_PERIOD: Duration = Duration::from_millis(2500);
 
 pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    eventually_within(PATIENCE, what, check).await
+    eventually_within(TIMEOUT, what, check).await
 }
 
 pub fn typed<T: DeserializeOwned>(value: Value) -> T {
@@ -40,12 +40,12 @@ pub fn rolled_back(reason: &str) -> Option<Outcome> {
     })
 }
 
-pub struct Stage {
+pub struct SimCluster {
     pub fleet: Fleet,
     pub lab: Lab,
 }
 
-impl Deref for Stage {
+impl Deref for SimCluster {
     type Target = Lab;
 
     fn deref(&self) -> &Lab {
@@ -53,7 +53,7 @@ impl Deref for Stage {
     }
 }
 
-impl Stage {
+impl SimCluster {
     pub async fn without_agent(options: Options) -> Result<Self> {
         let lab = Lab::start(options).await?;
         lab.install().await?;
@@ -64,9 +64,9 @@ impl Stage {
     }
 
     pub async fn start(options: Options) -> Result<(Self, Process)> {
-        let stage = Self::without_agent(options).await?;
-        let agent = stage.start_agent(&["--listen=127.0.0.1:8797"]).await?;
-        Ok((stage, agent))
+        let cluster = Self::without_agent(options).await?;
+        let agent = cluster.start_agent(&["--listen=127.0.0.1:8797"]).await?;
+        Ok((cluster, agent))
     }
 
     /// A pool with the nodes `NAME-0`, `NAME-1` and so on, done on the empty config.
@@ -74,13 +74,13 @@ impl Stage {
         self.pool_with(name, size, spec, |_, node| node).await
     }
 
-    /// The same, where `shape` can give each node labels.
+    /// The same, where `customize` can give each node labels.
     pub async fn pool_with(
         &self,
         name: &str,
         size: usize,
         mut spec: Value,
-        shape: impl Fn(usize, SimNode) -> SimNode,
+        customize: impl Fn(usize, SimNode) -> SimNode,
     ) -> Result<Pool<'_>> {
         spec["nodeSelector"] = json!({"matchLabels": {POOL_LABEL: name}});
         spec["machineConfigSelector"] = json!({"matchLabels": {names::ROLE_LABEL: name}});
@@ -90,12 +90,12 @@ impl Stage {
             .await?;
         let pool = self.existing(name);
         // A node that the agent saw before its pool would start out in `worker`.
-        pool.status_that("a status", |_| true).await?;
+        pool.wait_status("a status", |_| true).await?;
         // One by one, so that the order of age is that of the names.
         for n in 0..size {
-            self.fleet.add([shape(n, pool.sim(n))]).await?;
+            self.fleet.add([customize(n, pool.sim(n))]).await?;
         }
-        pool.status_that("its members", |status| status.machine_count == size as u32)
+        pool.wait_status("its members", |status| status.machine_count == size as u32)
             .await?;
         pool.updated().await?;
         Ok(pool)
@@ -103,7 +103,7 @@ impl Stage {
 
     pub fn existing(&self, name: &str) -> Pool<'_> {
         Pool {
-            stage: self,
+            cluster: self,
             name: name.to_owned(),
         }
     }
@@ -153,7 +153,7 @@ impl Stage {
         &self,
         name: &str,
         node: &str,
-        shape: impl FnOnce(&mut Value),
+        customize: impl FnOnce(&mut Value),
     ) -> Result<()> {
         let mut pod = json!({
             "metadata": {"name": name, "labels": {"app": name}},
@@ -163,7 +163,7 @@ impl Stage {
                 "containers": [{"name": "idle", "image": "idle"}],
             },
         });
-        shape(&mut pod);
+        customize(&mut pod);
         self.pods()
             .create(&PostParams::default(), &typed(pod))
             .await?;
@@ -191,7 +191,7 @@ fn has_all(text: &str, parts: &[&str]) -> bool {
 }
 
 pub struct Pool<'a> {
-    stage: &'a Stage,
+    cluster: &'a SimCluster,
     pub name: String,
 }
 
@@ -205,7 +205,7 @@ impl Pool<'_> {
     }
 
     pub fn record(&self) -> Record {
-        self.stage.fleet.record(&self.name)
+        self.cluster.fleet.record(&self.name)
     }
 
     /// The numbers of the nodes that were given work, in order.
@@ -215,15 +215,17 @@ impl Pool<'_> {
     }
 
     /// Stops each member in the middle of its update, or lets it go on.
-    pub fn hold(&self, held: bool) {
-        self.stage
+    pub fn stall(&self, stalled: bool) {
+        self.cluster
             .fleet
-            .set_behaviour(&format!("{}-", self.name), |daemon| daemon.stalled = held);
+            .set_behaviour(&format!("{}-", self.name), |daemon| {
+                daemon.stalled = stalled
+            });
     }
 
     pub async fn patch(&self, spec: Value) -> Result<()> {
         let (api, patch) = (
-            Api::<MachineConfigPool>::all(self.stage.client()),
+            Api::<MachineConfigPool>::all(self.cluster.client()),
             json!({"spec": spec}),
         );
         api.patch(&self.name, &PatchParams::default(), &Patch::Merge(patch))
@@ -233,7 +235,7 @@ impl Pool<'_> {
 
     /// Runs `refit COMMAND POOL ARGS`.
     pub async fn refit(&self, command: &str, args: &[&str]) -> Result<String> {
-        self.stage
+        self.cluster
             .refit(&[command, &self.name])
             .args(args)
             .run()
@@ -261,7 +263,7 @@ impl Pool<'_> {
                 .await?;
             Ok(())
         };
-        self.stage.retarget(&self.name, apply).await
+        self.cluster.retarget(&self.name, apply).await
     }
 
     /// Deletes that MachineConfig, and returns the new target.
@@ -273,7 +275,7 @@ impl Pool<'_> {
                 .await
                 .map(drop)?)
         };
-        self.stage.retarget(&self.name, delete).await
+        self.cluster.retarget(&self.name, delete).await
     }
 
     pub fn source(&self) -> String {
@@ -281,16 +283,16 @@ impl Pool<'_> {
     }
 
     pub fn configs(&self) -> Api<MachineConfig> {
-        Api::all(self.stage.client())
+        Api::all(self.cluster.client())
     }
 
-    pub async fn status_that(
+    pub async fn wait_status(
         &self,
         what: &str,
         test: impl Fn(&MachineConfigPoolStatus) -> bool,
     ) -> Result<MachineConfigPoolStatus> {
         eventually(what, async || {
-            let pool = self.stage.pool(&self.name).await?;
+            let pool = self.cluster.pool(&self.name).await?;
             let status = pool.status.context("no status")?;
             ensure!(
                 Some(status.observed_generation) == pool.metadata.generation && test(&status),
@@ -307,7 +309,7 @@ impl Pool<'_> {
         let fits = |wait: &Wait| wait.reason == reason && has_all(&wait.message, parts);
         let what = format!("a wait for {reason} {parts:?}");
         let status = self
-            .status_that(&what, |status| status.rollout.waiting_for.iter().any(fits))
+            .wait_status(&what, |status| status.rollout.waiting_for.iter().any(fits))
             .await?;
         let condition = Condition::holding(&status.conditions, "Waiting").context("not Waiting")?;
         ensure!(has_all(&condition.message, parts), "{condition:?}");
@@ -316,25 +318,25 @@ impl Pool<'_> {
 
     /// Waits until the condition holds, with all of `parts` in its message.
     pub async fn condition(&self, kind: &str, parts: &[&str]) -> Result<MachineConfigPoolStatus> {
-        self.status_that(&format!("{kind} {parts:?}"), |status| {
+        self.wait_status(&format!("{kind} {parts:?}"), |status| {
             Condition::holding(&status.conditions, kind)
                 .is_some_and(|found| has_all(&found.message, parts))
         })
         .await
     }
 
-    /// Waits until every member is done on the target, with none of Refit's marks left.
+    /// Waits until every member is done on the target, with no cordon or scale-down annotation of Refit's left.
     pub async fn updated(&self) -> Result<String> {
         eventually(&format!("{} to be updated", self.name), async || {
-            let pool = self.stage.pool(&self.name).await?;
+            let pool = self.cluster.pool(&self.name).await?;
             ensure!(
                 rollout::verdict(&pool) == Verdict::Done,
                 "{}",
                 json!(pool.status)
             );
             let target = pool.spec.configuration.name;
-            for name in self.stage.fleet.names() {
-                let view = self.stage.fleet.view(&name);
+            for name in self.cluster.fleet.names() {
+                let view = self.cluster.fleet.view(&name);
                 if view
                     .pool
                     .as_ref()
@@ -354,14 +356,14 @@ impl Pool<'_> {
         .await
     }
 
-    pub async fn view_that(
+    pub async fn wait_view(
         &self,
         n: usize,
         what: &str,
         test: impl Fn(&NodeView) -> bool,
     ) -> Result<NodeView> {
         eventually(&format!("{} to be {what}", self.node(n)), async || {
-            let view = self.stage.fleet.view(&self.node(n));
+            let view = self.cluster.fleet.view(&self.node(n));
             ensure!(test(&view), "{view:?}");
             Ok(view)
         })
@@ -370,14 +372,14 @@ impl Pool<'_> {
 
     /// Waits until the agent has told the node that it is drained.
     pub async fn drained(&self, n: usize) -> Result<NodeView> {
-        self.view_that(n, "drained", |view| {
+        self.wait_view(n, "drained", |view| {
             view.cordoned_by_refit && view.pending_drain().is_none()
         })
         .await
     }
 
     pub async fn is_cordoned(&self, n: usize) -> Result<bool> {
-        let node = self.stage.fleet.object(&self.node(n)).await?;
+        let node = self.cluster.fleet.object(&self.node(n)).await?;
         Ok(node.spec.and_then(|spec| spec.unschedulable) == Some(true))
     }
 
@@ -392,6 +394,6 @@ impl Pool<'_> {
         };
         let what = format!("just {nodes:?} to have started");
         eventually(&what, check).await?;
-        consistently(A_WHILE, &what, check).await
+        consistently(QUIET_PERIOD, &what, check).await
     }
 }
