@@ -32,9 +32,9 @@ pub async fn tour(lab: impl Future<Output = Result<Lab>>) -> Result<Cluster> {
     show(&lab, "kubectl get nodes,deployments,poddisruptionbudgets").await?;
 
     let started = Instant::now();
-    let witness = Witness::telling(&lab, move |node, news| {
+    let witness = Witness::telling(&lab, move |node, change| {
         let seconds = format!("{:4} s", started.elapsed().as_secs());
-        println!("  {} {node}  {news}", style(seconds).dim());
+        println!("  {} {node}  {change}", style(seconds).dim());
     });
     let tour = Tour {
         witness: witness.await?,
@@ -90,7 +90,7 @@ impl Tour {
         ensure!(before == after, "{before:#?} became {after:#?}");
         let seen = self.witness.take();
         ensure!(seen.cordoned.is_empty() && seen.most_out == 1, "{seen:#?}");
-        claim("Every Node has room for 250 pods, with no drain and no reboot.");
+        claim("Every Node has a capacity of 250 pods, with no drain and no reboot.");
         Ok(())
     }
 

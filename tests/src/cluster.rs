@@ -31,7 +31,7 @@ impl Cluster {
         Self::with_host_services(Lab::cluster().await?, &options).await
     }
 
-    /// The same in a lab of one's own, with a node for each of `options`.
+    /// The same in a lab that the caller has started, with a node for each of `options`.
     pub async fn with_host_services(lab: Lab, options: &[NodeOptions]) -> Result<Self> {
         lab.install().await?;
         let agent = Some(lab.start_agent(&[]).await?);
@@ -75,7 +75,7 @@ impl Cluster {
         self.wait_updated(names::WORKER).await
     }
 
-    /// Deletes manifests, and waits until all of `worker` is rid of them.
+    /// Deletes manifests, and waits until all of `worker` no longer has them.
     pub async fn roll_back(&self, manifests: &str) -> Result<String> {
         self.delete_config(manifests).await?;
         self.wait_updated(names::WORKER).await
@@ -85,9 +85,9 @@ impl Cluster {
     /// and returns that. It fails as soon as a member has failed on the target.
     /// The members of `worker` must include those of [`Cluster::nodes`] in no other pool.
     pub async fn wait_updated(&self, name: &str) -> Result<String> {
-        let patience: Duration = self.nodes.iter().map(Node::patience).sum();
+        let timeout: Duration = self.nodes.iter().map(Node::patience).sum();
         let what = format!("the pool {name} to be updated");
-        let ended = eventually_within(patience, &what, async || {
+        let ended = eventually_within(timeout, &what, async || {
             let pool = self.pool(name).await?;
             let target = pool.target().context("it has no target")?.to_owned();
             let mut members = 0;

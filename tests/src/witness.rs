@@ -21,35 +21,35 @@ use crate::{Lab, eventually, lab::is_ready};
 /// What has been seen.
 #[derive(Clone, Debug, Default)]
 pub struct Seen {
-    /// The nodes that were ever at work.
+    /// The nodes that were ever updating.
     pub worked: BTreeSet<String>,
     /// The nodes that were ever cordoned.
     pub cordoned: BTreeSet<String>,
-    /// The nodes that were ever cordoned and open to an autoscaler.
+    /// The nodes that were ever cordoned with no annotation against scale-down.
     pub exposed: BTreeSet<String>,
-    /// The most nodes that were at work, cordoned or not Ready at one time.
+    /// The most nodes that were updating, cordoned or not Ready at one time.
     pub most_out: usize,
-    /// The fewest pods that were ready, and not on their way out, at one time.
+    /// The fewest pods that were ready, and not terminating, at one time.
     pub fewest_pods: usize,
 }
 
 /// Watches until it is dropped.
 pub struct Witness {
-    record: Arc<Mutex<Record>>,
+    observer: Arc<Mutex<Observer>>,
     task: JoinHandle<()>,
 }
 
 #[derive(Default)]
-struct Record {
+struct Observer {
     seen: Seen,
-    nodes: BTreeMap<String, Standing>,
+    nodes: BTreeMap<String, NodeSummary>,
     pods: BTreeSet<String>,
     /// How many of the two watches have listed their objects.
     listed: usize,
 }
 
-/// What matters of a Node.
-struct Standing {
+/// The parts of a Node whose changes count.
+struct NodeSummary {
     view: NodeView,
     cordoned: bool,
     ready: bool,
@@ -67,8 +67,8 @@ impl Witness {
         Self::telling(lab, |_, _| {}).await
     }
 
-    /// Also calls `tell` with a node's name and a few words, for each thing that happens to it.
-    pub async fn telling(lab: &Lab, tell: impl Fn(&str, &str) + Send + 'static) -> Result<Self> {
+    /// Also calls `report` with a node's name and a few words, for each thing that happens to it.
+    pub async fn telling(lab: &Lab, report: impl Fn(&str, &str) + Send + 'static) -> Result<Self> {
         let nodes = watcher(Api::all(lab.client()), Default::default());
         let pods = watcher(Api::default_namespaced(lab.client()), Default::default());
         let nodes = nodes
@@ -79,36 +79,36 @@ impl Witness {
             .map(|e| e.map(Box::new).map(Change::Pod));
         let mut changes = stream::select(nodes, pods).boxed();
 
-        let record = Arc::new(Mutex::new(Record::default()));
-        let shared = record.clone();
+        let observer = Arc::new(Mutex::new(Observer::default()));
+        let shared = observer.clone();
         let task = tokio::spawn(async move {
             // After an error the watcher starts again by itself.
             while let Some(change) = changes.next().await {
                 match change {
-                    Ok(Change::Node(event)) => lock(&shared).node(*event, &tell),
+                    Ok(Change::Node(event)) => lock(&shared).node(*event, &report),
                     Ok(Change::Pod(event)) => lock(&shared).pod(*event),
                     Err(_) => {}
                 }
             }
         });
         eventually("the first lists", async || {
-            anyhow::ensure!(lock(&record).listed >= 2);
+            anyhow::ensure!(lock(&observer).listed >= 2);
             Ok(())
         })
         .await?;
-        let witness = Self { record, task };
+        let witness = Self { observer, task };
         witness.take();
         Ok(witness)
     }
 
     /// What it has seen since the last call.
     pub fn take(&self) -> Seen {
-        let mut record = lock(&self.record);
+        let mut observer = lock(&self.observer);
         let fresh = Seen {
-            fewest_pods: record.pods.len(),
+            fewest_pods: observer.pods.len(),
             ..Seen::default()
         };
-        std::mem::replace(&mut record.seen, fresh)
+        std::mem::replace(&mut observer.seen, fresh)
     }
 }
 
@@ -118,22 +118,22 @@ impl Drop for Witness {
     }
 }
 
-fn lock(record: &Mutex<Record>) -> MutexGuard<'_, Record> {
-    record.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(observer: &Mutex<Observer>) -> MutexGuard<'_, Observer> {
+    observer.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Record {
-    fn node(&mut self, event: Event<Node>, tell: &impl Fn(&str, &str)) {
+impl Observer {
+    fn node(&mut self, event: Event<Node>, report: &impl Fn(&str, &str)) {
         let node = match event {
             Event::Apply(node) | Event::InitApply(node) => node,
             Event::InitDone => return self.listed += 1,
             Event::Delete(_) | Event::Init => return,
         };
         let name = node.name_any();
-        let now = Standing::of(&node);
+        let now = NodeSummary::of(&node);
         if let Some(before) = self.nodes.get(&name) {
-            for news in now.since(before) {
-                tell(&name, &news);
+            for change in now.changes_since(before) {
+                report(&name, &change);
             }
         }
         if now.view.progress() == Progress::Busy {
@@ -146,7 +146,11 @@ impl Record {
             }
         }
         self.nodes.insert(name, now);
-        let out = self.nodes.values().filter(|node| node.is_out()).count();
+        let out = self
+            .nodes
+            .values()
+            .filter(|node| node.is_unavailable())
+            .count();
         self.seen.most_out = self.seen.most_out.max(out);
     }
 
@@ -172,7 +176,7 @@ fn is_serving(pod: &Pod) -> bool {
         && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
-impl Standing {
+impl NodeSummary {
     fn of(node: &Node) -> Self {
         let status = node.status.clone().unwrap_or_default();
         let capacity = status.capacity.unwrap_or_default().remove("pods");
@@ -185,32 +189,32 @@ impl Standing {
         }
     }
 
-    fn is_out(&self) -> bool {
+    fn is_unavailable(&self) -> bool {
         self.cordoned || !self.ready || self.view.progress() == Progress::Busy
     }
 
-    fn since(&self, before: &Self) -> Vec<String> {
-        let mut news = Vec::new();
+    fn changes_since(&self, before: &Self) -> Vec<String> {
+        let mut changes = Vec::new();
         if self.cordoned != before.cordoned {
             let word = if self.cordoned {
                 "cordoned"
             } else {
                 "uncordoned"
             };
-            news.push(word.to_owned());
+            changes.push(word.to_owned());
         }
         if self.boot != before.boot {
-            news.push("has rebooted".to_owned());
+            changes.push("has rebooted".to_owned());
         }
         if self.capacity != before.capacity {
-            news.push(format!("has room for {} pods", self.capacity));
+            changes.push(format!("has a capacity of {} pods", self.capacity));
         }
         if self.view.phase != before.view.phase {
-            news.extend(self.view.phase.map(|phase| phase.to_string()));
+            changes.extend(self.view.phase.map(|phase| phase.to_string()));
         }
         if self.view.state != before.view.state && self.view.state != Some(State::Working) {
-            news.extend(self.view.state.map(|state| state.to_string()));
+            changes.extend(self.view.state.map(|state| state.to_string()));
         }
-        news
+        changes
     }
 }

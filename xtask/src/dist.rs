@@ -20,7 +20,7 @@ pub fn run() -> Result<()> {
     for name in BINARIES {
         let program = fs::read(built.join(name))?;
         ensure!(
-            !needs_loader(&program).with_context(|| format!("{name} is no 64-bit ELF file"))?,
+            !needs_loader(&program).with_context(|| format!("{name} is not a 64-bit ELF file"))?,
             "{name} is not static, so it would not run in the image; RUSTFLAGS replaces the \
              flags of .cargo/config.toml: unset it, or add `-C target-feature=+crt-static`"
         );

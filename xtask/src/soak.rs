@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::cargo;
 
 /// By now every kind of change has been made, and pruning has begun.
-const WARM: u32 = 20;
+const WARM_UP: u32 = 20;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -27,12 +27,12 @@ pub struct Args {
     nodes: u8,
 }
 
-/// Each figure by its name, with the most that it may grow by.
-type Sample = BTreeMap<String, Figure>;
+/// Each measurement by its name, with the most that it may grow by.
+type Sample = BTreeMap<String, Measurement>;
 
-struct Figure {
+struct Measurement {
     value: u64,
-    slack: u64,
+    tolerance: u64,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -52,7 +52,7 @@ pub async fn run(args: Args) -> Result<()> {
     for number in 1..=args.changes {
         let done = cluster.roll_out(&change(number)).await;
         done.inspect_err(|_| cluster.show_logs())?;
-        if number == WARM {
+        if number == WARM_UP {
             warm = (sample(&cluster).await?, processes(&cluster).await?);
         }
         if number % 10 == 0 {
@@ -63,12 +63,12 @@ pub async fn run(args: Args) -> Result<()> {
     let same = first_processes == processes(&cluster).await?;
     ensure!(same, "a daemon or a guard was restarted on the way");
 
-    println!("{:<36}{WARM:>8}{:>8}", "After change", args.changes);
+    println!("{:<36}{WARM_UP:>8}{:>8}", "After change", args.changes);
     let mut grown = Vec::new();
     for (name, last) in sample(&cluster).await? {
-        let first = warm.get(&name).context("a figure is missing")?;
+        let first = warm.get(&name).context("a measurement is missing")?;
         println!("{name:<36}{:>8}{:>8}", first.value, last.value);
-        if last.value > first.value + first.slack {
+        if last.value > first.value + first.tolerance {
             grown.push(name);
         }
     }
@@ -101,8 +101,8 @@ async fn processes(cluster: &Cluster) -> Result<Vec<String>> {
 
 async fn sample(cluster: &Cluster) -> Result<Sample> {
     let mut sample = Sample::new();
-    let mut note = |name: String, value: u64, slack: u64| {
-        sample.insert(name, Figure { value, slack });
+    let mut record = |name: String, value: u64, tolerance: u64| {
+        sample.insert(name, Measurement { value, tolerance });
     };
 
     let agent = cluster.agent.as_ref().context("no agent")?.pid()?;
@@ -122,17 +122,17 @@ async fn sample(cluster: &Cluster) -> Result<Sample> {
         }
         let size = node.sh("du -sk --exclude=bin /var/lib/refit | cut -f1");
         let name = format!("{} state directory, KiB", node.name());
-        note(name, size.await?.parse()?, 64);
+        record(name, size.await?.parse()?, 64);
     }
     for (name, status, files) in running {
         let heap = status.lines().find_map(|l| l.strip_prefix("RssAnon:"));
         let heap = heap.context("no RssAnon")?.trim_end_matches("kB").trim();
-        note(format!("{name} memory, KiB"), heap.parse()?, 2048);
-        note(format!("{name} open files"), files, 4);
+        record(format!("{name} memory, KiB"), heap.parse()?, 2048);
+        record(format!("{name} open files"), files, 4);
     }
 
     let rendered = ["get", "mc", "-l", "refit/generated=rendered", "-o", "name"];
     let rendered = cluster.kubectl(&rendered).run().await?.lines().count();
-    note("rendered configs".to_owned(), rendered.try_into()?, 2);
+    record("rendered configs".to_owned(), rendered.try_into()?, 2);
     Ok(sample)
 }

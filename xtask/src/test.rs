@@ -17,8 +17,8 @@ use refit_tests::lab::tools;
 
 use crate::cargo::{self, Executable};
 
-/// Past every deadline that a test sets itself.
-const HANG: Duration = Duration::from_secs(60 * 60);
+/// Longer than every deadline that a test sets itself.
+const HANG_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 /// The harnesses whose tests take minutes, longest first.
 const SLOW: [&str; 5] = [
     "vm-tests/",
@@ -48,7 +48,7 @@ struct Job {
 }
 
 #[derive(Debug, Default, PartialEq)]
-struct Tally {
+struct Counts {
     passed: usize,
     failed: usize,
 }
@@ -72,27 +72,29 @@ pub async fn run(args: Args) -> Result<()> {
     if args.filter.is_none() {
         let mut command = cargo::command();
         command.args(["test", "--workspace", "--doc"]);
-        let label = "examples in comments".to_owned();
+        let label = "doctests".to_owned();
         jobs.push(Job { label, command });
     }
 
     let cores = std::thread::available_parallelism()?.get();
-    let width = args.jobs.map_or((cores + 1).min(8), NonZeroUsize::get);
-    let mut results = stream::iter(jobs).map(execute).buffer_unordered(width);
-    let mut total = Tally::default();
+    let concurrency = args.jobs.map_or((cores + 1).min(8), NonZeroUsize::get);
+    let mut results = stream::iter(jobs)
+        .map(execute)
+        .buffer_unordered(concurrency);
+    let mut total = Counts::default();
     let mut failures = Vec::new();
-    while let Some((label, tally)) = results.next().await {
-        total.passed += tally.passed;
-        total.failed += tally.failed;
-        if tally.failed > 0 {
+    while let Some((label, counts)) = results.next().await {
+        total.passed += counts.passed;
+        total.failed += counts.failed;
+        if counts.failed > 0 {
             failures.push(label);
         }
     }
 
-    let Tally { passed, failed } = total;
+    let Counts { passed, failed } = total;
     println!("\n{passed} passed, {failed} failed, {skipped} skipped");
     ensure!(failed == 0, "these failed:\n  {}", failures.join("\n  "));
-    ensure!(passed > 0, "no test has such a name");
+    ensure!(passed > 0, "no test matches the filter");
     Ok(())
 }
 
@@ -131,42 +133,42 @@ fn split(harness: &Executable, tests: &[String]) -> Vec<Job> {
 }
 
 /// Runs a job and prints its result, with its output if it failed.
-async fn execute(Job { label, command }: Job) -> (String, Tally) {
+async fn execute(Job { label, command }: Job) -> (String, Counts) {
     let started = Instant::now();
     let (success, output) = match capture(command).await {
         Ok(ended) => ended,
         Err(error) => (false, format!("{error:#}")),
     };
-    let mut tally = Tally::read(&output);
-    let verdict = if success {
+    let mut counts = Counts::read(&output);
+    let result = if success {
         style("ok    ").green()
     } else {
         println!("\n---- {label} ----\n{output}");
-        tally.failed = tally.failed.max(1);
+        counts.failed = counts.failed.max(1);
         style("FAILED").red()
     };
     let seconds = started.elapsed().as_secs();
-    let count = match tally.passed + tally.failed {
+    let count = match counts.passed + counts.failed {
         1 => String::new(),
         count => format!(" ({count} tests)"),
     };
-    println!("{verdict} {seconds:4} s  {label}{count}");
-    (label, tally)
+    println!("{result} {seconds:4} s  {label}{count}");
+    (label, counts)
 }
 
 async fn capture(command: Command) -> Result<(bool, String)> {
     let mut command = tokio::process::Command::from(command);
     command.stdin(Stdio::null()).kill_on_drop(true);
-    // The harness holds back a test's own output. What is left on standard
+    // The harness captures a test's own output. What is left on standard
     // error, such as the lab saying what it installs, is to be seen at once.
     command.stdout(Stdio::piped()).stderr(Stdio::inherit());
-    let ended = tokio::time::timeout(HANG, command.spawn()?.wait_with_output());
-    let output = ended.await.context("it hangs")??;
+    let ended = tokio::time::timeout(HANG_TIMEOUT, command.spawn()?.wait_with_output());
+    let output = ended.await.context("it timed out")??;
     let text = String::from_utf8_lossy(&output.stdout).into_owned();
     Ok((output.status.success(), text))
 }
 
-impl Tally {
+impl Counts {
     /// Adds up the closing lines of harnesses.
     fn read(output: &str) -> Self {
         let count = |suffix: &str| -> usize {
@@ -192,6 +194,6 @@ mod tests {
             9 passed; and so says a test\n\
             test result: FAILED. 3 passed; 2 failed; 0 ignored\n";
         let (passed, failed) = (15, 2);
-        assert_eq!(Tally::read(output), Tally { passed, failed });
+        assert_eq!(Counts::read(output), Counts { passed, failed });
     }
 }

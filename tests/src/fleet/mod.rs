@@ -38,7 +38,7 @@ use self::{
 
 /// The label by which a test's own pool selects its nodes.
 pub const POOL_LABEL: &str = "example.com/pool";
-/// How many requests all nodes together have under way.
+/// How many requests all nodes together have in flight.
 pub const CONCURRENCY: usize = 32;
 const WATCH_PAUSE: Duration = Duration::from_millis(200);
 
@@ -61,7 +61,7 @@ struct Member {
     ready: bool,
 }
 
-/// As much of a Node as a daemon reads.
+/// The part of a Node that a daemon reads.
 #[derive(Clone, Deserialize)]
 struct PartialNode {
     metadata: Metadata,

@@ -8,7 +8,7 @@ use std::{
 
 use refit_proto::node::{NodeView, Progress, simulated};
 
-/// The record of one pool.
+/// What has happened in one pool.
 #[derive(Clone, Debug, Default)]
 pub struct Record {
     /// The nodes that were given work that changes something, in order.

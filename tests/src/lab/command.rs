@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Identity, Process, tools};
 
 /// Longer than any command takes on a loaded machine, so that only a hang reaches it.
-const HANG: Duration = Duration::from_secs(600);
+const HANG_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A program to run. End with [`run`](Self::run), [`output`](Self::output) or [`spawn`](Self::spawn).
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ impl Command {
         }
     }
 
-    /// Has another command, which takes it as its last arguments, run it.
+    /// Runs it under a wrapper, such as `setpriv`, that takes it as its last arguments.
     pub(super) fn through(mut self, words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         self.through = words.into_iter().map(Into::into).collect();
         self
@@ -81,7 +81,7 @@ impl Command {
         self
     }
 
-    /// Runs it to its end, which must be a success, and returns its standard output.
+    /// Runs it, fails unless it exits with 0, and returns its standard output.
     pub async fn run(self) -> Result<String> {
         let words = self.words.join(OsStr::new(" "));
         let Output {
@@ -93,11 +93,11 @@ impl Command {
         Ok(stdout)
     }
 
-    /// Runs it to its end, whatever that is.
+    /// Runs it, and accepts any exit status.
     pub async fn output(self) -> Result<Output> {
         let words = self.words.join(OsStr::new(" "));
         let output = tokio::process::Command::from(self.to_std()?).output();
-        let output = tokio::time::timeout(HANG, output)
+        let output = tokio::time::timeout(HANG_TIMEOUT, output)
             .await
             .with_context(|| format!("{words:?} hangs"))?
             .with_context(|| format!("cannot run {words:?}"))?;

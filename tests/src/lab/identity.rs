@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{API_SERVER, Lab, pki::Authority};
 
-/// Someone whom the API server knows.
+/// A user or service account of the API server.
 #[derive(Clone, Debug)]
 pub struct Identity {
     kubeconfig: PathBuf,

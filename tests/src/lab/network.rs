@@ -1,4 +1,4 @@
-//! Ways into a lab's network for code that runs outside it.
+//! Access to a lab's network for code that runs outside it.
 
 use std::{
     fs::File,

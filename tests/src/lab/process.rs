@@ -67,11 +67,12 @@ impl Process {
     /// Sends SIGKILL.
     pub fn kill(self) {}
 
-    /// Stops it where it is, until [`thaw`](Self::thaw).
+    /// Sends SIGSTOP, which holds until [`thaw`](Self::thaw).
     pub fn freeze(&self) -> Result<()> {
         Ok(kill(to_pid(self.pid()?), Signal::SIGSTOP)?)
     }
 
+    /// Sends SIGCONT.
     pub fn thaw(&self) -> Result<()> {
         Ok(kill(to_pid(self.pid()?), Signal::SIGCONT)?)
     }
@@ -79,7 +80,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // The wrapper is spared, to reap the program: once it has ended, the
+        // The wrapper is not killed, so that it reaps the program: once it has ended, the
         // program's ports are free. The program may be gone already.
         while self.is_running() {
             for child in children(self.wrapper.id()) {

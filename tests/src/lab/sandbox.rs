@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use super::{Command, programs, tools};
 
 pub(super) struct Sandbox {
-    keeper: Mutex<Child>,
+    holder: Mutex<Child>,
     init: u32,
     dir: PathBuf,
     logs: PathBuf,
@@ -40,7 +40,7 @@ impl Sandbox {
             .tempdir()?
             .keep();
         let log = logs.join("sandbox.log");
-        let mut keeper = std::process::Command::new("sh")
+        let mut holder = std::process::Command::new("sh")
             .args(["-c", include_str!("sandbox.sh"), "refit-lab"])
             .arg(&dir)
             .env("PATH", tools::SYSTEM_PATH)
@@ -50,13 +50,13 @@ impl Sandbox {
             .stderr(fs::File::create(&log)?)
             .spawn()?;
         let mut line = String::new();
-        BufReader::new(keeper.stdout.take().context("no pipe")?).read_line(&mut line)?;
+        BufReader::new(holder.stdout.take().context("no pipe")?).read_line(&mut line)?;
         let init = line.trim().parse().ok().with_context(|| {
             let cause = fs::read_to_string(&log).unwrap_or_default();
             format!("cannot make the lab's namespaces (a container must be privileged): {cause}")
         })?;
         Ok(Self {
-            keeper: Mutex::new(keeper),
+            holder: Mutex::new(holder),
             init,
             dir,
             logs,
@@ -93,9 +93,9 @@ impl Sandbox {
 
     /// Kills everything inside, and waits until it is gone.
     pub fn destroy(&self) {
-        let mut keeper = self.keeper.lock().unwrap_or_else(PoisonError::into_inner);
-        // Waiting closes the keeper's standard input first.
-        if let Err(error) = keeper.wait() {
+        let mut holder = self.holder.lock().unwrap_or_else(PoisonError::into_inner);
+        // Waiting closes the holder's standard input first.
+        if let Err(error) = holder.wait() {
             eprintln!("cannot remove {}: {error}", self.dir.display());
         }
     }

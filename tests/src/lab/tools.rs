@@ -1,7 +1,7 @@
 //! The programs that the lab needs, installed on first use.
 //!
 //! All but a few system tools go into a cache, `~/.cache/refit-lab`, which is
-//! safe to delete. Processes take turns to fill it.
+//! safe to delete. A lock lets one process fill it at a time.
 
 use std::{
     env, fs,
@@ -77,7 +77,7 @@ pub fn install(programs: Programs) -> Result<()> {
     if missing().is_empty() {
         return Ok(());
     }
-    let _turn = lock("install")?;
+    let _lock = lock("install")?;
     let packages = missing();
     if packages.is_empty() {
         return Ok(());
@@ -95,7 +95,7 @@ pub(super) fn cached(
 ) -> Result<PathBuf> {
     let dir = cache()?.join(name);
     let complete = dir.join(".complete");
-    let _turn = lock(name)?;
+    let _lock = lock(name)?;
     if !complete.exists() {
         announce(&format!("putting {what} in {}, once", dir.display()));
         if dir.exists() {
@@ -128,7 +128,7 @@ fn lock(name: &str) -> Result<fs::File> {
 fn apt(dir: &Path, args: &[&str]) -> Result<()> {
     let remedy = "the lab installs with apt; on another distribution, install these yourself";
     find("apt-get", SYSTEM_PATH).with_context(|| format!("{remedy}: {}", args.join(" ")))?;
-    let _turn = lock("apt")?;
+    let _lock = lock("apt")?;
     let apt = |args: &[&str]| {
         run(Command::new("apt-get")
             .args(["-qq", "-o", "DPkg::Lock::Timeout=300"])
@@ -154,7 +154,7 @@ fn find(program: &str, path: &str) -> Option<PathBuf> {
     candidates.find(|candidate| candidate.is_file())
 }
 
-/// Writes past the test harness, which would hold back `eprintln!`.
+/// Writes straight to standard error: the test harness would capture `eprintln!`.
 fn announce(what: &str) {
     writeln!(std::io::stderr(), "lab: {what}").ok();
 }

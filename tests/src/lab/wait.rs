@@ -6,23 +6,23 @@ use anyhow::{Context, Result, anyhow};
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// Enough for anything short of a rollout over real nodes, on a loaded machine.
-const PATIENCE: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(180);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Repeats `check` until it succeeds. At the deadline, its last error says what
 /// it saw, so write it with `ensure!(condition, "{the_value:?}")`.
 pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    eventually_within(PATIENCE, what, check).await
+    eventually_within(TIMEOUT, what, check).await
 }
 
-/// [`eventually`], with a deadline of one's own.
+/// [`eventually`], with another timeout.
 pub async fn eventually_within<T>(
-    patience: Duration,
+    timeout: Duration,
     what: &str,
     mut check: impl AsyncFnMut() -> Result<T>,
 ) -> Result<T> {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     let mut pause = FIRST_PAUSE;
     let mut last = anyhow!("the check never returned");
     while Instant::now() < deadline {
@@ -34,7 +34,7 @@ pub async fn eventually_within<T>(
         sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 5 / 4);
     }
-    Err(last.context(format!("waited {patience:?} for {what}; last seen")))
+    Err(last.context(format!("waited {timeout:?} for {what}; last seen")))
 }
 
 /// Fails if `check` does at any time in `period`. It shows that nothing happens.

@@ -1,4 +1,4 @@
-//! What the other tests take on trust about the lab itself.
+//! The lab itself, which all other cluster tests rely on.
 
 mod nodes;
 

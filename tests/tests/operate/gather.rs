@@ -23,7 +23,7 @@ spec:
 apiVersion: v1
 kind: Node
 metadata:
-  name: ill
+  name: broken
   annotations:
     machineconfiguration.openshift.io/state: Degraded
     machineconfiguration.openshift.io/reason: a.service failed
@@ -76,7 +76,7 @@ async fn follows_every_operator_and_keeps_secrets_out() -> Result<()> {
     for finding in [
         "ControllerConfig machine-config-controller has not been completed by an agent",
         "ClusterOperator machine-config: its operator has never reported",
-        "Node ill: its update failed: a.service failed",
+        "Node broken: its update failed: a.service failed",
         "secrets/default/key: secrets are never collected",
         "gadgets: ",
     ] {
@@ -84,7 +84,7 @@ async fn follows_every_operator_and_keeps_secrets_out() -> Result<()> {
     }
     let config = "cluster/machineconfigs.machineconfiguration.openshift.io/50-secrets.yaml";
     assert!(report[config].contains("/etc/token"));
-    assert!(report["cluster/nodes/ill.yaml"].contains("a.service failed"));
+    assert!(report["cluster/nodes/broken.yaml"].contains("a.service failed"));
     assert!(report.contains_key("namespaces/default/configmaps/settings.yaml"));
     for (name, text) in &report {
         // The second is the first in base64, as a Secret holds it.

@@ -31,7 +31,7 @@ async fn drains_respect_budgets_and_manual_cordons() -> Result<()> {
 }
 
 /// Runs a pod of the pool's name on its first node, under a budget that never lets it go.
-async fn pin_pod(cluster: &SimCluster, pool: &Pool<'_>) -> Result<()> {
+async fn run_unevictable_pod(cluster: &SimCluster, pool: &Pool<'_>) -> Result<()> {
     cluster.run_pod(&pool.name, &pool.node(0), |_| ()).await?;
     cluster.apply(&manifests::budget(&pool.name, 1)).await
 }
@@ -39,7 +39,7 @@ async fn pin_pod(cluster: &SimCluster, pool: &Pool<'_>) -> Result<()> {
 async fn a_budget_blocks_one_drain_until_it_is_removed(cluster: &SimCluster) -> Result<()> {
     let spec = json!({"maxUnavailable": 2, "rollout": {"drain": {"timeout": "1s"}}});
     let pool = cluster.pool_of("blocked", 4, spec).await?;
-    pin_pod(cluster, &pool).await?;
+    run_unevictable_pod(cluster, &pool).await?;
     cluster.run_pod("free", "blocked-1", |_| ()).await?;
     pool.change("a").await?;
     let named = [
@@ -68,7 +68,7 @@ async fn a_budget_blocks_one_drain_until_it_is_removed(cluster: &SimCluster) -> 
 async fn skip_comes_back_last(cluster: &SimCluster) -> Result<()> {
     let spec = json!({"rollout": {"drain": {"timeout": "2s", "onTimeout": "Skip"}}});
     let pool = cluster.pool_of("skip", 3, spec).await?;
-    pin_pod(cluster, &pool).await?;
+    run_unevictable_pod(cluster, &pool).await?;
     pool.stall(true);
     pool.change("a").await?;
     cluster
@@ -90,7 +90,7 @@ async fn skip_comes_back_last(cluster: &SimCluster) -> Result<()> {
 async fn force_overrides_the_budget_and_says_so(cluster: &SimCluster) -> Result<()> {
     let spec = json!({"rollout": {"drain": {"timeout": "1h", "onTimeout": "Force"}}});
     let pool = cluster.pool_of("force", 1, spec).await?;
-    pin_pod(cluster, &pool).await?;
+    run_unevictable_pod(cluster, &pool).await?;
     pool.change("a").await?;
     let wait = pool.waits("Drain", &["pod default/force"]).await?;
     ensure!(wait.until.is_some() && cluster.has_pod("force").await?);
@@ -132,7 +132,7 @@ async fn a_node_is_drained_only_when_its_pods_are_gone(cluster: &SimCluster) -> 
     pool.stops_at(&[0]).await?;
     ensure!(cluster.fleet.view("slow-0").pending_drain().is_some());
 
-    // The first newcomer may have raced the cordon. The second ignores it.
+    // The first new pod may have raced the cordon. The second ignores it.
     cluster.run_pod("late", "slow-0", slow).await?;
     cluster.end_pod("slow").await?;
     pool.waits("Drain", &["for pod default/late to shut down"])
@@ -161,7 +161,7 @@ async fn an_uncordon_is_noticed(cluster: &SimCluster) -> Result<()> {
     cluster.kubectl(&["uncordon", "uncordon-0"]).run().await?;
     pool.waits("Drain", &["pod default/intruder"]).await?;
     ensure!(pool.is_cordoned(0).await?);
-    pool.wait_view(0, "no longer called drained", |view| {
+    pool.wait_view(0, "no longer marked as drained", |view| {
         view.pending_drain().is_some()
     })
     .await?;
@@ -202,7 +202,7 @@ async fn a_cordon_and_annotation_of_others_stay(cluster: &SimCluster) -> Result<
 
 async fn deleting_the_config_releases_the_cordon(cluster: &SimCluster) -> Result<()> {
     let pool = cluster.pool_of("deleted", 3, json!({})).await?;
-    pin_pod(cluster, &pool).await?;
+    run_unevictable_pod(cluster, &pool).await?;
     pool.change("a").await?;
     pool.waits("Drain", &["deleted-0"]).await?;
     pool.revert().await?;
@@ -217,7 +217,7 @@ async fn a_halt_releases_a_node_that_is_still_draining(cluster: &SimCluster) -> 
     let pool = cluster
         .pool_of("spared", 2, json!({"maxUnavailable": 2}))
         .await?;
-    pin_pod(cluster, &pool).await?;
+    run_unevictable_pod(cluster, &pool).await?;
     cluster.fleet.set_behaviour("spared-1", |daemon| {
         daemon.failure = rolled_back("it broke")
     });

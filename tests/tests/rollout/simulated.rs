@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 const TIMEOUT: Duration = Duration::from_secs(90);
-/// Longer than a target's quiet second, and than the pause between two readings of a gate.
+/// Longer than the agent's debounce of a new target, and than the pause between two checks of a gate.
 const QUIET_PERIOD: Duration = Duration::from_millis(2500);
 
 pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
@@ -350,7 +350,10 @@ impl Pool<'_> {
                     );
                 }
             }
-            ensure!(self.record().unavailable.is_empty(), "the record is behind");
+            ensure!(
+                self.record().unavailable.is_empty(),
+                "the recorder has not caught up"
+            );
             Ok(target)
         })
         .await

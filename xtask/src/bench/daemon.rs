@@ -1,4 +1,4 @@
-//! The daemon on one real node: how fast it is, and what it costs at rest.
+//! The daemon on one real node: how fast it is, and what it costs when idle.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use refit_tests::{Cluster, Lab, Node, NodeOptions, lab::Options, manifests};
 use serde_json::json;
 
 const RUNS: u32 = 3;
-const REST: Duration = Duration::from_secs(60);
+const IDLE_PERIOD: Duration = Duration::from_secs(60);
 const UNITS: [&str; 2] = ["refitd", "refit-guard"];
 const MANAGED: &str = "/etc/motd.d/managed";
 
@@ -23,7 +23,7 @@ async fn counter(node: &Node, unit: &str, file: &str, name: &str) -> Result<u64>
         .parse()?)
 }
 
-/// Wake-ups, nanoseconds of CPU and bytes written to the disk, of both halves together.
+/// Wake-ups, nanoseconds of CPU and bytes written to the disk, of `refitd run` and the guard together.
 async fn work(node: &Node) -> Result<[u64; 3]> {
     let mut sums = [0; 3];
     for unit in UNITS {
@@ -77,15 +77,17 @@ pub async fn run() -> Result<()> {
 
     for unit in UNITS {
         // From here on, `Referenced` counts the pages that the process touches.
-        let marks = format!("of=/proc/{}/clear_refs", node.unit(unit, "MainPID").await?);
-        node.command("dd").arg(marks).stdin("1").run().await?;
+        let clear = format!("of=/proc/{}/clear_refs", node.unit(unit, "MainPID").await?);
+        node.command("dd").arg(clear).stdin("1").run().await?;
     }
     let before = work(node).await?;
-    tokio::time::sleep(REST).await;
+    tokio::time::sleep(IDLE_PERIOD).await;
     let after = work(node).await?;
     let [wakes, cpu, written] = [0, 1, 2].map(|at| after[at] - before[at]);
     let cpu = Duration::from_nanos(cpu);
-    println!("At rest for {REST:?}: {wakes} wake-ups, {cpu:.1?} of CPU, {written} bytes written");
+    println!(
+        "Idle for {IDLE_PERIOD:?}: {wakes} wake-ups, {cpu:.1?} of CPU, {written} bytes written"
+    );
     for unit in UNITS {
         let mib = async |name| {
             let kib = counter(node, unit, "smaps_rollup", name).await?;
@@ -93,7 +95,7 @@ pub async fn run() -> Result<()> {
         };
         let (all, own) = (mib("Rss:").await?, mib("Anonymous:").await?);
         let used = mib("Referenced:").await?;
-        println!("{unit}: {all} resident, {own} not the program's file, {used} touched at rest");
+        println!("{unit}: {all} resident, {own} not the program's file, {used} touched when idle");
     }
     Ok(())
 }

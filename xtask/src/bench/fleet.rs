@@ -1,4 +1,4 @@
-//! A fresh cluster of simulated nodes, adopted by the agent and at rest.
+//! A fresh cluster of simulated nodes, each idle on its first, empty config.
 
 use std::time::Duration;
 
@@ -20,9 +20,9 @@ const IMAGES: usize = 50;
 /// Five times as often as a kubelet posts a status that has not changed.
 const HEARTBEAT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
-const PATIENCE: Duration = Duration::from_secs(30 * 60);
+const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-pub struct Adopted {
+pub struct IdleCluster {
     pub fleet: Fleet,
     pub agent: Process,
     /// The empty config that every node is on.
@@ -30,7 +30,7 @@ pub struct Adopted {
     pub lab: Lab,
 }
 
-pub async fn adopted(nodes: usize, purpose: &str) -> Result<Adopted> {
+pub async fn start(nodes: usize, purpose: &str) -> Result<IdleCluster> {
     eprintln!("{nodes} nodes: a cluster for the {purpose}");
     let lab = Lab::start(Options {
         name: Some(format!("bench-{nodes}-{purpose}")),
@@ -53,7 +53,7 @@ pub async fn adopted(nodes: usize, purpose: &str) -> Result<Adopted> {
     let agent = lab.start_agent(&[]).await?;
     let target = updated(&lab, nodes, "").await?;
     eprintln!("{nodes} nodes: measuring the {purpose}");
-    Ok(Adopted {
+    Ok(IdleCluster {
         fleet,
         agent,
         target,
@@ -80,7 +80,7 @@ pub async fn updated(lab: &Lab, nodes: usize, old: &str) -> Result<String> {
             sleep(POLL).await;
         }
     };
-    timeout(PATIENCE, poll)
+    timeout(TIMEOUT, poll)
         .await
         .context("the pool was never updated")?
 }

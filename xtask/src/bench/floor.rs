@@ -15,7 +15,7 @@ use refit_proto::node::{
 use refit_tests::fleet::{CONCURRENCY, Fleet};
 use serde_json::{Value, json};
 
-use super::{fleet, meters::Spent};
+use super::{fleet, usage::CpuTimes};
 
 const CONFIG: &str = "rendered-worker-ffffffffffffffffffffffffffffffff";
 
@@ -83,8 +83,8 @@ fn writes() -> Vec<Value> {
     update.patches
 }
 
-/// Among so many writes, one can meet a kept connection just as the server
-/// closes it. A merge does the same twice, so that one is sent again.
+/// Among so many writes, one can use a keep-alive connection just as the server
+/// closes it. A merge patch is idempotent, so that one is sent again.
 async fn send(fleet: &Fleet, name: &str, write: &Value) -> Result<()> {
     if let Err(error) = fleet.patch(name, write.clone()).await {
         eprintln!("{name}: writing again after: {error:#}");
@@ -95,18 +95,18 @@ async fn send(fleet: &Fleet, name: &str, write: &Value) -> Result<()> {
 
 pub struct Floor {
     pub time: Duration,
-    pub spent: Spent,
+    pub cpu: CpuTimes,
 }
 
 /// It has a cluster of its own, since a server that has taken a rollout is slower.
 pub async fn measure(nodes: usize) -> Result<Floor> {
-    let cluster = fleet::adopted(nodes, "floor").await?;
+    let cluster = fleet::start(nodes, "floor").await?;
     let (fleet, lab) = (&cluster.fleet, &cluster.lab);
     cluster.agent.terminate().await?;
     fleet.set_behaviour("", |daemon| daemon.offline = true);
-    let (before, start) = (Spent::read(lab).await?, Instant::now());
+    let (before, start) = (CpuTimes::read(lab).await?, Instant::now());
     // A write that follows another to the same Node at once finds the server's
-    // cache behind, and is worked out twice. So each goes to all Nodes in turn.
+    // cache behind, and is computed twice. So each goes to all Nodes in turn.
     for write in writes() {
         stream::iter(fleet.names())
             .map(async |name| send(fleet, &name, &write).await)
@@ -116,7 +116,7 @@ pub async fn measure(nodes: usize) -> Result<Floor> {
     }
     Ok(Floor {
         time: start.elapsed(),
-        spent: Spent::read(lab).await?.since(&before),
+        cpu: CpuTimes::read(lab).await?.since(&before),
     })
 }
 

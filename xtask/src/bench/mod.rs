@@ -3,16 +3,16 @@
 mod daemon;
 mod fleet;
 mod floor;
-mod meters;
 mod rollout;
 mod table;
+mod usage;
 
 use std::{env, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use refit_tests::lab::tools;
 
-use self::table::Figures;
+use self::table::Measurements;
 use crate::cargo;
 
 #[derive(Debug, clap::Args)]
@@ -50,7 +50,7 @@ pub async fn run(args: Args) -> Result<()> {
     for nodes in args.nodes {
         let nodes = nodes as usize;
         for _ in 0..args.runs {
-            all.push(Figures {
+            all.push(Measurements {
                 nodes,
                 rollout: rollout::measure(nodes).await?,
                 floor: floor::measure(nodes).await?,

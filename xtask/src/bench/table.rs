@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use super::{floor::Floor, rollout::Rollout};
 
-pub struct Figures {
+pub struct Measurements {
     pub nodes: usize,
     pub rollout: Rollout,
     pub floor: Floor,
 }
 
-impl Figures {
+impl Measurements {
     fn per_node(&self, time: Duration) -> String {
         format!("{:.1} ms", time.as_secs_f64() * 1e3 / self.nodes as f64)
     }
@@ -20,9 +20,11 @@ fn seconds(time: Duration) -> String {
     format!("{:.2} s", time.as_secs_f64())
 }
 
-pub fn print(all: &[Figures]) {
-    let row = |title: &str, cell: fn(&Figures) -> String| {
-        let cells = all.iter().map(|figures| format!(" {:>9} |", cell(figures)));
+pub fn print(all: &[Measurements]) {
+    let row = |title: &str, cell: fn(&Measurements) -> String| {
+        let cells = all
+            .iter()
+            .map(|measurements| format!(" {:>9} |", cell(measurements)));
         println!("| {title:<38} |{}", cells.collect::<String>());
     };
     row("Nodes", |f| f.nodes.to_string());
@@ -53,7 +55,7 @@ pub fn print(all: &[Figures]) {
         f.per_node(f.rollout.others.api_server)
     });
     row("CPU a node: API server, in the floor", |f| {
-        f.per_node(f.floor.spent.api_server)
+        f.per_node(f.floor.cpu.api_server)
     });
     row("CPU a node: etcd", |f| f.per_node(f.rollout.others.etcd));
     row("CPU a node: simulated nodes", |f| {

@@ -7,9 +7,9 @@ use nix::{time::ClockId, unistd::Pid};
 use refit_tests::Lab;
 
 /// The API server's metrics at one moment.
-pub struct Served(String);
+pub struct ApiMetrics(String);
 
-impl Served {
+impl ApiMetrics {
     pub async fn read(lab: &Lab) -> Result<Self> {
         lab.kubectl(&["get", "--raw", "/metrics"])
             .run()
@@ -36,14 +36,14 @@ impl Served {
 }
 
 /// The CPU time of everything but the agent.
-pub struct Spent {
+pub struct CpuTimes {
     pub api_server: Duration,
     pub etcd: Duration,
     /// The simulated nodes, which run in this process.
     pub nodes: Duration,
 }
 
-impl Spent {
+impl CpuTimes {
     pub async fn read(lab: &Lab) -> Result<Self> {
         let (api_server, etcd) = lab.server_pids().await?;
         Ok(Self {

@@ -15,7 +15,7 @@ use super::{CERTIFICATE, Node, image, script};
 use crate::lab::{API_SERVER, Lab, binary, checkout, identity::kubeconfig, tools};
 
 /// Each has one eighth of the pod network, and the first eighth is unused.
-const MOST_NODES: u8 = 7;
+const MAX_NODES: u8 = 7;
 
 /// What a node is like. The default is a container without Refit.
 #[derive(Clone, Debug, Default)]
@@ -43,7 +43,7 @@ impl NodeOptions {
 }
 
 impl Lab {
-    /// Boots so many nodes, and waits until they are Ready. They are named
+    /// Boots `count` nodes, and waits until they are Ready. They are named
     /// `node-1` to `node-7`, in the order of booting.
     pub async fn nodes(&self, count: usize, options: &NodeOptions) -> Result<Vec<Node>> {
         let mut nodes = Vec::new();
@@ -61,10 +61,10 @@ impl Lab {
         Ok(node)
     }
 
-    /// Switches a new node on, and returns at once.
+    /// Boots a new node, and does not wait for it.
     pub async fn boot(&self, options: &NodeOptions) -> Result<Node> {
         let number = self.nodes_made.fetch_add(1, Ordering::Relaxed) + 1;
-        ensure!(number <= MOST_NODES, "a lab has {MOST_NODES} nodes at most");
+        ensure!(number <= MAX_NODES, "a lab has {MAX_NODES} nodes at most");
         let name = format!("node-{number}");
         let (kind, programs): (_, tools::Programs) = match options.vm {
             true => ("vm", VM_PROGRAMS),

@@ -21,7 +21,7 @@ use nix::sys::signal::{Signal, kill};
 pub use self::{boot::NodeOptions, image::PAUSE_IMAGE, object::is_ready};
 use super::{Command, Lab, checkout, process, sandbox::Sandbox};
 
-/// What a container node may not do to the kernel that it shares.
+/// The capabilities that a container node lacks, because it shares this machine's kernel.
 const LIMITS: &str = "--bounding-set=-sys_module,-sys_time,-sys_rawio,-syslog";
 
 /// The link to the kubelet's client certificate and key.
@@ -33,7 +33,7 @@ pub struct Node {
     name: String,
     address: String,
     vm: bool,
-    /// The script that boots it again and again.
+    /// The script that restarts it after each shutdown.
     supervisor: u32,
     client: Client,
     sandbox: Arc<Sandbox>,
@@ -78,7 +78,7 @@ impl Node {
         self.command("cat").arg(path).run().await
     }
 
-    /// Whether anything is at this path, be it a link to nothing.
+    /// Whether anything is at this path, even a dangling link.
     pub async fn exists(&self, path: &str) -> Result<bool> {
         let script = r#"if [ -e "$0" ] || [ -L "$0" ]; then echo yes; fi"#;
         let test = self.command("sh").args(["-c", script, path]);
@@ -132,16 +132,16 @@ impl Node {
 
     /// Drops all its traffic, through reboots too, until [`reconnect`](Self::reconnect).
     pub async fn disconnect(&self) -> Result<()> {
-        self.on_switch(r#"touch "/run/$0/unplugged"; ip link set "$0" nomaster"#)
+        self.on_bridge(r#"touch "/run/$0/unplugged"; ip link set "$0" nomaster"#)
             .await
     }
 
     pub async fn reconnect(&self) -> Result<()> {
-        self.on_switch(r#"rm -f "/run/$0/unplugged"; ip link set "$0" master br0"#)
+        self.on_bridge(r#"rm -f "/run/$0/unplugged"; ip link set "$0" master br0"#)
             .await
     }
 
-    async fn on_switch(&self, script: &str) -> Result<()> {
+    async fn on_bridge(&self, script: &str) -> Result<()> {
         let command = self.sandbox.command("sh").args(["-ec", script, &self.name]);
         self.eventually("its link", async || command.clone().run().await.map(drop))
             .await
@@ -169,7 +169,7 @@ impl Node {
 impl Lab {
     /// Gives a node a new client certificate, as the kubelet's rotation does: in
     /// a new file, to which the link then moves. The API server refuses it once
-    /// `lifetime` has passed. The kubelet takes it up when it next connects.
+    /// `lifetime` has passed. The kubelet starts to use it when it next connects.
     pub async fn rotate_certificate(&self, node: &Node, lifetime: Option<Duration>) -> Result<()> {
         let serial = fastrand::u32(..);
         let file = format!("/var/lib/kubelet/pki/kubelet-client-{serial}.pem");

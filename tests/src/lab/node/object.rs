@@ -11,9 +11,9 @@ use super::Node;
 use crate::eventually_within;
 
 /// Several boots, on a loaded machine.
-const CONTAINER_PATIENCE: Duration = Duration::from_secs(5 * 60);
+const CONTAINER_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 /// The same under emulation.
-const VM_PATIENCE: Duration = Duration::from_secs(20 * 60);
+const VM_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 
 pub fn is_ready(node: &core::Node) -> bool {
     let conditions = node.status.iter().flat_map(|status| &status.conditions);
@@ -44,7 +44,7 @@ impl Node {
         Ok(pods.unwrap_or_default().0.parse()?)
     }
 
-    /// [`crate::eventually`], with the patience that this kind of node needs.
+    /// [`crate::eventually`], with the timeout that this kind of node needs.
     pub async fn eventually<T>(
         &self,
         what: &str,
@@ -54,10 +54,11 @@ impl Node {
         eventually_within(self.patience(), &what, check).await
     }
 
+    /// How long to wait for anything on this kind of node.
     pub fn patience(&self) -> Duration {
         match self.vm {
-            true => VM_PATIENCE,
-            false => CONTAINER_PATIENCE,
+            true => VM_TIMEOUT,
+            false => CONTAINER_TIMEOUT,
         }
     }
 
@@ -92,11 +93,11 @@ impl Node {
         .await
     }
 
-    /// Waits until it has ended its work on this rendered config, well or badly.
+    /// Waits until it has ended its work on this rendered config, successfully or not.
     pub async fn wait_ended(&self, config: &str) -> Result<NodeView> {
         self.wait_view(&format!("the end of {config}"), |view| {
-            let at_work = matches!(view.progress(), Progress::Busy | Progress::Unannounced);
-            view.desired() == Some(config) && !at_work
+            let busy = matches!(view.progress(), Progress::Busy | Progress::Unannounced);
+            view.desired() == Some(config) && !busy
         })
         .await
     }
