@@ -44,7 +44,7 @@ jobs:
           name: lab-logs
           path: target/lab/*.logs/*.log
 
-  # Apart from .ci/run: a new advisory is no fault of the change being tested.
+  # A separate job, because a new advisory is not caused by the change being tested.
   advisories:
     runs-on: ubuntu-24.04
     timeout-minutes: 10

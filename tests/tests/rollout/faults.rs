@@ -35,7 +35,7 @@ async fn in_mid_rollout<'a>(cluster: &'a SimCluster, name: &str) -> Result<Pool<
     Ok(pool)
 }
 
-/// `updated` also says that no member is unschedulable.
+/// `updated` also checks that no member is unschedulable.
 async fn finishes_within_the_budget(pool: &Pool<'_>) -> Result<()> {
     pool.stall(false);
     pool.updated().await?;
@@ -125,7 +125,7 @@ async fn the_agent_is_frozen_past_its_lease() -> Result<()> {
     }
     pool.drained(2).await?;
     pool.drained(3).await?;
-    // When it resumes, its two nodes are done.
+    // When it resumes, its two nodes are already done.
     frozen.thaw()?;
     logs(&frozen, "lost the Lease").await?;
     pool.stops_at(&[0, 1, 2, 3]).await?;

@@ -72,7 +72,7 @@ impl Machine {
         simulated::disrupts(self.state.view.current.as_deref(), work)
     }
 
-    /// Whether its pool must do without it.
+    /// Whether it counts as unavailable.
     pub fn is_out(&self) -> bool {
         self.owes_work
             || self.undo_failed
