@@ -13,7 +13,6 @@ use refit_proto::{
 use crate::{
     Lab, Node, NodeOptions, eventually, eventually_within,
     lab::{Process, binary},
-    package,
 };
 
 /// Real nodes in the pool `worker`, each done on its first, empty target.
@@ -32,7 +31,7 @@ impl Cluster {
         Self::with_host_services(Lab::cluster().await?, &options).await
     }
 
-    /// The same in a lab of one's own, with a node for each of `options`.
+    /// The same in a lab that the caller has started, with a node for each of `options`.
     pub async fn with_host_services(lab: Lab, options: &[NodeOptions]) -> Result<Self> {
         lab.install().await?;
         let agent = Some(lab.start_agent(&[]).await?);
@@ -76,7 +75,7 @@ impl Cluster {
         self.wait_updated(names::WORKER).await
     }
 
-    /// Deletes manifests, and waits until all of `worker` is rid of them.
+    /// Deletes manifests, and waits until all of `worker` no longer has them.
     pub async fn roll_back(&self, manifests: &str) -> Result<String> {
         self.delete_config(manifests).await?;
         self.wait_updated(names::WORKER).await
@@ -86,9 +85,9 @@ impl Cluster {
     /// and returns that. It fails as soon as a member has failed on the target.
     /// The members of `worker` must include those of [`Cluster::nodes`] in no other pool.
     pub async fn wait_updated(&self, name: &str) -> Result<String> {
-        let patience: Duration = self.nodes.iter().map(Node::patience).sum();
+        let timeout: Duration = self.nodes.iter().map(Node::patience).sum();
         let what = format!("the pool {name} to be updated");
-        let ended = eventually_within(patience, &what, async || {
+        let ended = eventually_within(timeout, &what, async || {
             let pool = self.pool(name).await?;
             let target = pool.target().context("it has no target")?.to_owned();
             let mut members = 0;
@@ -175,14 +174,14 @@ impl Lab {
     /// An archive of the image `localhost/refit:dev`, with this build's binaries.
     pub fn refit_image(&self) -> Result<PathBuf> {
         let archive = self.dir().join("refit-image.tar");
-        package::image(&binary(""), &archive)?;
+        refit_packaging::image(&binary(""), &archive)?;
         Ok(archive)
     }
 
     /// The Debian package of this build's `refitd`.
     pub fn refit_deb(&self) -> Result<PathBuf> {
         let deb = self.dir().join("refitd.deb");
-        package::deb(&binary(""), &deb)?;
+        refit_packaging::deb(&binary(""), &deb)?;
         Ok(deb)
     }
 }

@@ -2,13 +2,13 @@
 //! demo and the benchmarks. `docs/testing.md` describes it.
 
 mod cluster;
-pub mod demo;
 pub mod fleet;
 pub mod lab;
 pub mod manifests;
-pub mod package;
+mod scenarios;
 pub mod witness;
 
 pub use cluster::Cluster;
 pub use lab::{Lab, Node, NodeOptions, consistently, eventually, eventually_within};
+pub use scenarios::{Scenarios, catch_panic};
 pub use witness::Witness;

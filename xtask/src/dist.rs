@@ -3,10 +3,8 @@
 use std::{fmt::Write, fs};
 
 use anyhow::{Context, Result, ensure};
-use refit_tests::{
-    lab::target_dir,
-    package::{self, BINARIES, VERSION},
-};
+use refit_packaging::{BINARIES, VERSION};
+use refit_tests::lab::target_dir;
 use sha2::{Digest, Sha256};
 
 use crate::cargo;
@@ -22,19 +20,19 @@ pub fn run() -> Result<()> {
     for name in BINARIES {
         let program = fs::read(built.join(name))?;
         ensure!(
-            !needs_loader(&program).with_context(|| format!("{name} is no 64-bit ELF file"))?,
+            !needs_loader(&program).with_context(|| format!("{name} is not a 64-bit ELF file"))?,
             "{name} is not static, so it would not run in the image; RUSTFLAGS replaces the \
              flags of .cargo/config.toml: unset it, or add `-C target-feature=+crt-static`"
         );
         fs::copy(built.join(name), dist.join(name))?;
     }
-    let architecture = package::architecture();
+    let architecture = refit_packaging::architecture();
     let image = "refit-image.tar";
     let deb = &format!("refitd_{VERSION}_{architecture}.deb");
     let tarball = &format!("refitd-{VERSION}-linux-{architecture}.tar.gz");
-    package::image(&dist, &dist.join(image))?;
-    package::deb(&dist, &dist.join(deb))?;
-    package::tarball(&dist, &dist.join(tarball))?;
+    refit_packaging::image(&dist, &dist.join(image))?;
+    refit_packaging::deb(&dist, &dist.join(deb))?;
+    refit_packaging::tarball(&dist, &dist.join(tarball))?;
 
     let mut sums = String::new();
     for name in BINARIES.into_iter().chain([image, deb, tarball]) {

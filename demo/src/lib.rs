@@ -7,15 +7,14 @@ use anyhow::{Context, Result, ensure};
 use console::style;
 use futures::future::try_join_all;
 use refit_proto::{api::names::WORKER, node::State};
+use refit_tests::{Cluster, Lab, Node, NodeOptions, Witness, eventually, manifests};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::{Cluster, Lab, Node, NodeOptions, Witness, eventually, manifests};
-
 const NODES: usize = 3;
-const MAX_PODS: &str = include_str!("../demo/max-pods.yaml");
-const GREETER: &str = include_str!("../demo/greeter.yaml");
-const BAD_CA: &str = include_str!("../demo/bad-ca.yaml");
+const MAX_PODS: &str = include_str!("../manifests/max-pods.yaml");
+const GREETER: &str = include_str!("../manifests/greeter.yaml");
+const BAD_CA: &str = include_str!("../manifests/bad-ca.yaml");
 
 /// Starts nodes in the lab, installs Refit through its image, and shows it at
 /// work. It leaves the cluster healthy, and with no config of its own.
@@ -33,9 +32,9 @@ pub async fn tour(lab: impl Future<Output = Result<Lab>>) -> Result<Cluster> {
     show(&lab, "kubectl get nodes,deployments,poddisruptionbudgets").await?;
 
     let started = Instant::now();
-    let witness = Witness::telling(&lab, move |node, news| {
+    let witness = Witness::telling(&lab, move |node, change| {
         let seconds = format!("{:4} s", started.elapsed().as_secs());
-        println!("  {} {node}  {news}", style(seconds).dim());
+        println!("  {} {node}  {change}", style(seconds).dim());
     });
     let tour = Tour {
         witness: witness.await?,
@@ -91,7 +90,7 @@ impl Tour {
         ensure!(before == after, "{before:#?} became {after:#?}");
         let seen = self.witness.take();
         ensure!(seen.cordoned.is_empty() && seen.most_out == 1, "{seen:#?}");
-        claim("Every Node has room for 250 pods, with no drain and no reboot.");
+        claim("Every Node has a capacity of 250 pods, with no drain and no reboot.");
         Ok(())
     }
 
