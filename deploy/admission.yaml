@@ -40,7 +40,7 @@ spec:
         'machineconfiguration.openshift.io/state',
         'machineconfiguration.openshift.io/reason',
         'machineconfiguration.openshift.io/desiredDrain',
-        'refit/ended', 'refit/phase', 'refit/drift', 'refit/reboot-required']
+        'refit/ended', 'refit/phase', 'refit/drift', 'refit/reboot-required', 'refit/features']
     - name: before
       expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
     - name: after

@@ -4,7 +4,7 @@
 
 use refit_proto::{
     api::MachineConfig,
-    render::{Rendered, decode, default_pools},
+    render::{Rendered, decode, decode_json, default_pools},
 };
 use serde_json::json;
 
@@ -31,7 +31,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         if let Ok(meaning) = decode(&MachineConfig::new("a", spec)) {
             let [_, worker] = default_pools();
             let rendered = Rendered::of(&worker, meaning);
-            assert_eq!(decode(&rendered.machine_config), Ok(rendered.config));
+            let published = json!(rendered.machine_config);
+            assert_eq!(decode_json(&published), Ok(rendered.config));
         }
     }
 });

@@ -42,6 +42,17 @@ impl<'a> Field<'a> {
         self.report.warn(&self.path, message, remedy);
     }
 
+    /// Reports that the field has no effect.
+    pub(crate) fn ignored(&self, message: impl AsRef<str>, remedy: impl AsRef<str>) {
+        let message = self.describe(message.as_ref());
+        self.report.ignored(&self.path, message, remedy);
+    }
+
+    /// Whether nothing in this object may be ignored.
+    pub(crate) fn is_strict(&self) -> bool {
+        self.report.is_strict()
+    }
+
     /// Refuses the field unless it is empty.
     pub fn refuse(&self, message: impl AsRef<str>, remedy: impl AsRef<str>) {
         if !self.is_empty() {
@@ -209,7 +220,10 @@ impl<'a> Field<'a> {
     pub fn unknown(&self, key: &str, known: &[&str], strays: Strays) {
         let stray = strays.iter().find(|(s, _)| s.eq_ignore_ascii_case(key));
         let blank = self.is_empty() && !self.value.is_boolean();
-        if let Some((_, remedy)) = stray {
+        if self.is_strict() {
+            // To a later release, even a blank value can mean something.
+            self.ignored(format!("unknown key {key}"), "remove it");
+        } else if let Some((_, remedy)) = stray {
             if !blank {
                 self.error(format!("{key} would have no effect here"), remedy);
             }

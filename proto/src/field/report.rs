@@ -10,9 +10,12 @@ use crate::problem::{ObjectRef, Problem, Severity};
 /// How many errors, and how many warnings, are kept of one object.
 const MOST_PROBLEMS: usize = 200;
 
+const UPGRADE: &str = "upgrade refitd on this node to the agent's version";
+
 /// The problems of one object.
 pub struct Report {
     object: ObjectRef,
+    strict: bool,
     problems: RefCell<Vec<Problem>>,
     errors: Cell<usize>,
     others: Cell<usize>,
@@ -22,10 +25,23 @@ impl Report {
     pub fn new(object: ObjectRef) -> Self {
         Self {
             object,
+            strict: false,
             problems: RefCell::default(),
             errors: Cell::new(0),
             others: Cell::new(0),
         }
+    }
+
+    /// For a rendered config on a node: a field that would be ignored is an error.
+    pub(crate) fn strict(object: ObjectRef) -> Self {
+        Self {
+            strict: true,
+            ..Self::new(object)
+        }
+    }
+
+    pub(crate) fn is_strict(&self) -> bool {
+        self.strict
     }
 
     pub fn object(&self) -> &ObjectRef {
@@ -42,7 +58,20 @@ impl Report {
     }
 
     pub fn error(&self, path: &str, message: impl AsRef<str>, remedy: impl AsRef<str>) {
+        let remedy = match remedy.as_ref() {
+            remedy if self.strict => format!("{remedy}, or {UPGRADE}"),
+            remedy => remedy.to_owned(),
+        };
         self.add(path, Problem::error(message, remedy));
+    }
+
+    /// Reports a field that has no effect: a warning, unless the report is strict.
+    pub(crate) fn ignored(&self, path: &str, message: impl AsRef<str>, remedy: impl AsRef<str>) {
+        if self.strict {
+            self.add(path, Problem::error(message, UPGRADE));
+        } else {
+            self.warn(path, message, remedy);
+        }
     }
 
     pub fn warn(&self, path: &str, message: impl AsRef<str>, remedy: impl AsRef<str>) {

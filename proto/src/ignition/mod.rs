@@ -106,12 +106,12 @@ pub const STRAYS: Strays = &[
 
 /// Reads a config. Its problems go to the field's report.
 pub fn read(config: &Field, budget: &mut Budget) -> Fragment {
-    if config.is_empty() {
-        return Fragment::default();
+    let blank = config.is_empty();
+    if !blank || config.is_strict() {
+        let sections = "ignition storage systemd passwd networkd kernelArguments";
+        config.expect_keys(sections, STRAYS);
     }
-    let sections = "ignition storage systemd passwd networkd kernelArguments";
-    config.expect_keys(sections, STRAYS);
-    if !config.value.is_object() {
+    if blank || !config.value.is_object() {
         return Fragment::default();
     }
     let version = header(&config.get("ignition"));
@@ -140,7 +140,7 @@ fn header(ignition: &Field) -> Version {
         let field = ignition.get(key);
         if !field.is_empty() {
             let message = "this only concerns fetching remote sources, and has no effect";
-            field.warn(message, "remove it");
+            field.ignored(message, "remove it");
         }
     }
     let field = ignition.get("version");
@@ -164,7 +164,7 @@ fn header(ignition: &Field) -> Version {
 /// Reports a second entry for one key. Version 2 allowed that, and the last one won.
 fn repeated(field: &Field, version: Version) {
     match version {
-        Version::V2 => field.warn("listed twice; the last entry wins", "remove the other"),
+        Version::V2 => field.ignored("listed twice; the last entry wins", "remove the other"),
         Version::V3 => field.error("listed twice in this config", "keep one entry"),
     }
 }

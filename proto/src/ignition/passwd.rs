@@ -27,8 +27,13 @@ pub(super) fn read(passwd: &Field) -> BTreeMap<String, User> {
             entry.get(key).refuse(message, USE_SYSUSERS);
         }
         let should_exist = entry.get("shouldExist");
-        if should_exist.boolean() == Some(false) {
-            should_exist.error("Refit does not delete accounts", "remove the entry");
+        match should_exist.boolean() {
+            Some(false) => should_exist.error("Refit does not delete accounts", "remove the entry"),
+            // Rendering drops the key, so whoever kept it expects the account to be created.
+            Some(true) if entry.is_strict() => {
+                should_exist.error("Refit does not create accounts", "remove the key");
+            }
+            _ => {}
         }
         let name = entry.get("name");
         if name.required_text("name an existing account").is_none() {

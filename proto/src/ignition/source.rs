@@ -58,7 +58,7 @@ pub(super) fn read(contents: &Field, budget: &mut Budget) -> Option<Bytes> {
     let mut bytes = from_url(url, &source)?;
     if !contents.get("httpHeaders").is_empty() {
         let headers = contents.get("httpHeaders");
-        headers.warn("headers have no effect on a data: URL", "remove them");
+        headers.ignored("headers have no effect on a data: URL", "remove them");
     }
     if gzip && !url.is_empty() {
         bytes = inflate(&bytes, &source, budget)?;

@@ -93,7 +93,7 @@ fn check_placement(entry: &Field, version: Version) {
     }
     let overwrite = entry.get("overwrite");
     if overwrite.boolean() == Some(false) {
-        overwrite.warn(
+        overwrite.ignored(
             "what is at this path is replaced all the same, and restored when the entry goes",
             "remove `overwrite: false`",
         );

@@ -59,5 +59,7 @@ keys!(
             "The managed paths that differ from the current config. Absent when none does.";
         REBOOT_REQUIRED = "refit/reboot-required",
             "Present while the pool's `rebootWhen` asks for a reboot. The value changes with each new request.";
+        FEATURES = "refit/features",
+            "What the daemon can apply, separated by commas. Absent means `files,units,users,kernel-arguments`.";
     }
 );

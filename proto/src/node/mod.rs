@@ -3,10 +3,12 @@
 //! [`NodeView`] is what both sides read, and [`Transition`] is the one table
 //! of what either may write.
 
+mod feature;
 pub mod keys;
 mod transition;
 mod view;
 
+pub use feature::{Feature, Features};
 pub use transition::{Patch, Transition};
 pub use view::{
     Assignment, Attempt, Drain, DrainRequest, NodeView, Outcome, Phase, PoolStamp, Progress, State,

@@ -65,3 +65,25 @@ fn an_old_failure_of_an_upstream_daemon_does_not_condemn_a_new_target() {
     node.insert(keys::REASON.into(), "c is bad".into());
     assert_eq!(NodeView::read(node).progress(), Progress::Failed);
 }
+
+#[test]
+fn a_daemon_supports_what_it_announces_or_else_the_baseline() {
+    let needed = Features::read(Some("files,units,users,kernel-arguments,later"));
+    let missing = |node: &BTreeMap<_, _>| {
+        let supported = NodeView::read(node).features;
+        Vec::from_iter(needed.missing_from(&supported)).join(" ")
+    };
+    let node = &mut BTreeMap::new();
+    assert_eq!(missing(node), "later");
+
+    Transition::Features(vec![Feature::Files, Feature::Users]).apply(node);
+    let written = [(keys::FEATURES.to_owned(), "files,users".to_owned())];
+    assert_eq!(*node, written.into());
+    assert_eq!(missing(node), "units kernel-arguments later");
+
+    Transition::Features(Vec::new()).apply(node);
+    assert_eq!(missing(node), "files units users kernel-arguments later");
+
+    node.insert(keys::FEATURES.into(), "latest, later,units,files".into());
+    assert_eq!(missing(node), "users kernel-arguments");
+}

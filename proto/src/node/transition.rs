@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Assignment, DrainRequest, NodeView, Outcome, Phase, PoolStamp, State, keys};
+use super::{
+    Assignment, DrainRequest, Feature, Features, NodeView, Outcome, Phase, PoolStamp, State, keys,
+};
 use crate::text;
 
 /// Upstream's limit on `reason`.
@@ -42,6 +44,8 @@ pub enum Transition {
     Drift(Option<String>),
     /// Daemon: whether the node wants a reboot.
     RebootRequired(Option<String>),
+    /// Daemon: what it can apply.
+    Features(Vec<Feature>),
 }
 
 fn shown<T: ToString>(value: Option<T>) -> Option<String> {
@@ -114,6 +118,7 @@ impl Transition {
             }
             Self::Drift(paths) => one(keys::DRIFT, paths.as_deref().map(bounded)),
             Self::RebootRequired(token) => one(keys::REBOOT_REQUIRED, token.clone()),
+            Self::Features(features) => one(keys::FEATURES, shown(Some(Features::of(features)))),
         }
     }
 

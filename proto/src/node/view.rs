@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::keys;
+use super::{Features, keys};
 
 macro_rules! named_enum {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident),* $(,)? }) => {
@@ -208,6 +208,8 @@ pub struct NodeView {
     pub phase: Option<Phase>,
     pub drift: Option<String>,
     pub reboot_required: Option<String>,
+    /// What its daemon can apply.
+    pub features: Features,
 }
 
 impl NodeView {
@@ -243,6 +245,7 @@ impl NodeView {
             phase: get(keys::PHASE).and_then(Phase::parse),
             drift: owned(keys::DRIFT),
             reboot_required: owned(keys::REBOOT_REQUIRED),
+            features: Features::read(get(keys::FEATURES)),
         }
     }
 

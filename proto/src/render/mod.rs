@@ -12,6 +12,7 @@ mod pools;
 mod runtime;
 mod settings;
 mod source;
+mod strict;
 mod templates;
 mod verdict;
 
@@ -22,6 +23,7 @@ pub use name::changes_nothing;
 pub use pools::{check_selector, conventional_pool, default_pools};
 pub use settings::SELECTOR as POOL_SELECTOR;
 pub use source::{is_source, rendered_for, unselected};
+pub use strict::decode_json;
 pub use templates::templates;
 pub use verdict::{Verdict, unmatched, verdicts};
 

@@ -46,8 +46,11 @@ pub fn unselected(config: &MachineConfig) -> Problem {
 
 /// Decodes the config and lays it over the others.
 pub fn add(config: &MachineConfig, merge: &mut Merge, budget: &mut Budget) {
-    let spec = &config.spec;
     let report = Report::new(ObjectRef::of(config));
+    add_spec(&config.spec, report, merge, budget);
+}
+
+pub fn add_spec(spec: &MachineConfigSpec, report: Report, merge: &mut Merge, budget: &mut Budget) {
     refuse_the_impossible(spec, &report);
     let fragment = ignition::read(&report.field("spec.config", spec.config.as_ref()), budget);
     for (index, text) in spec.kernel_arguments.iter().enumerate() {
@@ -59,7 +62,7 @@ pub fn add(config: &MachineConfig, merge: &mut Merge, budget: &mut Budget) {
         }
     }
     if !report.field("", spec.selector.as_ref()).is_empty() {
-        report.warn(
+        report.ignored(
             "spec.selector",
             "this has no effect: the config goes to every node of its pools",
             "to reach some nodes only, give them a pool of their own",

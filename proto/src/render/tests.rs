@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha512};
 
 use super::*;
-use crate::{butane::NoLocalFiles, manifest::Manifests};
+use crate::{butane::NoLocalFiles, manifest::Manifests, node::Feature};
 
 const API: &str = "machineconfiguration.openshift.io/v1";
 const VERSIONS: &[&str] = &[
@@ -207,6 +207,7 @@ proptest! {
         prop_assert_eq!(&decode(&first.machine_config).unwrap(), &first.config);
 
         let printed = json!(first.machine_config);
+        prop_assert_eq!(&decode_json(&printed).unwrap(), &first.config);
         let mut as_source = printed.clone();
         as_source["metadata"] = json!({"name": "copy", "labels": {ROLE_LABEL: WORKER}});
         for object in [printed, as_source] {
@@ -222,10 +223,7 @@ proptest! {
     }
 }
 
-/// If this fails, an upgrade of Refit would give every pool a new target.
-#[test]
-fn names_are_the_same_in_every_release() {
-    let all = r#"
+const EVERY_FIELD: &str = r#"
 variant: openshift
 version: 4.19.0
 metadata: {name: all, labels: {machineconfiguration.openshift.io/role: worker}}
@@ -247,7 +245,27 @@ spec:
   tlsSecurityProfile: {type: Intermediate}
   kubeletConfig: {maxPods: 150, systemReserved: {cpu: 1}}
 "#;
-    let names = ["", all].map(|text| rendered(&load([text.into()])).name);
+
+#[test]
+fn a_daemon_accepts_every_field_that_is_rendered() {
+    let large = format!("inline: {}}}", "a".repeat(200_000));
+    let compressed = EVERY_FIELD.replace("inline: a}", &large);
+    for (text, features) in [
+        ("", &[][..]),
+        (EVERY_FIELD, Feature::ALL),
+        (&compressed, Feature::ALL),
+    ] {
+        let rendered = rendered(&load([text.into()]));
+        assert_eq!(Feature::needed_by(&rendered.config), features);
+        let decoded = decode_json(&json!(rendered.machine_config));
+        assert_eq!(decoded, Ok(rendered.config));
+    }
+}
+
+/// If this fails, an upgrade of Refit would give every pool a new target.
+#[test]
+fn names_are_the_same_in_every_release() {
+    let names = ["", EVERY_FIELD].map(|text| rendered(&load([text.into()])).name);
     let expected = [
         "rendered-worker-e3b0c44298fc1c149afbf4c8996fb924",
         "rendered-worker-7634282dce6548ca8875dd814b31f8e7",

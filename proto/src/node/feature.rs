@@ -1,0 +1,110 @@
+//! What a daemon can apply, and what a config needs of it.
+
+use std::fmt;
+
+use crate::config::NodeConfig;
+
+/// Stands for the empty list, since an empty annotation reads as absent.
+const NONE: &str = "none";
+
+/// A part of a config that a daemon may or may not be able to apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Feature {
+    /// Files, directories and links.
+    Files,
+    Units,
+    /// SSH keys and password hashes of existing accounts.
+    Users,
+    KernelArguments,
+}
+
+impl Feature {
+    /// Everything that this release can apply.
+    pub const ALL: &[Self] = &[Self::Files, Self::Units, Self::Users, Self::KernelArguments];
+
+    /// The name in annotations. It never changes.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Files => "files",
+            Self::Units => "units",
+            Self::Users => "users",
+            Self::KernelArguments => "kernel-arguments",
+        }
+    }
+
+    /// What a daemon must support to apply the whole of `config`.
+    pub fn needed_by(config: &NodeConfig) -> Vec<Self> {
+        // Spelt out in full, so that a new field does not compile until it has a feature.
+        let NodeConfig {
+            paths,
+            units,
+            users,
+            kernel_arguments,
+        } = config;
+        let used = [
+            (Self::Files, !paths.is_empty()),
+            (Self::Units, !units.is_empty()),
+            (Self::Users, !users.is_empty()),
+            (Self::KernelArguments, !kernel_arguments.is_empty()),
+        ];
+        let used = used.into_iter().filter(|(_, used)| *used);
+        used.map(|(feature, _)| feature).collect()
+    }
+}
+
+impl fmt::Display for Feature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// Feature names as an annotation lists them, separated by commas. Names that
+/// this release does not know are kept, so that it can still compare what a
+/// newer config needs with what a newer daemon supports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Features(Box<str>);
+
+impl Features {
+    /// What a daemon that announces nothing supports, and all that a config
+    /// which lists nothing can need. Never add to it.
+    const BASELINE: &str = "files,units,users,kernel-arguments";
+
+    pub fn of(features: &[Feature]) -> Self {
+        let names: Vec<_> = features.iter().map(|feature| feature.as_str()).collect();
+        match names.as_slice() {
+            [] => Self(NONE.into()),
+            names => Self(names.join(",").into()),
+        }
+    }
+
+    /// Reads an annotation. An absent or empty one means the baseline.
+    pub fn read(annotation: Option<&str>) -> Self {
+        let listed = annotation.filter(|text| !text.is_empty());
+        Self(listed.unwrap_or(Self::BASELINE).into())
+    }
+
+    /// The names in this list that `supported` lacks.
+    pub fn missing_from<'a>(&'a self, supported: &Self) -> impl Iterator<Item = &'a str> {
+        self.names()
+            .filter(|needed| !supported.names().any(|name| name == *needed))
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        let names = self.0.split(',').map(str::trim);
+        names.filter(|name| !["", NONE].contains(name))
+    }
+}
+
+/// The baseline.
+impl Default for Features {
+    fn default() -> Self {
+        Self::read(None)
+    }
+}
+
+impl fmt::Display for Features {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
