@@ -10,10 +10,10 @@ use crate::{
     configs::{self, Caches, Configs},
     events::Events,
     metrics::Metrics,
-    operator::{self, Trouble},
+    operator,
     platform::Platforms,
     rollout,
-    seam::Context,
+    seam::{Context, Trouble},
 };
 
 /// Does the leader's work until it is dropped. Nothing carries over from an

@@ -13,21 +13,18 @@ use refit_proto::{
     },
     text,
 };
-use tokio::sync::watch;
 
 use crate::{
     backoff::Backoff,
     cache::{self, Cache},
     configs::Caches,
     platform::Platforms,
+    seam::Trouble,
 };
 
 /// Upstream's mark of a pool that the cluster cannot do without.
 const REQUIRED_LABEL: &str = "operator.machineconfiguration.openshift.io/required-for-upgrade";
 const AS_EXPECTED: &str = "AsExpected";
-
-/// What the agent keeps failing to do, if anything.
-pub type Trouble = watch::Sender<Option<String>>;
 
 /// Keeps the object there, and its whole status true, for as long as it is polled.
 pub async fn report(client: &Client, caches: &Caches, platforms: &Platforms, trouble: &Trouble) {

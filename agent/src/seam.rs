@@ -36,3 +36,11 @@ pub struct Renders {
     /// A pool that is absent has not been looked at yet.
     pub pools: BTreeMap<String, Render>,
 }
+
+/// What the agent keeps failing to do, if anything.
+pub type Trouble = watch::Sender<Option<String>>;
+
+/// Wakes the receivers only for a change.
+pub fn update<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+    sender.send_if_modified(|current| std::mem::replace(current, value) != *current);
+}

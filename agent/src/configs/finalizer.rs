@@ -8,7 +8,7 @@ use kube::{
 use refit_proto::api::{ControllerConfig, MachineConfig, names};
 use serde_json::json;
 
-use super::{Caches, writes};
+use super::{sources::Caches, writes};
 use crate::rollout;
 
 pub fn is_set(controller: &ControllerConfig) -> bool {

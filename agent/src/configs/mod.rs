@@ -22,14 +22,12 @@ use tokio::{sync::watch, time};
 use crate::{
     backoff::Backoff,
     cache,
-    operator::Trouble,
     platform::Platforms,
-    seam::{Context, Render, Renders},
+    seam::{Context, Renders, Trouble, update},
 };
 pub use finalizer::finalize;
 use pass::Pass;
 pub use sources::Caches;
-use sources::Sources;
 
 /// How long the first lists may take before pools are told of the wait. A
 /// change of leader should not show in their status.
@@ -128,7 +126,7 @@ impl<'a> Configs<'a> {
         let controller = match controller {
             Ok(controller) => controller,
             Err(why) => {
-                update(renders, all_waiting(&sources, &why, false));
+                update(renders, sources.all_waiting(&why, false));
                 return Vec::new();
             }
         };
@@ -136,20 +134,4 @@ impl<'a> Configs<'a> {
         pass.run(&controller, previous, renders).await;
         pass.errors
     }
-}
-
-fn all_waiting(sources: &Sources, why: &str, touch_nodes: bool) -> Renders {
-    let pools = sources.pools.objects.keys();
-    Renders {
-        touch_nodes,
-        policy: sources.policy.clone(),
-        pools: pools
-            .map(|name| (name.clone(), Render::Waiting(why.to_owned())))
-            .collect(),
-    }
-}
-
-/// Wakes the receivers only for a change.
-fn update<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
-    sender.send_if_modified(|current| std::mem::replace(current, value) != *current);
 }

@@ -11,7 +11,10 @@ use refit_proto::api::{
     MachineConfigPool, MachineConfiguration, names,
 };
 
-use crate::cache::{self, Cache, Store};
+use crate::{
+    cache::{self, Cache, Store},
+    seam::{Render, Renders},
+};
 
 /// A MachineConfig of the agent's own. Its contents are not worth a second copy in memory.
 pub type Published = PartialObjectMeta<MachineConfig>;
@@ -124,6 +127,16 @@ pub fn living<K: Resource>(store: &Store<K>) -> impl Iterator<Item = &K> {
 }
 
 impl Sources {
+    /// The state in which no pool can be rendered, for one reason.
+    pub fn all_waiting(&self, why: &str, touch_nodes: bool) -> Renders {
+        let waiting = |name: &String| (name.clone(), Render::Waiting(why.to_owned()));
+        Renders {
+            touch_nodes,
+            policy: self.policy.clone(),
+            pools: self.pools.objects.keys().map(waiting).collect(),
+        }
+    }
+
     /// Changes with anything that rendering depends on, and not with a status.
     pub fn fingerprint(&self, controller: &ControllerConfig) -> u64 {
         let mut hasher = DefaultHasher::new();

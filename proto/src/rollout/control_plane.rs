@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::NodeState;
+use super::node::NodeState;
 
 /// The cluster's control-plane nodes, in whatever pools they are.
 #[derive(Clone, Debug, Default)]

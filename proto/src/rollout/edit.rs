@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Value, json};
 
-use super::NodeState;
+use super::node::NodeState;
 use crate::node::{Assignment, Patch, Transition};
 
 /// Changes to a Node that are made together. The default changes nothing.

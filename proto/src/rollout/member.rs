@@ -1,6 +1,11 @@
 //! Where one node stands with its pool's target, and what it has yet to do.
 
-use super::{Edit, Input, NodeState, steer, steer::Reboots};
+use super::{
+    edit::Edit,
+    input::Input,
+    node::NodeState,
+    steer::{self, Reboots},
+};
 use crate::node::{Assignment, Attempt, Progress, Transition};
 
 /// In a reboot's token, this separates its cause from the retry that it belongs to.

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
 use super::{
-    Decision, Input,
-    decide::{after, whole_second},
+    decision::Decision,
+    input::Input,
     member::{Goal, Member},
     steer,
+    time::{after, micro_time, whole_second},
 };
 use crate::{
     api::{
@@ -26,11 +26,6 @@ const HISTORY_LENGTH: usize = 10;
 /// With [`REASON_LIMIT`], keeps the status far below the size that etcd takes.
 const FAILURES_BEYOND_LIMIT: usize = 20;
 const REASON_LIMIT: usize = 400;
-
-/// The API server keeps no more of a `MicroTime`.
-pub(super) fn micro_time(moment: Timestamp) -> MicroTime {
-    MicroTime(Timestamp::from_microsecond(moment.as_microsecond()).unwrap_or(moment))
-}
 
 /// When the target's quiet second ends, if it has not.
 pub(super) fn settles_at(rollout: &RolloutStatus, now: Timestamp) -> Option<Timestamp> {

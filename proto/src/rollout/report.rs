@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use super::{
-    Decision, Input, NodeState, Render,
-    decide::{NAMED, after, bounded, whole_second},
+    decision::{Decision, NAMED, bounded},
+    input::{Input, Render},
     member::{Member, Work},
-    node::ASSIGNED,
-    record, steer, waves,
+    node::{ASSIGNED, NodeState},
+    record, steer,
+    time::{after, whole_second},
+    waves,
 };
 use crate::{
     api::{ActiveNode, Condition, MachineConfigPoolStatus, pool_condition as kind},

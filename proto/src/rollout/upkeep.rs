@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use super::{Edit, NodeState};
+use super::{edit::Edit, node::NodeState};
 use crate::{
     api::MachineConfigPool,
     node::{Drain, DrainRequest, NodeView, PoolStamp, Progress, Transition},

@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 
 use super::{
-    Decision, Input,
-    decide::{NAMED, after},
+    decision::{Decision, NAMED},
+    input::Input,
     member::Member,
     record,
+    time::{after, micro_time},
 };
 use crate::{
     api::{MachineConfigPoolStatus, Rollout, RolloutOutcome, WaveStatus},
@@ -101,7 +102,7 @@ pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
         && !record::is_halted(status)
         && unwell(members, &wave, status).next().is_none();
     let since = wave.soaking_since.take();
-    wave.soaking_since = proven.then(|| since.unwrap_or(record::micro_time(input.now)));
+    wave.soaking_since = proven.then(|| since.unwrap_or(micro_time(input.now)));
     if soak_end(policy, &wave).is_some_and(|end| end <= input.now) {
         wave.number = first_open(policy, count, members.len());
         wave.size = size(policy, wave.number, members.len());

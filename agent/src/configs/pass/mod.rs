@@ -15,15 +15,13 @@ use refit_proto::{
 use tokio::{sync::watch, task};
 
 use super::{
-    all_waiting,
     outputs::Outputs,
     publish::Publisher,
     sources::{Caches, Sources, living},
-    update,
 };
 use crate::{
     cache,
-    seam::{Context, Render, Renders},
+    seam::{Context, Render, Renders, update},
 };
 
 /// What spares a pass the work of the one before.
@@ -77,7 +75,8 @@ impl<'a> Pass<'a> {
                 if !cache::is_stale(&error) {
                     update(
                         renders,
-                        all_waiting(self.sources, &format!("{error:#}"), previous.touch_nodes),
+                        self.sources
+                            .all_waiting(&format!("{error:#}"), previous.touch_nodes),
                     );
                 }
                 return self.errors.push(error);
@@ -86,7 +85,7 @@ impl<'a> Pass<'a> {
         // A restore needs no templates, and must work whatever is broken.
         if let Some(cause) = controller.failure().filter(|_| !controller.spec.restore) {
             let why = format!("the ControllerConfig's templates fail: {cause}");
-            update(renders, all_waiting(self.sources, &why, true));
+            update(renders, self.sources.all_waiting(&why, true));
             for pool in living(&self.sources.pools) {
                 self.keep_target(pool).await;
             }

@@ -3,7 +3,11 @@
 use super::{Admission, Hold};
 use crate::{
     rollout::{
-        Decision, GateNeed, GateReading, NodeState, decide::NAMED, member::Member, record, waves,
+        decision::{Decision, NAMED},
+        gates::{GateNeed, GateReading},
+        member::Member,
+        node::NodeState,
+        record, waves,
     },
     text,
 };

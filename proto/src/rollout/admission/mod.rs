@@ -7,8 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::{
-    ControlPlane, Decision, Edit, Input, NodeState,
+    control_plane::ControlPlane,
+    decision::Decision,
+    edit::Edit,
+    input::Input,
     member::{Goal, Member, Work},
+    node::NodeState,
     record, waves, windows,
 };
 use crate::node::{Assignment, Progress, Transition};

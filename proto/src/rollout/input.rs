@@ -1,0 +1,50 @@
+//! What a decision about a pool is made from.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{gates::GateReading, membership::Exclusion, node::NodeState};
+use crate::api::{MachineConfigPool, MachineConfigPoolStatus};
+
+/// What became of a pool's sources.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Render {
+    /// Rendering cannot start, for this reason.
+    Waiting(String),
+    /// It failed, and `spec.configuration` is the last good target, if any.
+    Failed(String),
+    /// `spec.configuration` is what the sources say.
+    Done,
+}
+
+/// How a node's drain is going.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DrainReport {
+    pub since: Timestamp,
+    /// The pod, and its budget, that the last try ended on.
+    pub blocker: Option<String>,
+}
+
+/// Everything that a decision depends on.
+pub struct Input<'a> {
+    pub pool: &'a MachineConfigPool,
+    /// The status from the last decision, which may be newer than the pool's.
+    pub previous: &'a MachineConfigPoolStatus,
+    pub render: &'a Render,
+    /// Whether nodes may be touched at all.
+    pub enabled: bool,
+    /// In the order of their names.
+    pub members: &'a [&'a NodeState],
+    pub excluded: &'a [(&'a str, &'a Exclusion)],
+    /// Whether moving from a config, or from the empty one, to another is known to change nothing.
+    pub changes_nothing: &'a dyn Fn(Option<&str>, &str) -> bool,
+    pub gates: Option<&'a GateReading>,
+    /// The drains that have not ended, by node.
+    pub drains: &'a BTreeMap<&'a str, &'a DrainReport>,
+    /// How long a node has lately taken.
+    pub pace: Option<Duration>,
+    /// Where the agent runs. That node goes last among its equals.
+    pub own_node: Option<&'a str>,
+    pub now: Timestamp,
+}
