@@ -9,6 +9,7 @@ pub mod ignition;
 mod kubelet;
 pub mod limits;
 pub mod manifest;
+mod named_enum;
 pub mod node;
 pub mod paths;
 pub mod plan;

@@ -2,7 +2,7 @@
 
 use console::{Style, style, truncate_str};
 use jiff::SignedDuration;
-use refit_proto::text::printable;
+use refit_proto::{api::WaitReason, text::printable};
 
 use super::report::{Report, State};
 use crate::layout::{Layout, rough};
@@ -34,7 +34,12 @@ pub fn heading(
     // The estimate leaves out these waits, which can be far longer than the work.
     let rollout = &report.status.rollout;
     let mut waits = rollout.waiting_for.iter();
-    let open_ended = waits.any(|wait| ["Window", "NoDaemon"].contains(&&*wait.reason));
+    let open_ended = waits.any(|wait| {
+        matches!(
+            wait.known_reason(),
+            Some(WaitReason::Window | WaitReason::NoDaemon)
+        )
+    });
     if let Some(seconds) = rollout.seconds_left.filter(|s| *s > 0 && !open_ended) {
         state += &format!(
             ", about {} left",

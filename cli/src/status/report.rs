@@ -1,7 +1,9 @@
 //! What `status` says of a pool. As JSON, it is the command's public output.
 
 use refit_proto::{
-    api::{Condition, MachineConfigPool, MachineConfigPoolStatus, Wait, pool_condition},
+    api::{
+        Condition, MachineConfigPool, MachineConfigPoolStatus, Wait, WaitReason, pool_condition,
+    },
     rollout::{self, Verdict},
 };
 use serde::Serialize;
@@ -53,7 +55,7 @@ impl Report {
             && Condition::holding(&status.conditions, pool_condition::WAITING)
                 .is_none_or(|waiting| waiting.message != message)
         {
-            let reason = "Agent".to_owned();
+            let reason = WaitReason::Agent.to_string();
             status.rollout.waiting_for.insert(
                 0,
                 Wait {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use console::Style;
 use jiff::Timestamp;
-use refit_proto::api::{Condition, RolloutStatus, Wait, pool_condition};
+use refit_proto::api::{Condition, RolloutStatus, Wait, WaitReason, pool_condition};
 
 use super::report::Report;
 use crate::{
@@ -53,9 +53,9 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
     if let Some(nodes) = holding(pool_condition::NODE_DEGRADED).filter(|_| failures.is_empty()) {
         row("Degraded", &red, nodes);
     }
-    let has_own_row = |wait: &Wait| match wait.reason.as_str() {
-        "Render" => unrendered.is_some(),
-        "Nodes" => !rollout.active_nodes.is_empty(),
+    let has_own_row = |wait: &Wait| match wait.known_reason() {
+        Some(WaitReason::Render) => unrendered.is_some(),
+        Some(WaitReason::Nodes) => !rollout.active_nodes.is_empty(),
         _ => false,
     };
     for wait in rollout.waiting_for.iter().filter(|wait| !has_own_row(wait)) {
@@ -64,14 +64,14 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
             .as_ref()
             .zip(now)
             .map(|(until, now)| until.0.duration_since(now));
-        let lead = match wait.reason.as_str() {
-            "Drain" => "times out in",
+        let lead = match wait.known_reason() {
+            Some(WaitReason::Drain) => "times out in",
             _ => "in",
         };
         let left = left.map(|left| format!(" ({lead} {})", rough(left)));
-        let message = match wait.reason.as_str() {
+        let message = match wait.known_reason() {
             // Its own message repeats the failures above.
-            "Halted" if !failures.is_empty() => format!(
+            Some(WaitReason::Halted) if !failures.is_empty() => format!(
                 "halted; fix or delete the source, or run `refit retry {}`",
                 report.name
             ),

@@ -66,6 +66,7 @@ pub fn screen(reports: &[Report], layout: Layout, height: usize, now: Timestamp)
 #[cfg(test)]
 mod tests {
     use console::{measure_text_width, strip_ansi_codes};
+    use refit_proto::api::WaitReason;
     use serde_json::{Value, json};
 
     use super::*;
@@ -138,7 +139,7 @@ mod tests {
     #[test]
     fn a_closed_window_leaves_no_estimate() {
         let mut report = rolling();
-        report.status.rollout.waiting_for[0].reason = "Window".to_owned();
+        report.status.rollout.waiting_for[0].reason = WaitReason::Window.to_string();
         let lines = text(report, Layout::PLAIN);
         assert_eq!(lines[0], "worker: Updating, 2/6 nodes updated");
     }

@@ -5,6 +5,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, PoolConfiguration, pool::is_default};
+use crate::named_enum::named_enum;
 
 /// The types of a pool's conditions.
 pub mod pool_condition {
@@ -148,6 +149,18 @@ pub struct WaveStatus {
     pub ignored_nodes: Vec<String>,
 }
 
+named_enum!(
+    /// Why a pool waits. [`Wait::reason`] stores it as text, because a program
+    /// must be able to read the reasons that later releases add.
+    #[non_exhaustive]
+    WaitReason {
+        Render, Disabled, Halted, Paused, Settling, Drain, Window, Soak, Gate, Budget, Zone,
+        ControlPlane, Unhealthy, NoDaemon, Write, Failed, Nodes,
+        /// The agent has not seen the latest change. Only `refit status` reports this.
+        Agent,
+    }
+);
+
 /// One thing that holds a rollout up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
@@ -158,6 +171,13 @@ pub struct Wait {
     /// When the wait ends, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
+}
+
+impl Wait {
+    /// The reason, unless it is one that only a later release knows.
+    pub fn known_reason(&self) -> Option<WaitReason> {
+        WaitReason::parse(&self.reason)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

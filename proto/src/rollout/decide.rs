@@ -12,7 +12,10 @@ use super::{
     upkeep::drain_to_run,
     waves,
 };
-use crate::{api::OnTimeout, node::State};
+use crate::{
+    api::{OnTimeout, WaitReason},
+    node::State,
+};
 
 /// Decides for one pool. Pools share `control_plane`, since its nodes may be in several.
 pub fn decide<'a>(input: &Input<'a>, control_plane: &mut ControlPlane) -> Decision<'a> {
@@ -22,9 +25,13 @@ pub fn decide<'a>(input: &Input<'a>, control_plane: &mut ControlPlane) -> Decisi
     };
     decision.status.rollout.waiting_for.clear();
     match input.render {
-        Render::Waiting(why) | Render::Failed(why) => decision.wait("Render", why, None),
+        Render::Waiting(why) | Render::Failed(why) => decision.wait(WaitReason::Render, why, None),
         Render::Done if input.pool.target().is_none() => {
-            decision.wait("Render", "the pool has no rendered config yet", None);
+            decision.wait(
+                WaitReason::Render,
+                "the pool has no rendered config yet",
+                None,
+            );
         }
         Render::Done => {}
     }
@@ -32,7 +39,7 @@ pub fn decide<'a>(input: &Input<'a>, control_plane: &mut ControlPlane) -> Decisi
     let members: Vec<_> = input.members.iter().map(|n| goal.assess(n)).collect();
     if !input.enabled {
         let why = "Refit touches no node until its ControllerConfig exists and names a supported platform";
-        decision.wait("Disabled", why, None);
+        decision.wait(WaitReason::Disabled, why, None);
     } else if input.pool.target().is_some() {
         record::begin(input, &goal, &mut decision);
         record::failures(input, &members, &mut decision);
@@ -99,7 +106,7 @@ fn drains<'a>(input: &Input<'a>, members: &[Member<'a>], decision: &mut Decision
             named += 1;
             let ends = policy.on_timeout != OnTimeout::Wait && input.now < deadline;
             let message = format!("draining {name}: {blocker}");
-            decision.wait("Drain", &message, ends.then_some(deadline));
+            decision.wait(WaitReason::Drain, &message, ends.then_some(deadline));
         }
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{edit::Edit, gates::GateNeed, time::whole_second};
 use crate::{
-    api::{MachineConfigPoolStatus, Wait},
+    api::{MachineConfigPoolStatus, Wait, WaitReason},
     text,
 };
 
@@ -38,9 +38,9 @@ pub(super) fn bounded(message: &str) -> String {
 }
 
 impl Decision<'_> {
-    pub(super) fn wait(&mut self, reason: &str, message: &str, until: Option<Timestamp>) {
+    pub(super) fn wait(&mut self, reason: WaitReason, message: &str, until: Option<Timestamp>) {
         self.status.rollout.waiting_for.push(Wait {
-            reason: reason.to_owned(),
+            reason: reason.to_string(),
             message: bounded(message),
             until: until.map(whole_second),
         });

@@ -12,7 +12,7 @@ use super::{
     waves,
 };
 use crate::{
-    api::{ActiveNode, Condition, MachineConfigPoolStatus, pool_condition as kind},
+    api::{ActiveNode, Condition, MachineConfigPoolStatus, WaitReason, pool_condition as kind},
     node::{Progress, State},
     text,
 };
@@ -93,7 +93,7 @@ fn name_silent(input: &Input<'_>, decision: &mut Decision<'_>) {
     if !nodes.is_empty() {
         let message =
             format!("the daemon has not taken up its work on {nodes}; see whether it runs");
-        decision.wait("NoDaemon", &message, None);
+        decision.wait(WaitReason::NoDaemon, &message, None);
     }
     if let Some(next) = next {
         decision.wake(next);
@@ -124,30 +124,39 @@ fn estimate(input: &Input<'_>, decision: &mut Decision<'_>) {
 
 /// Names the members that keep the pool from being updated though no rule holds them.
 fn name_stragglers(members: &[Member<'_>], decision: &mut Decision<'_>) {
-    let mut name = |reason: &str, lead: &str, test: fn(&Member<'_>) -> bool| {
+    let mut name = |reason: WaitReason, lead: &str, test: fn(&Member<'_>) -> bool| {
         let nodes = members.iter().filter(|m| test(m)).map(|m| m.node);
         let nodes = text::some_of(nodes, NAMED);
         let mut waits = decision.status.rollout.waiting_for.iter();
         let covered = waits.any(|wait| match reason {
-            "Nodes" => ["Budget", "Zone", "Soak"].contains(&wait.reason.as_str()),
-            "Failed" => wait.reason == "Halted",
+            WaitReason::Nodes => matches!(
+                wait.known_reason(),
+                Some(WaitReason::Budget | WaitReason::Zone | WaitReason::Soak)
+            ),
+            WaitReason::Failed => wait.known_reason() == Some(WaitReason::Halted),
             _ => false,
         });
         if !nodes.is_empty() && !covered {
             decision.wait(reason, &format!("{lead} {nodes}"), None);
         }
     };
-    name("NoDaemon", "no daemon has announced itself on", |m| {
-        m.progress == Progress::Unannounced
-    });
-    name("Failed", "the target failed on", |m| m.failed);
-    name("Unhealthy", "updated, but not healthy:", |m| {
+    name(
+        WaitReason::NoDaemon,
+        "no daemon has announced itself on",
+        |m| m.progress == Progress::Unannounced,
+    );
+    name(WaitReason::Failed, "the target failed on", |m| m.failed);
+    name(WaitReason::Unhealthy, "updated, but not healthy:", |m| {
         m.is_updated() && !m.node.is_healthy()
     });
-    name("Nodes", "at work:", |m| m.is_busy());
+    name(WaitReason::Nodes, "at work:", |m| m.is_busy());
     let mut nodes = members.iter().map(|member| member.node);
     if let Some((node, error)) = nodes.find_map(|n| Some((&n.name, n.write_error.as_ref()?))) {
-        decision.wait("Write", &format!("cannot write to {node}: {error}"), None);
+        decision.wait(
+            WaitReason::Write,
+            &format!("cannot write to {node}: {error}"),
+            None,
+        );
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reading a pool's status as done, failed or on its way.
 
 use super::steer::{Reboots, retry_token};
-use crate::api::{Condition, MachineConfigPool, pool_condition};
+use crate::api::{Condition, MachineConfigPool, WaitReason, pool_condition};
 
 /// Where a pool stands, for someone who waits for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub fn verdict(pool: &MachineConfigPool) -> Verdict {
     let work_left = status.rollout.pending_count + status.rollout.active_count > 0;
     let failed = status.failed_target.as_ref();
     let updated = holding(pool_condition::UPDATED).is_some();
-    let rendered = waiting.is_none_or(|waiting| waiting.reason != "Render");
+    let rendered = waiting.is_none_or(|waiting| waiting.reason != WaitReason::Render.as_str());
     let stuck = holding(pool_condition::RENDER_DEGRADED).is_some()
         || failed.is_some_and(|failed| failed.halted || !work_left);
     match holding(pool_condition::DEGRADED) {

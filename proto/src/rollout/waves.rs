@@ -10,7 +10,7 @@ use super::{
     time::{after, micro_time},
 };
 use crate::{
-    api::{MachineConfigPoolStatus, Rollout, RolloutOutcome, WaveStatus},
+    api::{MachineConfigPoolStatus, Rollout, RolloutOutcome, WaitReason, WaveStatus},
     text,
 };
 
@@ -150,5 +150,5 @@ pub(super) fn explain(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
         (None, nodes) if nodes.is_empty() => format!("wave {number} is under way"),
         (None, nodes) => format!("wave {number} waits for {nodes}"),
     };
-    decision.wait("Soak", &message, end);
+    decision.wait(WaitReason::Soak, &message, end);
 }

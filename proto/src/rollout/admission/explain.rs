@@ -2,6 +2,7 @@
 
 use super::{Admission, Hold};
 use crate::{
+    api::WaitReason,
     rollout::{
         decision::{Decision, NAMED},
         gates::{GateNeed, GateReading},
@@ -22,7 +23,7 @@ impl<'a> Admission<'_, 'a> {
                 input.pool.name()
             );
             let message = format!("halted: {}; {remedy}", record::describe(failed));
-            decision.wait("Halted", &message, None);
+            decision.wait(WaitReason::Halted, &message, None);
         }
         let mut gate_need = None;
         for (hold, nodes) in &self.held {
@@ -37,26 +38,30 @@ impl<'a> Admission<'_, 'a> {
                         "the pool is paused; run `refit resume {}`",
                         input.pool.name()
                     );
-                    ("Paused", resume, None)
+                    (WaitReason::Paused, resume, None)
                 }
                 Hold::Settling => (
-                    "Settling",
+                    WaitReason::Settling,
                     "the target has just changed".into(),
                     self.settles_at,
                 ),
                 Hold::Window => {
                     let (message, opens) = self.closed_window.clone().unwrap_or_default();
-                    ("Window", message, opens)
+                    (WaitReason::Window, message, opens)
                 }
                 Hold::Gate | Hold::GateUnread | Hold::PodGate => {
                     *gate_need.get_or_insert(false) |= *hold == Hold::GateUnread;
-                    ("Gate", gate_message(input.gates, *hold, nodes), None)
+                    (
+                        WaitReason::Gate,
+                        gate_message(input.gates, *hold, nodes),
+                        None,
+                    )
                 }
                 Hold::Budget => {
                     let budget = input.pool.budget(members.len());
                     let out = described(&self.out);
                     (
-                        "Budget",
+                        WaitReason::Budget,
                         format!("maxUnavailable allows {budget} out, taken by {out}"),
                         None,
                     )
@@ -65,7 +70,7 @@ impl<'a> Admission<'_, 'a> {
                     let zones = self.zones_out.iter().map(|zone| zone.unwrap_or("(none)"));
                     let (zones, out) = (text::some_of(zones, NAMED), described(&self.out));
                     (
-                        "Zone",
+                        WaitReason::Zone,
                         format!("one zone at a time, and {zones} has out {out}"),
                         None,
                     )
@@ -73,12 +78,12 @@ impl<'a> Admission<'_, 'a> {
                 Hold::ControlPlane => {
                     let out = text::some_of(&self.control_plane.out, NAMED);
                     let message = format!("the control plane can spare no more nodes than {out}");
-                    ("ControlPlane", message, None)
+                    (WaitReason::ControlPlane, message, None)
                 }
                 Hold::Unhealthy => {
                     let message =
                         format!("only healthy nodes are updated, not {}", described(nodes));
-                    ("Unhealthy", message, None)
+                    (WaitReason::Unhealthy, message, None)
                 }
             };
             decision.wait(reason, &message, until);

@@ -10,15 +10,20 @@ mod world;
 
 use std::{collections::BTreeMap, thread};
 
-use world::World;
+use self::world::World;
+use crate::api::WaitReason;
 
 const ROLLOUTS: u64 = 10_000;
-/// A rule that never held anything up was not tested.
-const REASONS: &str = "Budget ControlPlane Drain Failed Gate Halted NoDaemon Nodes Paused \
-    Settling Soak Unhealthy Window Zone";
+/// These come from rendering, the API server or the CLI, which are not simulated.
+const NOT_SIMULATED: [WaitReason; 4] = [
+    WaitReason::Render,
+    WaitReason::Disabled,
+    WaitReason::Write,
+    WaitReason::Agent,
+];
 
 /// The reasons that the rollout waited for, or the rule that it broke.
-fn simulate(seed: u64) -> Result<Vec<String>, String> {
+fn simulate(seed: u64) -> Result<Vec<WaitReason>, String> {
     let mut world = World::new(seed);
     world.run()?;
     Ok(world.reasons.into_iter().collect())
@@ -57,7 +62,11 @@ fn ten_thousand_rollouts_keep_the_rules_and_end() {
         );
     }
     assert!(broken.is_empty(), "{:?}", broken.keys());
-    for reason in REASONS.split(' ') {
+    // A rule that never held anything up was not tested.
+    for reason in WaitReason::ALL
+        .iter()
+        .filter(|r| !NOT_SIMULATED.contains(r))
+    {
         let count = results
             .values()
             .flatten()

@@ -1,6 +1,6 @@
 //! One pool's life: a change, trouble, and then peace, in which it must finish.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 
 use fastrand::Rng;
 use jiff::{Timestamp, ToSpan};
@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use super::{machine::Machine, referee};
 use crate::{
-    api::{MachineConfigPool, MachineConfigPoolStatus, OnTimeout, PoolConfiguration},
+    api::{
+        MachineConfigPool, MachineConfigPoolStatus, OnTimeout, PoolConfiguration, Wait, WaitReason,
+    },
     node::{Assignment, Outcome, Transition},
     render::changes_nothing,
     rollout::{
@@ -29,7 +31,7 @@ pub struct World {
     pub now: Timestamp,
     pub gate_closed: bool,
     /// Every reason that the rollout has waited for.
-    pub reasons: BTreeSet<String>,
+    pub reasons: HashSet<WaitReason>,
     /// The agent's status, which the pool gets only now and then.
     status: MachineConfigPoolStatus,
     reading: Option<GateReading>,
@@ -100,7 +102,7 @@ impl World {
             machines: Vec::new(),
             now: day + random.i64(0..48 * 60).minutes(),
             gate_closed: false,
-            reasons: BTreeSet::new(),
+            reasons: HashSet::new(),
             status: MachineConfigPoolStatus::default(),
             reading: None,
             troubled: false,
@@ -348,7 +350,7 @@ impl World {
             return Err("nothing happens, and the status names no cause".to_owned());
         }
         self.reasons
-            .extend(rollout.waiting_for.iter().map(|wait| wait.reason.clone()));
+            .extend(rollout.waiting_for.iter().filter_map(Wait::known_reason));
         for (at, edit) in &edits {
             let machine = &self.machines[*at];
             if let Some(work) = edit.assignment() {
