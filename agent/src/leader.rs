@@ -30,6 +30,7 @@ pub async fn lead(client: Client, metrics: &Arc<Metrics>, platforms: &Platforms)
                 events: events.clone(),
                 metrics: metrics.clone(),
                 pools: caches.pools.clone(),
+                published: caches.published.clone(),
                 renders: renders.subscribe(),
                 in_use: watch::Sender::default(),
             };

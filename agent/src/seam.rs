@@ -6,12 +6,15 @@ use std::{
     sync::Arc,
 };
 
-use kube::Client;
-use refit_proto::api::MachineConfigPool;
+use kube::{Client, api::PartialObjectMeta};
+use refit_proto::api::{MachineConfig, MachineConfigPool};
 pub use refit_proto::rollout::Render;
 use tokio::sync::watch;
 
 use crate::{cache::Cache, events::Events, metrics::Metrics};
+
+/// A MachineConfig of the agent's own. Its contents are not worth a second copy in memory.
+pub type Published = PartialObjectMeta<MachineConfig>;
 
 /// What a rollout works with, for one term as the leader.
 #[derive(Clone)]
@@ -21,6 +24,7 @@ pub struct Context {
     pub events: Events,
     pub metrics: Arc<Metrics>,
     pub pools: Cache<MachineConfigPool>,
+    pub published: Cache<Published>,
     pub renders: watch::Receiver<Renders>,
     /// The rendered configs that nodes name; `None` until every node is known.
     pub in_use: watch::Sender<Option<BTreeSet<String>>>,

@@ -740,7 +740,7 @@ spec:
                           description: Which window, gate, pod, budget or node.
                           type: string
                         reason:
-                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `NoDaemon`, `Write`, `Failed` or `Nodes`."
+                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed` or `Nodes`."
                           type: string
                         until:
                           description: When the wait ends, if that is known.

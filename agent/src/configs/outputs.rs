@@ -7,6 +7,7 @@ use refit_proto::{
     api::{
         ControllerConfigSpec, MachineConfig, MachineConfigPool, PoolConfiguration, names, selects,
     },
+    node::{Feature, Features},
     render::{self, Inputs, Verdict},
     text,
 };
@@ -63,7 +64,14 @@ impl Outputs {
 
 impl PoolOutput {
     fn of(inputs: &Inputs, pool: &MachineConfigPool) -> Result<Self, String> {
-        let rendered = render::render(inputs, pool).map_err(|problems| problems.to_string())?;
+        let mut rendered = render::render(inputs, pool).map_err(|problems| problems.to_string())?;
+        // The rollout reads this from the metadata cache, also of configs that an earlier leader rendered.
+        let required = Features::of(&Feature::needed_by(&rendered.config));
+        let annotations = rendered.machine_config.annotations_mut();
+        annotations.insert(
+            names::REQUIRED_FEATURES_ANNOTATION.into(),
+            required.to_string(),
+        );
         Ok(Self {
             target: PoolConfiguration::new(&rendered.name, rendered.sources),
             rendered: rendered.machine_config.into(),

@@ -8,10 +8,15 @@ use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, PostParams, Preconditions},
 };
-use refit_proto::{api::MachineConfig, render};
+use refit_proto::{
+    api::{MachineConfig, names},
+    render,
+};
 
-use super::sources::Published;
-use crate::cache::{self, Cache};
+use crate::{
+    cache::{self, Cache},
+    seam::Published,
+};
 
 /// A config that was seen in the cluster, whole, as this object and generation.
 struct Verified {
@@ -26,12 +31,21 @@ pub struct Publisher {
     verified: BTreeMap<String, Verified>,
 }
 
-/// Whether `actual` has the labels and owners of `wanted`. Other people's additions may stay.
+/// Whether `actual` has the labels, owners and required features of `wanted`.
+/// Other people's additions may stay.
 fn is_marked(actual: &ObjectMeta, wanted: &MachineConfig) -> bool {
     let has =
         |(key, value)| actual.labels.as_ref().and_then(|labels| labels.get(key)) == Some(value);
     let owners = actual.owner_references.as_deref().unwrap_or_default();
-    wanted.labels().iter().all(has) && wanted.owner_references().iter().all(|o| owners.contains(o))
+    let key = names::REQUIRED_FEATURES_ANNOTATION;
+    let features = actual.annotations.as_ref().and_then(|all| all.get(key));
+    let same_features = wanted
+        .annotations()
+        .get(key)
+        .is_none_or(|wanted| features == Some(wanted));
+    same_features
+        && wanted.labels().iter().all(has)
+        && wanted.owner_references().iter().all(|o| owners.contains(o))
 }
 
 impl Publisher {

@@ -13,11 +13,8 @@ use refit_proto::api::{
 
 use crate::{
     cache::{self, Cache, Store},
-    seam::{Render, Renders},
+    seam::{Published, Render, Renders},
 };
-
-/// A MachineConfig of the agent's own. Its contents are not worth a second copy in memory.
-pub type Published = PartialObjectMeta<MachineConfig>;
 
 fn not_generated() -> String {
     format!("!{}", names::GENERATED_LABEL)

@@ -77,6 +77,10 @@ pub async fn run(context: Context) {
                 Ok(()) => this.observe_pools(),
                 Err(_) => return,
             },
+            changed = this.context.published.changed() => match changed {
+                Ok(()) => this.changed = true,
+                Err(_) => return,
+            },
             Some(event) = node_events.recv() => this.observe_event(event),
             // A job that gives no result was stopped on purpose.
             Some(job) = this.writes.join_next() => job.into_iter().for_each(|job| this.finish(job)),

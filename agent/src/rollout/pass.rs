@@ -8,15 +8,17 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kube::Resource;
+use kube::{Resource, ResourceExt};
 use refit_proto::{
-    node::Progress,
+    api::names,
+    node::{Feature, Features, Progress},
     render::changes_nothing,
     rollout::{ControlPlane, Decision, DrainReport, Exclusion, Input, NodeState, decide},
 };
 use tokio::time::Instant;
 
 use super::{Controller, Job, gates, pool::Next};
+use crate::{cache::Cache, seam::Published};
 
 /// A decision looks at every node, so a larger cluster gets them less often.
 const INTERVAL: Duration = Duration::from_millis(5);
@@ -33,6 +35,19 @@ struct Roster<'a> {
     members: Vec<&'a NodeState>,
     excluded: Vec<(&'a str, &'a Exclusion)>,
     drains: BTreeMap<&'a str, &'a DrainReport>,
+}
+
+/// What a daemon needs for the config. Of one that is not in the cache, anything may be true.
+fn required_features(published: &Cache<Published>, config: &str) -> Features {
+    match published.borrow().objects.get(config) {
+        Some(object) => {
+            let listed = object
+                .annotations()
+                .get(names::REQUIRED_FEATURES_ANNOTATION);
+            Features::read(listed.map(String::as_str))
+        }
+        None => Features::of(Feature::ALL),
+    }
 }
 
 impl Controller {
@@ -56,6 +71,7 @@ impl Controller {
         }
         let states = self.nodes.values().map(|node| &node.state);
         let mut control_plane = ControlPlane::of(states.filter(|node| node.is_control_plane()));
+        let required_features = |config: &str| required_features(&self.context.published, config);
         let nobody = Roster::default();
         let now = Timestamp::now();
         let (mut edits, mut decisions) = (Vec::new(), Vec::new());
@@ -72,6 +88,7 @@ impl Controller {
                 members: &roster.members,
                 excluded: &roster.excluded,
                 changes_nothing: &changes_nothing,
+                required_features: &required_features,
                 gates: pool.gates(),
                 drains: &roster.drains,
                 pace: pool.pace,

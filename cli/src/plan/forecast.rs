@@ -8,12 +8,12 @@ use refit_proto::{
     api::{MachineConfigPool, NodeDisruptionPolicy, selects},
     config::NodeConfig,
     manifest::Objects,
-    node::{NodeView, Progress},
+    node::{Feature, Features, NodeView, Progress},
     paths::CRIO_DROP_IN_PREFIX,
     plan::{Disruption, plan},
     problem::{ObjectRef, Problem, Problems, Severity},
     render::{self, Inputs},
-    rollout::{membership, steer},
+    rollout::{describe_missing_features, membership, steer},
     text::some_of,
 };
 
@@ -270,7 +270,18 @@ impl<'a> Forecast<'a> {
         new: &NodeConfig,
     ) {
         let (mut starts, mut silent) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-        for node in moving.iter().filter(|node| node.view.current != report.to) {
+        let required = Features::of(&Feature::needed_by(new));
+        let behind = moving.iter().filter(|node| node.view.current != report.to);
+        let (able, unable): (Vec<&&Member>, Vec<_>) =
+            behind.partition(|node| node.view.features.covers(&required));
+        if !unable.is_empty() {
+            let config = report.to.as_deref().unwrap_or_default();
+            let nodes = unable.iter().map(|node| (&*node.name, &node.view.features));
+            report
+                .notes
+                .push(describe_missing_features(config, &required, nodes));
+        }
+        for node in able {
             starts
                 .entry(node.view.current.clone())
                 .or_default()

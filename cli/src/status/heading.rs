@@ -37,7 +37,7 @@ pub fn heading(
     let open_ended = waits.any(|wait| {
         matches!(
             wait.known_reason(),
-            Some(WaitReason::Window | WaitReason::NoDaemon)
+            Some(WaitReason::Window | WaitReason::NoDaemon | WaitReason::MissingFeature)
         )
     });
     if let Some(seconds) = rollout.seconds_left.filter(|s| *s > 0 && !open_ended) {

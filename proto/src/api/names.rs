@@ -43,6 +43,9 @@ pub const GENERATED_SOURCE: &str = "source";
 pub const GENERATED_BY_ANNOTATION: &str =
     "machineconfiguration.openshift.io/generated-by-controller-version";
 
+/// On a rendered config: the features that a daemon needs to apply it.
+pub const REQUIRED_FEATURES_ANNOTATION: &str = "refit/required-features";
+
 /// Whether an object can have this name, which is then safe in the path of a request.
 pub fn is_object_name(text: &str) -> bool {
     let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();

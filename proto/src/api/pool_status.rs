@@ -155,7 +155,7 @@ named_enum!(
     #[non_exhaustive]
     WaitReason {
         Render, Disabled, Halted, Paused, Settling, Drain, Window, Soak, Gate, Budget, Zone,
-        ControlPlane, Unhealthy, NoDaemon, Write, Failed, Nodes,
+        ControlPlane, Unhealthy, MissingFeature, NoDaemon, Write, Failed, Nodes,
         /// The agent has not seen the latest change. Only `refit status` reports this.
         Agent,
     }
@@ -164,7 +164,7 @@ named_enum!(
 /// One thing that holds a rollout up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
-    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `NoDaemon`, `Write`, `Failed` or `Nodes`.
+    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed` or `Nodes`.
     pub reason: String,
     /// Which window, gate, pod, budget or node.
     pub message: String,

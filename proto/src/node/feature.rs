@@ -90,6 +90,11 @@ impl Features {
             .filter(|needed| !supported.names().any(|name| name == *needed))
     }
 
+    /// Whether this list has every name in `required`.
+    pub fn covers(&self, required: &Self) -> bool {
+        required.missing_from(self).next().is_none()
+    }
+
     fn names(&self) -> impl Iterator<Item = &str> {
         let names = self.0.split(',').map(str::trim);
         names.filter(|name| !["", NONE].contains(name))

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 use super::{gates::GateReading, membership::Exclusion, node::NodeState};
-use crate::api::{MachineConfigPool, MachineConfigPoolStatus};
+use crate::{
+    api::{MachineConfigPool, MachineConfigPoolStatus},
+    node::Features,
+};
 
 /// What became of a pool's sources.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +42,8 @@ pub struct Input<'a> {
     pub excluded: &'a [(&'a str, &'a Exclusion)],
     /// Whether moving from a config, or from the empty one, to another is known to change nothing.
     pub changes_nothing: &'a dyn Fn(Option<&str>, &str) -> bool,
+    /// What a daemon must support to be given the config of this name.
+    pub required_features: &'a dyn Fn(&str) -> Features,
     pub gates: Option<&'a GateReading>,
     /// The drains that have not ended, by node.
     pub drains: &'a BTreeMap<&'a str, &'a DrainReport>,

@@ -9,4 +9,5 @@ mod operator;
 mod rendering;
 mod resolver;
 mod server;
+mod skew;
 mod sources;

@@ -5,6 +5,7 @@ use crate::{
     api::WaitReason,
     rollout::{
         decision::{Decision, NAMED},
+        features::describe_missing_features,
         gates::{GateNeed, GateReading},
         member::Member,
         node::NodeState,
@@ -79,6 +80,17 @@ impl<'a> Admission<'_, 'a> {
                     let out = text::some_of(&self.control_plane.out, NAMED);
                     let message = format!("the control plane can spare no more nodes than {out}");
                     (WaitReason::ControlPlane, message, None)
+                }
+                Hold::TargetUnsupported | Hold::LastGoodUnsupported => {
+                    let (config, required) = match hold {
+                        Hold::TargetUnsupported => {
+                            (&decision.status.rollout.target, &self.target_needs)
+                        }
+                        _ => (&decision.status.configuration.name, &self.last_good_needs),
+                    };
+                    let nodes = nodes.iter().map(|node| (&*node.name, &node.view.features));
+                    let message = describe_missing_features(config, required, nodes);
+                    (WaitReason::MissingFeature, message, None)
                 }
                 Hold::Unhealthy => {
                     let message =

@@ -15,7 +15,7 @@ use super::{
     node::NodeState,
     record, waves, windows,
 };
-use crate::node::{Assignment, Progress, Transition};
+use crate::node::{Assignment, Features, Progress, Transition};
 
 /// Why a member does not get its work now, weightiest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +32,10 @@ enum Hold {
     Zone,
     ControlPlane,
     Unhealthy,
+    /// Its daemon cannot apply the target.
+    TargetUnsupported,
+    /// It is new, and its daemon cannot apply the last good target.
+    LastGoodUnsupported,
     /// It must first finish what it is doing.
     Occupied,
 }
@@ -40,6 +44,8 @@ struct Admission<'r, 'a> {
     input: &'r Input<'a>,
     control_plane: &'r mut ControlPlane,
     halted: bool,
+    target_needs: Features,
+    last_good_needs: Features,
     settles_at: Option<Timestamp>,
     closed_window: Option<(String, Option<Timestamp>)>,
     wave_room: usize,
@@ -66,6 +72,8 @@ pub(super) fn admit<'a>(
         input,
         control_plane,
         halted: record::is_halted(status),
+        target_needs: (input.required_features)(goal.target),
+        last_good_needs: (input.required_features)(&status.configuration.name),
         settles_at: record::settles_at(&status.rollout, input.now),
         closed_window: windows::closed(&input.pool.spec.rollout.windows, input.now),
         wave_room: waves::room(members, status),
@@ -174,6 +182,7 @@ impl<'a> Admission<'_, 'a> {
                     Hold::ControlPlane,
                 ))
                 .and(config.ok_or(held_back))
+                .and_then(|config| self.supports(node, goal, config).map(|()| config))
                 .map(|config| {
                     self.control_plane.take(node);
                     if config == goal.target {
@@ -186,6 +195,22 @@ impl<'a> Admission<'_, 'a> {
         match edit {
             Ok(edit) => decision.edits.push((&node.name, edit)),
             Err(hold) => self.held.entry(hold).or_default().push(node),
+        }
+    }
+
+    /// Whether the node's daemon can apply all of `config`: the target, or else the last good one.
+    fn supports(&self, node: &NodeState, goal: &Goal<'a>, config: &str) -> Result<(), Hold> {
+        let supported = &node.view.features;
+        if config == goal.target {
+            require(
+                supported.covers(&self.target_needs),
+                Hold::TargetUnsupported,
+            )
+        } else {
+            require(
+                supported.covers(&self.last_good_needs),
+                Hold::LastGoodUnsupported,
+            )
         }
     }
 
@@ -202,6 +227,7 @@ impl<'a> Admission<'_, 'a> {
         let current = node.view.current.as_deref();
         let harmless = |config| (self.input.changes_nothing)(current, config);
         require(!self.input.pool.spec.paused, Hold::Paused)?;
+        self.supports(node, goal, goal.target)?;
         require(self.settles_at.is_none(), Hold::Settling)?;
         require(
             node.sent.is_none() && !member.is_rebooting(),

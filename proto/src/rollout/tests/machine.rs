@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    node::{Assignment, Drain, DrainRequest, NodeView, Outcome, Phase, Progress, Transition},
+    node::{
+        Assignment, Drain, DrainRequest, Feature, NodeView, Outcome, Phase, Progress, Transition,
+    },
     render::changes_nothing,
     rollout::{DrainReport, Edit, NodeState},
 };
@@ -23,6 +25,8 @@ pub struct Machine {
     pub state: NodeState,
     /// Whether its daemon is down.
     pub silent: bool,
+    /// Whether its daemon is too old to apply units.
+    pub outdated: bool,
     /// Whether a budget keeps one of its pods from being evicted.
     pub pinned: bool,
     /// Whether a gate's pod runs on it.
@@ -55,6 +59,17 @@ impl Machine {
             };
         }
         self.state.view = NodeView::read(&self.annotations);
+    }
+
+    /// Replaces its daemon with an old or a current one.
+    pub fn set_outdated(&mut self, outdated: bool) {
+        self.outdated = outdated;
+        let features = if outdated {
+            &[Feature::Files]
+        } else {
+            Feature::ALL
+        };
+        self.write(&[Transition::Features(features.to_vec())]);
     }
 
     pub fn apply(&mut self, edit: &Edit) {

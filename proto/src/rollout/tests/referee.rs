@@ -2,7 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{machine::Machine, world::World};
+use super::{
+    machine::Machine,
+    world::{World, has_units},
+};
 use crate::{
     api::{NodeCount, Window},
     node::{Assignment, Progress},
@@ -30,6 +33,12 @@ fn is_open(window: &Window, now: Timestamp) -> bool {
 pub fn judge(world: &World, machine: &Machine, work: &Assignment) -> Result<(), String> {
     let (spec, node) = (&world.pool.spec, &machine.state);
     let rules = &spec.rollout;
+    // Taking work back names the config that the node already runs.
+    let withdrawn = !work.is_reboot() && node.view.current.as_ref() == Some(&work.config);
+    require(
+        withdrawn || !(machine.outdated && has_units(&work.config)),
+        "a daemon got a config that it cannot apply",
+    )?;
     if !machine.disrupts(work) || node.unconfigured.is_some() {
         return Ok(());
     }

@@ -11,7 +11,7 @@ use crate::{
     api::{
         MachineConfigPool, MachineConfigPoolStatus, OnTimeout, PoolConfiguration, Wait, WaitReason,
     },
-    node::{Assignment, Outcome, Transition},
+    node::{Assignment, Feature, Features, Outcome, Transition},
     render::changes_nothing,
     rollout::{
         Ailment, ControlPlane, DrainReport, GateReading, Input, NodeState, Render, Verdict, decide,
@@ -44,6 +44,16 @@ pub struct World {
 
 fn config(number: usize) -> String {
     format!("rendered-sim-{number:032x}")
+}
+
+/// Every other config has units.
+pub fn has_units(config: &str) -> bool {
+    config.ends_with(['0', '2', '4'])
+}
+
+fn required_features(config: &str) -> Features {
+    let units = has_units(config).then_some(Feature::Units);
+    Features::of(&Vec::from_iter(units.into_iter().chain([Feature::Files])))
 }
 
 fn random_spec(random: &mut Rng) -> Value {
@@ -260,6 +270,12 @@ impl World {
                 (machine.state.ailment, machine.silent, self.pool.spec.paused) =
                     (None, false, false)
             }
+            22 => machine.set_outdated(!machine.outdated),
+            23 => {
+                let new = self.join();
+                new.state.unconfigured = Some(Vec::new());
+                new.set_outdated(true);
+            }
             _ => {}
         }
     }
@@ -282,6 +298,7 @@ impl World {
         for machine in &mut self.machines {
             (machine.silent, machine.pinned, machine.gated) = (false, false, false);
             machine.state.ailment = None;
+            machine.set_outdated(false);
             machine.state.unschedulable &= machine.state.view.cordoned_by_refit;
         }
     }
@@ -320,6 +337,7 @@ impl World {
             members: &members,
             excluded: &[],
             changes_nothing: &changes_nothing,
+            required_features: &required_features,
             gates: self.reading.as_ref(),
             drains: &drains.collect(),
             pace: None,
