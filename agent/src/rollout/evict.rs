@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::{core, policy::v1::PodDisruptionBudget};
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, ListParams, PostParams, Preconditions},
+    api::{DeleteParams, EvictParams, ListParams, Preconditions},
 };
 use refit_proto::{rollout::eviction::covers, text};
-use serde_json::json;
 
 use super::{
     failure::{Failure, FailureKind, has_code},
@@ -123,22 +122,12 @@ fn is_gone(error: &kube::Error) -> bool {
 
 /// Returns why the eviction was refused, if it was.
 async fn evict(client: &Client, pod: &Pod) -> Result<Option<String>, Failure> {
-    let (namespace, name) = (&pod.metadata.namespace, &pod.metadata.name);
-    let eviction = json!({
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": { "namespace": namespace, "name": name },
-        "deleteOptions": only_this(pod),
-    });
-    let request = pods::requests(Some(namespace))
-        .create_subresource(
-            "eviction",
-            name,
-            &PostParams::default(),
-            eviction.to_string().into(),
-        )
-        .map_err(kube::Error::BuildRequest)?;
-    let status = match client.request_text(request).await {
+    let api = Api::<core::v1::Pod>::namespaced(client.clone(), &pod.metadata.namespace);
+    let params = EvictParams {
+        delete_options: Some(only_this(pod)),
+        ..EvictParams::default()
+    };
+    let status = match api.evict(&pod.metadata.name, &params).await {
         Err(error) if is_gone(&error) => return Ok(None),
         Err(kube::Error::Api(status)) => status,
         result => return Ok(result.map(|_| None)?),
