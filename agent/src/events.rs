@@ -47,19 +47,19 @@ impl Events {
         self.record(Kind::Warning, object, reason, message.as_ref());
     }
 
-    fn record(&self, sort: Kind, object: ObjectReference, reason: &str, message: &str) {
+    fn record(&self, level: Kind, object: ObjectReference, reason: &str, message: &str) {
         let source = EventSource {
             component: Some(names::AGENT.to_owned()),
             host: None,
         };
-        let event = event::new(source, sort, object, reason, message);
+        let event = event::new(source, level, object, reason, message);
         let ObjectReference { kind, name, .. } = &event.involved_object;
         let message = event.message.as_deref().unwrap_or_default();
-        match sort {
+        match level {
             Kind::Normal => tracing::info!(kind, name, reason, "{message}"),
             Kind::Warning => tracing::warn!(kind, name, reason, "{message}"),
         }
-        let routine = sort == Kind::Normal && kind.as_deref() == Some("Node");
+        let routine = level == Kind::Normal && kind.as_deref() == Some("Node");
         if (routine && self.0.capacity() <= RESERVED) || self.0.try_send(event.into()).is_err() {
             tracing::debug!(reason, "too many Events wait; this one is only logged");
         }

@@ -8,12 +8,12 @@ use tokio::sync::watch;
 use crate::{
     backoff::Backoff,
     configs::{self, Caches, Configs},
+    context::{Context, SyncError},
     events::Events,
     metrics::Metrics,
     operator,
     platform::Platforms,
     rollout,
-    seam::{Context, Trouble},
 };
 
 /// Does the leader's work until it is dropped. Nothing carries over from an
@@ -21,7 +21,7 @@ use crate::{
 pub async fn lead(client: Client, metrics: &Arc<Metrics>, platforms: &Platforms) {
     let caches = Caches::start(&client);
     let events = Events::start(client.clone());
-    let trouble = Trouble::default();
+    let sync_error = SyncError::default();
     let work = async {
         loop {
             let renders = watch::Sender::default();
@@ -36,20 +36,20 @@ pub async fn lead(client: Client, metrics: &Arc<Metrics>, platforms: &Platforms)
             };
             let configs = Configs::new(&context, &caches, platforms);
             tokio::select! {
-                () = configs.run_until_deleted(&renders, &trouble) => {}
+                () = configs.run_until_deleted(&renders, &sync_error) => {}
                 _ = rollout::run(context.clone()) => return,
             }
             let mut backoff = Backoff::default();
             while let Err(error) = configs::finalize(&client, &caches).await {
                 tracing::warn!("{error:#}");
-                trouble.send_replace(Some(format!("{error:#}")));
+                sync_error.send_replace(Some(format!("{error:#}")));
                 backoff.wait().await;
             }
         }
     };
     tokio::select! {
         () = work => {}
-        () = operator::report(&client, &caches, platforms, &trouble) => {}
+        () = operator::report(&client, &caches, platforms, &sync_error) => {}
         () = metrics.follow(caches.pools.clone()) => {}
     }
 }

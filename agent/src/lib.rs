@@ -7,6 +7,7 @@
 mod backoff;
 mod cache;
 mod configs;
+mod context;
 mod events;
 mod leader;
 mod lease;
@@ -15,7 +16,6 @@ mod operator;
 pub mod options;
 mod platform;
 mod rollout;
-mod seam;
 mod server;
 
 /// The parser of the `Accept` header, for the fuzzer.
@@ -88,7 +88,7 @@ pub async fn run(options: Options) -> Result<()> {
             tokio::select! {
                 biased;
                 () = candidate.hold(&fence) => tracing::warn!("lost the Lease; writing no more"),
-                () = leader::lead(fence.guard(&client), &metrics, &platforms) => {}
+                () = leader::lead(fence.client(&client), &metrics, &platforms) => {}
             }
             metrics.step_down();
         }

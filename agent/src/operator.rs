@@ -18,8 +18,8 @@ use crate::{
     backoff::Backoff,
     cache::{self, Cache},
     configs::Caches,
+    context::SyncError,
     platform::Platforms,
-    seam::Trouble,
 };
 
 /// Upstream's mark of a pool that the cluster cannot do without.
@@ -27,12 +27,17 @@ const REQUIRED_LABEL: &str = "operator.machineconfiguration.openshift.io/require
 const AS_EXPECTED: &str = "AsExpected";
 
 /// Keeps the object there, and its whole status true, for as long as it is polled.
-pub async fn report(client: &Client, caches: &Caches, platforms: &Platforms, trouble: &Trouble) {
+pub async fn report(
+    client: &Client,
+    caches: &Caches,
+    platforms: &Platforms,
+    sync_error: &SyncError,
+) {
     let mut operator = cache::watch(client, cache::named(names::CLUSTER_OPERATOR));
-    let (mut caches, mut trouble) = (caches.clone(), trouble.subscribe());
+    let (mut caches, mut sync_error) = (caches.clone(), sync_error.subscribe());
     let mut backoff = Backoff::default();
     loop {
-        let problem = trouble.borrow().clone();
+        let problem = sync_error.borrow().clone();
         let synced = caches.controller.borrow().synced && caches.pools.borrow().synced;
         let mut failed = false;
         if operator.borrow().synced && (synced || problem.is_some()) {
@@ -54,7 +59,7 @@ pub async fn report(client: &Client, caches: &Caches, platforms: &Platforms, tro
             _ = operator.changed() => {}
             _ = caches.controller.changed() => {}
             _ = caches.pools.changed() => {}
-            _ = trouble.changed() => {}
+            _ = sync_error.changed() => {}
         }
     }
 }
@@ -106,14 +111,14 @@ fn conditions(
     controller: Option<&ControllerConfig>,
     pools: &[&MachineConfigPool],
     platforms: &Platforms,
-    trouble: Option<String>,
+    sync_error: Option<String>,
 ) -> Vec<Condition> {
     let refusal = controller.and_then(|controller| platforms.refusal(controller));
     let [progressing, degraded, not_upgradeable] = match refusal {
         Some(_) => [None, None, None],
         None => [
             progressing(controller, pools),
-            degraded(controller, pools, trouble),
+            degraded(controller, pools, sync_error),
             not_upgradeable(pools),
         ],
     };
@@ -138,7 +143,7 @@ fn degradation(pool: &MachineConfigPool) -> Option<&Condition> {
     Condition::holding(&pool.status.as_ref()?.conditions, pool_condition::DEGRADED)
 }
 
-/// Only bring-up counts. An ordinary rollout is the pool's business.
+/// Only the initial setup counts. An ordinary rollout shows in the pool's status.
 fn progressing(controller: Option<&ControllerConfig>, pools: &[&MachineConfigPool]) -> Cause {
     if controller.is_none() {
         let message = format!(
@@ -162,13 +167,13 @@ fn progressing(controller: Option<&ControllerConfig>, pools: &[&MachineConfigPoo
 fn degraded(
     controller: Option<&ControllerConfig>,
     pools: &[&MachineConfigPool],
-    trouble: Option<String>,
+    sync_error: Option<String>,
 ) -> Cause {
     if let Some(cause) = controller.and_then(ControllerConfig::failure) {
         return Some(("TemplatesFailed", cause.to_owned()));
     }
-    if let Some(trouble) = trouble {
-        return Some(("SyncFailed", trouble));
+    if let Some(sync_error) = sync_error {
+        return Some(("SyncFailed", sync_error));
     }
     let required = |pool: &MachineConfigPool| {
         pool.name() == names::MASTER || kube::ResourceExt::labels(pool).contains_key(REQUIRED_LABEL)

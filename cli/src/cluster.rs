@@ -84,7 +84,7 @@ pub fn refusal(error: &anyhow::Error) -> Option<u16> {
     }
 }
 
-/// Whether the API server is away or busy, so that asking again may help.
+/// Whether the API server is unreachable or busy, so that asking again may help.
 pub fn is_transient(error: &anyhow::Error) -> bool {
     matches!(refusal(error), Some(410 | 429 | 500..))
         || matches!(

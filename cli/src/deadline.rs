@@ -1,4 +1,4 @@
-//! Waiting under `--timeout`, with progress and a named obstacle at the end.
+//! Waiting under `--timeout`, with progress and an error that names what blocks it.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -8,16 +8,16 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::{cluster::is_transient, output};
 
-/// Most waits end within moments, so the first looks come quickly.
+/// Most waits end within moments, so the first checks come quickly.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 /// After that, this often.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-/// A look that was costly, as on a large cluster, is followed by this many times its length.
+/// A check that was slow, as on a large cluster, is followed by this many times its length.
 const PAUSE_FOR_COST: u32 = 4;
-/// Obstacles that clear sooner than this are not worth a line.
+/// Blockers that clear sooner than this are not worth a line.
 const QUIET: Duration = Duration::from_secs(2);
-/// Even with no time left, a look may take this long, so `--timeout 0s` checks once.
-const LAST_LOOK: Duration = Duration::from_secs(10);
+/// Even with no time left, a check may take this long, so `--timeout 0s` checks once.
+const MIN_CHECK_TIME: Duration = Duration::from_secs(10);
 /// Stands in for no limit.
 const FOR_EVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 
@@ -39,7 +39,7 @@ impl Deadline {
 
     /// Bounds requests that should be quick, in case the API server hangs.
     pub async fn bound<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        match timeout_at(self.at.max(Instant::now() + LAST_LOOK), work).await {
+        match timeout_at(self.at.max(Instant::now() + MIN_CHECK_TIME), work).await {
             Ok(result) => result,
             Err(_) => bail!(
                 "timed out after {}: the API server does not answer",
@@ -48,21 +48,21 @@ impl Deadline {
         }
     }
 
-    /// Calls `obstacles` until it finds none, and prints those that last.
+    /// Calls `blockers` until it finds none, and prints those that last.
     ///
-    /// An API server that is away is one more obstacle, since an update may
+    /// An API server that is unreachable is one more blocker, since an update may
     /// reboot the control plane. Any other error ends the wait.
     pub async fn until(
         &self,
         goal: &str,
-        mut obstacles: impl AsyncFnMut() -> Result<Vec<String>>,
+        mut blockers: impl AsyncFnMut() -> Result<Vec<String>>,
     ) -> Result<()> {
         let started = Instant::now();
         let mut pause = FIRST_PAUSE;
         let mut shown = BTreeSet::new();
         loop {
             let looked = Instant::now();
-            let found = match self.bound(obstacles()).await {
+            let found = match self.bound(blockers()).await {
                 Err(error) if is_transient(&error) => vec![output::describe(&error)],
                 result => result?,
             };
@@ -74,8 +74,8 @@ impl Deadline {
                 bail!("timed out after {limit} waiting for {goal}: {found}");
             }
             if started.elapsed() >= QUIET {
-                for obstacle in found.iter().filter(|line| !shown.contains(*line)) {
-                    output::note(&format!("  {obstacle}"));
+                for blocker in found.iter().filter(|line| !shown.contains(*line)) {
+                    output::note(&format!("  {blocker}"));
                 }
                 shown = found.into_iter().collect();
             }

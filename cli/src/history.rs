@@ -4,14 +4,14 @@ use anyhow::Result;
 use console::{Style, style};
 use refit_proto::{
     api::{HistoryEntry, RolloutOutcome},
-    rollout::steer,
+    rollout::commands,
     text::printable,
 };
 use serde_json::json;
 
 use crate::{
     cluster::Cluster,
-    layout::{self, Layout, rough},
+    layout::{self, Layout, short_duration},
     output::{self, Format},
     pools,
 };
@@ -35,7 +35,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     if history.is_empty() {
         output::note(&format!("Pool {} has had no target yet.", args.pool));
     }
-    let undo = steer::undo_target(pool);
+    let undo = commands::undo_target(pool);
     let block = |entry| block(entry, undo == Some(entry), Layout::detect());
     let blocks: Vec<_> = history.iter().map(block).collect();
     output::print(&layout::join(&blocks.join(&String::new())))
@@ -54,7 +54,7 @@ fn block(entry: &HistoryEntry, is_undo_target: bool, layout: Layout) -> Vec<Stri
         format!(
             "{:.0}, after {}",
             ended.0,
-            rough(ended.0.duration_since(started))
+            short_duration(ended.0.duration_since(started))
         )
     });
     let rows = [

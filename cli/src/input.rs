@@ -62,9 +62,9 @@ pub fn show(problems: &[Problem]) {
             problem.message.clone(),
         ];
         let known: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
-        output::aside(&known.join(": "));
+        output::print_stderr(&known.join(": "));
         if !problem.remedy.is_empty() {
-            output::aside(&format!("  fix: {}", problem.remedy));
+            output::print_stderr(&format!("  fix: {}", problem.remedy));
         }
     }
 }

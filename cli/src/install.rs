@@ -44,10 +44,10 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     deadline.bound(deploy::refuse_upstream(client)).await?;
     deadline.bound(check_earlier_uninstall(client)).await?;
     output::note("Applying the namespace and the CRDs");
-    let crds = deadline.bound(apply_containers(client)).await?;
+    let crds = deadline.bound(apply_namespace_and_crds(client)).await?;
     output::note("Applying the admission policy and the roles");
     deadline
-        .bound(apply(client, deploy::confinement()?))
+        .bound(apply(client, deploy::admission_policy()?))
         .await?;
     deadline.bound(apply(client, deploy::access()?)).await?;
     let established = async || unestablished(client, &crds).await;
@@ -92,8 +92,8 @@ async fn check_earlier_uninstall(client: &Client) -> Result<()> {
 }
 
 /// Returns the names of the CRDs.
-async fn apply_containers(client: &Client) -> Result<Vec<String>> {
-    let objects = deploy::containers()?;
+async fn apply_namespace_and_crds(client: &Client) -> Result<Vec<String>> {
+    let objects = deploy::namespace_and_crds()?;
     try_join_all(objects.iter().map(async |object| {
         let (key, _) = names::APP_LABEL;
         let foreign = object.name() == deploy::SHARED_CRD
@@ -150,7 +150,7 @@ async fn create_defaults(client: &Client) -> Result<()> {
     created.map(drop)
 }
 
-/// One pass, and one attempt at the status: whoever wrote there first knows better.
+/// One pass, and one attempt at the status: a status that someone else wrote first is kept.
 async fn create_cluster_operator(client: &Client) -> kube::Result<()> {
     let api = Api::<ClusterOperator>::all(client.clone());
     let (name, params) = (names::CLUSTER_OPERATOR, PostParams::default());

@@ -89,8 +89,8 @@ pub fn join(lines: &[String]) -> String {
     lines.iter().flat_map(|line| [line, "\n"]).collect()
 }
 
-/// A length of time in its two largest units: `45s`, `3m20s`, `2h5m`, `6d4h`.
-pub fn rough(length: SignedDuration) -> String {
+/// A duration in its two largest units: `45s`, `3m20s`, `2h5m`, `6d4h`.
+pub fn short_duration(length: SignedDuration) -> String {
     let s = length.as_secs().max(0);
     let units = [
         (s / 86400, 'd'),
@@ -136,7 +136,7 @@ mod tests {
     #[test]
     fn lengths_are_rough() {
         for (seconds, text) in [(-5, "0s"), (45, "45s"), (3605, "1h"), (90061, "1d1h")] {
-            assert_eq!(rough(SignedDuration::from_secs(seconds)), text);
+            assert_eq!(short_duration(SignedDuration::from_secs(seconds)), text);
         }
     }
 }

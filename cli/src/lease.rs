@@ -1,4 +1,4 @@
-//! Whether an agent is at work, going by its Lease.
+//! Whether an agent is running, going by its Lease.
 
 use std::time::{Duration, Instant};
 
@@ -39,13 +39,13 @@ pub async fn absence(client: &Client) -> Option<String> {
         .then(|| format!("no agent has been running since {renewed:.0}, so the status is stale"))
 }
 
-/// Finds out over repeated looks that the agent is gone, without trusting its clock.
+/// Finds out over repeated reads that the agent is gone, without trusting its clock.
 #[derive(Default)]
-pub struct Pulse {
+pub struct LeaseMonitor {
     last: Option<(LeaseSpec, Instant)>,
 }
 
-impl Pulse {
+impl LeaseMonitor {
     pub async fn has_stopped(&mut self, client: &Client) -> Result<bool> {
         let Some(lease) = read(client).await? else {
             return Ok(true);

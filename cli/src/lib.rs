@@ -3,6 +3,7 @@
 //! Exit status: 0 done, 1 refused or failed, 2 wrong usage.
 
 mod cluster;
+mod control;
 mod convert;
 mod deadline;
 mod deploy;
@@ -19,7 +20,6 @@ mod plan;
 mod pools;
 mod render;
 mod status;
-mod steer;
 mod uninstall;
 mod validate;
 mod wait;
@@ -72,15 +72,15 @@ enum Command {
     /// Wait until a pool's nodes run what its sources say; exits 1 if the rollout fails
     Wait(wait::Args),
     /// Start no more updates in a pool; those under way go on
-    Pause(steer::Args),
+    Pause(control::Args),
     /// Let a paused pool go on
-    Resume(steer::Args),
+    Resume(control::Args),
     /// Try a pool's failed target again, or lift an undo
-    Retry(steer::Args),
+    Retry(control::Args),
     /// Pin a pool to its previous good target, until its sources change
-    Undo(steer::Args),
+    Undo(control::Args),
     /// Drain and reboot a pool's nodes, within its budget, windows and gates
-    Reboot(steer::RebootArgs),
+    Reboot(control::RebootArgs),
     /// Show a pool's recent targets: when, from which sources, and how each ended
     History(history::Args),
     /// Collect what a bug report needs, without secrets or file contents
@@ -134,11 +134,11 @@ impl Command {
             Self::Convert(args) => convert::run(&args),
             Self::Plan(args) => plan::run(args, cluster).await,
             Self::Status(args) => status::run(args, cluster).await,
-            Self::Pause(args) => steer::pause(args, cluster).await,
-            Self::Resume(args) => steer::resume(args, cluster).await,
-            Self::Retry(args) => steer::retry(args, cluster).await,
-            Self::Undo(args) => steer::undo(args, cluster).await,
-            Self::Reboot(args) => steer::reboot(args, cluster).await,
+            Self::Pause(args) => control::pause(args, cluster).await,
+            Self::Resume(args) => control::resume(args, cluster).await,
+            Self::Retry(args) => control::retry(args, cluster).await,
+            Self::Undo(args) => control::undo(args, cluster).await,
+            Self::Reboot(args) => control::reboot(args, cluster).await,
             Self::History(args) => history::run(args, cluster).await,
             Self::MustGather(args) => gather::run(args, cluster).await,
             Self::Completions { shell } => output::print(&completions::script(shell, command())),

@@ -37,8 +37,8 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn objects(args: &Args) -> Result<Vec<Object>> {
     let mut objects = [
-        deploy::containers()?,
-        deploy::confinement()?,
+        deploy::namespace_and_crds()?,
+        deploy::admission_policy()?,
         deploy::access()?,
     ]
     .concat();

@@ -27,7 +27,7 @@ pub enum Format {
 
 /// Writes a result as it is: the caller escapes users' text and ends its lines.
 ///
-/// A closed pipe is no error, so that `| head` leaves the exit status alone.
+/// A closed pipe is not an error, so that `| head` leaves the exit status alone.
 pub fn print(text: &str) -> Result<()> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
@@ -74,7 +74,7 @@ pub(crate) fn error(error: &anyhow::Error) {
 
 /// As JSON, a line has the same fields as the agent's and the daemon's.
 pub(crate) fn log(level: &str, label: Option<StyledObject<&str>>, text: &str) {
-    aside(&if JSON_LOGS.load(Ordering::Relaxed) {
+    print_stderr(&if JSON_LOGS.load(Ordering::Relaxed) {
         json!({"timestamp": Timestamp::now(), "level": level, "message": text.trim()}).to_string()
     } else if let Some(label) = label {
         format!("{} {}", label.for_stderr().bold(), printable(text))
@@ -84,7 +84,7 @@ pub(crate) fn log(level: &str, label: Option<StyledObject<&str>>, text: &str) {
 }
 
 /// Writes a line to standard error as it is: the caller escapes users' text.
-pub fn aside(line: &str) {
+pub fn print_stderr(line: &str) {
     // With standard error closed there is nobody left to tell.
     let _ = writeln!(io::stderr(), "{line}");
 }

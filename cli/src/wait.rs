@@ -1,6 +1,6 @@
 //! `refit wait`: until a pool's nodes run what its sources say.
 //!
-//! Right after `kubectl apply`, a pool's status still tells of the rollout
+//! Right after `kubectl apply`, a pool's status still describes the rollout
 //! before. So a status that says "done" or "failed" is believed only once it
 //! agrees with the sources and the nodes as they are now.
 
@@ -11,7 +11,7 @@ use kube::{Api, Client};
 use refit_proto::{
     api::{self, ClusterOperator, MachineConfigPool, names},
     render::{Inputs, render},
-    rollout::{self, Verdict, steer},
+    rollout::{self, Verdict, commands},
     text::printable,
 };
 
@@ -24,8 +24,8 @@ use crate::{
 };
 
 /// An agent of another version may render otherwise. After this long it has
-/// surely seen the sources, and its word counts.
-const OTHER_VERSION_PATIENCE: Duration = Duration::from_secs(30);
+/// surely seen the sources, and its status is trusted.
+const OTHER_VERSION_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -39,18 +39,18 @@ pub struct Args {
 pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     let client = &cluster.client().await?;
     let name = &args.pool;
-    let mut doubt = Doubt::default();
+    let mut staleness = StalenessCheck::default();
     let mut result = String::new();
-    let obstacles = async || {
+    let blockers = async || {
         let all = pools::all(client).await?;
         let pool = pools::find(&all, name)?;
         let verdict = rollout::verdict(pool);
-        let obstacle = match &verdict {
+        let blocker = match &verdict {
             Verdict::Pending(what) => Some(pending(pool, what)),
-            Verdict::Done | Verdict::Failed(_) => doubt.about(client, pool).await?,
+            Verdict::Done | Verdict::Failed(_) => staleness.check(client, pool).await?,
         };
-        if let Some(obstacle) = obstacle {
-            return Ok(vec![lease::absence(client).await.unwrap_or(obstacle)]);
+        if let Some(blocker) = blocker {
+            return Ok(vec![lease::absence(client).await.unwrap_or(blocker)]);
         }
         if let Verdict::Failed(why) = verdict {
             bail!("pool {name} has failed: {why}");
@@ -60,7 +60,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
         Ok(Vec::new())
     };
     let deadline = Deadline::after(args.timeout);
-    deadline.until(&format!("pool {name}"), obstacles).await?;
+    deadline.until(&format!("pool {name}"), blockers).await?;
     output::print(&(printable(&result) + "\n"))
 }
 
@@ -78,18 +78,18 @@ pub fn pending(pool: &MachineConfigPool, what: &str) -> String {
     }
 }
 
-/// Whether a pool's status can be taken as the last word.
+/// Whether a pool's status is up to date.
 #[derive(Default)]
-struct Doubt {
+struct StalenessCheck {
     since: Option<Instant>,
 }
 
-impl Doubt {
-    async fn about(&mut self, client: &Client, pool: &MachineConfigPool) -> Result<Option<String>> {
+impl StalenessCheck {
+    async fn check(&mut self, client: &Client, pool: &MachineConfigPool) -> Result<Option<String>> {
         let unseen = match unseen_change(client, pool).await {
             Err(error) if refusal(&error) == Some(403) => {
                 let why = output::describe(&error);
-                output::warn(&format!("going by the pool's status alone: {why}"));
+                output::warn(&format!("relying on the pool's status alone: {why}"));
                 None
             }
             result => result?,
@@ -97,11 +97,11 @@ impl Doubt {
         let Some(unseen) = unseen else {
             return Ok(None);
         };
-        if self.since.get_or_insert_with(Instant::now).elapsed() > OTHER_VERSION_PATIENCE
+        if self.since.get_or_insert_with(Instant::now).elapsed() > OTHER_VERSION_TIMEOUT
             && let Some(version) = other_agent_version(client).await
         {
             output::warn(&format!(
-                "going by the pool's status alone: the agent is of version {version}, and does \
+                "relying on the pool's status alone: the agent is of version {version}, and does \
                  not come to the same result as this program"
             ));
             return Ok(None);
@@ -132,7 +132,7 @@ fn shows_sources(inputs: &Inputs, pool: &MachineConfigPool) -> bool {
         return degraded;
     };
     let rendered = api::PoolConfiguration::new(&rendered.name, rendered.sources);
-    !degraded && steer::target_for(pool, &rendered).name == pool.spec.configuration.name
+    !degraded && commands::target_for(pool, &rendered).name == pool.spec.configuration.name
 }
 
 async fn other_agent_version(client: &Client) -> Option<String> {

@@ -91,7 +91,7 @@ spec:
                     type: array
                 type: object
               drift:
-                description: What nodes do when a managed path changes behind Refit's back.
+                description: What nodes do when a managed path changes outside Refit.
                 properties:
                   mode:
                     default: Report
@@ -452,7 +452,7 @@ spec:
                   windows:
                     description: Updates start only inside one of these. With none, at any time.
                     items:
-                      description: A stretch of the week in which updates may start.
+                      description: A period of the week in which updates may start.
                       properties:
                         days:
                           description: "The days on which it opens, like `Sat` or `saturday`. Default: every day."
@@ -665,12 +665,12 @@ spec:
                 description: How far the target has come.
                 properties:
                   activeCount:
-                    description: How many members are at work.
+                    description: How many members are updating or rebooting.
                     format: uint32
                     minimum: 0.0
                     type: integer
                   activeNodes:
-                    description: The first twenty members that are at work.
+                    description: The first twenty members that are updating or rebooting.
                     items:
                       properties:
                         name:
@@ -732,7 +732,7 @@ spec:
                     description: The target that this is about.
                     type: string
                   waitingFor:
-                    description: What holds the rollout up, weightiest first.
+                    description: What holds the rollout up, most important first.
                     items:
                       description: One thing that holds a rollout up.
                       properties:

@@ -9,7 +9,7 @@ use refit_proto::{
 use serde_json::json;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    // Text that is no spec goes straight to the parsers that lie deepest in one.
+    // Text that is not a spec goes straight to the parsers that lie deepest in one.
     let config = |section: &str, list: &str, entry| json!({"config": {"ignition": {"version": "3.5.0"}, section: {list: [entry]}}});
     let specs = match serde_json::from_str(text) {
         Ok(spec) => vec![spec],

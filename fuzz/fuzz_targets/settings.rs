@@ -9,7 +9,7 @@ use refit_proto::{
     node::NodeView,
     quantity::{quantity, seconds},
     render::{decode, default_pools, render},
-    rollout::steer,
+    rollout::commands,
 };
 use serde_json::{Value, from_value, json};
 
@@ -26,8 +26,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(annotations) = from_value(input["annotations"].clone()) {
         NodeView::read(&annotations).progress();
         worker.metadata.annotations = Some(annotations);
-        steer::Reboots::of(&worker).token("a", Default::default());
-        steer::pin(&worker);
+        commands::Reboots::of(&worker).token("a", Default::default());
+        commands::pin(&worker);
     }
     if let Ok(window) = from_value::<Window>(input["window"].clone()) {
         let _ = window.opening(Default::default());

@@ -17,7 +17,7 @@ pub const UNIT_DIR: &str = "/etc/systemd/system";
 pub const STATE_DIR: &str = "/var/lib/refit";
 /// The daemon's settings.
 pub const SETTINGS: &str = "/etc/refit/refitd.toml";
-/// The rendered MachineConfig, as JSON, that a node was born with. The config
+/// The rendered MachineConfig, as JSON, that a node got at its first boot. The config
 /// server writes it and the daemon adopts it.
 pub const FIRST_CONFIG: &str = "/etc/refit/first-config.json";
 /// The unit that runs the guard.

@@ -49,7 +49,7 @@ impl ObjectRef {
 
 impl fmt::Display for ObjectRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", tame(&self.kind), tame(&self.name))
+        write!(f, "{}/{}", sanitize(&self.kind), sanitize(&self.name))
     }
 }
 
@@ -66,7 +66,7 @@ pub struct Problem {
     pub remedy: String,
 }
 
-fn tame(text: &str) -> String {
+fn sanitize(text: &str) -> String {
     printable(&truncate(text, LONGEST_TEXT))
 }
 
@@ -78,8 +78,8 @@ impl Problem {
             severity,
             object: None,
             field: String::new(),
-            message: tame(message.as_ref()),
-            remedy: tame(remedy.as_ref()),
+            message: sanitize(message.as_ref()),
+            remedy: sanitize(remedy.as_ref()),
         }
     }
 
@@ -94,13 +94,13 @@ impl Problem {
     #[must_use]
     pub fn at(mut self, object: &ObjectRef, field: &str) -> Self {
         self.object = Some(object.clone());
-        self.field = tame(field);
+        self.field = sanitize(field);
         self
     }
 
     #[must_use]
     pub fn in_file(mut self, file: &str) -> Self {
-        self.file = Some(tame(file));
+        self.file = Some(sanitize(file));
         self
     }
 

@@ -153,7 +153,7 @@ impl Directory<'_> {
     fn open(&self, path: &str) -> io::Result<File> {
         let real = self.resolve(path)?;
         if !real.is_file() {
-            return Err(io::Error::other("it is no regular file"));
+            return Err(io::Error::other("it is not a regular file"));
         }
         File::open(real)
     }

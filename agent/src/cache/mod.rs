@@ -3,7 +3,7 @@
 //! An object that cannot be decoded is set aside by name. It never fails the
 //! list or the watch that it came in.
 
-mod guard;
+mod lenient;
 
 use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc, time::Duration};
 
@@ -18,10 +18,10 @@ use serde::de::DeserializeOwned;
 use tokio::{sync::watch, time};
 
 use crate::backoff::Backoff;
-pub use guard::{Guarded, Unreadable};
+pub use lenient::{Lenient, Unreadable};
 
 /// A healthy watch echoes a write within milliseconds.
-const ECHO_TIMEOUT: Duration = Duration::from_secs(2);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
 /// A page is in memory twice while it is decoded, and a config can be large.
 const PAGE_SIZE: u32 = 50;
 /// kubectl keeps a second copy of the whole object here.
@@ -72,18 +72,18 @@ impl<K: Resource> Store<K> {
             .chain(unreadable)
     }
 
-    fn remove(&mut self, object: &Guarded<K>) {
+    fn remove(&mut self, object: &Lenient<K>) {
         self.version = self.version.max(version(object.meta()));
         let name = object.name_any();
         self.objects.remove(&name);
         self.unreadable.remove(&name);
     }
 
-    fn insert(&mut self, object: Guarded<K>) {
+    fn insert(&mut self, object: Lenient<K>) {
         self.remove(&object);
         let name = object.name_any();
         match object {
-            Guarded::Read(mut object) => {
+            Lenient::Read(mut object) => {
                 let metadata = object.meta_mut();
                 metadata.managed_fields = None;
                 if let Some(annotations) = &mut metadata.annotations {
@@ -91,7 +91,7 @@ impl<K: Resource> Store<K> {
                 }
                 self.objects.insert(name, Arc::new(object));
             }
-            Guarded::Unreadable(object) => {
+            Lenient::Unreadable(object) => {
                 tracing::warn!(name, error = object.error, "cannot read an object");
                 self.unreadable.insert(name, *object);
             }
@@ -131,7 +131,7 @@ pub fn named(name: &str) -> watcher::Config {
 pub async fn catch_up<K>(cache: &Cache<K>, written: &ObjectMeta) {
     let (mut cache, written) = (cache.clone(), version(written));
     let echo = cache.wait_for(|store| store.version >= written);
-    if time::timeout(ECHO_TIMEOUT, echo).await.is_err() {
+    if time::timeout(CATCH_UP_TIMEOUT, echo).await.is_err() {
         tracing::debug!("a watch is behind the agent's own writes");
     }
 }
@@ -146,13 +146,13 @@ pub async fn is_current<K>(client: &Client, store: &Store<K>, labels: &str) -> k
 where
     K: Resource<DynamicType = ()> + Clone + Debug,
 {
-    let api = Api::<Guarded<PartialObjectMeta<K>>>::all(client.clone());
+    let api = Api::<Lenient<PartialObjectMeta<K>>>::all(client.clone());
     let listed = api.list(&ListParams::default().labels(labels)).await?.items;
-    let seen = |object: &Guarded<_>| version(object.meta()) <= store.version;
+    let seen = |object: &Lenient<_>| version(object.meta()) <= store.version;
     Ok(listed.len() == store.metadata().count() && listed.iter().all(seen))
 }
 
-async fn follow<K>(api: Api<Guarded<K>>, config: watcher::Config, store: &watch::Sender<Store<K>>)
+async fn follow<K>(api: Api<Lenient<K>>, config: watcher::Config, store: &watch::Sender<Store<K>>)
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {

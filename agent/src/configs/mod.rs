@@ -22,8 +22,8 @@ use tokio::{sync::watch, time};
 use crate::{
     backoff::Backoff,
     cache,
+    context::{Context, Renders, SyncError, update},
     platform::Platforms,
-    seam::{Context, Renders, Trouble, update},
 };
 pub use finalizer::finalize;
 use pass::Pass;
@@ -31,15 +31,15 @@ pub use sources::Caches;
 
 /// How long the first lists may take before pools are told of the wait. A
 /// change of leader should not show in their status.
-const QUIET_START: Duration = Duration::from_secs(5);
-/// This many failed passes in a row, over some seconds, are no blip.
+const STARTUP_GRACE: Duration = Duration::from_secs(5);
+/// This many failed passes in a row, over some seconds, are reported.
 const FAILURES_TO_REPORT: u32 = 5;
 
 pub struct Configs<'a> {
     context: &'a Context,
     caches: Caches,
     platforms: &'a Platforms,
-    memory: pass::Memory,
+    kept: pass::PassCache,
 }
 
 impl<'a> Configs<'a> {
@@ -48,13 +48,17 @@ impl<'a> Configs<'a> {
             context,
             caches: caches.clone(),
             platforms,
-            memory: pass::Memory::new(context, caches),
+            kept: pass::PassCache::new(context, caches),
         }
     }
 
     /// Returns when the ControllerConfig is deleted and waits for [`finalize`].
-    pub async fn run_until_deleted(mut self, renders: &watch::Sender<Renders>, trouble: &Trouble) {
-        let quiet = time::Instant::now() + QUIET_START;
+    pub async fn run_until_deleted(
+        mut self,
+        renders: &watch::Sender<Renders>,
+        sync_error: &SyncError,
+    ) {
+        let quiet = time::Instant::now() + STARTUP_GRACE;
         while !self.caches.unsynced().is_empty()
             && time::timeout_at(quiet, self.caches.changed()).await.is_ok()
         {}
@@ -84,7 +88,7 @@ impl<'a> Configs<'a> {
                     self.missing_lists()
                 }
             };
-            update(trouble, problem);
+            update(sync_error, problem);
             if failures > 0 {
                 backoff.wait().await;
                 continue;
@@ -130,7 +134,7 @@ impl<'a> Configs<'a> {
                 return Vec::new();
             }
         };
-        let mut pass = Pass::new(self.context, &self.caches, &mut self.memory, &sources);
+        let mut pass = Pass::new(self.context, &self.caches, &mut self.kept, &sources);
         pass.run(&controller, previous, renders).await;
         pass.errors
     }

@@ -15,7 +15,7 @@ use refit_proto::{
 
 use crate::{
     cache::{self, Cache},
-    seam::Published,
+    context::Published,
 };
 
 /// A config that was seen in the cluster, whole, as this object and generation.
@@ -57,7 +57,7 @@ impl Publisher {
         }
     }
 
-    /// Creates or mends the object. It sends nothing while the cache shows it untouched.
+    /// Creates or repairs the object. It sends nothing while the cache shows it untouched.
     pub async fn publish(&mut self, config: &Arc<MachineConfig>) -> Result<()> {
         let name = config.name_any();
         let cached = self.cache.borrow().objects.get(&name).cloned();

@@ -13,7 +13,7 @@ use refit_proto::api::{
 
 use crate::{
     cache::{self, Cache, Store},
-    seam::{Published, Render, Renders},
+    context::{Published, Render, Renders},
 };
 
 fn not_generated() -> String {

@@ -34,7 +34,7 @@ impl Fence {
     }
 
     /// A client that sends nothing past the deadline, or once the fence is dropped.
-    pub fn guard(&self, client: &Client) -> Client {
+    pub fn client(&self, client: &Client) -> Client {
         let (inner, deadline) = (client.clone(), self.0.subscribe());
         let service = tower::service_fn(move |request: Request<Body>| {
             let (inner, deadline) = (inner.clone(), deadline.clone());
@@ -71,7 +71,7 @@ mod tests {
         let accept = async |_| Ok::<_, Infallible>(http::Response::new(Body::empty()));
         let server = Client::new(tower::service_fn(accept), "default");
         let fence = Fence::until(Instant::now());
-        let client = fence.guard(&server);
+        let client = fence.client(&server);
         assert!(!passes(&client).await);
         fence.extend(Instant::now() + Duration::from_secs(3600));
         assert!(passes(&client).await);

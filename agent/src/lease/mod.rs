@@ -37,7 +37,7 @@ pub struct Candidate {
 }
 
 /// Another agent's claim, as this one last saw it change.
-struct Rival {
+struct OtherHolder {
     /// `None` once the Lease is deleted, which its holder may not know yet.
     version: Option<String>,
     expires: Instant,
@@ -70,9 +70,9 @@ impl Candidate {
         // The watch only makes a handover prompt; the attempts report what fails.
         let changes = watcher(self.api.clone(), cache::named(names::AGENT));
         let mut changes = pin!(changes.default_backoff());
-        let mut rival = None;
+        let mut other = None;
         loop {
-            let attempt = time::timeout(self.validity(), self.try_acquire(&mut rival)).await;
+            let attempt = time::timeout(self.validity(), self.try_acquire(&mut other)).await;
             let attempt = attempt.context("the API server does not answer").flatten();
             readiness.set(attempt.is_ok());
             match attempt {
@@ -92,24 +92,28 @@ impl Candidate {
         }
     }
 
-    async fn try_acquire(&self, rival: &mut Option<Rival>) -> Result<Option<Fence>> {
+    async fn try_acquire(&self, other: &mut Option<OtherHolder>) -> Result<Option<Fence>> {
         let lease = self.api.get_opt(names::AGENT).await?;
         let version = lease.as_ref().and_then(Lease::resource_version);
         let claimed = match &lease {
             Some(lease) => holder(lease).is_some_and(|holder| holder != self.identity),
-            None => rival.is_some(),
+            None => other.is_some(),
         };
         if claimed {
-            if rival.is_none() {
+            if other.is_none() {
                 tracing::info!(leader = lease.as_ref().and_then(holder), "standing by");
             }
-            rival.take_if(|rival| rival.version != version);
+            other.take_if(|other| other.version != version);
             let seconds = lease
                 .as_ref()
                 .and_then(|l| l.spec.as_ref()?.lease_duration_seconds);
             let seconds = seconds.and_then(|seconds| u64::try_from(seconds).ok());
             let expires = Instant::now() + seconds.map_or(self.duration, Duration::from_secs);
-            if Instant::now() < rival.get_or_insert(Rival { version, expires }).expires {
+            if Instant::now()
+                < other
+                    .get_or_insert(OtherHolder { version, expires })
+                    .expires
+            {
                 return Ok(None);
             }
         }

@@ -11,7 +11,7 @@ use refit_proto::{
 use tokio::{task::AbortHandle, time::Instant};
 
 use super::{
-    evict::{Residents, Tried},
+    evict::{PodsToEvict, Tried},
     failure::Failure,
 };
 use crate::{backoff::pause_after, events::Events};
@@ -25,14 +25,14 @@ pub const CONCURRENCY: usize = 16;
 pub struct Drain {
     pub request: DrainRequest,
     pub report: DrainReport,
-    pub residents: Residents,
+    pub to_evict: PodsToEvict,
     pub step: Step,
     /// Whether the last try was refused, or failed.
     pub blocked: bool,
     /// Since a pod was last told to go.
     tries: u32,
-    told_blocked: bool,
-    told_late: bool,
+    warned_blocked: bool,
+    warned_timed_out: bool,
 }
 
 #[derive(Debug)]
@@ -50,24 +50,24 @@ impl Drain {
                 since: Timestamp::now(),
                 blocker: None,
             },
-            residents: Residents::default(),
+            to_evict: PodsToEvict::default(),
             step: Step::Due(Instant::now()),
             blocked: false,
             tries: 0,
-            told_blocked: false,
-            told_late: false,
+            warned_blocked: false,
+            warned_timed_out: false,
         }
     }
 
     /// Whether `onTimeout` says `action`, and its time has come.
-    pub fn calls_for(&self, action: OnTimeout, policy: DrainPolicy) -> bool {
+    pub fn timed_out_with(&self, action: OnTimeout, policy: DrainPolicy) -> bool {
         let taken = Timestamp::now().duration_since(self.report.since);
         policy.on_timeout == action
             && taken.is_positive()
             && taken.unsigned_abs() >= policy.timeout().0
     }
 
-    /// Takes in the end of a try, and tells what is new about it.
+    /// Records the result of an attempt, with an Event for what is new.
     pub fn note(
         &mut self,
         result: Result<Tried, Failure>,
@@ -90,7 +90,7 @@ impl Drain {
                     self.tries = 1;
                 }
                 self.blocked = tried.refused;
-                self.residents = tried.residents;
+                self.to_evict = tried.to_evict;
                 self.report.blocker = tried.blocker;
             }
             Err(failure) => {
@@ -103,17 +103,18 @@ impl Drain {
             return;
         };
         self.step = Step::Due(Instant::now() + pause_after(self.tries));
-        if self.blocked && !self.told_blocked {
-            self.told_blocked = true;
+        if self.blocked && !self.warned_blocked {
+            self.warned_blocked = true;
             events.warning(
                 node.clone(),
                 "DrainBlocked",
                 format!("draining {name}: {blocker}"),
             );
         }
-        if self.calls_for(OnTimeout::Wait, policy) && !self.told_late {
-            self.told_late = true;
-            let message = format!("{name} was not drained in {timeout}, and waits on: {blocker}");
+        if self.timed_out_with(OnTimeout::Wait, policy) && !self.warned_timed_out {
+            self.warned_timed_out = true;
+            let message =
+                format!("{name} was not drained in {timeout}, and is still waiting: {blocker}");
             events.warning(node.clone(), "DrainTimedOut", message);
         }
     }

@@ -22,15 +22,15 @@ const ROUNDS: u32 = 2;
 
 /// The pods that a drain has set out to remove.
 #[derive(Clone, Debug, Default)]
-pub struct Residents {
+pub struct PodsToEvict {
     pods: BTreeSet<String>,
     /// By controller.
     rounds: BTreeMap<String, u32>,
 }
 
-impl Residents {
-    /// Takes in the pods that are new, and keeps of `pods` those that must go.
-    fn sift(&mut self, pods: &mut Vec<Pod>) {
+impl PodsToEvict {
+    /// Records the pods that are new, and keeps of `pods` those that must go.
+    fn filter(&mut self, pods: &mut Vec<Pod>) {
         let before = self.rounds.clone();
         pods.retain(|pod| {
             let uid = &pod.metadata.uid;
@@ -47,7 +47,7 @@ impl Residents {
 /// How a try ended.
 #[derive(Debug, Default)]
 pub struct Tried {
-    pub residents: Residents,
+    pub to_evict: PodsToEvict,
     /// Why the node is not empty. `None` says that it is.
     pub blocker: Option<String>,
     /// Whether an eviction was refused.
@@ -63,7 +63,7 @@ pub struct Tried {
 pub async fn try_once(
     client: &Client,
     node: &str,
-    mut residents: Residents,
+    mut to_evict: PodsToEvict,
     force: bool,
 ) -> Result<Tried, Failure> {
     let mut pods = pods::on_node(client, node).await?;
@@ -74,10 +74,10 @@ pub async fn try_once(
             .as_ref()
             .is_some_and(|end| end.0 < now)
     };
-    pods.retain(|pod| !(pod.tenant().stays() || (force && overdue(pod))));
-    residents.sift(&mut pods);
+    pods.retain(|pod| !(pod.info().stays() || (force && overdue(pod))));
+    to_evict.filter(&mut pods);
     let mut tried = Tried {
-        residents,
+        to_evict,
         ..Tried::default()
     };
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-/// Heeds `Retry-After` only up to this.
-const LONGEST_RESPITE: Duration = Duration::from_secs(30);
+/// Honours `Retry-After` only up to this.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct Failure {
@@ -32,9 +32,9 @@ impl From<kube::Error> for Failure {
         let asked = status
             .details
             .map_or(0, |details| details.retry_after_seconds);
-        let respite = Duration::from_secs(asked.max(1).into()).min(LONGEST_RESPITE);
+        let retry_after = Duration::from_secs(asked.max(1).into()).min(MAX_RETRY_AFTER);
         let kind = match status.code {
-            429 => FailureKind::Overloaded(respite),
+            429 => FailureKind::Overloaded(retry_after),
             400..500 => FailureKind::Refused,
             _ => FailureKind::Unknown,
         };

@@ -1,4 +1,4 @@
-//! Starting requests, and taking in their answers.
+//! Starting requests, and processing their answers.
 
 use std::sync::Arc;
 
@@ -92,10 +92,10 @@ impl Controller {
             if !matches!(drain.step, Step::Due(moment) if moment <= Instant::now()) {
                 continue;
             }
-            let (client, residents) = (self.context.client.clone(), drain.residents.clone());
-            let force = drain.calls_for(OnTimeout::Force, policy);
+            let (client, to_evict) = (self.context.client.clone(), drain.to_evict.clone());
+            let force = drain.timed_out_with(OnTimeout::Force, policy);
             drain.step = Step::Trying(self.drains.spawn(async move {
-                let result = evict::try_once(&client, &name, residents, force).await;
+                let result = evict::try_once(&client, &name, to_evict, force).await;
                 Job::DrainTried {
                     name,
                     task: tokio::task::id(),
@@ -131,7 +131,7 @@ impl Controller {
                             "cannot write to the pool: {}",
                             failure.message
                         );
-                        self.heed(&failure);
+                        self.back_off(&failure);
                         None
                     }
                 };
@@ -153,10 +153,10 @@ impl Controller {
             .filter(|pool| pool.object.uid() == asked.uid())
     }
 
-    /// Leaves the API server alone for as long as it asks.
-    fn heed(&mut self, failure: &Failure) {
-        if let FailureKind::Overloaded(respite) = failure.kind {
-            self.quiet_until = self.quiet_until.max(Instant::now() + respite);
+    /// Sends no requests for as long as the API server asks.
+    fn back_off(&mut self, failure: &Failure) {
+        if let FailureKind::Overloaded(retry_after) = failure.kind {
+            self.back_off_until = self.back_off_until.max(Instant::now() + retry_after);
         }
     }
 
@@ -167,7 +167,7 @@ impl Controller {
         match result.map(|written| *written).map_err(Failure::from) {
             Ok(Written::Applied(seen)) => {
                 let edit = node.end_write().unwrap_or_default();
-                tell(&self.context.events, node, &edit);
+                record_write(&self.context.events, node, &edit);
                 self.observe_node(seen);
             }
             Ok(Written::Outdated(seen)) => {
@@ -182,7 +182,7 @@ impl Controller {
                 if let Some(moment) = node.fail_write(failure.clone()) {
                     self.to_write.push_at(moment, name);
                 }
-                self.heed(&failure);
+                self.back_off(&failure);
             }
         }
         self.to_write.push(name);
@@ -190,7 +190,7 @@ impl Controller {
 
     fn drain_tried(&mut self, name: &str, task: Id, result: Result<Tried, Failure>) {
         if let Err(failure) = &result {
-            self.heed(failure);
+            self.back_off(failure);
         }
         let policy = self.drain_policy(name);
         let Some(node) = self.nodes.get_mut(name) else {
@@ -210,7 +210,7 @@ impl Controller {
 }
 
 /// Records a write that was applied: one Event for each piece of work.
-fn tell(events: &Events, node: &mut Tracked, edit: &Edit) {
+fn record_write(events: &Events, node: &mut Tracked, edit: &Edit) {
     let name = &node.state.name;
     if let Some(assignment) = edit.assignment() {
         let (reason, message) = match assignment.is_reboot() {

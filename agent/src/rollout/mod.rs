@@ -1,6 +1,6 @@
 //! Moves nodes to their pools' targets.
 //!
-//! One loop owns all state. It takes in what the watches bring (`observe`),
+//! One loop owns all state. It processes watch events (`observe`),
 //! asks [`refit_proto::rollout`] what to do (`pass`), and runs a bounded number
 //! of requests beside itself (`jobs`). The answer to a write counts at once, so
 //! the budget holds however far a watch falls behind. Nothing here outlives a
@@ -29,7 +29,7 @@ use tokio::{
 };
 
 use self::{jobs::Job, node::Tracked, pool::Pool, queue::Queue};
-use crate::seam::{Context, Renders};
+use crate::context::{Context, Renders};
 pub use write::release;
 
 struct Controller {
@@ -47,10 +47,10 @@ struct Controller {
     decide_first: bool,
     /// When to decide even if nothing changes.
     decide_at: Option<Instant>,
-    /// Before this, changes to nodes only gather.
-    rested_at: Instant,
+    /// Before this, changes to nodes do not trigger a decision.
+    debounce_until: Instant,
     /// The API server has asked for no requests before this.
-    quiet_until: Instant,
+    back_off_until: Instant,
 
     /// Nodes that may need a write.
     to_write: Queue,
@@ -111,8 +111,8 @@ impl Controller {
             changed: false,
             decide_first: true,
             decide_at: None,
-            rested_at: Instant::now(),
-            quiet_until: Instant::now(),
+            debounce_until: Instant::now(),
+            back_off_until: Instant::now(),
             to_write: Queue::default(),
             to_drain: Queue::default(),
             writes: JoinSet::new(),
@@ -127,8 +127,8 @@ impl Controller {
             return None;
         }
         let now = Instant::now();
-        if now < self.quiet_until {
-            return Some(self.quiet_until);
+        if now < self.back_off_until {
+            return Some(self.back_off_until);
         }
         if self.decide_first || self.next_decision().is_some_and(|moment| moment <= now) {
             self.decide();
@@ -153,7 +153,7 @@ impl Controller {
     }
 
     fn next_decision(&self) -> Option<Instant> {
-        let for_changes = self.changed.then_some(self.rested_at);
+        let for_changes = self.changed.then_some(self.debounce_until);
         for_changes.into_iter().chain(self.decide_at).min()
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::ObjectReference;
 use refit_proto::{
     node::PoolStamp,
-    rollout::{Edit, Membership, NodeState, drain_to_run, upkeep},
+    rollout::{Edit, Membership, NodeState, drain_to_run, reconcile_node},
 };
 use serde_json::Value;
 use tokio::time::Instant;
@@ -18,7 +18,7 @@ use super::{
 use crate::backoff::pause_after;
 
 /// The API server gives up on a request within a minute.
-const LONGEST_DOUBT: Duration = Duration::from_secs(65);
+const UNCONFIRMED_TIMEOUT: Duration = Duration::from_secs(65);
 
 #[derive(Debug, Default)]
 pub struct Tracked {
@@ -47,7 +47,7 @@ struct Write {
     /// `None` while it is under way.
     retry_at: Option<Instant>,
     /// Since when it may have been applied without an answer saying so.
-    doubted_since: Option<Instant>,
+    unconfirmed_since: Option<Instant>,
 }
 
 impl Tracked {
@@ -88,14 +88,14 @@ impl Tracked {
         let failures = last.as_ref().map_or(0, |write| write.failures);
         // An assignment that may have arrived holds budget. Sending it again settles
         // that, since at most one of the two can apply to this version.
-        let doubted = last.filter(|write| {
+        let unconfirmed = last.filter(|write| {
             let recent = write
-                .doubted_since
-                .is_some_and(|since| now < since + LONGEST_DOUBT);
+                .unconfirmed_since
+                .is_some_and(|since| now < since + UNCONFIRMED_TIMEOUT);
             recent && write.base == self.version && write.edit.assignment().is_some()
         });
-        let (edit, doubted_since) = match doubted {
-            Some(write) => (write.edit, write.doubted_since),
+        let (edit, unconfirmed_since) = match unconfirmed {
+            Some(write) => (write.edit, write.unconfirmed_since),
             None => (self.next_edit(stamp), None),
         };
         self.state.sent = edit.assignment().cloned();
@@ -109,7 +109,7 @@ impl Tracked {
             base: self.version,
             failures,
             retry_at: None,
-            doubted_since,
+            unconfirmed_since,
         };
         Some((&self.write.insert(write.into()).edit, patch))
     }
@@ -123,7 +123,7 @@ impl Tracked {
             .drain
             .as_ref()
             .is_some_and(|drain| matches!(drain.step, Step::Done));
-        let mut edit = upkeep(&self.state, stamp, drained && decided.is_none());
+        let mut edit = reconcile_node(&self.state, stamp, drained && decided.is_none());
         edit.merge(decided.unwrap_or_default());
         edit
     }
@@ -139,9 +139,9 @@ impl Tracked {
     pub fn fail_write(&mut self, failure: Failure) -> Option<Instant> {
         let (write, now) = (self.write.as_mut()?, Instant::now());
         if failure.kind == FailureKind::Unknown {
-            write.doubted_since.get_or_insert(now);
+            write.unconfirmed_since.get_or_insert(now);
         }
-        if write.doubted_since.is_none() {
+        if write.unconfirmed_since.is_none() {
             self.state.sent = None;
         }
         self.state.write_error = Some(failure.message);

@@ -1,4 +1,4 @@
-//! Taking in what the watches bring.
+//! Processing the events of the watches.
 
 use std::{collections::BTreeMap, mem};
 
@@ -13,13 +13,13 @@ use super::{Controller, node::Tracked, pool::Pool, slim::SlimNode};
 use crate::cache;
 
 /// Whether a change to a pool leaves each node where it is.
-fn places_alike(old: &MachineConfigPool, new: &MachineConfigPool) -> bool {
+fn same_placement(old: &MachineConfigPool, new: &MachineConfigPool) -> bool {
     old.spec.node_selector == new.spec.node_selector
         && old.spec.rollout.order_by == new.spec.rollout.order_by
 }
 
-/// Finds the node's pool, and keeps at hand the labels that decisions read.
-fn place(node: &mut Tracked, pools: &BTreeMap<String, Pool>, unreadable: &[String]) {
+/// Finds the node's pool, and unpacks the labels that decisions read.
+fn assign_pool(node: &mut Tracked, pools: &BTreeMap<String, Pool>, unreadable: &[String]) {
     let pools = || pools.values().map(|pool| &*pool.object);
     let orders = |key: &str| pools().any(|pool| pool.spec.rollout.order_by.as_deref() == Some(key));
     node.state.labels = node
@@ -55,7 +55,7 @@ impl Controller {
                 .filter(|pool| pool.object.uid() == object.uid())
             {
                 Some(mut pool) => {
-                    moved |= !places_alike(&pool.object, &object);
+                    moved |= !same_placement(&pool.object, &object);
                     restamped |= pool.stamp != stamp;
                     pool.observe(&object);
                     pool.stamp = stamp;
@@ -73,7 +73,7 @@ impl Controller {
             (store.synced, unreadable, renders);
         for (name, node) in &mut self.nodes {
             if moved {
-                place(node, &self.pools, &self.unreadable_pools);
+                assign_pool(node, &self.pools, &self.unreadable_pools);
             }
             if moved || restamped {
                 self.to_write.push(name);
@@ -110,7 +110,7 @@ impl Controller {
         }
     }
 
-    /// Takes in a copy of a Node, unless the answer to a write has brought a newer one.
+    /// Records a copy of a Node, unless the answer to a write has brought a newer one.
     pub(super) fn observe_node(&mut self, seen: SlimNode) {
         let (name, uid) = (seen.name_any(), seen.uid().unwrap_or_default());
         let version = cache::version(&seen.metadata);
@@ -136,7 +136,7 @@ impl Controller {
         let before = mem::replace(&mut node.state, state).view;
         if is_new || seen.labels != node.labels {
             node.labels = seen.labels;
-            place(node, &self.pools, &self.unreadable_pools);
+            assign_pool(node, &self.pools, &self.unreadable_pools);
         }
         node.decided = None;
         if self.renders.touch_nodes {

@@ -18,7 +18,7 @@ use refit_proto::{
 use tokio::time::Instant;
 
 use super::{Controller, Job, gates, pool::Next};
-use crate::{cache::Cache, seam::Published};
+use crate::{cache::Cache, context::Published};
 
 /// A decision looks at every node, so a larger cluster gets them less often.
 const INTERVAL: Duration = Duration::from_millis(5);
@@ -31,7 +31,7 @@ static OWN_NODE: LazyLock<Option<String>> = LazyLock::new(|| env::var("NODE_NAME
 
 /// The nodes that one pool's decision is about.
 #[derive(Default)]
-struct Roster<'a> {
+struct PoolNodes<'a> {
     members: Vec<&'a NodeState>,
     excluded: Vec<(&'a str, &'a Exclusion)>,
     drains: BTreeMap<&'a str, &'a DrainReport>,
@@ -53,17 +53,17 @@ fn required_features(published: &Cache<Published>, config: &str) -> Features {
 impl Controller {
     pub(super) fn decide(&mut self) {
         self.pools.values_mut().for_each(|pool| pool.expire_gates());
-        let mut rosters = BTreeMap::<&str, Roster<'_>>::new();
+        let mut by_pool = BTreeMap::<&str, PoolNodes<'_>>::new();
         for (name, node) in &self.nodes {
             for (pool, why) in &node.membership.excluded_from {
-                rosters.entry(pool).or_default().excluded.push((name, why));
+                by_pool.entry(pool).or_default().excluded.push((name, why));
             }
             let Some(pool) = &node.membership.pool else {
                 continue;
             };
-            let roster = rosters.entry(pool).or_default();
-            roster.members.push(&node.state);
-            roster.drains.extend(
+            let nodes = by_pool.entry(pool).or_default();
+            nodes.members.push(&node.state);
+            nodes.drains.extend(
                 node.drain
                     .as_ref()
                     .map(|drain| (name.as_str(), &drain.report)),
@@ -72,25 +72,25 @@ impl Controller {
         let states = self.nodes.values().map(|node| &node.state);
         let mut control_plane = ControlPlane::of(states.filter(|node| node.is_control_plane()));
         let required_features = |config: &str| required_features(&self.context.published, config);
-        let nobody = Roster::default();
+        let no_nodes = PoolNodes::default();
         let now = Timestamp::now();
         let (mut edits, mut decisions) = (Vec::new(), Vec::new());
         for (name, pool) in &self.pools {
             let Some(render) = self.renders.pools.get(name) else {
                 continue;
             };
-            let roster = rosters.get(name.as_str()).unwrap_or(&nobody);
+            let nodes = by_pool.get(name.as_str()).unwrap_or(&no_nodes);
             let input = Input {
                 pool: &pool.object,
                 previous: &pool.status,
                 render,
                 enabled: self.renders.touch_nodes,
-                members: &roster.members,
-                excluded: &roster.excluded,
+                members: &nodes.members,
+                excluded: &nodes.excluded,
                 changes_nothing: &changes_nothing,
                 required_features: &required_features,
                 gates: pool.gates(),
-                drains: &roster.drains,
+                drains: &nodes.drains,
                 pace: pool.pace,
                 own_node: OWN_NODE.as_deref(),
                 now,
@@ -119,7 +119,8 @@ impl Controller {
             }
         }
         (self.changed, self.decide_first, self.decide_at) = (false, false, None);
-        self.rested_at = Instant::now() + INTERVAL + INTERVAL_PER_NODE * self.nodes.len() as u32;
+        self.debounce_until =
+            Instant::now() + INTERVAL + INTERVAL_PER_NODE * self.nodes.len() as u32;
         for (name, decision) in decisions {
             self.carry_out(name, decision);
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, OwnerReference, Time};
 use kube::{Client, api::ListParams, core::Request};
-use refit_proto::rollout::eviction::Tenant;
+use refit_proto::rollout::eviction::PodInfo;
 use serde::Deserialize;
 
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -49,8 +49,8 @@ struct Page {
 }
 
 impl Pod {
-    pub fn tenant(&self) -> Tenant<'_> {
-        Tenant {
+    pub fn info(&self) -> PodInfo<'_> {
+        PodInfo {
             namespace: &self.metadata.namespace,
             labels: &self.metadata.labels,
             owners: &self.metadata.owner_references,

@@ -9,13 +9,13 @@ use kube::{
 use refit_proto::{
     api::{MachineConfigPool, MachineConfigPoolStatus, names, pool_condition},
     node::PoolStamp,
-    rollout::{GateNeed, GateReading, steer},
+    rollout::{GateNeed, GateReading, commands},
 };
 use tokio::time::Instant;
 
 use crate::{backoff::pause_after, cache};
 
-/// Mere progress is written no more often than this.
+/// A change of counts alone is written no more often than this.
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a closed gate is read.
 const GATE_INTERVAL: Duration = Duration::from_secs(2);
@@ -67,7 +67,7 @@ impl Pool {
         }
     }
 
-    /// Takes in a copy of the pool, unless it is an older one.
+    /// Records a copy of the pool, unless it is an older one.
     pub fn observe(&mut self, object: &Arc<MachineConfigPool>) {
         if cache::version(&object.metadata) <= cache::version(&self.object.metadata) {
             return;
@@ -118,7 +118,7 @@ impl Pool {
         }
     }
 
-    /// Takes in a reading of the gates that `asked` had.
+    /// Records a reading of the gates that `asked` had.
     pub fn end_reading(&mut self, asked: &MachineConfigPool, reading: GateReading) {
         self.reading_gates = false;
         if asked.spec.rollout.gates == self.object.spec.rollout.gates {
@@ -135,7 +135,7 @@ impl Pool {
         }
         let pause = match stored {
             _ if self.failures > 0 => pause_after(self.failures),
-            Some(stored) if !reboots_ended && is_mere_progress(stored, &self.status) => {
+            Some(stored) if !reboots_ended && is_progress_only(stored, &self.status) => {
                 STATUS_INTERVAL
             }
             _ => Duration::ZERO,
@@ -170,7 +170,7 @@ impl Pool {
 }
 
 /// Whether nothing changed that a person waits for, or that a new leader must know.
-fn is_mere_progress(old: &MachineConfigPoolStatus, new: &MachineConfigPoolStatus) -> bool {
+fn is_progress_only(old: &MachineConfigPoolStatus, new: &MachineConfigPoolStatus) -> bool {
     let verdicts = |status: &MachineConfigPoolStatus| -> Vec<_> {
         let lasting = status
             .conditions
@@ -207,7 +207,7 @@ impl PoolWrite {
                 api.patch(
                     pool.name(),
                     &params,
-                    &Patch::Merge(steer::end_reboots(&pool)),
+                    &Patch::Merge(commands::end_reboots(&pool)),
                 )
                 .await
             }

@@ -15,7 +15,7 @@ use kube::{
 };
 use refit_proto::{
     node::NodeView,
-    rollout::{Ailment, NodeState, UNCONFIGURED_TAINT},
+    rollout::{NodeProblem, NodeState, UNCONFIGURED_TAINT},
 };
 use serde::Deserialize;
 use tokio::sync::mpsc;
@@ -118,7 +118,7 @@ impl From<Wire> for SlimNode {
                     .unwrap_or_default(),
                 unschedulable: spec.unschedulable,
                 ailment: conditions
-                    .filter_map(|c| Ailment::of(&c.r#type, &c.status))
+                    .filter_map(|c| NodeProblem::of(&c.r#type, &c.status))
                     .min(),
                 unconfigured: (!ours.is_empty()).then_some(others),
                 view: NodeView::read(&metadata.annotations),
@@ -218,7 +218,10 @@ mod tests {
     #[test]
     fn a_heartbeat_changes_nothing() {
         assert_eq!(node("1", "True").state, node("2", "True").state);
-        assert_eq!(node("1", "Unknown").state.ailment, Some(Ailment::NotReady));
+        assert_eq!(
+            node("1", "Unknown").state.problem(),
+            Some(NodeProblem::NotReady)
+        );
     }
 
     #[test]

@@ -1,5 +1,5 @@
 //! Writes to Nodes. Each applies only to the version that was looked at, so a
-//! stale cache or a deposed leader cannot overwrite what it has not seen.
+//! stale cache or a former leader cannot overwrite what it has not seen.
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};

@@ -1,4 +1,4 @@
-//! `--serve-configs`: Ignition for nodes that are about to be born.
+//! `--serve-configs`: Ignition for nodes at their first boot.
 //!
 //! It reads the API server for each request and writes nothing, so a standby serves too.
 
@@ -27,10 +27,10 @@ use tokio::{
 pub use first_boot::negotiate;
 pub use secrets::Secrets;
 
-/// Strangers can connect, and the agent needs its memory and descriptors for the rollout.
+/// Unauthenticated clients can connect, and the agent needs its memory and descriptors for the rollout.
 const CONNECTIONS: usize = 128;
 /// For the handshake, and again for the request's headers.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Enough for the largest config on a slow link.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -61,7 +61,7 @@ pub async fn serve(address: SocketAddr, secrets: Secrets, client: Client) -> Res
                 Ok((stream, peer)) => {
                     let server = server.clone();
                     tokio::spawn(timeout(CONNECTION_TIMEOUT, async move {
-                        server.converse(stream, peer).await;
+                        server.handle_connection(stream, peer).await;
                         drop(slot);
                     }));
                 }
@@ -76,7 +76,7 @@ pub async fn serve(address: SocketAddr, secrets: Secrets, client: Client) -> Res
 }
 
 impl Server {
-    async fn converse(&self, stream: TcpStream, peer: SocketAddr) {
+    async fn handle_connection(&self, stream: TcpStream, peer: SocketAddr) {
         let acceptor = match self.secrets.acceptor() {
             Ok(acceptor) => acceptor,
             Err(error) => return tracing::error!("{error:#}"),
@@ -92,16 +92,16 @@ impl Server {
             });
             Ok::<_, Infallible>(response)
         });
-        let conversation = async {
-            let stream = timeout(GREETING_TIMEOUT, acceptor.accept(stream)).await??;
+        let exchange = async {
+            let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new())
-                .header_read_timeout(GREETING_TIMEOUT)
+                .header_read_timeout(HANDSHAKE_TIMEOUT)
                 .keep_alive(false)
                 .max_buf_size(16 << 10);
             anyhow::Ok(http.serve_connection(TokioIo::new(stream), answer).await?)
         };
-        if let Err(error) = conversation.await {
+        if let Err(error) = exchange.await {
             tracing::debug!(%peer, %error, "a connection failed");
         }
     }
@@ -119,7 +119,7 @@ impl Server {
         if request.uri().path() == "/healthz" {
             return Ok("ok\n".into_response());
         }
-        if !self.secrets.tokens()?.admit(header(AUTHORIZATION)) {
+        if !self.secrets.tokens()?.accepts(header(AUTHORIZATION)) {
             let why = "send the header `Authorization: Bearer TOKEN`\n";
             return Ok((
                 StatusCode::UNAUTHORIZED,

@@ -58,7 +58,7 @@ impl Secrets {
 
 impl Tokens {
     /// The time that it takes depends only on the lengths.
-    pub fn admit(&self, authorization: &str) -> bool {
+    pub fn accepts(&self, authorization: &str) -> bool {
         let Some((scheme, offered)) = authorization.split_once(' ') else {
             return false;
         };

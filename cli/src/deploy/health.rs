@@ -1,4 +1,4 @@
-//! What keeps Refit's workloads from running. Each check returns its obstacles
+//! What keeps Refit's workloads from running. Each check returns its blockers
 //! as lines for people; none means that all is well.
 
 use anyhow::{Context, Result};
@@ -30,7 +30,7 @@ pub async fn templates(client: &Client) -> Result<Vec<String>> {
     Ok(vec![format!("ControllerConfig {name} {state}")])
 }
 
-/// The agent's word that it has nothing to do on this platform, if it has given it.
+/// The agent's message that it is disabled on this platform, if there is one.
 pub async fn disabled(client: &Client) -> Result<Option<String>> {
     let api = Api::<ClusterOperator>::all(client.clone());
     let found = api.get_opt(names::CLUSTER_OPERATOR).await;
@@ -63,10 +63,10 @@ pub async fn agent(client: &Client) -> Result<Vec<String>> {
     };
     let conditions = status.conditions.into_iter().flatten();
     let refusals = conditions.filter(|c| c.type_ == "ReplicaFailure");
-    let mut obstacles = vec![shortfall];
-    obstacles.extend(refusals.filter_map(|c| c.message));
-    obstacles.extend(pods::troubles(&pods_of(client, "agent").await?));
-    Ok(obstacles)
+    let mut blockers = vec![shortfall];
+    blockers.extend(refusals.filter_map(|c| c.message));
+    blockers.extend(pods::pod_problems(&pods_of(client, "agent").await?));
+    Ok(blockers)
 }
 
 /// Every pod of the DaemonSet, if there is one, is new and has announced itself.
@@ -88,12 +88,12 @@ pub async fn daemons(client: &Client) -> Result<Vec<String>> {
     let Some(shortfall) = replicas.shortfall("DaemonSet", names::DAEMON) else {
         return unannounced(client, &pods).await;
     };
-    let mut obstacles = vec![shortfall];
+    let mut blockers = vec![shortfall];
     if replicas.existing < replicas.wanted {
-        obstacles.extend(daemon_set_refusal(client).await?);
+        blockers.extend(daemon_set_refusal(client).await?);
     }
-    obstacles.extend(pods::troubles(&pods));
-    Ok(obstacles)
+    blockers.extend(pods::pod_problems(&pods));
+    Ok(blockers)
 }
 
 struct Replicas {
@@ -128,7 +128,7 @@ async fn pods_of(client: &Client, component: &str) -> Result<Vec<Pod>> {
     list(&api, ListParams::default().labels(&labels)).await
 }
 
-/// A DaemonSet tells of a pod that it could not create only in an Event.
+/// A DaemonSet reports a pod that it could not create only in an Event.
 async fn daemon_set_refusal(client: &Client) -> Result<Option<String>> {
     let api = Api::<Event>::namespaced(client.clone(), names::NAMESPACE);
     let fields = "involvedObject.kind=DaemonSet,reason=FailedCreate";

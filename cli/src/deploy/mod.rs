@@ -28,7 +28,7 @@ macro_rules! file {
 }
 
 /// The namespace and the CRDs. They hold users' objects, so they outlive an uninstall.
-pub fn containers() -> Result<Vec<Object>> {
+pub fn namespace_and_crds() -> Result<Vec<Object>> {
     let mut objects = file!("namespace.yaml")?;
     for crd in api::crds() {
         objects.push(Object::from_typed(&crd)?.labelled());
@@ -36,8 +36,8 @@ pub fn containers() -> Result<Vec<Object>> {
     Ok(objects)
 }
 
-/// The admission policy, which must stand for as long as [`access`] does.
-pub fn confinement() -> Result<Vec<Object>> {
+/// The admission policy, which must exist for as long as [`access`] does.
+pub fn admission_policy() -> Result<Vec<Object>> {
     file!("admission.yaml")
 }
 
@@ -125,7 +125,7 @@ mod tests {
 
     #[test]
     fn the_policy_lists_the_protocols_keys() {
-        let policy = &confinement().unwrap()[0];
+        let policy = &admission_policy().unwrap()[0];
         let variables = policy.data()["spec"]["variables"].as_array().unwrap();
         for (name, keys) in [("agentKeys", keys::AGENT), ("daemonKeys", keys::DAEMON)] {
             let variable = variables.iter().find(|v| v["name"] == name).unwrap();

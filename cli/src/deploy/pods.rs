@@ -8,7 +8,7 @@ use refit_proto::text::{some_of, truncate};
 
 /// How many pods or nodes a line names.
 pub(super) const NAMED: usize = 3;
-/// How much of a crashed container's last words a line holds.
+/// How much of a crashed container's termination message a line holds.
 const MESSAGE_LIMIT: usize = 400;
 
 /// The node that the pod is bound to.
@@ -16,11 +16,11 @@ pub fn node_of(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
 }
 
-/// One line for each kind of trouble, however many pods have it.
-pub fn troubles(pods: &[Pod]) -> Vec<String> {
+/// One line for each kind of problem, however many pods have it.
+pub fn pod_problems(pods: &[Pod]) -> Vec<String> {
     let mut by_reason: BTreeMap<String, (String, Vec<String>)> = BTreeMap::new();
     for pod in pods {
-        let Some(Trouble { reason, message }) = trouble(pod) else {
+        let Some(PodProblem { reason, message }) = pod_problem(pod) else {
             continue;
         };
         let place = node_of(pod).map(|node| format!(" on {node}"));
@@ -39,12 +39,12 @@ pub fn troubles(pods: &[Pod]) -> Vec<String> {
 
 /// Why a pod is not ready.
 #[derive(Debug)]
-pub struct Trouble {
+pub struct PodProblem {
     reason: String,
     message: String,
 }
 
-impl Trouble {
+impl PodProblem {
     fn new(reason: Option<&str>, message: Option<&str>) -> Self {
         Self {
             reason: reason.unwrap_or("not ready").to_owned(),
@@ -54,7 +54,7 @@ impl Trouble {
 }
 
 /// `None` for a pod that is ready or has finished well.
-pub fn trouble(pod: &Pod) -> Option<Trouble> {
+pub fn pod_problem(pod: &Pod) -> Option<PodProblem> {
     let status = pod.status.clone().unwrap_or_default();
     let mut conditions = status.conditions.iter().flatten();
     let mut readiness = conditions.clone().filter(|c| c.type_ == "Ready");
@@ -62,32 +62,32 @@ pub fn trouble(pod: &Pod) -> Option<Trouble> {
         return None;
     }
     if let Some(c) = conditions.find(|c| c.type_ == "PodScheduled" && c.status != "True") {
-        return Some(Trouble::new(c.reason.as_deref(), c.message.as_deref()));
+        return Some(PodProblem::new(c.reason.as_deref(), c.message.as_deref()));
     }
     let containers = [&status.init_container_statuses, &status.container_statuses];
     let of_container = containers
         .into_iter()
         .flatten()
         .flatten()
-        .find_map(container_trouble);
+        .find_map(container_problem);
     of_container.or_else(|| {
-        Some(Trouble::new(
+        Some(PodProblem::new(
             status.reason.as_deref(),
             status.message.as_deref(),
         ))
     })
 }
 
-fn container_trouble(container: &ContainerStatus) -> Option<Trouble> {
+fn container_problem(container: &ContainerStatus) -> Option<PodProblem> {
     let state = container.state.as_ref()?;
     if let Some(end) = state.terminated.as_ref().filter(|end| end.exit_code != 0) {
-        return Some(Trouble::new(
+        return Some(PodProblem::new(
             end.reason.as_deref(),
             end.message.as_deref().map(last_line),
         ));
     }
     let waiting = state.waiting.as_ref()?;
-    // A crash loop's own message tells only of the back-off.
+    // A crash loop's own message mentions only the back-off.
     let last_run = container
         .last_state
         .as_ref()
@@ -99,7 +99,7 @@ fn container_trouble(container: &ContainerStatus) -> Option<Trouble> {
     let message = last_words
         .filter(|_| crashing)
         .or(waiting.message.as_deref());
-    Some(Trouble::new(waiting.reason.as_deref(), message))
+    Some(PodProblem::new(waiting.reason.as_deref(), message))
 }
 
 fn last_line(log: &str) -> &str {
@@ -143,7 +143,7 @@ mod tests {
         ];
         pods.extend(["a", "b", "c", "d"].map(|name| pod(name, waiting("ErrImagePull", "old"))));
         assert_eq!(
-            troubles(&pods),
+            pod_problems(&pods),
             [
                 "pod loop: CrashLoopBackOff: no credentials",
                 "pod a, b, c and 1 more: ErrImagePull: backing off",

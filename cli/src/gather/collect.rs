@@ -21,7 +21,7 @@ use refit_proto::{
 use super::{archive::Archive, redact};
 use crate::{
     cluster::list,
-    deploy::pods::{node_of, trouble},
+    deploy::pods::{node_of, pod_problem},
     output,
 };
 
@@ -34,7 +34,7 @@ const WORKLOADS: &[(&str, &str)] = &[
     ("apps", "statefulsets"),
     ("batch", "jobs"),
 ];
-/// Pods of one namespace whose logs are taken, the troubled ones first.
+/// Pods of one namespace whose logs are taken, the failing ones first.
 const LOGGED_PODS: usize = 200;
 const LOG_LINES: i64 = 5000;
 const LOG_BYTES: i64 = 8 << 20;
@@ -50,7 +50,7 @@ pub struct Collector<'a> {
     archive: &'a Archive,
     groups: BTreeMap<String, ApiGroup>,
     /// What could not be collected, and why.
-    pub gaps: Vec<String>,
+    pub skipped: Vec<String>,
 }
 
 impl<'a> Collector<'a> {
@@ -59,14 +59,14 @@ impl<'a> Collector<'a> {
             client,
             archive,
             groups: BTreeMap::new(),
-            gaps: Vec::new(),
+            skipped: Vec::new(),
         }
     }
 
-    /// The result of a read, or `None` and a note of the gap.
-    pub fn or_gap<T>(&mut self, what: &str, result: Result<T>) -> Option<T> {
+    /// The result of a read, or `None` and a note of what was skipped.
+    pub fn or_skip<T>(&mut self, what: &str, result: Result<T>) -> Option<T> {
         let note = |error| {
-            self.gaps
+            self.skipped
                 .push(format!("{what}: {}", output::describe(&error)))
         };
         result.map_err(note).ok()
@@ -86,7 +86,7 @@ impl<'a> Collector<'a> {
             .filter(|part| !part.is_empty())
             .collect::<Vec<_>>();
         let read = within(READ_TIMEOUT, self.read(related)).await;
-        let objects = self.or_gap(&what.join("/"), read).unwrap_or_default();
+        let objects = self.or_skip(&what.join("/"), read).unwrap_or_default();
         let folder = format!("{resource}.{group}");
         let folder = folder.trim_end_matches('.');
         for object in &objects {
@@ -119,7 +119,7 @@ impl<'a> Collector<'a> {
         // These become parts of a URL, where they must not lead to another resource.
         let is_name = |text: &&String| !text.contains(['/', '?', '#', '%']) && *text != "..";
         if ![group, namespace, name].iter().all(is_name) {
-            bail!("this is no object's name");
+            bail!("this is not a valid object name");
         }
         let (resource, scope) = self.discover(group, resource).await?;
         let api: Api<DynamicObject> = match scope {
@@ -151,8 +151,12 @@ impl<'a> Collector<'a> {
         Ok((resource, capabilities.scope))
     }
 
-    /// Saves a namespace's workloads, Events and logs. `suspects` are nodes in trouble.
-    pub async fn namespace(&mut self, namespace: &str, suspects: &BTreeSet<String>) -> Result<()> {
+    /// Saves a namespace's workloads, Events and logs. `unsettled_nodes` are not at rest.
+    pub async fn namespace(
+        &mut self,
+        namespace: &str,
+        unsettled_nodes: &BTreeSet<String>,
+    ) -> Result<()> {
         let mut pods: Vec<Pod> = Vec::new();
         for (group, resource) in WORKLOADS {
             let related = RelatedObject {
@@ -169,14 +173,17 @@ impl<'a> Collector<'a> {
         self.events(namespace, |_| true).await?;
 
         pods.sort_by_cached_key(|pod| {
-            let on_suspect = node_of(pod).is_some_and(|node| suspects.contains(node));
-            (trouble(pod).is_none() && !on_suspect, pod.name_any())
+            let on_unsettled_node = node_of(pod).is_some_and(|node| unsettled_nodes.contains(node));
+            (
+                pod_problem(pod).is_none() && !on_unsettled_node,
+                pod.name_any(),
+            )
         });
         if pods.len() > LOGGED_PODS {
             let rest = pods.split_off(LOGGED_PODS).len();
             let gap =
                 format!("logs of {rest} pods in {namespace}: past the limit of {LOGGED_PODS}");
-            self.gaps.push(gap);
+            self.skipped.push(gap);
         }
         self.logs(namespace, &pods).await
     }
@@ -197,7 +204,7 @@ impl<'a> Collector<'a> {
     async fn events(&mut self, namespace: &str, wanted: impl Fn(&Event) -> bool) -> Result<()> {
         let api = Api::<Event>::namespaced(self.client.clone(), namespace);
         let read = within(READ_TIMEOUT, list(&api, ListParams::default())).await;
-        let Some(events) = self.or_gap(&format!("events/{namespace}"), read) else {
+        let Some(events) = self.or_skip(&format!("events/{namespace}"), read) else {
             return Ok(());
         };
         let mut lines: Vec<_> = events.into_iter().filter(wanted).map(event_line).collect();
@@ -225,7 +232,7 @@ impl<'a> Collector<'a> {
             });
         let mut reads = stream::iter(reads).buffered(LOGS_AT_ONCE);
         while let Some((pod, file, log)) = reads.next().await {
-            if let Some(log) = self.or_gap(&format!("logs/{namespace}/{pod}/{file}"), log) {
+            if let Some(log) = self.or_skip(&format!("logs/{namespace}/{pod}/{file}"), log) {
                 let path = ["namespaces", namespace, "logs", &pod, &file];
                 self.archive.write(&path, &redact::text(&log))?;
             }

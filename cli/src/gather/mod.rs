@@ -54,13 +54,13 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     };
     let operators = collector.related(&all_operators).await?;
     summary.add(&operators);
-    let (mut namespaces, mut suspects) = (BTreeSet::new(), BTreeSet::new());
+    let (mut namespaces, mut unsettled_nodes) = (BTreeSet::new(), BTreeSet::new());
     for related in wanted(operators) {
         let objects = collector.related(&related).await?;
         summary.add(&objects);
         match (related.group.as_str(), related.resource.as_str()) {
             ("", "namespaces") => namespaces.extend(objects.iter().map(ResourceExt::name_any)),
-            ("", "nodes") => suspects.extend(objects.iter().filter_map(suspect)),
+            ("", "nodes") => unsettled_nodes.extend(objects.iter().filter_map(unsettled_node)),
             _ => {}
         }
     }
@@ -68,7 +68,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     output::note("Collecting workloads, Events and logs");
     collector.cluster_events().await?;
     for namespace in &namespaces {
-        collector.namespace(namespace, &suspects).await?;
+        collector.namespace(namespace, &unsettled_nodes).await?;
     }
     let checks = [
         within(CHECK_TIMEOUT, health::agent(client)).await,
@@ -76,10 +76,10 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
         within(CHECK_TIMEOUT, health::templates(client)).await,
     ];
     let checks = checks.into_iter();
-    let obstacles = checks.filter_map(|check| collector.or_gap("a health check", check));
-    summary.put_first(obstacles.flatten().collect());
+    let blockers = checks.filter_map(|check| collector.or_skip("a health check", check));
+    summary.put_first(blockers.flatten().collect());
 
-    let text = summary.text(&collector.gaps);
+    let text = summary.text(&collector.skipped);
     archive.write(&["summary.txt"], &text)?;
     let place = printable(&args.dest_dir.to_string_lossy());
     output::print(&format!("{text}\nThe report is in {place}.\n"))
@@ -99,6 +99,6 @@ fn wanted(operators: Vec<DynamicObject>) -> Vec<RelatedObject> {
 }
 
 /// The node's name, unless it is at rest.
-fn suspect(node: &DynamicObject) -> Option<String> {
+fn unsettled_node(node: &DynamicObject) -> Option<String> {
     (NodeView::read(node.annotations()).progress() != Progress::Idle).then(|| node.name_any())
 }

@@ -24,7 +24,7 @@ const SECRET_ENDINGS: &[&str] = &[
 /// compressed. No such copy is as short as this.
 const ANNOTATION_LIMIT: usize = 100;
 
-/// Whether objects of this resource are credentials through and through.
+/// Whether objects of this resource are nothing but credentials.
 pub fn is_secret(resource: &str) -> bool {
     resource.ends_with("secrets") || resource.ends_with("tokens")
 }

@@ -38,15 +38,15 @@ impl Summary {
         self.findings.splice(0..0, findings);
     }
 
-    pub fn text(&self, gaps: &[String]) -> String {
+    pub fn text(&self, skipped: &[String]) -> String {
         let (own, server) = (env!("CARGO_PKG_VERSION"), printable(&self.server_version));
         let mut text = format!("refit {own}, Kubernetes {server}\n");
         text += &match self.findings.as_slice() {
             [] => "\nNothing that was collected reports a fault.\n".to_owned(),
             findings => section("What is wrong", findings),
         };
-        if !gaps.is_empty() {
-            text += &section("Not collected", gaps);
+        if !skipped.is_empty() {
+            text += &section("Not collected", skipped);
         }
         text
     }

@@ -9,7 +9,7 @@ use kube::{Api, Client, ResourceExt, api::ListParams};
 use refit_proto::{
     plan::Disruption,
     problem::Problem,
-    rollout::eviction::{MIRROR_ANNOTATION, Tenant, covers},
+    rollout::eviction::{MIRROR_ANNOTATION, PodInfo, covers},
 };
 
 use super::report::{BlockingBudget, HeldPod, PoolPlan};
@@ -23,7 +23,7 @@ pub async fn add(client: &Client, pools: &mut [PoolPlan]) -> Result<Option<Probl
     if pools.iter().all(|pool| drained(pool).is_empty()) {
         return Ok(None);
     }
-    match look(client, pools).await {
+    match find_blocking(client, pools).await {
         Err(error) if refusal(&error) == Some(403) => Ok(Some(Problem::warning(
             format!(
                 "PodDisruptionBudgets were not checked: {}",
@@ -35,7 +35,7 @@ pub async fn add(client: &Client, pools: &mut [PoolPlan]) -> Result<Option<Probl
     }
 }
 
-async fn look(client: &Client, pools: &mut [PoolPlan]) -> Result<()> {
+async fn find_blocking(client: &Client, pools: &mut [PoolPlan]) -> Result<()> {
     let mut namespaces = BTreeMap::<_, Vec<Budget>>::new();
     for budget in list(&Api::<Budget>::all(client.clone()), ListParams::default()).await? {
         namespaces
@@ -43,7 +43,7 @@ async fn look(client: &Client, pools: &mut [PoolPlan]) -> Result<()> {
             .or_default()
             .push(budget);
     }
-    namespaces.retain(|_, budgets| budgets.len() > 1 || budgets.iter().any(is_spent));
+    namespaces.retain(|_, budgets| budgets.len() > 1 || budgets.iter().any(is_exhausted));
     for (namespace, budgets) in namespaces {
         let running = ListParams::default().fields("status.phase=Running");
         let pods = list(&Api::namespaced(client.clone(), &namespace), running).await?;
@@ -107,23 +107,23 @@ fn blocking(budgets: &[Budget], pods: &[Pod], nodes: &BTreeSet<&str>) -> Vec<Blo
 }
 
 fn is_evicted(pod: &Pod) -> bool {
-    let tenant = Tenant {
+    let info = PodInfo {
         namespace: pod.metadata.namespace.as_deref().unwrap_or_default(),
         labels: pod.labels(),
         owners: pod.owner_references(),
         is_mirror: pod.annotations().contains_key(MIRROR_ANNOTATION),
     };
-    pod.metadata.deletion_timestamp.is_none() && !tenant.stays()
+    pod.metadata.deletion_timestamp.is_none() && !info.stays()
 }
 
-fn is_spent(budget: &Budget) -> bool {
+fn is_exhausted(budget: &Budget) -> bool {
     budget
         .status
         .as_ref()
         .is_none_or(|status| status.disruptions_allowed < 1)
 }
 
-/// A pod that is not ready may go for free, while enough others are.
+/// A pod that is not ready may be evicted regardless, while enough others are.
 fn refuses(budget: &Budget, pod: &Pod) -> bool {
     let mut conditions = pod
         .status
@@ -137,7 +137,7 @@ fn refuses(budget: &Budget, pod: &Pod) -> bool {
     let enough = budget.status.as_ref().is_some_and(|status| {
         status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy
     });
-    is_spent(budget) && (ready || !(enough || policy == Some("AlwaysAllow")))
+    is_exhausted(budget) && (ready || !(enough || policy == Some("AlwaysAllow")))
 }
 
 #[cfg(test)]

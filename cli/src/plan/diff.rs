@@ -15,7 +15,7 @@ use super::report::ChangeReport;
 /// Nobody reads a longer file in a diff.
 const LONGEST_SHOWN: usize = 1 << 20;
 /// Past this, a diff is still right but no longer the shortest.
-const PATIENCE: Duration = Duration::from_millis(500);
+const DIFF_TIMEOUT: Duration = Duration::from_millis(500);
 const CONTEXT_LINES: usize = 3;
 
 pub struct Differ<'a> {
@@ -166,7 +166,9 @@ impl Diff {
     }
 
     fn text(&mut self, old: &str, new: &str, numbered: bool) {
-        let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(old, new);
+        let diff = TextDiff::configure()
+            .timeout(DIFF_TIMEOUT)
+            .diff_lines(old, new);
         for hunk in diff
             .unified_diff()
             .context_radius(CONTEXT_LINES)

@@ -13,7 +13,7 @@ use refit_proto::{
     plan::{Disruption, plan},
     problem::{ObjectRef, Problem, Problems, Severity},
     render::{self, Inputs},
-    rollout::{describe_missing_features, membership, steer},
+    rollout::{commands, describe_missing_features, membership},
     text::some_of,
 };
 
@@ -236,9 +236,9 @@ impl<'a> Forecast<'a> {
             }
         }
         if self.after.controller.restore {
-            notes.push("the ControllerConfig's spec.restore sets all configs aside".to_owned());
+            notes.push("the ControllerConfig's spec.restore overrides all configs".to_owned());
         }
-        let pin = steer::pin(pool).filter(|pin| pin.from == rendered.name);
+        let pin = commands::pin(pool).filter(|pin| pin.from == rendered.name);
         match pin.and_then(|pin| self.live.configs.get_key_value(pin.to)) {
             Some((name, config)) => {
                 notes.push("`refit undo` holds the pool on an earlier target".to_owned());

@@ -25,7 +25,7 @@ use refit_proto::{
     manifest::Objects,
     problem::ObjectRef,
     render,
-    rollout::steer,
+    rollout::commands,
 };
 
 use self::{
@@ -119,7 +119,7 @@ async fn rendered_configs(
     nodes: &[Member],
 ) -> Result<BTreeMap<String, NodeConfig>> {
     let targets = pools.iter().filter_map(MachineConfigPool::target);
-    let pinned = pools.iter().filter_map(steer::pin).map(|pin| pin.to);
+    let pinned = pools.iter().filter_map(commands::pin).map(|pin| pin.to);
     let running = nodes.iter().filter_map(|node| node.view.current.as_deref());
     let api = Api::<MachineConfig>::all(client.clone());
     let mut configs = BTreeMap::new();

@@ -44,7 +44,7 @@ pub struct PoolPlan {
     pub changes: Vec<ChangeReport>,
     pub groups: Vec<Group>,
     pub blocking_budgets: Vec<BlockingBudget>,
-    /// What else bears on the rollout.
+    /// What else affects the rollout.
     pub notes: Vec<String>,
 }
 

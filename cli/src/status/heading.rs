@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use refit_proto::{api::WaitReason, text::printable};
 
 use super::report::{Report, State};
-use crate::layout::{Layout, rough};
+use crate::layout::{Layout, short_duration};
 
 const BAR_CELLS: usize = 24;
 /// Room for the longest state and estimate: `Degraded, paused, about 23h59m left`.
@@ -43,7 +43,7 @@ pub fn heading(
     if let Some(seconds) = rollout.seconds_left.filter(|s| *s > 0 && !open_ended) {
         state += &format!(
             ", about {} left",
-            rough(SignedDuration::from_secs(seconds.into()))
+            short_duration(SignedDuration::from_secs(seconds.into()))
         );
     }
     let (name, count) = (printable(&report.name), count(report));

@@ -12,9 +12,9 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum State {
     Updated,
-    /// Some node is at work.
+    /// Some node is updating.
     Updating,
-    /// There is work left, and no node is at it.
+    /// There is work left, and no node is updating.
     Waiting,
     Paused,
     Degraded,

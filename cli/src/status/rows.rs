@@ -9,7 +9,7 @@ use refit_proto::api::{Condition, RolloutStatus, Wait, WaitReason, pool_conditio
 use super::report::Report;
 use crate::{
     input::counted,
-    layout::{Layout, rough},
+    layout::{Layout, short_duration},
 };
 
 /// Failed nodes that get a row each. One bad config tends to fail them all alike.
@@ -17,7 +17,7 @@ const FAILURE_ROWS: usize = 5;
 /// Lines of node names for one phase.
 const NAME_LINES: usize = 2;
 
-/// Weightiest first. In a pipe, nothing in them changes as time passes.
+/// Most important first. In a pipe, nothing in them changes as time passes.
 pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Style, String)> {
     let now = layout.width.map(|_| now);
     let (status, rollout) = (&report.status, &report.status.rollout);
@@ -68,7 +68,7 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
             Some(WaitReason::Drain) => "times out in",
             _ => "in",
         };
-        let left = left.map(|left| format!(" ({lead} {})", rough(left)));
+        let left = left.map(|left| format!(" ({lead} {})", short_duration(left)));
         let message = match wait.known_reason() {
             // Its own message repeats the failures above.
             Some(WaitReason::Halted) if !failures.is_empty() => format!(
@@ -80,7 +80,7 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
         row("Waiting", &yellow, message + &left.unwrap_or_default());
     }
 
-    for (label, text) in at_work(rollout, layout) {
+    for (label, text) in in_progress(rollout, layout) {
         row(label, &cyan, text);
     }
     if rollout.pending_reboot_count > 0 {
@@ -119,7 +119,7 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
 }
 
 /// A row for each phase, with the names that fit on two lines, and a count of the rest.
-fn at_work(rollout: &RolloutStatus, layout: Layout) -> Vec<(&str, String)> {
+fn in_progress(rollout: &RolloutStatus, layout: Layout) -> Vec<(&str, String)> {
     let mut phases: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     let mut unnamed = rollout.active_count;
     for node in &rollout.active_nodes {
@@ -136,7 +136,7 @@ fn at_work(rollout: &RolloutStatus, layout: Layout) -> Vec<(&str, String)> {
         .into_iter()
         .map(|(phase, names)| (phase, names.join(", ")));
     let rest = (
-        "At work",
+        "In progress",
         format!("{unnamed} more, {} in all", rollout.active_count),
     );
     named.chain((unnamed > 0).then_some(rest)).collect()

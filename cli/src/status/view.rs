@@ -180,6 +180,6 @@ mod tests {
         }
         let lines = text(large, TERMINAL);
         assert!(lines[0].ends_with("4498/5000  Updating, about 23h59m left"));
-        assert_eq!(lines[lines.len() - 2], "  At work     498 more, 500 in all");
+        assert_eq!(lines[lines.len() - 2], "  In progress 498 more, 500 in all");
     }
 }

@@ -19,7 +19,7 @@ use crate::{
 /// without it, so reading at a steady pace serves better than a watch.
 const REFRESH: Duration = Duration::from_millis(500);
 /// After this long without an answer, the screen says that it is stale.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STALE_AFTER: Duration = Duration::from_secs(10);
 
 pub async fn run(client: &Client, args: &Args, mut snapshot: Snapshot) -> Result<()> {
     let (mut screen, mut log) = (Screen::default(), Log::default());
@@ -34,10 +34,10 @@ pub async fn run(client: &Client, args: &Args, mut snapshot: Snapshot) -> Result
         }
         sleep(REFRESH).await;
         // An update may reboot the control plane, so an outage only adds a warning.
-        match timeout(PATIENCE, Snapshot::read(client, args.pool.as_deref())).await {
+        match timeout(STALE_AFTER, Snapshot::read(client, args.pool.as_deref())).await {
             Ok(Ok(next)) => snapshot = next,
             Ok(Err(error)) if !is_transient(&error) => return Err(error),
-            _ => snapshot.warning = Some("the API server does not answer; trying on".to_owned()),
+            _ => snapshot.warning = Some("the API server does not answer; still trying".to_owned()),
         }
     }
 }

@@ -70,7 +70,7 @@ async fn release_node(api: &Api<NodeMeta>, mut node: NodeMeta) -> Result<()> {
     bail!("it keeps changing; try again")
 }
 
-/// Lifts Refit's cordon and removes its annotations. A node at work keeps its
+/// Lifts Refit's cordon and removes its annotations. An updating node keeps its
 /// assignment, or its daemon would start a rollback with nobody to drain it.
 fn release(node: &NodeMeta) -> Option<Value> {
     let state = NodeState {

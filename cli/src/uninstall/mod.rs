@@ -19,12 +19,12 @@ use crate::{
     cluster::Cluster,
     deadline::Deadline,
     deploy::{self, Object},
-    lease::Pulse,
+    lease::LeaseMonitor,
     live, output,
 };
 
 /// How long an agent that runs gets for cleaning up, before this command does it.
-const AGENTS_TURN: Duration = Duration::from_secs(60);
+const AGENT_CLEANUP_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -56,7 +56,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     output::note("Releasing the nodes and removing the generated configs");
     leftovers::remove(client).await?;
     delete_reports(client).await?;
-    delete(client, deploy::confinement()?).await?;
+    delete(client, deploy::admission_policy()?).await?;
 
     let nodes = if args.restore {
         "The nodes have their originals back."
@@ -84,17 +84,20 @@ async fn delete_controller_config(client: &Client) -> Result<()> {
     let deleted = api.delete_opt(names::CONTROLLER_CONFIG, &params).await;
     deleted.context("cannot delete the ControllerConfig")?;
 
-    let mut pulse = Pulse::default();
+    let mut monitor = LeaseMonitor::default();
     let held = async || {
         let config = live::controller(client).await?;
         let held = config.is_some_and(|c| c.finalizers().iter().any(|f| f == names::FINALIZER));
         if !held {
             return Ok(Vec::new());
         }
-        anyhow::ensure!(!pulse.has_stopped(client).await?, "no agent is running");
+        anyhow::ensure!(!monitor.has_stopped(client).await?, "no agent is running");
         Ok(vec!["the agent has not cleaned up yet".to_owned()])
     };
-    if let Err(error) = Deadline::after(AGENTS_TURN).until("the agent", held).await {
+    if let Err(error) = Deadline::after(AGENT_CLEANUP_TIMEOUT)
+        .until("the agent", held)
+        .await
+    {
         let why = output::describe(&error);
         output::note(&format!("Cleaning up in the agent's place: {why}"));
     }
@@ -116,7 +119,7 @@ async fn delete_setup_jobs(client: &Client) -> Result<()> {
     deleted.context("cannot delete the setup Jobs").map(drop)
 }
 
-/// The ClusterOperator and the Lease, which would tell of an agent that is no more.
+/// The ClusterOperator and the Lease, which would describe an agent that is gone.
 async fn delete_reports(client: &Client) -> Result<()> {
     let params = DeleteParams::default();
     let operators = Api::<ClusterOperator>::all(client.clone());

@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::{
     deadline::Deadline,
     deploy::health,
-    lease::{self, Pulse},
+    lease::{self, LeaseMonitor},
     live, output,
     pools::{self, NodeMeta},
     wait,
@@ -37,11 +37,11 @@ pub async fn run(client: &Client, deadline: Deadline) -> Result<()> {
     let set = api.patch(names::CONTROLLER_CONFIG, &params, &patch).await;
     set.context("cannot set spec.restore on the ControllerConfig")?;
 
-    let mut pulse = Pulse::default();
+    let mut monitor = LeaseMonitor::default();
     let unrestored = async || {
-        let found = obstacles(&pools::all(client).await?, &pools::nodes(client).await?)?;
+        let found = blockers(&pools::all(client).await?, &pools::nodes(client).await?)?;
         ensure!(
-            found.is_empty() || !pulse.has_stopped(client).await?,
+            found.is_empty() || !monitor.has_stopped(client).await?,
             NEEDS_AGENT
         );
         Ok(found)
@@ -78,7 +78,7 @@ async fn check(client: &Client) -> Result<()> {
 }
 
 /// The name of the pool's empty config.
-fn originals(pool: &MachineConfigPool) -> String {
+fn empty_config(pool: &MachineConfigPool) -> String {
     Rendered::of(pool, NodeConfig::default()).name
 }
 
@@ -87,7 +87,7 @@ fn unrestored<'a>(
     pools: &'a [MachineConfigPool],
     nodes: &[NodeMeta],
 ) -> Result<Vec<(&'a MachineConfigPool, Vec<String>)>> {
-    let empty: Vec<_> = pools.iter().map(originals).collect();
+    let empty: Vec<_> = pools.iter().map(empty_config).collect();
     let mut left: Vec<_> = pools.iter().map(|pool| (pool, Vec::new())).collect();
     let mut strays = Vec::new();
     for node in nodes {
@@ -118,16 +118,16 @@ fn unrestored<'a>(
     Ok(left)
 }
 
-fn obstacles(pools: &[MachineConfigPool], nodes: &[NodeMeta]) -> Result<Vec<String>> {
+fn blockers(pools: &[MachineConfigPool], nodes: &[NodeMeta]) -> Result<Vec<String>> {
     // Until it has the new target, a pool may still hand out the old one.
-    let retargeted = |pool: &MachineConfigPool| pool.target() == Some(&originals(pool));
+    let retargeted = |pool: &MachineConfigPool| pool.target() == Some(&empty_config(pool));
     if let Some(pool) = pools.iter().find(|pool| !retargeted(pool)) {
         let name = pool.name();
         return Ok(vec![format!(
             "pool {name}: the agent has not yet seen the restore"
         )]);
     }
-    let mut obstacles = Vec::new();
+    let mut blockers = Vec::new();
     for (pool, members) in unrestored(pools, nodes)? {
         let name = pool.name();
         let what = match rollout::verdict(pool) {
@@ -137,7 +137,7 @@ fn obstacles(pools: &[MachineConfigPool], nodes: &[NodeMeta]) -> Result<Vec<Stri
             Verdict::Pending(what) => wait::pending(pool, &what),
             Verdict::Done => format!("not yet restored: {}", some_of(members, NAMED)),
         };
-        obstacles.push(format!("pool {name}: {what}"));
+        blockers.push(format!("pool {name}: {what}"));
     }
-    Ok(obstacles)
+    Ok(blockers)
 }

@@ -1,4 +1,4 @@
-//! Lengths of time as Kubernetes writes them: `90s`, `3m`, `1h30m`.
+//! Durations as Kubernetes writes them: `90s`, `3m`, `1h30m`.
 
 use std::{borrow::Cow, fmt, str::FromStr, time};
 
@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-/// A length of time that is not negative.
+/// A duration that is not negative.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Duration(pub time::Duration);
@@ -25,7 +25,7 @@ impl FromStr for Duration {
         let length = signed.and_then(|signed| signed.try_into().ok());
         length
             .map(Self)
-            .ok_or_else(|| format!("{text:?} is no length of time; write it like 90s, 3m or 1h30m"))
+            .ok_or_else(|| format!("invalid duration {text:?}: use a form like 90s, 3m or 1h30m"))
     }
 }
 

@@ -85,7 +85,7 @@ pub struct MachineConfigSpec {
     pub selector: Option<Value>,
 }
 
-/// Declares the strays only to refuse them. Undeclared, they would be dropped
+/// Declares the misplaced keys only to refuse them. Undeclared, they would be dropped
 /// in silence for clients that ask for no strict validation, such as Helm.
 fn refuse_strays(schema: &mut Schema) {
     let Some(Value::Object(properties)) = schema.get_mut("properties") else {

@@ -42,7 +42,8 @@ impl TryFrom<IntOrString> for NodeCount {
                 (share.map(Self::Percent), format!("{text:?}"))
             }
         };
-        count.ok_or_else(|| format!("{shown} is no number of nodes; write it like 2 or \"10%\""))
+        count
+            .ok_or_else(|| format!("invalid number of nodes {shown}: use a form like 2 or \"10%\""))
     }
 }
 

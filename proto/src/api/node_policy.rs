@@ -53,7 +53,7 @@ pub struct Check {
     pub url: Option<String>,
 }
 
-/// What nodes do when a managed path changes behind Refit's back.
+/// What nodes do when a managed path changes outside Refit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Drift {
     /// `Report` (the default) names node and path; `Repair` also writes the path again.

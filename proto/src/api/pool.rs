@@ -50,7 +50,7 @@ pub struct MachineConfigPoolSpec {
     /// When and in which order nodes are updated, and how an update is judged.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
-    /// What nodes do when a managed path changes behind Refit's back.
+    /// What nodes do when a managed path changes outside Refit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drift: Drift,
     /// Must be empty: Refit does not pin images.

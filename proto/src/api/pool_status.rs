@@ -103,13 +103,13 @@ pub struct RolloutStatus {
     /// How many of those run the target, and wait only for a reboot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pending_reboot_count: u32,
-    /// How many members are at work.
+    /// How many members are updating or rebooting.
     #[serde(default, skip_serializing_if = "is_default")]
     pub active_count: u32,
-    /// The first twenty members that are at work.
+    /// The first twenty members that are updating or rebooting.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub active_nodes: Vec<ActiveNode>,
-    /// What holds the rollout up, weightiest first.
+    /// What holds the rollout up, most important first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waiting_for: Vec<Wait>,
     /// An estimate of the work that is left, soaks included, windows and gates not.

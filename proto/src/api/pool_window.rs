@@ -23,7 +23,7 @@ const DAY_NAMES: [&str; 7] = [
     "sunday",
 ];
 
-/// A stretch of the week in which updates may start.
+/// A period of the week in which updates may start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Window {
@@ -106,7 +106,7 @@ fn weekday(text: &str) -> Result<Weekday, String> {
     let names = |day: &str| text.eq_ignore_ascii_case(day) || text.eq_ignore_ascii_case(&day[..3]);
     let mut days = DAY_NAMES.into_iter().zip(Weekday::Monday.cycle_forward());
     days.find_map(|(name, day)| names(name).then_some(day))
-        .ok_or_else(|| format!("{text:?} is no day; write it like Sat or saturday"))
+        .ok_or_else(|| format!("invalid day {text:?}: use a form like Sat or saturday"))
 }
 
 /// Minutes since midnight.
@@ -116,7 +116,7 @@ fn minutes(text: &str) -> Result<i32, String> {
         Some((Ok(hour @ 0..24), Ok(minute @ 0..60))) => Ok(hour * 60 + minute),
         Some((Ok(24), Ok(0))) => Ok(24 * 60),
         _ => Err(format!(
-            "{text:?} is no time of day; write it like \"22:00\""
+            "invalid time of day {text:?}: use a form like \"22:00\""
         )),
     }
 }

@@ -1,7 +1,7 @@
 //! Butane files of the `openshift` variant, as MachineConfigs.
 //!
 //! Butane is Ignition in snake case, with a few ways to avoid encoding by
-//! hand. This module undoes those. Whether the result is sound is judged as
+//! hand. This module undoes those. The result is validated as
 //! for any MachineConfig, and [`written_as`] leads back to the author's field.
 
 mod local;
@@ -102,7 +102,10 @@ fn ignition_version(field: &Field) -> &'static str {
         Some(19..) => "3.5.0",
         _ => {
             let remedy = "write one from 4.8.0 on, such as 4.19.0";
-            field.error("this is no stable version of the openshift variant", remedy);
+            field.error(
+                "this is not a stable version of the openshift variant",
+                remedy,
+            );
             "3.5.0"
         }
     }

@@ -4,7 +4,7 @@ use std::{borrow::Borrow, fmt, ops::Deref, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-/// Why a text is no path or unit name, with the remedy.
+/// Why a text is not a valid path or unit name, with the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} {problem}")]
 pub struct InvalidName {
@@ -98,9 +98,9 @@ fn unit_problem(text: &str) -> Option<&'static str> {
         !stem.is_empty() && !stem.starts_with('@') && TYPES.split(' ').any(|known| known == kind)
     });
     if !typed {
-        Some("is no unit name; end it in a type such as .service, .timer or .mount")
+        Some("is not a unit name; end it in a type such as .service, .timer or .mount")
     } else if text.len() > NAME_MAX || !text.chars().all(allowed) {
-        Some("is no unit name; use at most 255 letters, digits and :-_.\\@")
+        Some("is not a unit name; use at most 255 letters, digits and :-_.\\@")
     } else {
         None
     }

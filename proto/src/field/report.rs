@@ -98,7 +98,7 @@ impl Report {
         let unlisted = self.errors.get() + self.others.get() - problems.len();
         if unlisted > 0 {
             let message = format!("{unlisted} more problems are not listed");
-            let note = Problem::new(Severity::Note, message, "mend the listed ones first");
+            let note = Problem::new(Severity::Note, message, "fix the listed ones first");
             problems.push(note.at(&self.object, ""));
         }
         problems

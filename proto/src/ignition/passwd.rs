@@ -56,7 +56,7 @@ pub(super) fn account_name<'a>(field: &Field<'a>) -> Option<&'a str> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-@$".contains(c);
     let valid = name.len() <= 255 && name.chars().all(allowed) && !name.starts_with(['-', '.']);
     if !valid {
-        let message = format!("{name:?} is no name of an account");
+        let message = format!("invalid account name {name:?}");
         field.error(message, "use letters, digits, dots, dashes and underscores");
     }
     valid.then_some(name)

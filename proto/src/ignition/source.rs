@@ -37,7 +37,7 @@ impl Budget {
     }
 }
 
-/// The decoded bytes, if `contents` has a source and it is sound.
+/// The decoded bytes, if `contents` has a source and it is valid.
 pub(super) fn read(contents: &Field, budget: &mut Budget) -> Option<Bytes> {
     if contents.value.is_string() {
         contents.refuse(

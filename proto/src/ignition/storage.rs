@@ -60,7 +60,10 @@ pub(super) fn read(
         let target = link.get("target");
         let text = target.filled_text();
         if text.is_some_and(|text| text.len() > 4095 || text.contains(char::is_control)) {
-            target.error("the target is no path", "write the path it points to");
+            target.error(
+                "the target is not a valid path",
+                "write the path it points to",
+            );
         }
         add(link, PathKind::Link(text.map(str::to_owned)), None);
     }
@@ -145,14 +148,15 @@ fn mode(field: &Field, directory: bool) -> Option<u32> {
                 None if text.starts_with('0') => i64::from_str_radix(text, 8),
                 None => text.parse(),
             };
-            let refuse = |_: &_| field.error(format!("{text:?} is no mode"), "write it like 0644");
+            let refuse =
+                |_: &_| field.error(format!("invalid mode {text:?}"), "write it like 0644");
             parsed.inspect_err(refuse).ok()?
         }
         None => field.integer()?,
     };
     let reads_as_octal = i64::from_str_radix(&number.to_string(), 8).is_ok();
     let decimal = format!("mode {number} is decimal, and means 0{number:o}");
-    // A directory may be sticky or setgid. No slip for a usual mode has these owner's bits.
+    // A directory may be sticky or setgid. No mistyped common mode has these owner bits.
     let special = (0o1000..=0o7777).contains(&number) && number & 0o700 == 0o700;
     if LIKELY_OCTAL.contains(&number) {
         field.warn(decimal, format!("did you mean 0{number}?"));
@@ -166,7 +170,10 @@ fn mode(field: &Field, directory: bool) -> Option<u32> {
         if reads_as_octal && (0..=7777).contains(&number) {
             field.error(decimal, format!("did you mean 0{number}?"));
         } else {
-            field.error(format!("{number} is no mode"), "use one from 0000 to 0777");
+            field.error(
+                format!("invalid mode {number}"),
+                "use one from 0000 to 0777",
+            );
         }
         return None;
     }

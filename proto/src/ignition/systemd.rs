@@ -110,7 +110,7 @@ fn drop_ins(
             || !name.ends_with(".conf")
             || path.parse::<HostPath>().is_err()
         {
-            field.error(format!("{name:?} is no name for a drop-in"), remedy);
+            field.error(format!("invalid drop-in name {name:?}"), remedy);
         } else if let Some(reason) = paths::protected(&path) {
             field.error(format!("no config may touch {path}"), reason);
         }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{api::KubeletConfigSpec, field::Report, quantity::seconds};
 
-/// Merged like the kubelet's own settings, but no part of its drop-in.
+/// Merged like the kubelet's own settings, but not part of its drop-in.
 pub const AUTO_SIZING: &str = "autoSizingReserved";
 /// Where the kubelet's own settings stand in a KubeletConfig.
 pub const FIELD: &str = "spec.kubeletConfig";
@@ -58,7 +58,7 @@ pub struct Conflict {
     pub remedy: &'static str,
 }
 
-/// Judges only what is set. What hangs on a node's own config is left to the trial.
+/// Judges only what is set. What depends on a node's own config is left to the trial.
 pub fn conflicts(settings: &Value) -> Vec<Conflict> {
     let mut found = Vec::new();
     let mut refuse = |broken: bool, key, message: &str, remedy| {

@@ -40,7 +40,7 @@ static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
     kinds.collect()
 });
 
-pub enum Sort {
+pub enum DocumentType {
     Empty,
     /// A `List`, or a bare list of objects.
     List,
@@ -54,21 +54,24 @@ pub fn machine_config() -> Option<&'static Kind> {
     KINDS.iter().find(|kind| kind.name == "MachineConfig")
 }
 
-pub fn sort(document: &Value) -> Sort {
-    let refused = |message: &str, remedy: &str| Sort::Other(Problem::error(message, remedy).into());
+pub fn classify(document: &Value) -> DocumentType {
+    let refused =
+        |message: &str, remedy: &str| DocumentType::Other(Problem::error(message, remedy).into());
     let skipped = |what: &str| {
         let message = format!("skipped {what}, which Refit does not read");
-        Sort::Other(Problem::new(Severity::Note, message, "").into())
+        DocumentType::Other(Problem::new(Severity::Note, message, "").into())
     };
     let members = match document {
-        Value::Null => return Sort::Empty,
-        Value::Object(members) if members.is_empty() => return Sort::Empty,
+        Value::Null => return DocumentType::Empty,
+        Value::Object(members) if members.is_empty() => return DocumentType::Empty,
         Value::Object(members) => members,
-        Value::Array(items) if items.iter().any(|i| i.get("kind").is_some()) => return Sort::List,
+        Value::Array(items) if items.iter().any(|i| i.get("kind").is_some()) => {
+            return DocumentType::List;
+        }
         Value::Array(_) => return skipped("a list"),
         _ => {
             return refused(
-                "this is text, and no manifest",
+                "this is plain text, not a manifest",
                 "start with apiVersion and kind",
             );
         }
@@ -78,7 +81,7 @@ pub fn sort(document: &Value) -> Sort {
     let group = api_version.split('/').next().unwrap_or_default();
     let Some(kind) = document["kind"].as_str() else {
         return if has("variant") {
-            Sort::Butane
+            DocumentType::Butane
         } else if has("ignition") {
             let remedy = "put it under spec.config of a MachineConfig";
             refused("this is a bare Ignition config", remedy)
@@ -91,7 +94,7 @@ pub fn sort(document: &Value) -> Sort {
         };
     };
     if kind.ends_with("List") && has("items") {
-        return Sort::List;
+        return DocumentType::List;
     }
     // Other projects use these names of kinds too, in groups of their own.
     let ours = KINDS.iter().filter(|known| {
@@ -99,13 +102,15 @@ pub fn sort(document: &Value) -> Sort {
         !group.contains('.') || group.ends_with(".openshift.io") || closest(group, own).is_some()
     });
     let meant = closest(kind, ours.map(|known| known.name.as_str()));
-    // One of upstream's, and no slip for MachineConfig.
+    // One of upstream's, and not a typo of MachineConfig.
     let meant = meant.filter(|_| kind != "MachineOSConfig");
     match KINDS
         .iter()
         .find(|known| Some(known.name.as_str()) == meant)
     {
-        Some(known) if known.name == kind && known.api_version == api_version => Sort::Known(known),
+        Some(known) if known.name == kind && known.api_version == api_version => {
+            DocumentType::Known(known)
+        }
         Some(known) if known.name == kind => refused(
             &format!("{kind} has no apiVersion {api_version:?}"),
             &format!("write `apiVersion: {}`", known.api_version),
@@ -117,7 +122,7 @@ pub fn sort(document: &Value) -> Sort {
         None if group == GROUP => {
             let message = format!("skipped a {kind}: Refit does not have this kind");
             let remedy = format!("it reads {}", Object::KINDS.join(", "));
-            Sort::Other(Problem::warning(message, remedy).into())
+            DocumentType::Other(Problem::warning(message, remedy).into())
         }
         None => skipped(&match document["metadata"]["name"].as_str() {
             Some(name) => format!("{kind}/{name}"),
@@ -127,7 +132,7 @@ pub fn sort(document: &Value) -> Sort {
 }
 
 impl Kind {
-    /// As much of the object as is sound, so that its other problems are found too.
+    /// As much of the object as is valid, so that its other problems are found too.
     pub fn read(&self, mut document: Value, checker: &Checker, report: &Report) -> Option<Object> {
         let members = document.as_object_mut()?;
         members.remove("status");
@@ -146,10 +151,10 @@ impl Kind {
                 json!({"name": report.object().name})
             }
         };
-        let mut sound = checker.check(&report.field("", Some(&document)), &self.schema, None)?;
+        let mut valid = checker.check(&report.field("", Some(&document)), &self.schema, None)?;
         drop(document);
-        sound["metadata"] = metadata;
-        match Object::from_value(&self.name, sound)? {
+        valid["metadata"] = metadata;
+        match Object::from_value(&self.name, valid)? {
             Ok(object) => {
                 rules::check(&object, report);
                 Some(object)

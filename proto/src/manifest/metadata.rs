@@ -8,7 +8,7 @@ const KEYS: &str = "name labels annotations namespace generateName uid resourceV
     creationTimestamp deletionTimestamp deletionGracePeriodSeconds ownerReferences finalizers \
     managedFields selfLink clusterName";
 
-/// Keeps what bears on rendering. The rest of an exported object's metadata is the cluster's.
+/// Keeps what affects rendering. The rest of an exported object's metadata is the cluster's.
 pub fn read(metadata: &Field, name: &str) -> Value {
     let known: Vec<_> = KEYS.split_whitespace().collect();
     for (key, member) in metadata.entries().filter(|(key, _)| !known.contains(key)) {

@@ -25,7 +25,7 @@ pub use objects::{Object, Objects};
 pub use offline::Offline;
 
 use self::{
-    kinds::{Kind, Sort},
+    kinds::{DocumentType, Kind},
     lines::Lines,
     schema::Checker,
     yaml::Node,
@@ -108,16 +108,16 @@ impl Manifests {
             lines,
             butane,
         };
-        match kinds::sort(&value) {
-            Sort::Empty => {}
-            Sort::List => {
+        match kinds::classify(&value) {
+            DocumentType::Empty => {}
+            DocumentType::List => {
                 for item in items(value, lines) {
                     self.add_document(file, item, local);
                 }
             }
-            Sort::Known(kind) => self.add_object(kind, value, origin(lines, false)),
-            Sort::Butane => self.add_butane(&value, origin(lines, true), local),
-            Sort::Other(problem) => {
+            DocumentType::Known(kind) => self.add_object(kind, value, origin(lines, false)),
+            DocumentType::Butane => self.add_butane(&value, origin(lines, true), local),
+            DocumentType::Other(problem) => {
                 let problem = problem.in_file(file).on_line(lines.find("kind"));
                 self.problems.push(problem);
             }

@@ -1,4 +1,4 @@
-//! The objects that bear on what nodes run, from files or from a cluster.
+//! The objects that affect what nodes run, from files or from a cluster.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 

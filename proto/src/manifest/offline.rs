@@ -48,7 +48,7 @@ impl Manifests {
         }
         for verdict in render::verdicts(&inputs) {
             problems.extend(verdict.override_warnings());
-            problems.extend(verdict.problems.into_iter().map(excuse_unmatched));
+            problems.extend(verdict.problems.into_iter().map(downgrade_unmatched));
         }
         problems.extend(unused(&inputs));
         self.gather(problems)
@@ -60,7 +60,7 @@ impl Manifests {
         let mut inputs = self.objects.inputs();
         let (implied, mut problems) = implied_pools(&inputs);
         inputs.pools.extend(&implied);
-        let name = name.unwrap_or_else(|| evident_pool(&inputs));
+        let name = name.unwrap_or_else(|| default_pool(&inputs));
         let Some(&pool) = inputs.pools.iter().find(|pool| pool.name() == name) else {
             let names = some_of(inputs.pools.iter().map(|pool| pool.name()), 10);
             let message = format!("there is no pool {name} in these files");
@@ -71,12 +71,15 @@ impl Manifests {
             if verdict.pools.contains(name) {
                 problems.extend(verdict.override_warnings());
             } else if verdict.pools.is_empty() {
-                problems.extend(verdict.problems.into_iter().map(excuse_unmatched));
+                problems.extend(verdict.problems.into_iter().map(downgrade_unmatched));
             }
         }
         problems.extend(unused(&inputs));
         let is_whole = !self.problems.iter().any(Problem::is_error);
-        if is_whole && !has_sources(&inputs, pool) && stand_in(&inputs, pool).is_none() {
+        if is_whole
+            && !has_sources(&inputs, pool)
+            && rendered_without_sources(&inputs, pool).is_none()
+        {
             let message = format!("no config in these files is for the pool {name}");
             problems.push(Problem::warning(
                 message,
@@ -199,7 +202,7 @@ fn unused(inputs: &Inputs) -> Vec<Problem> {
     let standing: Vec<_> = inputs
         .pools
         .iter()
-        .filter_map(|p| stand_in(inputs, p))
+        .filter_map(|p| rendered_without_sources(inputs, p))
         .collect();
     let generated = inputs.machine_configs.iter().copied();
     let generated = generated.filter(|c| !render::is_source(c) && !standing.contains(c));
@@ -212,9 +215,11 @@ fn unused(inputs: &Inputs) -> Vec<Problem> {
         .collect()
 }
 
-fn evident_pool<'a>(inputs: &Inputs<'a>) -> &'a str {
+fn default_pool<'a>(inputs: &Inputs<'a>) -> &'a str {
     let mut used = inputs.pools.clone();
-    used.retain(|pool| has_sources(inputs, pool) || stand_in(inputs, pool).is_some());
+    used.retain(|pool| {
+        has_sources(inputs, pool) || rendered_without_sources(inputs, pool).is_some()
+    });
     match used[..] {
         [only] => only.name(),
         _ => WORKER,
@@ -236,7 +241,10 @@ fn rendered_pool(config: &MachineConfig) -> Option<&str> {
 
 /// A pool's one rendered config, where the files have no sources for it. So
 /// what `refit render` prints can be checked, rendered again and applied.
-fn stand_in<'a>(inputs: &Inputs<'a>, pool: &MachineConfigPool) -> Option<&'a MachineConfig> {
+fn rendered_without_sources<'a>(
+    inputs: &Inputs<'a>,
+    pool: &MachineConfigPool,
+) -> Option<&'a MachineConfig> {
     let configs = inputs.machine_configs.iter().copied();
     let mut rendered = configs.filter(|config| rendered_pool(config) == Some(pool.name()));
     let only = rendered.next().filter(|_| rendered.next().is_none());
@@ -244,14 +252,14 @@ fn stand_in<'a>(inputs: &Inputs<'a>, pool: &MachineConfigPool) -> Option<&'a Mac
 }
 
 fn render_pool(inputs: &Inputs, pool: &MachineConfigPool) -> Result<Rendered, Problems> {
-    match stand_in(inputs, pool) {
+    match rendered_without_sources(inputs, pool) {
         Some(config) => Ok(Rendered::of(pool, render::decode(config)?)),
         None => render::render(inputs, pool),
     }
 }
 
 /// The cluster may well have a pool that the files do not.
-fn excuse_unmatched(problem: Problem) -> Problem {
+fn downgrade_unmatched(problem: Problem) -> Problem {
     if problem.message != render::unmatched().message {
         return problem;
     }

@@ -147,7 +147,7 @@ fn within(field: &Field, count: usize, least: Option<i64>, most: Option<i64>, wh
     }
 }
 
-/// Looks for the key one level down and one level up, where a slip of the indentation puts it.
+/// Looks for the key one level down and one level up, where wrong indentation puts it.
 fn unknown(field: &Field, key: &str, schema: &Schema, parent: Option<&Schema>) {
     let members = || schema.properties.iter().flatten();
     let of_config = property(schema, "config").is_some() || property(schema, "spec").is_some();

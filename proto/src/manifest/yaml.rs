@@ -27,7 +27,7 @@ pub struct Node {
     pub lines: Lines,
 }
 
-/// Hands over each sound document, and returns the problems of all.
+/// Hands over each valid document, and returns the problems of all.
 pub fn documents(text: &str, mut each: impl FnMut(Node)) -> Vec<Problem> {
     let mut state = State::default();
     for part in json_stream(text).unwrap_or_else(|| vec![text]) {
@@ -45,7 +45,7 @@ pub fn documents(text: &str, mut each: impl FnMut(Node)) -> Vec<Problem> {
     state.problems
 }
 
-/// JSON objects one after another, as `jq` prints them, which is no YAML.
+/// JSON objects one after another, as `jq` prints them, which is not YAML.
 fn json_stream(text: &str) -> Option<Vec<&str>> {
     if !text.trim_start().starts_with('{') {
         return None;
@@ -145,7 +145,7 @@ impl<'t> Reader<'t, '_> {
             return Ok(());
         }
         let message = format!("the file has {MOST_PROBLEMS} problems, and the rest was not read");
-        problems.push(Problem::error(message, "mend the listed ones first"));
+        problems.push(Problem::error(message, "fix the listed ones first"));
         Err(Stop::File)
     }
 
@@ -185,7 +185,7 @@ impl<'t> Reader<'t, '_> {
             Event::Scalar(text, style, _, tag) => {
                 self.spend(text.len(), line)?;
                 if style == ScalarStyle::Plain
-                    && let Some(problem) = false_space(&text)
+                    && let Some(problem) = no_break_space(&text)
                 {
                     self.note(problem.on_line(line))?;
                 }
@@ -323,8 +323,8 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
     }
 }
 
-/// Text that was copied from a web page looks right, but these spaces are no syntax.
-fn false_space(text: &str) -> Option<Problem> {
+/// Text that was copied from a web page looks right, but YAML does not count these as spaces.
+fn no_break_space(text: &str) -> Option<Problem> {
     let remedy = "replace it with a plain space";
     if text.starts_with('\u{a0}') {
         return Some(Problem::error(
@@ -336,7 +336,7 @@ fn false_space(text: &str) -> Option<Problem> {
     text.contains(":\u{a0}").then(after_colon)
 }
 
-/// kubectl keeps the last value without a word. Published manifests count on
+/// kubectl silently keeps the last value. Published manifests count on
 /// that for single values, but a lost list or mapping is never meant.
 fn repeated(key: &str, lost: &Value) -> Problem {
     if lost.is_array() || lost.is_object() {

@@ -13,16 +13,16 @@ const REASON_LIMIT: usize = 2000;
 /// Annotations to set, or with `None` to remove: serialised, a JSON merge patch.
 pub type Patch = BTreeMap<&'static str, Option<String>>;
 
-/// One moment of the protocol.
+/// One write of the protocol.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Transition {
-    /// Daemon: it is here, on this config or on the empty one.
+    /// Daemon: it has started, on this config or on the empty one.
     Announce { current: Option<String> },
     /// Agent: the node's pool or its policy changed.
     Policy(Option<PoolStamp>),
     /// Agent: new work, or with `None` the end of a first assignment.
     Assign(Option<Assignment>),
-    /// Daemon: it is at work.
+    /// Daemon: an update is in progress.
     Work(Phase),
     /// Daemon: it needs a drain, or needs one no more.
     Request(DrainRequest),
@@ -32,7 +32,7 @@ pub enum Transition {
     Protect(bool),
     /// Agent: it assigned the reboot that was asked for with this token, or withdrew it.
     Rebooted(Option<String>),
-    /// Agent: it carried out the request. `None` withdraws that word.
+    /// Agent: it carried out the request. `None` withdraws the confirmation.
     Fulfil(Option<DrainRequest>),
     /// Daemon: the assignment is over, and the node runs `current`.
     End {

@@ -22,12 +22,12 @@ struct Origin {
 }
 
 impl Origin {
-    fn blame(&self, problem: Problem) -> Problem {
+    fn locate(&self, problem: Problem) -> Problem {
         problem.at(&self.object, &self.field)
     }
 
     fn overrides(&self, earlier: &Self, what: &str) -> Problem {
-        self.blame(Problem::warning(
+        self.locate(Problem::warning(
             format!("overrides {what} of {}", earlier.object),
             "if both are meant to apply, give them different paths or join them",
         ))
@@ -118,7 +118,7 @@ impl Merge {
         if let Some((_, origin)) = self.paths.remove(KUBELET_DROP_IN)
             && !is_template(&origin.object.name)
         {
-            self.problems.push(origin.blame(Problem::error(
+            self.problems.push(origin.locate(Problem::error(
                 format!("{KUBELET_DROP_IN} would be lost, since the pool's KubeletConfigs are rendered there"),
                 "move these settings into a KubeletConfig",
             )));
@@ -181,7 +181,7 @@ impl Merge {
         let mut problems = Vec::new();
         for (path, unit) in &of_units {
             if let Some((_, origin)) = self.paths.get(path.as_str()) {
-                problems.push(origin.blame(Problem::error(
+                problems.push(origin.locate(Problem::error(
                     format!("{path} is also written as a unit, by {}", unit.object),
                     "declare it once, under systemd.units",
                 )));
@@ -196,7 +196,7 @@ impl Merge {
             let mut parents = path.match_indices('/').map(|(end, _)| &path[..end]);
             if let Some((parent, other)) = parents.find_map(|p| Some((p, no_directory(p)?))) {
                 let maker = &other.object;
-                problems.push(origin.blame(Problem::error(
+                problems.push(origin.locate(Problem::error(
                     format!("{path} lies below {parent}, which {maker} makes a file or a link"),
                     "change one of the two paths",
                 )));
@@ -217,7 +217,7 @@ fn incomplete((path, (spec, origin)): (&HostPath, &(PathSpec, Origin))) -> Optio
             "use a KubeletConfig, or another name in that directory",
         ),
     };
-    Some(origin.blame(problem))
+    Some(origin.locate(problem))
 }
 
 fn entry(spec: PathSpec) -> Entry {

@@ -134,7 +134,7 @@ pub fn decode(config: &MachineConfig) -> Result<NodeConfig, Problems> {
     Problems::check(problems).map(|_| config)
 }
 
-/// Decodes as much as is sound, and lists the errors and warnings.
+/// Decodes as much as is valid, and lists the errors and warnings.
 pub fn examine(config: &MachineConfig) -> (NodeConfig, Vec<Problem>) {
     let mut merge = Merge::default();
     source::add(config, &mut merge, &mut Budget::default());
@@ -219,7 +219,7 @@ fn generated(name: &str, role: &str, config: &NodeConfig) -> MachineConfig {
     generated
 }
 
-fn stamped(name: &str, sort: &str, config: &NodeConfig) -> MachineConfig {
+fn stamped(name: &str, kind: &str, config: &NodeConfig) -> MachineConfig {
     let spec = MachineConfigSpec {
         config: Some(ignition::encode(config)),
         kernel_arguments: config.kernel_arguments.clone(),
@@ -227,7 +227,7 @@ fn stamped(name: &str, sort: &str, config: &NodeConfig) -> MachineConfig {
     };
     let mut stamped = MachineConfig::new(name, spec);
     let version = env!("CARGO_PKG_VERSION");
-    stamped.metadata.labels = Some([(GENERATED_LABEL.into(), sort.into())].into());
+    stamped.metadata.labels = Some([(GENERATED_LABEL.into(), kind.into())].into());
     stamped.metadata.annotations = Some([(GENERATED_BY_ANNOTATION.into(), version.into())].into());
     stamped
 }

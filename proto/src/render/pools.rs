@@ -97,8 +97,8 @@ pub fn inherited_labels(pool: &MachineConfigPool, all: &[&MachineConfigPool]) ->
 
 /// Whether the selector can match anything. If not, the report says why.
 pub fn check_selector(selector: Option<&LabelSelector>, field: &str, report: &Report) -> bool {
-    let mut sound = !is_empty_selector(selector);
-    if !sound {
+    let mut valid = !is_empty_selector(selector);
+    if !valid {
         let remedy = "give matchLabels or matchExpressions";
         report.error(
             field,
@@ -117,7 +117,7 @@ pub fn check_selector(selector: Option<&LabelSelector>, field: &str, report: &Re
         };
         let path = format!("{field}.matchExpressions[{index}].operator");
         report.error(&path, message, remedy);
-        sound = false;
+        valid = false;
     }
-    sound
+    valid
 }

@@ -51,7 +51,7 @@ pub fn add(config: &MachineConfig, merge: &mut Merge, budget: &mut Budget) {
 }
 
 pub fn add_spec(spec: &MachineConfigSpec, report: Report, merge: &mut Merge, budget: &mut Budget) {
-    refuse_the_impossible(spec, &report);
+    refuse_unsupported(spec, &report);
     let fragment = ignition::read(&report.field("spec.config", spec.config.as_ref()), budget);
     for (index, text) in spec.kernel_arguments.iter().enumerate() {
         match split_arguments(text) {
@@ -72,11 +72,11 @@ pub fn add_spec(spec: &MachineConfigSpec, report: Report, merge: &mut Merge, bud
     merge.problems.extend(report.finish());
 }
 
-fn refuse_the_impossible(spec: &MachineConfigSpec, report: &Report) {
+fn refuse_unsupported(spec: &MachineConfigSpec, report: &Report) {
     let set = |text: &Option<String>| text.as_ref().is_some_and(|text| !text.is_empty());
     let packages = "install packages";
     let default_kernel = spec.kernel_type.as_deref() == Some("default");
-    for (asked, key, deed) in [
+    for (asked, key, action) in [
         (
             set(&spec.os_image_url),
             "osImageURL",
@@ -102,7 +102,7 @@ fn refuse_the_impossible(spec: &MachineConfigSpec, report: &Report) {
         if asked {
             report.error(
                 &format!("spec.{key}"),
-                format!("{key} is not supported: Refit cannot {deed}"),
+                format!("{key} is not supported: Refit cannot {action}"),
                 "do that in the node's image or with its package manager, and remove the field",
             );
         }

@@ -89,10 +89,10 @@ fn judge<K: Settings>(all: &[&K], pools: &[&MachineConfigPool]) -> Vec<Verdict> 
         let mut alone = Layers::default();
         alone.add(object.clone(), config.read(&report));
         let mut problems = BTreeSet::new();
-        let sound = pools::check_selector(config.selector(), SELECTOR, &report);
+        let valid = pools::check_selector(config.selector(), SELECTOR, &report);
         if !pools.iter().any(|p| selects(config.selector(), p.labels())) {
             problems.extend(K::conflicts(&alone));
-            problems.extend(sound.then(|| unmatched().at(&object, SELECTOR)));
+            problems.extend(valid.then(|| unmatched().at(&object, SELECTOR)));
         }
         problems.extend(report.finish());
         let verdict = Verdict {
@@ -125,7 +125,7 @@ fn judge<K: Settings>(all: &[&K], pools: &[&MachineConfigPool]) -> Vec<Verdict> 
     verdicts.into_values().collect()
 }
 
-/// The error of an object whose selector is sound but finds no pool.
+/// The error of an object whose selector is valid but finds no pool.
 pub fn unmatched() -> Problem {
     Problem::error(
         "the selector matches no MachineConfigPool",

@@ -1,4 +1,4 @@
-//! One look at a pool: what to write on its nodes, and its next status.
+//! One decision for a pool: what to write on its nodes, and its next status.
 
 use super::{
     admission,
@@ -7,9 +7,9 @@ use super::{
     edit::Edit,
     input::{Input, Render},
     member::{Goal, Member},
+    reconcile::drain_to_run,
     record, report,
     time::after,
-    upkeep::drain_to_run,
     waves,
 };
 use crate::{
@@ -44,9 +44,9 @@ pub fn decide<'a>(input: &Input<'a>, control_plane: &mut ControlPlane) -> Decisi
         record::begin(input, &goal, &mut decision);
         record::failures(input, &members, &mut decision);
         waves::advance(input, &members, &mut decision);
-        record::conclude(input, &members, &mut decision);
+        record::update_outcome(input, &members, &mut decision);
         if record::is_halted(&decision.status) {
-            recall(input, &goal, &members, &mut decision);
+            withdraw_halted_target(input, &goal, &members, &mut decision);
         }
         drains(input, &members, &mut decision);
         admission::admit(input, &goal, &members, control_plane, &mut decision);
@@ -61,7 +61,7 @@ pub fn decide<'a>(input: &Input<'a>, control_plane: &mut ControlPlane) -> Decisi
 
 /// Takes a halted target back from the nodes that have yet to touch their hosts.
 /// A drain may end hours after the target is known to be bad.
-fn recall<'a>(
+fn withdraw_halted_target<'a>(
     input: &Input<'a>,
     goal: &Goal<'a>,
     members: &[Member<'a>],

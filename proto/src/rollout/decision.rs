@@ -12,7 +12,7 @@ use crate::{
 pub(super) const NAMED: usize = 5;
 const MESSAGE_LIMIT: usize = 1000;
 
-/// Something to tell about a pool, once.
+/// An Event to record on the pool.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub warning: bool,
@@ -53,7 +53,7 @@ impl Decision<'_> {
         self.wake_at = Some(self.wake_at.map_or(at, |earlier| earlier.min(at)));
     }
 
-    pub(super) fn tell(&mut self, reason: &'static str, message: &str) {
+    pub(super) fn info(&mut self, reason: &'static str, message: &str) {
         self.event(false, reason, message);
     }
 

@@ -13,14 +13,18 @@ use crate::api::{is_empty_selector, names, selects};
 pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 
 /// As much of a pod as tells whether a drain leaves it.
-pub struct Tenant<'a> {
+pub struct PodInfo<'a> {
     pub namespace: &'a str,
     pub labels: &'a BTreeMap<String, String>,
     pub owners: &'a [OwnerReference],
     pub is_mirror: bool,
 }
 
-impl Tenant<'_> {
+/// The name that earlier releases had.
+#[doc(hidden)]
+pub use PodInfo as Tenant;
+
+impl PodInfo<'_> {
     /// Pods that belong to the node stay, and Refit's own: the agent may be draining its own node.
     pub fn stays(&self) -> bool {
         let (key, value) = names::APP_LABEL;

@@ -1,10 +1,10 @@
 //! Where one node stands with its pool's target, and what it has yet to do.
 
 use super::{
+    commands::{self, Reboots},
     edit::Edit,
     input::Input,
     node::NodeState,
-    steer::{self, Reboots},
 };
 use crate::node::{Assignment, Attempt, Progress, Transition};
 
@@ -49,7 +49,7 @@ impl<'a> Goal<'a> {
     pub fn of(input: &Input<'a>, target: &'a str) -> Self {
         Self {
             target,
-            retry: steer::retry_token(input.pool),
+            retry: commands::retry_token(input.pool),
             reboots: Reboots::of(input.pool),
             reboots_on_demand: input.pool.spec.rollout.reboot_when.is_some(),
         }
@@ -66,14 +66,14 @@ impl<'a> Goal<'a> {
                 (Some(cause), retry)
             }
         };
-        let ended_badly = matches!(progress, Progress::Failed | Progress::UndoFailed);
-        let failed = on_target && ended_badly && (self.retry.is_none() || retry == self.retry);
+        let has_failed = matches!(progress, Progress::Failed | Progress::UndoFailed);
+        let failed = on_target && has_failed && (self.retry.is_none() || retry == self.retry);
         let work = match progress {
             Progress::Unannounced => None,
             _ if !on_target => Some(Work::Update),
             Progress::Busy => None,
             _ if failed => None,
-            _ if ended_badly => Some(reboot.map_or(Work::Update, Work::OwnReboot)),
+            _ if has_failed => Some(reboot.map_or(Work::Update, Work::OwnReboot)),
             _ => self.requested_reboot(node).map(Work::Reboot).or_else(|| {
                 // A node that still asks with the token of its last reboot gets no second one.
                 let asked = node.view.reboot_required.as_deref();

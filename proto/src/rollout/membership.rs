@@ -8,7 +8,7 @@ use crate::api::{
     selects,
 };
 
-/// A node's pool, and the pools that select it in vain.
+/// A node's pool, and the pools that select it but do not get it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Membership {
     pub pool: Option<String>,
@@ -63,8 +63,8 @@ pub fn membership<'a>(
     {
         place(None, &selecting, Exclusion::Windows)
     } else if custom.len() > 1 {
-        let rivals = custom.iter().map(|&name| name.to_owned()).collect();
-        place(None, &selecting, Exclusion::Ambiguous(rivals))
+        let pools = custom.iter().map(|&name| name.to_owned()).collect();
+        place(None, &selecting, Exclusion::Ambiguous(pools))
     } else if selecting.contains(&MASTER) {
         place(Some(MASTER), &custom, Exclusion::StaysInMaster)
     } else {

@@ -2,10 +2,11 @@
 //!
 //! [`decide`] looks at one pool and its members and returns the assignments
 //! and the next status. That status is its only memory, so any agent can go on
-//! where another stopped. [`upkeep`] looks at one node and returns what its
+//! where another stopped. [`reconcile_node`] looks at one node and returns what its
 //! cordon and marks should be. Both describe writes as [`Edit`]s.
 
 mod admission;
+pub mod commands;
 mod control_plane;
 mod decide;
 mod decision;
@@ -17,11 +18,10 @@ mod input;
 mod member;
 mod membership;
 mod node;
+mod reconcile;
 mod record;
 mod report;
-pub mod steer;
 mod time;
-mod upkeep;
 mod verdict;
 mod waves;
 mod windows;
@@ -34,9 +34,15 @@ pub use features::describe_missing_features;
 pub use gates::{GateNeed, GateReading};
 pub use input::{DrainReport, Input, Render};
 pub use membership::{Exclusion, Membership, membership};
-pub use node::{Ailment, NodeState, UNCONFIGURED_TAINT};
-pub use upkeep::{drain_to_run, release, stamp, upkeep};
+pub use node::{NodeProblem, NodeState, UNCONFIGURED_TAINT};
+pub use reconcile::{drain_to_run, reconcile_node, release, stamp};
 pub use verdict::{Verdict, verdict};
+
+// Earlier releases had these names.
+#[doc(hidden)]
+pub use self::{
+    commands as steer, node::NodeProblem as Ailment, reconcile::reconcile_node as upkeep,
+};
 
 #[cfg(test)]
 mod tests;

@@ -21,13 +21,13 @@ const CONTROL_PLANE_LABELS: [&str; 2] = [
 
 /// What a node's conditions say is wrong with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ailment {
+pub enum NodeProblem {
     NotReady,
     DiskPressure,
     NetworkUnavailable,
 }
 
-impl Ailment {
+impl NodeProblem {
     /// Reads one condition. One that a node does not report counts as good.
     pub fn of(kind: &str, status: &str) -> Option<Self> {
         match kind {
@@ -39,7 +39,7 @@ impl Ailment {
     }
 }
 
-impl fmt::Display for Ailment {
+impl fmt::Display for NodeProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::NotReady => "not Ready",
@@ -56,7 +56,8 @@ pub struct NodeState {
     pub created: Timestamp,
     pub labels: BTreeMap<String, String>,
     pub unschedulable: bool,
-    pub ailment: Option<Ailment>,
+    /// Read it with [`Self::problem`]. The field keeps the name that it was released under.
+    pub ailment: Option<NodeProblem>,
     /// While it has [`UNCONFIGURED_TAINT`]: its other taints.
     pub unconfigured: Option<Vec<Taint>>,
     pub view: NodeView,
@@ -81,8 +82,13 @@ impl NodeState {
         labels.any(|label| self.labels.contains_key(label))
     }
 
+    /// What its conditions say is wrong with it.
+    pub fn problem(&self) -> Option<NodeProblem> {
+        self.ailment
+    }
+
     pub fn is_healthy(&self) -> bool {
-        !self.unschedulable && self.ailment.is_none()
+        !self.unschedulable && self.problem().is_none()
     }
 
     pub fn assignment(&self) -> Option<&Assignment> {
@@ -100,12 +106,12 @@ impl NodeState {
         }
     }
 
-    /// Whether it is unhealthy, at work, or not yet back from a failure.
+    /// Whether it is unhealthy, updating, or not yet recovered from a failure.
     pub fn is_out(&self) -> bool {
         !self.is_healthy() || matches!(self.progress(), Progress::Busy | Progress::UndoFailed)
     }
 
-    /// The phase of a node that is at work, or whose undo failed.
+    /// The phase of a node that is updating, or whose undo failed.
     pub fn phase(&self) -> &'static str {
         match self.view.state {
             Some(State::Working) => self.view.phase.map_or("Working", Phase::as_str),
@@ -119,11 +125,11 @@ impl NodeState {
 impl fmt::Display for NodeState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)?;
-        match (self.progress(), self.ailment) {
+        match (self.progress(), self.problem()) {
             (Progress::UndoFailed, _) => f.write_str(" (undo failed)"),
             (Progress::Busy, None) => write!(f, " ({})", self.phase()),
-            (Progress::Busy, Some(ailment)) => write!(f, " ({}, {ailment})", self.phase()),
-            (_, Some(ailment)) => write!(f, " ({ailment})"),
+            (Progress::Busy, Some(problem)) => write!(f, " ({}, {problem})", self.phase()),
+            (_, Some(problem)) => write!(f, " ({problem})"),
             (_, None) if self.unschedulable => f.write_str(" (cordoned)"),
             (_, None) => Ok(()),
         }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
+    commands,
     decision::Decision,
     input::Input,
     member::{Goal, Member},
-    steer,
     time::{after, micro_time, whole_second},
 };
 use crate::{
@@ -21,19 +21,19 @@ use crate::{
 };
 
 /// Objects that are applied together arrive within this, and so cost one update.
-const QUIET: Duration = Duration::from_secs(1);
+const SETTLE_TIME: Duration = Duration::from_secs(1);
 const HISTORY_LENGTH: usize = 10;
 /// With [`REASON_LIMIT`], keeps the status far below the size that etcd takes.
 const FAILURES_BEYOND_LIMIT: usize = 20;
 const REASON_LIMIT: usize = 400;
 
-/// When the target's quiet second ends, if it has not.
+/// When the delay after a change of target ends, if it has not.
 pub(super) fn settles_at(rollout: &RolloutStatus, now: Timestamp) -> Option<Timestamp> {
-    let end = after(rollout.started_at.as_ref()?.0, QUIET);
+    let end = after(rollout.started_at.as_ref()?.0, SETTLE_TIME);
     (now < end).then_some(end)
 }
 
-/// Starts afresh after a new target or a retry.
+/// Resets the status after a new target or a retry.
 pub(super) fn begin(input: &Input<'_>, goal: &Goal<'_>, decision: &mut Decision<'_>) {
     let status = &mut decision.status;
     let target = goal.target;
@@ -57,10 +57,10 @@ pub(super) fn begin(input: &Input<'_>, goal: &Goal<'_>, decision: &mut Decision<
             waiting_for: std::mem::take(&mut status.rollout.waiting_for),
             ..RolloutStatus::default()
         };
-        decision.tell("RolloutStarted", &format!("the target is now {target}"));
+        decision.info("RolloutStarted", &format!("the target is now {target}"));
     } else if goal.retry.is_some() && status.rollout.observed_retry.as_deref() != goal.retry {
         status.failed_target = None;
-        decision.tell("RolloutRetried", &format!("trying {target} again"));
+        decision.info("RolloutRetried", &format!("trying {target} again"));
     }
     decision.status.rollout.observed_retry = goal.retry.map(str::to_owned);
 }
@@ -70,7 +70,7 @@ fn close_last(input: &Input<'_>, status: &mut MachineConfigPoolStatus) {
         return;
     };
     let in_progress = last.outcome == RolloutOutcome::InProgress;
-    if steer::pin(input.pool).is_some_and(|pin| Some(pin.to) == input.pool.target()) {
+    if commands::pin(input.pool).is_some_and(|pin| Some(pin.to) == input.pool.target()) {
         last.outcome = RolloutOutcome::Undone;
     } else if in_progress && settles_at(&status.rollout, input.now).is_some() {
         // No node ever saw it.
@@ -87,8 +87,8 @@ fn shorten(history: &mut Vec<HistoryEntry>) {
     let completed = |entry: &HistoryEntry| entry.outcome == RolloutOutcome::Completed;
     while history.len() > HISTORY_LENGTH {
         let oldest = history.len() - 1;
-        let precious = history.iter().position(completed) == Some(oldest);
-        history.remove(oldest - usize::from(precious));
+        let is_last_good = history.iter().position(completed) == Some(oldest);
+        history.remove(oldest - usize::from(is_last_good));
     }
 }
 
@@ -151,8 +151,12 @@ pub(super) fn describe(failed: &FailedTarget) -> String {
     format!("{} failed on {nodes}: {reason}", failed.name)
 }
 
-/// Keeps the outcome of the newest entry of the history true.
-pub(super) fn conclude(input: &Input<'_>, members: &[Member<'_>], decision: &mut Decision<'_>) {
+/// Updates the outcome of the newest entry of the history.
+pub(super) fn update_outcome(
+    input: &Input<'_>,
+    members: &[Member<'_>],
+    decision: &mut Decision<'_>,
+) {
     let status = &mut decision.status;
     let unfinished = |entry: &&mut HistoryEntry| entry.outcome != RolloutOutcome::Completed;
     let Some(entry) = status.history.first_mut().filter(unfinished) else {
@@ -182,6 +186,6 @@ pub(super) fn conclude(input: &Input<'_>, members: &[Member<'_>], decision: &mut
     if outcome == RolloutOutcome::Completed {
         let message = format!("the nodes run {}", entry.name);
         status.rollout.wave = None;
-        decision.tell("RolloutCompleted", &message);
+        decision.info("RolloutCompleted", &message);
     }
 }

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::{
+    commands,
     decision::{Decision, NAMED, bounded},
     input::{Input, Render},
     member::{Member, Work},
     node::{ASSIGNED, NodeState},
-    record, steer,
+    record,
     time::{after, whole_second},
     waves,
 };
@@ -22,7 +23,7 @@ const ACTIVE_NODES_SHOWN: usize = 20;
 /// The estimate counts a soak down in these steps, each of which costs a write.
 const COUNTDOWN_STEP: Duration = Duration::from_secs(60);
 /// Twice the longest pause between a daemon's tries to reach the cluster.
-const SILENCE: Duration = Duration::from_secs(20);
+const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(20);
 
 fn is_degraded(member: &Member<'_>) -> bool {
     let state = member.node.view.state;
@@ -62,8 +63,8 @@ pub(super) fn write(input: &Input<'_>, members: &[Member<'_>], decision: &mut De
     rollout.active_nodes = shown.map(|m| active_node(input, m.node)).collect();
 
     estimate(input, decision);
-    name_silent(input, decision);
-    name_stragglers(members, decision);
+    report_unresponsive(input, decision);
+    report_unfinished(members, decision);
     let conditions = conditions(input, members, &decision.status, updated).into_iter();
     let dated = conditions.map(|condition| condition.since(&input.previous.conditions, input.now));
     decision.status.conditions = dated.collect();
@@ -81,18 +82,22 @@ fn active_node(input: &Input<'_>, node: &NodeState) -> ActiveNode {
     }
 }
 
-/// Names the members whose daemons were once there, and now leave their work untouched.
-fn name_silent(input: &Input<'_>, decision: &mut Decision<'_>) {
+/// Names the members whose daemons have announced themselves, but do not start their assignment.
+fn report_unresponsive(input: &Input<'_>, decision: &mut Decision<'_>) {
     let active = decision.status.rollout.active_nodes.iter();
     let assigned = active.filter(|node| node.phase == ASSIGNED);
-    let due =
-        assigned.filter_map(|node| Some((after(node.since.as_ref()?.0, SILENCE), &node.name)));
-    let (silent, early): (Vec<_>, Vec<_>) = due.partition(|(due, _)| *due <= input.now);
+    let due = assigned.filter_map(|node| {
+        Some((
+            after(node.since.as_ref()?.0, UNRESPONSIVE_AFTER),
+            &node.name,
+        ))
+    });
+    let (unresponsive, early): (Vec<_>, Vec<_>) = due.partition(|(due, _)| *due <= input.now);
     let next = early.iter().map(|(due, _)| *due).min();
-    let nodes = text::some_of(silent.iter().map(|(_, name)| name), NAMED);
+    let nodes = text::some_of(unresponsive.iter().map(|(_, name)| name), NAMED);
     if !nodes.is_empty() {
         let message =
-            format!("the daemon has not taken up its work on {nodes}; see whether it runs");
+            format!("the daemon has not started its update on {nodes}; check that it is running");
         decision.wait(WaitReason::NoDaemon, &message, None);
     }
     if let Some(next) = next {
@@ -122,8 +127,8 @@ fn estimate(input: &Input<'_>, decision: &mut Decision<'_>) {
     decision.status.rollout.seconds_left = Some(time.ceil() as u32);
 }
 
-/// Names the members that keep the pool from being updated though no rule holds them.
-fn name_stragglers(members: &[Member<'_>], decision: &mut Decision<'_>) {
+/// Names the members that keep the pool from being updated although no rule blocks them.
+fn report_unfinished(members: &[Member<'_>], decision: &mut Decision<'_>) {
     let mut name = |reason: WaitReason, lead: &str, test: fn(&Member<'_>) -> bool| {
         let nodes = members.iter().filter(|m| test(m)).map(|m| m.node);
         let nodes = text::some_of(nodes, NAMED);
@@ -149,7 +154,7 @@ fn name_stragglers(members: &[Member<'_>], decision: &mut Decision<'_>) {
     name(WaitReason::Unhealthy, "updated, but not healthy:", |m| {
         m.is_updated() && !m.node.is_healthy()
     });
-    name(WaitReason::Nodes, "at work:", |m| m.is_busy());
+    name(WaitReason::Nodes, "in progress:", |m| m.is_busy());
     let mut nodes = members.iter().map(|member| member.node);
     if let Some((node, error)) = nodes.find_map(|n| Some((&n.name, n.write_error.as_ref()?))) {
         decision.wait(
@@ -160,8 +165,8 @@ fn name_stragglers(members: &[Member<'_>], decision: &mut Decision<'_>) {
     }
 }
 
-/// A condition that holds if there is something to say.
-fn noted(kind: &str, reason: &str, message: &str) -> Condition {
+/// A condition that is true if the message is not empty.
+fn condition_if(kind: &str, reason: &str, message: &str) -> Condition {
     let holds = !message.is_empty();
     Condition::new(
         kind,
@@ -202,9 +207,9 @@ fn conditions(
     };
     let failed = status.failed_target.as_ref().filter(|failed| failed.halted);
     let degraded = match failed {
-        _ if !render.is_empty() => noted(kind::DEGRADED, "RenderFailed", render),
-        Some(failed) => noted(kind::DEGRADED, "RolloutHalted", &record::describe(failed)),
-        None => noted(kind::DEGRADED, "NodeFailed", &nodes),
+        _ if !render.is_empty() => condition_if(kind::DEGRADED, "RenderFailed", render),
+        Some(failed) => condition_if(kind::DEGRADED, "RolloutHalted", &record::describe(failed)),
+        None => condition_if(kind::DEGRADED, "NodeFailed", &nodes),
     };
 
     let waits = &status.rollout.waiting_for;
@@ -220,34 +225,34 @@ fn conditions(
             "maxUnavailable {count} comes to 0 nodes and acts as 1; to stop updates, pause the pool"
         )
     });
-    let pinned = steer::pin(pool).map(|pin| {
+    let pinned = commands::pin(pool).map(|pin| {
         format!(
             "{} was undone; the target is {} until the sources change",
             pin.from, pin.to
         )
     });
     vec![
-        noted(
+        condition_if(
             kind::UPDATED,
             "AllNodesUpdated",
             &when(updated, format!("all nodes run {target}")),
         ),
-        noted(
+        condition_if(
             kind::UPDATING,
             "NodesOutstanding",
             &when(updating, format!("{done} of {all} nodes run {target}")),
         ),
-        noted(kind::NODE_DEGRADED, "NodeFailed", &nodes),
-        noted(kind::RENDER_DEGRADED, "RenderFailed", render),
+        condition_if(kind::NODE_DEGRADED, "NodeFailed", &nodes),
+        condition_if(kind::RENDER_DEGRADED, "RenderFailed", render),
         degraded,
-        noted(kind::WAITING, first_reason, &messages.join("; ")),
-        noted(kind::NODES_EXCLUDED, "SelectedButNoMember", &excluded),
-        noted(kind::DRIFTED, "ConfigDriftDetected", &drift),
-        noted(
+        condition_if(kind::WAITING, first_reason, &messages.join("; ")),
+        condition_if(kind::NODES_EXCLUDED, "SelectedButNoMember", &excluded),
+        condition_if(kind::DRIFTED, "ConfigDriftDetected", &drift),
+        condition_if(
             kind::BUDGET_ADJUSTED,
             "ZeroActsAsOne",
             &adjusted.unwrap_or_default(),
         ),
-        noted(kind::PINNED, "Undone", &pinned.unwrap_or_default()),
+        condition_if(kind::PINNED, "Undone", &pinned.unwrap_or_default()),
     ]
 }

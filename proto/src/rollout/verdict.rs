@@ -1,6 +1,6 @@
 //! Reading a pool's status as done, failed or on its way.
 
-use super::steer::{Reboots, retry_token};
+use super::commands::{Reboots, retry_token};
 use crate::api::{Condition, MachineConfigPool, WaitReason, pool_condition};
 
 /// Where a pool stands, for someone who waits for it.

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The members that count towards a wave: they have the target, and have not failed on it.
-fn joined<'m, 'a>(
+fn counted<'m, 'a>(
     members: &'m [Member<'a>],
     status: &MachineConfigPoolStatus,
 ) -> impl Iterator<Item = &'m Member<'a>> {
@@ -36,9 +36,9 @@ fn size(policy: &Rollout, number: u32, members: usize) -> u32 {
 
 /// The first wave that has room for more than `joined` nodes. So a pool that
 /// goes back to a config which most of its nodes never left does not soak it.
-fn first_open(policy: &Rollout, joined: usize, members: usize) -> u32 {
+fn first_open(policy: &Rollout, counted: usize, members: usize) -> u32 {
     let last = policy.waves.len() as u32 + 1;
-    let open = |number: &u32| size(policy, *number, members) as usize > joined;
+    let open = |number: &u32| size(policy, *number, members) as usize > counted;
     (1..last).find(open).unwrap_or(last)
 }
 
@@ -69,25 +69,25 @@ pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
     }
     let settling = record::settles_at(&status.rollout, input.now).is_some();
     let mut wave = wave.filter(|_| !settling).unwrap_or_else(|| {
-        let ailing = joined(members, status).filter(|member| member.node.ailment.is_some());
+        let unhealthy = counted(members, status).filter(|member| member.node.problem().is_some());
         WaveStatus {
-            number: first_open(policy, joined(members, status).count(), members.len()),
-            ignored_nodes: ailing.map(|member| member.node.name.clone()).collect(),
+            number: first_open(policy, counted(members, status).count(), members.len()),
+            ignored_nodes: unhealthy.map(|member| member.node.name.clone()).collect(),
             ..WaveStatus::default()
         }
     });
     // A node that has just registered is often not Ready for a while.
     let kept = std::mem::take(&mut wave.ignored_nodes);
     let ignored = members.iter().filter(|member| {
-        member.node.ailment.is_some() && (member.is_new() || kept.contains(&member.node.name))
+        member.node.problem().is_some() && (member.is_new() || kept.contains(&member.node.name))
     });
     wave.ignored_nodes = ignored.map(|member| member.node.name.clone()).collect();
 
     if wave.soaking_since.is_some() {
-        let ailing = unwell(members, &wave, &decision.status).filter(|m| m.is_updated());
-        let ailing: Vec<_> = ailing.map(|member| member.node).collect();
-        for (node, ailment) in ailing.iter().filter_map(|n| Some((n, n.ailment?))) {
-            let reason = format!("it was {ailment} during the soak of wave {}", wave.number);
+        let unhealthy = unfinished(members, &wave, &decision.status).filter(|m| m.is_updated());
+        let unhealthy: Vec<_> = unhealthy.map(|member| member.node).collect();
+        for (node, problem) in unhealthy.iter().filter_map(|n| Some((n, n.problem()?))) {
+            let reason = format!("it was {problem} during the soak of wave {}", wave.number);
             record::fail(input, &node.name, &reason, decision);
         }
     } else {
@@ -96,42 +96,42 @@ pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
     }
 
     let status = &decision.status;
-    let count = joined(members, status).count();
-    let proven = (wave.size as usize) < members.len()
+    let count = counted(members, status).count();
+    let complete = (wave.size as usize) < members.len()
         && count >= wave.size as usize
         && !record::is_halted(status)
-        && unwell(members, &wave, status).next().is_none();
+        && unfinished(members, &wave, status).next().is_none();
     let since = wave.soaking_since.take();
-    wave.soaking_since = proven.then(|| since.unwrap_or(micro_time(input.now)));
+    wave.soaking_since = complete.then(|| since.unwrap_or(micro_time(input.now)));
     if soak_end(policy, &wave).is_some_and(|end| end <= input.now) {
         wave.number = first_open(policy, count, members.len());
         wave.size = size(policy, wave.number, members.len());
         wave.soaking_since = None;
         let message = format!("wave {} goes up to {} nodes", wave.number, wave.size);
-        decision.tell("WaveStarted", &message);
+        decision.info("WaveStarted", &message);
     }
     decision.status.rollout.wave = Some(wave);
 }
 
 /// The nodes of the waves so far that are still updating, or unhealthy. A
 /// cordon is somebody's decision and says nothing about the config.
-fn unwell<'m, 'a>(
+fn unfinished<'m, 'a>(
     members: &'m [Member<'a>],
     wave: &WaveStatus,
     status: &MachineConfigPoolStatus,
 ) -> impl Iterator<Item = &'m Member<'a>> {
-    joined(members, status).filter(move |member| {
-        let ailing =
-            member.node.ailment.is_some() && !wave.ignored_nodes.contains(&member.node.name);
-        (member.is_busy() || ailing) && !member.is_rebooting()
+    counted(members, status).filter(move |member| {
+        let unhealthy =
+            member.node.problem().is_some() && !wave.ignored_nodes.contains(&member.node.name);
+        (member.is_busy() || unhealthy) && !member.is_rebooting()
     })
 }
 
 /// How many more nodes may be given the target.
-pub(super) fn room(members: &[Member<'_>], status: &MachineConfigPoolStatus) -> usize {
+pub(super) fn capacity(members: &[Member<'_>], status: &MachineConfigPoolStatus) -> usize {
     match &status.rollout.wave {
         Some(wave) if (wave.size as usize) < members.len() => {
-            (wave.size as usize).saturating_sub(joined(members, status).count())
+            (wave.size as usize).saturating_sub(counted(members, status).count())
         }
         _ => usize::MAX,
     }
@@ -144,8 +144,8 @@ pub(super) fn explain(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
     };
     let number = wave.number;
     let end = soak_end(&input.pool.spec.rollout, wave);
-    let unwell = unwell(members, wave, &decision.status).map(|member| member.node);
-    let message = match (end, text::some_of(unwell, NAMED)) {
+    let unfinished = unfinished(members, wave, &decision.status).map(|member| member.node);
+    let message = match (end, text::some_of(unfinished, NAMED)) {
         (Some(end), _) => format!("wave {number} soaks until {end:.0}"),
         (None, nodes) if nodes.is_empty() => format!("wave {number} is under way"),
         (None, nodes) => format!("wave {number} waits for {nodes}"),

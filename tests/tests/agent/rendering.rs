@@ -75,13 +75,13 @@ async fn an_old_status_is_not_taken_for_complete(lab: &Lab) -> Result<()> {
     assert_eq!(target(lab, "worker").await?, good);
 
     set_controller(lab, json!({"clusterDNSIP": DNS})).await?;
-    let mended = new_target(lab, "worker", &good).await?;
+    let fixed = new_target(lab, "worker", &good).await?;
     assert_eq!(
-        kubelet_settings(lab, &mended).await?["clusterDNS"],
+        kubelet_settings(lab, &fixed).await?["clusterDNS"],
         json!([DNS])
     );
     assert_eq!(
-        decoded(lab, &mended).await?.file("/etc/motd"),
+        decoded(lab, &fixed).await?.file("/etc/motd"),
         Some(&b"hello"[..])
     );
     assert_eq!(configs(lab, "rendered-worker-").await?.len(), 2);

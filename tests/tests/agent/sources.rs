@@ -21,7 +21,7 @@ async fn sources_are_judged_and_generated_configs_kept() -> Result<()> {
     settings_merge_and_report(&lab).await?;
     a_bad_source_keeps_the_last_good_target(&lab).await?;
     an_unreadable_source_holds_up_only_its_pool(&lab).await?;
-    a_rendered_config_is_mended(&lab).await?;
+    a_rendered_config_is_restored(&lab).await?;
     old_configs_are_pruned_unless_a_node_names_them(&lab).await
 }
 
@@ -59,8 +59,8 @@ async fn settings_merge_and_report(lab: &Lab) -> Result<()> {
     create(lab, &ContainerRuntimeConfig::new("c", from_value(spec)?)).await?;
     let refusal = holds::<ContainerRuntimeConfig>(lab, "c", "Failure").await?;
     assert!(refusal.contains("pidsLimit"), "{refusal}");
-    let mend = json!({"spec": {"containerRuntimeConfig": {"pidsLimit": 2048}}});
-    patch::<ContainerRuntimeConfig>(lab, "c", mend).await?;
+    let fix = json!({"spec": {"containerRuntimeConfig": {"pidsLimit": 2048}}});
+    patch::<ContainerRuntimeConfig>(lab, "c", fix).await?;
     holds::<ContainerRuntimeConfig>(lab, "c", "Success").await?;
     let status = api::<ContainerRuntimeConfig>(lab)
         .get("c")
@@ -103,8 +103,8 @@ async fn a_bad_source_keeps_the_last_good_target(lab: &Lab) -> Result<()> {
     assert_eq!(target(lab, "worker").await?, good);
 
     delete::<MachineConfig>(lab, "bad").await?;
-    let healed = new_target(lab, "worker", &good).await?;
-    assert!(decoded(lab, &healed).await?.file("/etc/fine").is_some());
+    let fixed = new_target(lab, "worker", &good).await?;
+    assert!(decoded(lab, &fixed).await?.file("/etc/fine").is_some());
     holds::<MachineConfigPool>(lab, "worker", pool_condition::UPDATED)
         .await
         .map(drop)
@@ -127,7 +127,7 @@ async fn an_unreadable_source_holds_up_only_its_pool(lab: &Lab) -> Result<()> {
     lab.kubectl(&["delete", "mc", "deep"]).run().await.map(drop)
 }
 
-async fn a_rendered_config_is_mended(lab: &Lab) -> Result<()> {
+async fn a_rendered_config_is_restored(lab: &Lab) -> Result<()> {
     let name = target(lab, "worker").await?;
     let whole = decoded(lab, &name).await?;
     patch::<MachineConfig>(lab, &name, json!({"spec": file_spec("edited", "x")})).await?;

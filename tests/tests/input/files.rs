@@ -140,7 +140,7 @@ fn what_cannot_be_read_is_named() {
             FIRST.replace("  labels", "\u{a0}\u{a0}labels").into(),
             &["a.yaml:5", "no-break space"],
         ),
-        ("just some words".into(), &["no manifest"]),
+        ("just some words".into(), &["not a manifest"]),
         (
             [file("a", "mode: 0600"), file("a", "mode: 0640")]
                 .concat()

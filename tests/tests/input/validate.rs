@@ -114,7 +114,7 @@ fn what_refit_cannot_do_is_refused_by_name() {
         (file("a", "append: [{source: 'data:,x'}]"), &["append"]),
         (file("a", "contents: {source: 'data:,x', verification: {hash: sha256-00}}"), &["do not match the hash"]),
         (ignition("a", "passwd: {users: [{name: a, groups: [wheel]}]}"), &["not groups"]),
-        (unit("name: chronyd"), &["no unit name"]),
+        (unit("name: chronyd"), &["not a unit name"]),
         (unit("name: refit-guard.service, mask: true"), &["Refit's own"]),
         (unit("name: a.service, contents: 'Type=simple'"), &["before any section"]),
         (file("a", "") + &ignition("b", "storage: {files: [{path: /etc/a/b}]}"), &["lies below /etc/a", "MachineConfig/a"]),

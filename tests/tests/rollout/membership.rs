@@ -125,7 +125,7 @@ pub async fn a_node_whose_daemon_has_gone_is_named(stage: &Stage) -> Result<()> 
     let pool = stage.pool_of("mute", 1, json!({})).await?;
     stage.fleet.behave("mute-0", |daemon| daemon.cut_off = true);
     pool.change("a").await?;
-    pool.waits("NoDaemon", &["not taken up its work on mute-0"])
+    pool.waits("NoDaemon", &["not started its update on mute-0"])
         .await?;
     stage
         .fleet

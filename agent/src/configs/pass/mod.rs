@@ -1,6 +1,7 @@
 //! One pass over a snapshot of the sources. A failure in one pool holds up no other.
 
-mod chores;
+mod cleanup;
+mod settings;
 mod targets;
 mod templates;
 
@@ -21,16 +22,16 @@ use super::{
 };
 use crate::{
     cache,
-    seam::{Context, Render, Renders, update},
+    context::{Context, Render, Renders, update},
 };
 
-/// What spares a pass the work of the one before.
-pub struct Memory {
+/// What one pass keeps for the next.
+pub struct PassCache {
     outputs: Option<(u64, Arc<Outputs>)>,
     publisher: Publisher,
 }
 
-impl Memory {
+impl PassCache {
     pub fn new(context: &Context, caches: &Caches) -> Self {
         Self {
             outputs: None,
@@ -42,7 +43,7 @@ impl Memory {
 pub struct Pass<'a> {
     context: &'a Context,
     caches: &'a Caches,
-    memory: &'a mut Memory,
+    kept: &'a mut PassCache,
     sources: &'a Sources,
     pub errors: Vec<anyhow::Error>,
 }
@@ -51,13 +52,13 @@ impl<'a> Pass<'a> {
     pub fn new(
         context: &'a Context,
         caches: &'a Caches,
-        memory: &'a mut Memory,
+        kept: &'a mut PassCache,
         sources: &'a Sources,
     ) -> Self {
         Self {
             context,
             caches,
-            memory,
+            kept,
             sources,
             errors: Vec::new(),
         }
@@ -119,7 +120,7 @@ impl<'a> Pass<'a> {
             return;
         }
 
-        // The rollout is on its way. The rest is for people.
+        // The rollout can start. The rest is only for people to read.
         for output in outputs.pools.values().flatten() {
             let published = self.publish_sources(&output.generated).await;
             self.errors.extend(published.err());
@@ -141,7 +142,7 @@ impl<'a> Pass<'a> {
 
     async fn outputs(&mut self, controller: &Arc<ControllerConfig>) -> Result<Arc<Outputs>> {
         let fingerprint = self.sources.fingerprint(controller);
-        let previous = match &self.memory.outputs {
+        let previous = match &self.kept.outputs {
             Some((known, outputs)) if *known == fingerprint => return Ok(outputs.clone()),
             other => other.as_ref().map(|(_, outputs)| outputs),
         };
@@ -160,7 +161,7 @@ impl<'a> Pass<'a> {
                     .warning(pool.object_ref(&()), "RenderWarning", warnings);
             }
         }
-        self.memory.outputs = Some((fingerprint, outputs.clone()));
+        self.kept.outputs = Some((fingerprint, outputs.clone()));
         Ok(outputs)
     }
 
@@ -173,14 +174,14 @@ impl<'a> Pass<'a> {
                 .get(&name)
                 .is_some_and(|other| render::is_source(other));
             if !taken && !users.unreadable.contains_key(&name) {
-                self.memory.publisher.publish(config).await?;
+                self.kept.publisher.publish(config).await?;
             }
         }
         Ok(())
     }
 }
 
-/// Whether trying again will not help until someone steps in.
+/// Whether trying again will not help until someone intervenes.
 fn is_refusal(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
         Some(kube::Error::Api(status)) => matches!(status.code, 400 | 403 | 413 | 422),

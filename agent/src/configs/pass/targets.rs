@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use kube::Resource;
 use refit_proto::{
     api::{ControllerConfig, MachineConfigPool},
-    rollout::steer,
+    rollout::commands,
 };
 
 use super::{Pass, is_refusal};
@@ -14,7 +14,7 @@ use crate::{
         outputs::{Outputs, PoolOutput},
         writes,
     },
-    seam::Render,
+    context::Render,
 };
 
 impl Pass<'_> {
@@ -48,7 +48,7 @@ impl Pass<'_> {
     /// Nodes still need the last good target of a pool that does not render.
     pub(super) async fn keep_target(&mut self, pool: &MachineConfigPool) {
         if let Some(target) = pool.target() {
-            let kept = self.memory.publisher.republish(target).await;
+            let kept = self.kept.publisher.republish(target).await;
             self.errors.extend(kept.err());
         }
     }
@@ -69,8 +69,8 @@ impl Pass<'_> {
         {
             return Ok(false);
         }
-        self.memory.publisher.publish(&output.rendered).await?;
-        if let Some(patch) = steer::retarget(pool, &output.target) {
+        self.kept.publisher.publish(&output.rendered).await?;
+        if let Some(patch) = commands::retarget(pool, &output.target) {
             let written = writes::patch(client, &self.caches.pools, pool, patch).await?;
             if let Some(target) = written
                 .target()

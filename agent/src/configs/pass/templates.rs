@@ -1,4 +1,4 @@
-//! The ControllerConfig's turn, which comes before any pool's.
+//! Processing the ControllerConfig, which comes before any pool.
 
 use std::sync::Arc;
 

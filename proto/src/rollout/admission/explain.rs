@@ -1,4 +1,4 @@
-//! Saying what holds the members that got no work.
+//! Explains why the remaining members were not assigned.
 
 use super::{Admission, Hold};
 use crate::{
@@ -72,13 +72,15 @@ impl<'a> Admission<'_, 'a> {
                     let (zones, out) = (text::some_of(zones, NAMED), described(&self.out));
                     (
                         WaitReason::Zone,
-                        format!("one zone at a time, and {zones} has out {out}"),
+                        format!("one zone at a time, and these nodes of {zones} are out: {out}"),
                         None,
                     )
                 }
                 Hold::ControlPlane => {
                     let out = text::some_of(&self.control_plane.out, NAMED);
-                    let message = format!("the control plane can spare no more nodes than {out}");
+                    let message = format!(
+                        "the control plane must keep a majority, and these nodes are out: {out}"
+                    );
                     (WaitReason::ControlPlane, message, None)
                 }
                 Hold::TargetUnsupported | Hold::LastGoodUnsupported => {

@@ -1,4 +1,4 @@
-//! Which members get their work now, and what holds the others.
+//! Which members get their work now, and why the others wait.
 
 mod explain;
 
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::node::{Assignment, Features, Progress, Transition};
 
-/// Why a member does not get its work now, weightiest first.
+/// Why a member does not get its work now, most important first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Hold {
     Halted,
@@ -48,7 +48,7 @@ struct Admission<'r, 'a> {
     last_good_needs: Features,
     settles_at: Option<Timestamp>,
     closed_window: Option<(String, Option<Timestamp>)>,
-    wave_room: usize,
+    wave_capacity: usize,
     spare: usize,
     gate_slots: usize,
     /// The nodes that hold budget, those taken just now included.
@@ -76,7 +76,7 @@ pub(super) fn admit<'a>(
         last_good_needs: (input.required_features)(&status.configuration.name),
         settles_at: record::settles_at(&status.rollout, input.now),
         closed_window: windows::closed(&input.pool.spec.rollout.windows, input.now),
-        wave_room: waves::room(members, status),
+        wave_capacity: waves::capacity(members, status),
         spare: input.pool.budget(members.len()).saturating_sub(out.len()),
         gate_slots: input.gates.map_or(0, |reading| reading.slots),
         zones_out: out.iter().map(|node| node.zone()).collect(),
@@ -84,7 +84,7 @@ pub(super) fn admit<'a>(
         held: BTreeMap::new(),
     };
     for member in members.iter().filter(|member| member.is_new()) {
-        admission.welcome(goal, member, decision);
+        admission.configure_new_node(goal, member, decision);
     }
 
     let skipped = &mut decision.status.rollout.skipped_nodes;
@@ -97,12 +97,12 @@ pub(super) fn admit<'a>(
     let mut queue: Vec<_> = waiting.filter_map(|m| Some((m, m.work?))).collect();
     // With no budget to hand out, the order decides nothing but who fills a wave.
     if admission.spare > 0 {
-        queue.sort_by_cached_key(|(member, _)| place(input, skipped, member));
+        queue.sort_by_cached_key(|(member, _)| sort_key(input, skipped, member));
     }
     for (member, work) in queue {
         let node = member.node;
         let turn = skipped.iter().position(|name| *name == node.name);
-        match admission.consider(goal, member, work, turn.is_some()) {
+        match admission.try_start(goal, member, work, turn.is_some()) {
             Ok(()) => {
                 turn.map(|at| skipped.remove(at));
                 decision.edits.push((&node.name, goal.assign(work)));
@@ -113,9 +113,10 @@ pub(super) fn admit<'a>(
     admission.explain(members, decision);
 }
 
-/// A member's place in the queue. Every leader must come to the same order:
-/// then one that was deposed aims at a node that its successor has changed.
-fn place<'a>(input: &Input<'a>, skipped: &[String], member: &Member<'a>) -> impl Ord + use<'a> {
+/// A member's position in the queue. Every leader must come to the same order.
+/// Then a former leader picks a node that its successor has already changed,
+/// and its write fails with a conflict.
+fn sort_key<'a>(input: &Input<'a>, skipped: &[String], member: &Member<'a>) -> impl Ord + use<'a> {
     let node = member.node;
     let policy = &input.pool.spec.rollout;
     let zone = (node.zone().is_none(), node.zone());
@@ -143,7 +144,12 @@ fn require(allowed: bool, hold: Hold) -> Result<(), Hold> {
 impl<'a> Admission<'_, 'a> {
     /// Configures a new node outside budget and windows, and then lets pods
     /// onto it. While the target is held back, it gets the last good one.
-    fn welcome(&mut self, goal: &Goal<'a>, member: &Member<'a>, decision: &mut Decision<'a>) {
+    fn configure_new_node(
+        &mut self,
+        goal: &Goal<'a>,
+        member: &Member<'a>,
+        decision: &mut Decision<'a>,
+    ) {
         let node = member.node;
         let paused = self.input.pool.spec.paused;
         let good = Some(decision.status.configuration.name.as_str());
@@ -160,7 +166,7 @@ impl<'a> Admission<'_, 'a> {
         let edit = if member.progress == Progress::Idle && (has_it || member.on_target) {
             // Without its taint it counts like any other member.
             if !node.is_healthy() {
-                self.charge(node);
+                self.use_budget(node);
             }
             Ok(Edit {
                 taints: node.unconfigured.clone(),
@@ -169,7 +175,7 @@ impl<'a> Admission<'_, 'a> {
         } else if member.work.is_none() {
             return;
         } else if has_it && !member.on_target {
-            // It is at work on the last good target, or has failed on that.
+            // It is updating to the last good target, or has failed on that.
             Err(if member.is_busy() {
                 Hold::Occupied
             } else {
@@ -214,8 +220,8 @@ impl<'a> Admission<'_, 'a> {
         }
     }
 
-    /// Whether the member may start the work. If so, it is charged for it.
-    fn consider(
+    /// Whether the member may start the work. If so, it takes its share of the budget.
+    fn try_start(
         &mut self,
         goal: &Goal<'a>,
         member: &Member<'a>,
@@ -225,7 +231,7 @@ impl<'a> Admission<'_, 'a> {
         let node = member.node;
         let update = work == Work::Update;
         let current = node.view.current.as_deref();
-        let harmless = |config| (self.input.changes_nothing)(current, config);
+        let is_no_op = |config| (self.input.changes_nothing)(current, config);
         require(!self.input.pool.spec.paused, Hold::Paused)?;
         self.supports(node, goal, goal.target)?;
         require(self.settles_at.is_none(), Hold::Settling)?;
@@ -233,26 +239,26 @@ impl<'a> Admission<'_, 'a> {
             node.sent.is_none() && !member.is_rebooting(),
             Hold::Occupied,
         )?;
-        if update && harmless(goal.target) {
+        if update && is_no_op(goal.target) {
             return Ok(());
         }
         require(!self.halted, Hold::Halted)?;
         require(self.closed_window.is_none(), Hold::Window)?;
-        require(!update || self.wave_room > 0, Hold::Wave)?;
+        require(!update || self.wave_capacity > 0, Hold::Wave)?;
         if member.is_busy() {
-            // A move that changes nothing was never paid for, and cannot be traded for one that does.
+            // A no-op update took no budget, so a disruptive one cannot replace it.
             require(
-                !skipped && !node.desired().is_none_or(harmless),
+                !skipped && !node.desired().is_none_or(is_no_op),
                 Hold::Occupied,
             )?;
         } else if member.progress != Progress::UndoFailed && !node.view.cordoned_by_refit {
             self.take_out(node)?;
         }
-        self.wave_room -= usize::from(update);
+        self.wave_capacity -= usize::from(update);
         Ok(())
     }
 
-    /// Whether the pool can do without one more node.
+    /// Whether one more node may become unavailable.
     fn take_out(&mut self, node: &'a NodeState) -> Result<(), Hold> {
         let policy = &self.input.pool.spec.rollout;
         require(node.is_healthy(), Hold::Unhealthy)?;
@@ -269,11 +275,11 @@ impl<'a> Admission<'_, 'a> {
             require(self.gate_slots > 0, Hold::GateUnread)?;
             self.gate_slots -= 1;
         }
-        self.charge(node);
+        self.use_budget(node);
         Ok(())
     }
 
-    fn charge(&mut self, node: &'a NodeState) {
+    fn use_budget(&mut self, node: &'a NodeState) {
         self.spare = self.spare.saturating_sub(1);
         self.out.push(node);
         self.zones_out.insert(node.zone());

@@ -34,7 +34,7 @@ pub struct Machine {
     /// The agent's memory of its drain.
     pub drain: Option<DrainReport>,
     /// Whether it has work that changes something, and has not ended it.
-    pub owes_work: bool,
+    pub has_unfinished_work: bool,
     pub undo_failed: bool,
     annotations: BTreeMap<String, String>,
     stage: Stage,
@@ -82,7 +82,7 @@ impl Machine {
             let fresh = edit
                 .assignment()
                 .filter(|work| self.state.view.ended.as_ref() != Some(work));
-            self.owes_work = at_work || fresh.is_some_and(|work| self.disrupts(work));
+            self.has_unfinished_work = at_work || fresh.is_some_and(|work| self.disrupts(work));
         }
         self.write(&edit.transitions);
         self.state.unschedulable = edit.unschedulable.unwrap_or(self.state.unschedulable);
@@ -97,10 +97,10 @@ impl Machine {
 
     /// Whether its pool must do without it.
     pub fn is_out(&self) -> bool {
-        self.owes_work
+        self.has_unfinished_work
             || self.undo_failed
             || self.state.unschedulable
-            || self.state.ailment.is_some()
+            || self.state.problem().is_some()
     }
 
     /// Takes the daemon's next step, if it has one. `outcome` is how an update would end now.
@@ -114,7 +114,7 @@ impl Machine {
         let (write, stage) = match (&self.stage, view.progress(), &view.assignment) {
             _ if self.silent => return false,
             (Stage::Idle, Progress::Unannounced, _) | (Stage::Idle, Progress::Busy, None) => {
-                self.owes_work = false;
+                self.has_unfinished_work = false;
                 (
                     vec![Transition::Announce {
                         current: view.current.clone(),
@@ -177,7 +177,7 @@ impl Machine {
             outcome,
             current,
         }]);
-        self.owes_work = superseded
+        self.has_unfinished_work = superseded
             && self
                 .state
                 .assignment()

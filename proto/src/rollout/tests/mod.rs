@@ -1,11 +1,11 @@
 //! A seeded simulation of whole rollouts, through the real decisions.
 //!
 //! A `world` has a pool with random rules, `machine`s that run the daemon's
-//! side of the protocol, and trouble of every kind. The `referee` judges each
-//! assignment by what is true in the world, not by what the decision believes.
+//! side of the protocol, and faults of every kind. `invariants` checks each
+//! assignment against the true state of the world, not the decision's view of it.
 
+mod invariants;
 mod machine;
-mod referee;
 mod world;
 
 use std::{collections::BTreeMap, thread};

@@ -1,4 +1,4 @@
-//! One pool's life: a change, trouble, and then peace, in which it must finish.
+//! One pool's life: a change, then faults, then a time with none, in which it must finish.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -6,7 +6,7 @@ use fastrand::Rng;
 use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
 
-use super::{machine::Machine, referee};
+use super::{invariants, machine::Machine};
 use crate::{
     api::{
         MachineConfigPool, MachineConfigPoolStatus, OnTimeout, PoolConfiguration, Wait, WaitReason,
@@ -14,13 +14,13 @@ use crate::{
     node::{Assignment, Feature, Features, Outcome, Transition},
     render::changes_nothing,
     rollout::{
-        Ailment, ControlPlane, DrainReport, GateReading, Input, NodeState, Render, Verdict, decide,
-        drain_to_run, steer, upkeep, verdict,
+        ControlPlane, DrainReport, GateReading, Input, NodeProblem, NodeState, Render, Verdict,
+        commands, decide, drain_to_run, reconcile_node, verdict,
     },
 };
 
-const TROUBLED_TICKS: usize = 16;
-const PEACEFUL_TICKS: usize = 400;
+const FAULTY_TICKS: usize = 16;
+const RECOVERY_TICKS: usize = 400;
 /// The last of them is good on every node.
 const CONFIGS: usize = 5;
 
@@ -37,7 +37,7 @@ pub struct World {
     reading: Option<GateReading>,
     /// For each config, the chance that it fails on a node.
     risks: BTreeMap<String, f32>,
-    troubled: bool,
+    faulty: bool,
     joined: usize,
     random: Rng,
 }
@@ -57,7 +57,7 @@ fn required_features(config: &str) -> Features {
 }
 
 fn random_spec(random: &mut Rng) -> Value {
-    // 02:00 is left out: the referee's clock cannot say what daylight saving makes of it.
+    // 02:00 is left out: the invariants' clock cannot say what daylight saving makes of it.
     let hour = |random: &mut Rng| format!("{:02}:00", random.choice([0, 4, 9, 17, 22]).unwrap());
     let window = |random: &mut Rng| {
         json!({
@@ -115,7 +115,7 @@ impl World {
             reasons: HashSet::new(),
             status: MachineConfigPoolStatus::default(),
             reading: None,
-            troubled: false,
+            faulty: false,
             joined: 0,
             random,
         };
@@ -138,14 +138,14 @@ impl World {
     /// Returns the rule that was broken, if any.
     pub fn run(&mut self) -> Result<(), String> {
         self.tick()?;
-        self.troubled = true;
+        self.faulty = true;
         self.retarget(1);
-        for _ in 0..TROUBLED_TICKS {
-            self.make_trouble();
+        for _ in 0..FAULTY_TICKS {
+            self.inject_fault();
             self.tick()?;
         }
-        self.make_peace();
-        for _ in 0..PEACEFUL_TICKS {
+        self.clear_faults();
+        for _ in 0..RECOVERY_TICKS {
             let moved = self.tick()?;
             match verdict(&self.pool) {
                 Verdict::Done if !moved => return self.check_end(),
@@ -153,7 +153,7 @@ impl World {
                 Verdict::Failed(_) if self.pool.target() != Some(config(CONFIGS - 1).as_str()) => {
                     self.retarget(CONFIGS - 1)
                 }
-                Verdict::Failed(_) => self.steer(steer::retry(&self.pool, self.now).ok()),
+                Verdict::Failed(_) => self.run_command(commands::retry(&self.pool, self.now).ok()),
                 _ if !moved && self.machines.iter().any(|machine| machine.undo_failed) => {
                     self.retarget(CONFIGS - 1)
                 }
@@ -221,11 +221,11 @@ impl World {
             .metadata
             .annotations
             .get_or_insert_default()
-            .remove(steer::UNDO);
+            .remove(commands::UNDO);
     }
 
     /// Applies one of the commands' patches.
-    fn steer(&mut self, patch: Option<Value>) {
+    fn run_command(&mut self, patch: Option<Value>) {
         let Some(patch) = patch else { return };
         let annotations = self.pool.metadata.annotations.get_or_insert_default();
         for (key, value) in patch["metadata"]["annotations"].as_object().unwrap() {
@@ -239,12 +239,12 @@ impl World {
         }
     }
 
-    fn make_trouble(&mut self) {
+    fn inject_fault(&mut self) {
         let at = self.random.usize(..self.machines.len());
         let several = self.machines.len() > 1;
         let (machine, flip) = (&mut self.machines[at], self.random.bool());
         match self.random.u8(..30) {
-            0 => machine.state.ailment = Some(Ailment::NotReady),
+            0 => machine.state.ailment = Some(NodeProblem::NotReady),
             1 => machine.silent = true,
             2 | 3 => machine.pinned = true,
             4 => machine.state.unschedulable ^= true,
@@ -261,9 +261,9 @@ impl World {
                 self.retarget(number);
             }
             13 => self.pool.spec.paused ^= true,
-            14 => self.steer(steer::retry(&self.pool, self.now).ok()),
-            15 => self.steer(steer::undo(&self.pool).ok()),
-            16 => self.steer(steer::reboot(&self.pool, &[], self.now).ok()),
+            14 => self.run_command(commands::retry(&self.pool, self.now).ok()),
+            15 => self.run_command(commands::undo(&self.pool).ok()),
+            16 => self.run_command(commands::reboot(&self.pool, &[], self.now).ok()),
             17 | 18 => self.restart_agent(),
             19 => self.now += self.random.i64(1..12 * 60).minutes(),
             20 | 21 => {
@@ -288,9 +288,9 @@ impl World {
             .for_each(|machine| machine.drain = None);
     }
 
-    fn make_peace(&mut self) {
+    fn clear_faults(&mut self) {
         (
-            self.troubled,
+            self.faulty,
             self.pool.spec.paused,
             self.gate_closed,
             self.reading,
@@ -303,16 +303,16 @@ impl World {
         }
     }
 
-    /// Whether something that is merely slow or unlucky happens this time.
-    fn lucky(&mut self) -> bool {
-        !self.troubled || self.random.u8(..5) > 0
+    /// Whether a step that may be delayed or lost happens this time.
+    fn succeeds(&mut self) -> bool {
+        !self.faulty || self.random.u8(..5) > 0
     }
 
     /// One decision, and some steps of each node. Returns whether anything moved.
     fn tick(&mut self) -> Result<bool, String> {
         let (mut moved, wake_at) = self.decide()?;
         for at in 0..self.machines.len() {
-            while self.lucky() && (self.tend(at) | self.step(at)) {
+            while self.succeeds() && (self.reconcile(at) | self.step(at)) {
                 moved = true;
             }
         }
@@ -372,18 +372,18 @@ impl World {
         for (at, edit) in &edits {
             let machine = &self.machines[*at];
             if let Some(work) = edit.assignment() {
-                referee::judge(self, machine, work)?;
+                invariants::check(self, machine, work)?;
             }
-            if self.lucky() {
+            if self.succeeds() {
                 self.machines[*at].apply(edit);
                 self.reading
                     .iter_mut()
                     .for_each(|reading| reading.slots = reading.slots.saturating_sub(1));
             }
         }
-        if self.lucky() {
+        if self.succeeds() {
             self.pool.status = Some(self.status.clone());
-            self.steer(reboots_ended.then(|| steer::end_reboots(&self.pool)));
+            self.run_command(reboots_ended.then(|| commands::end_reboots(&self.pool)));
         }
         if let Some(need) = gates {
             let held = self.machines.iter().filter(|machine| machine.gated);
@@ -401,8 +401,8 @@ impl World {
         ))
     }
 
-    /// The agent's care for one node: its cordon, and its drain.
-    fn tend(&mut self, at: usize) -> bool {
+    /// What the agent does for one node: its cordon, and its drain.
+    fn reconcile(&mut self, at: usize) -> bool {
         let (machine, policy) = (&mut self.machines[at], self.pool.spec.rollout.drain);
         let since = machine.drain.take().map_or(self.now, |drain| drain.since);
         let draining = drain_to_run(&machine.state).is_some();
@@ -413,7 +413,7 @@ impl World {
             since,
             blocker: Some("a budget".to_owned()),
         });
-        let edit = upkeep(&machine.state, None, draining && !blocked);
+        let edit = reconcile_node(&machine.state, None, draining && !blocked);
         if !edit.is_empty() {
             machine.apply(&edit);
         }

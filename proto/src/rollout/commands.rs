@@ -1,4 +1,4 @@
-//! How people steer a pool. Each command is a JSON merge patch for it.
+//! The commands that control a pool. Each is a JSON merge patch for it.
 //!
 //! `retry`, `reboot` and `undo` are annotations that no manifest in Git
 //! names, so a GitOps controller leaves them alone.
@@ -18,7 +18,7 @@ pub const RETRY: &str = "refit/retry";
 pub const REBOOT: &str = "refit/reboot";
 pub const UNDO: &str = "refit/undo";
 
-/// The annotations that steer a pool.
+/// The annotations that the commands set on a pool.
 pub const ANNOTATIONS: &[Key] = &[
     Key {
         name: RETRY,
@@ -71,7 +71,7 @@ impl<'a> Reboots<'a> {
         self.0.is_empty()
     }
 
-    /// The request that applies to a node. One for the whole pool spares the
+    /// The request that applies to a node. One for the whole pool skips the
     /// nodes that joined after it, or an autoscaler could keep it from ending.
     pub fn token(&self, node: &str, created: Timestamp) -> Option<&'a str> {
         let joined_later =
@@ -81,7 +81,7 @@ impl<'a> Reboots<'a> {
     }
 }
 
-/// Tokens travel inside other annotations, so they must hold no separators.
+/// Tokens are embedded in other annotations, so they must hold no separators.
 fn is_token(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
 }
@@ -91,7 +91,7 @@ fn annotation<'a>(pool: &'a MachineConfigPool, key: &str) -> Option<&'a str> {
 }
 
 /// Makes a patch fail with a conflict if the pool has changed since it was read.
-fn guarded(pool: &MachineConfigPool, annotations: Value) -> Value {
+fn if_unchanged(pool: &MachineConfigPool, annotations: Value) -> Value {
     json!({ "metadata": { "resourceVersion": pool.resource_version(), "annotations": annotations } })
 }
 
@@ -131,9 +131,9 @@ pub fn retry(pool: &MachineConfigPool, now: Timestamp) -> Result<Value, Refusal>
     let failed = pool.status.as_ref().and_then(|s| s.failed_target.as_ref());
     let again = |config| format!("{config}/{}", now.as_millisecond());
     if failed.is_some_and(|failed| failed.name == target) {
-        Ok(guarded(pool, json!({ RETRY: again(target) })))
+        Ok(if_unchanged(pool, json!({ RETRY: again(target) })))
     } else if let Some(pin) = pin(pool) {
-        let patch = guarded(pool, json!({ RETRY: again(pin.from), UNDO: null }));
+        let patch = if_unchanged(pool, json!({ RETRY: again(pin.from), UNDO: null }));
         Ok(with_target(patch, &recorded(pool, pin.from)))
     } else {
         Err(Refusal::NothingFailed(pool.name().to_owned()))
@@ -155,12 +155,12 @@ pub fn reboot(
     requests.extend(nodes.iter().map(|node| (node.as_str(), token.as_str())));
     let entries = requests.iter().map(|(node, at)| format!("{node}={at}"));
     let value = entries.collect::<Vec<_>>().join(",");
-    Ok(guarded(pool, json!({ REBOOT: value })))
+    Ok(if_unchanged(pool, json!({ REBOOT: value })))
 }
 
 /// Withdraws the reboots that have not started.
 pub fn end_reboots(pool: &MachineConfigPool) -> Value {
-    guarded(pool, json!({ REBOOT: null }))
+    if_unchanged(pool, json!({ REBOOT: null }))
 }
 
 /// Where [`undo`] would go: the newest other target that reached every node
@@ -181,7 +181,7 @@ pub fn undo_target(pool: &MachineConfigPool) -> Option<&HistoryEntry> {
 pub fn undo(pool: &MachineConfigPool) -> Result<Value, Refusal> {
     let from = pin(pool).map_or(target(pool)?, |pin| pin.from);
     let to = undo_target(pool).ok_or_else(|| Refusal::NoEarlierTarget(pool.name().to_owned()))?;
-    let patch = guarded(pool, json!({ UNDO: format!("{from}/{}", to.name) }));
+    let patch = if_unchanged(pool, json!({ UNDO: format!("{from}/{}", to.name) }));
     Ok(with_target(patch, &recorded(pool, &to.name)))
 }
 
@@ -204,14 +204,14 @@ pub fn target_for(pool: &MachineConfigPool, rendered: &PoolConfiguration) -> Poo
 /// to `rendered`. An undo holds while that stays the same, and then ends.
 pub fn retarget(pool: &MachineConfigPool, rendered: &PoolConfiguration) -> Option<Value> {
     let target = target_for(pool, rendered);
-    let spent = pin(pool).is_some_and(|pin| pin.from != rendered.name);
-    let annotations = if spent {
+    let expired = pin(pool).is_some_and(|pin| pin.from != rendered.name);
+    let annotations = if expired {
         json!({ UNDO: null })
     } else {
         json!({})
     };
-    let differs = spent || target != pool.spec.configuration;
-    differs.then(|| with_target(guarded(pool, annotations), &target))
+    let differs = expired || target != pool.spec.configuration;
+    differs.then(|| with_target(if_unchanged(pool, annotations), &target))
 }
 
 /// The rendered configs that must not be pruned for this pool's sake.

@@ -1,4 +1,4 @@
-//! The rules, stated a second time and more simply.
+//! What must hold for every assignment, stated independently of the decisions.
 
 use jiff::Timestamp;
 
@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::{NodeCount, Window},
     node::{Assignment, Progress},
-    rollout::steer,
+    rollout::commands,
 };
 
 fn require(kept: bool, rule: &str) -> Result<(), String> {
@@ -29,8 +29,8 @@ fn is_open(window: &Window, now: Timestamp) -> bool {
     window.days.is_empty() || window.days.contains(&opened.strftime("%a").to_string())
 }
 
-/// Judges an assignment, just before it is written.
-pub fn judge(world: &World, machine: &Machine, work: &Assignment) -> Result<(), String> {
+/// Checks an assignment, just before it is written.
+pub fn check(world: &World, machine: &Machine, work: &Assignment) -> Result<(), String> {
     let (spec, node) = (&world.pool.spec, &machine.state);
     let rules = &spec.rollout;
     // Taking work back names the config that the node already runs.
@@ -60,10 +60,10 @@ pub fn judge(world: &World, machine: &Machine, work: &Assignment) -> Result<(), 
     });
     let tolerated = failed.count() <= rules.max_failures as usize;
     require(
-        tolerated || steer::retry_token(&world.pool).is_some(),
+        tolerated || commands::retry_token(&world.pool).is_some(),
         "too many nodes had failed",
     )?;
-    if machine.owes_work || machine.undo_failed || node.view.cordoned_by_refit {
+    if machine.has_unfinished_work || machine.undo_failed || node.view.cordoned_by_refit {
         return Ok(());
     }
 

@@ -22,7 +22,7 @@ pub struct Unreadable {
 /// Like kube's `DeserializeGuard`, but it also survives nesting past the JSON
 /// parser's limit, which the API server allows in a schemaless field.
 #[derive(Clone, Debug)]
-pub enum Guarded<K> {
+pub enum Lenient<K> {
     Read(K),
     Unreadable(Box<Unreadable>),
 }
@@ -51,7 +51,7 @@ struct OutlineSpec {
     machine_config_pool_selector: Option<LabelSelector>,
 }
 
-impl<'de, K: DeserializeOwned> Deserialize<'de> for Guarded<K> {
+impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let raw = Box::<RawValue>::deserialize(deserializer)?;
         let error = match serde_json::from_str(raw.get()) {
@@ -75,7 +75,7 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Guarded<K> {
     }
 }
 
-impl<K: Resource> Resource for Guarded<K> {
+impl<K: Resource> Resource for Lenient<K> {
     type DynamicType = K::DynamicType;
     type Scope = K::Scope;
 

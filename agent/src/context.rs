@@ -1,5 +1,4 @@
-//! What the agent's two halves tell each other. One turns sources into each
-//! pool's target, and the other moves nodes to it.
+//! The state that `configs`, `rollout` and `operator` share.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -42,7 +41,7 @@ pub struct Renders {
 }
 
 /// What the agent keeps failing to do, if anything.
-pub type Trouble = watch::Sender<Option<String>>;
+pub type SyncError = watch::Sender<Option<String>>;
 
 /// Wakes the receivers only for a change.
 pub fn update<T: PartialEq>(sender: &watch::Sender<T>, value: T) {

@@ -42,7 +42,7 @@ pub fn drain_to_run(node: &NodeState) -> Option<&DrainRequest> {
 
 /// Brings a node's cordon and marks in line with its annotations. `drained`
 /// says that the pods were seen gone since the node was last schedulable.
-pub fn upkeep(node: &NodeState, stamp: Option<&PoolStamp>, drained: bool) -> Edit {
+pub fn reconcile_node(node: &NodeState, stamp: Option<&PoolStamp>, drained: bool) -> Edit {
     let view = &node.view;
     let progress = view.progress();
     let pending = view.pending_drain();
@@ -57,11 +57,15 @@ pub fn upkeep(node: &NodeState, stamp: Option<&PoolStamp>, drained: bool) -> Edi
         Progress::Idle | Progress::Unannounced => false,
     };
 
-    let mut edit = if keep_out { hold(node) } else { lift(node) };
+    let mut edit = if keep_out {
+        cordon(node)
+    } else {
+        uncordon_node(node)
+    };
     let steps = &mut edit.transitions;
     if let Some(request) = uncordon.or(drain_to_run(node).filter(|_| drained)) {
         steps.push(Transition::Fulfil(Some(request.clone())));
-    } else if said_drained(view) && !node.unschedulable {
+    } else if reported_drained(view) && !node.unschedulable {
         // Pods may have come back.
         steps.push(Transition::Fulfil(None));
     }
@@ -71,8 +75,8 @@ pub fn upkeep(node: &NodeState, stamp: Option<&PoolStamp>, drained: bool) -> Edi
     edit
 }
 
-/// Cordons the node and shields it from the autoscaler, unless someone else has.
-fn hold(node: &NodeState) -> Edit {
+/// Cordons the node and protects it from the autoscaler, unless someone else has.
+fn cordon(node: &NodeState) -> Edit {
     let mut edit = Edit::default();
     if !node.unschedulable {
         edit.unschedulable = Some(true);
@@ -85,7 +89,7 @@ fn hold(node: &NodeState) -> Edit {
 }
 
 /// Removes Refit's own cordon and mark, and nobody else's.
-fn lift(node: &NodeState) -> Edit {
+fn uncordon_node(node: &NodeState) -> Edit {
     let mut edit = Edit::default();
     if node.view.cordoned_by_refit {
         edit.unschedulable = Some(false);
@@ -101,11 +105,11 @@ fn lift(node: &NodeState) -> Edit {
 /// drain would wait for ever, so it loses its assignment.
 pub fn release(node: &NodeState) -> Edit {
     let view = &node.view;
-    let mut edit = lift(node);
+    let mut edit = uncordon_node(node);
     if granted_drain(view).is_some() && view.pending_drain().is_some() {
         edit.merge(Edit::withdraw(node));
     }
-    if said_drained(view) {
+    if reported_drained(view) {
         edit.transitions.push(Transition::Fulfil(None));
     }
     if view.pool.is_some() {
@@ -114,7 +118,7 @@ pub fn release(node: &NodeState) -> Edit {
     edit
 }
 
-fn said_drained(view: &NodeView) -> bool {
+fn reported_drained(view: &NodeView) -> bool {
     let last = view.last_applied_drain.as_ref();
     last.is_some_and(|request| request.verb == Drain::Drain)
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use kube::{Api, Client, ResourceExt, api::Patch};
 use refit_proto::{
     api::MachineConfigPool,
-    rollout::steer::{self, Refusal},
+    rollout::commands::{self, Refusal},
     text::{printable, some_of},
 };
 use serde_json::Value;
@@ -35,9 +35,9 @@ pub struct RebootArgs {
 
 pub async fn pause(args: Args, cluster: &Cluster) -> Result<()> {
     let client = cluster.client().await?;
-    let pool = patch(&client, &args.pool, |_| Ok(steer::pause(true))).await?;
+    let pool = patch(&client, &args.pool, |_| Ok(commands::pause(true))).await?;
     let active = pool.status.as_ref().map_or(0, |s| s.rollout.active_count);
-    say(&match active {
+    print_line(&match active {
         0 => format!("Pool {} is paused.", args.pool),
         _ => format!(
             "Pool {} is paused. Updates under way go on: {active}.",
@@ -48,14 +48,14 @@ pub async fn pause(args: Args, cluster: &Cluster) -> Result<()> {
 
 pub async fn resume(args: Args, cluster: &Cluster) -> Result<()> {
     let client = cluster.client().await?;
-    patch(&client, &args.pool, |_| Ok(steer::pause(false))).await?;
-    say(&format!("Pool {} is resumed.", args.pool))
+    patch(&client, &args.pool, |_| Ok(commands::pause(false))).await?;
+    print_line(&format!("Pool {} is resumed.", args.pool))
 }
 
 pub async fn retry(args: Args, cluster: &Cluster) -> Result<()> {
     let client = cluster.client().await?;
     let pool = patch(&client, &args.pool, |pool| {
-        steer::retry(pool, Timestamp::now())
+        commands::retry(pool, Timestamp::now())
     })
     .await?;
     let target = pool.target().unwrap_or_default();
@@ -64,7 +64,7 @@ pub async fn retry(args: Args, cluster: &Cluster) -> Result<()> {
 
 pub async fn undo(args: Args, cluster: &Cluster) -> Result<()> {
     let client = cluster.client().await?;
-    let pool = patch(&client, &args.pool, steer::undo).await?;
+    let pool = patch(&client, &args.pool, commands::undo).await?;
     let (name, target) = (args.pool, pool.target().unwrap_or_default());
     started(
         &pool,
@@ -83,8 +83,8 @@ pub async fn reboot(args: RebootArgs, cluster: &Cluster) -> Result<()> {
         cancel,
     } = &args;
     if *cancel {
-        patch(client, name, |pool| Ok(steer::end_reboots(pool))).await?;
-        return say(&format!(
+        patch(client, name, |pool| Ok(commands::end_reboots(pool))).await?;
+        return print_line(&format!(
             "Pool {name} starts no more of the reboots that were asked for."
         ));
     }
@@ -92,7 +92,7 @@ pub async fn reboot(args: RebootArgs, cluster: &Cluster) -> Result<()> {
         check_members(client, name, nodes).await?;
     }
     let pool = patch(client, name, |pool| {
-        steer::reboot(pool, nodes, Timestamp::now())
+        commands::reboot(pool, nodes, Timestamp::now())
     })
     .await?;
     let which = match nodes.as_slice() {
@@ -139,7 +139,7 @@ async fn patch(
             result => return result.with_context(|| format!("cannot change pool {name}")),
         }
     }
-    bail!("pool {name} kept changing, and is as it was; try again")
+    bail!("pool {name} kept changing, so the command had no effect; try again")
 }
 
 fn started(pool: &MachineConfigPool, text: &str) -> Result<()> {
@@ -149,9 +149,9 @@ fn started(pool: &MachineConfigPool, text: &str) -> Result<()> {
             "pool {name} is paused; nothing starts before `refit resume {name}`"
         ));
     }
-    say(text)
+    print_line(text)
 }
 
-fn say(text: &str) -> Result<()> {
+fn print_line(text: &str) -> Result<()> {
     output::print(&(printable(text) + "\n"))
 }
