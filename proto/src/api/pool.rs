@@ -1,13 +1,13 @@
 //! MachineConfigPool: which nodes get which configs.
 
-use k8s_openapi::{
-    api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::LabelSelector,
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Drift, MachineConfigPoolStatus, NodeCount, Rollout};
+use super::{
+    Drift, MachineConfigPoolStatus, NodeCount, PoolConfiguration, Rollout, schema::is_default,
+};
 
 /// A set of nodes, and the configs that they run.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,51 +62,11 @@ pub struct MachineConfigPoolSpec {
     pub pinned_image_sets: Option<Vec<PinnedImageSet>>,
 }
 
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 /// A reference to one of upstream's PinnedImageSets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PinnedImageSet {
     /// Its name.
     pub name: String,
-}
-
-/// A rendered config, and what it was made from.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct PoolConfiguration {
-    /// The rendered MachineConfig.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub name: String,
-    /// The MachineConfigs that it was rendered from, in order.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub source: Vec<ObjectReference>,
-}
-
-impl PoolConfiguration {
-    /// A rendered config that was made from the MachineConfigs of these names.
-    pub fn new(name: &str, sources: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let reference = |name: String| ObjectReference {
-            api_version: Some("machineconfiguration.openshift.io/v1".to_owned()),
-            kind: Some("MachineConfig".to_owned()),
-            name: Some(name),
-            ..ObjectReference::default()
-        };
-        Self {
-            name: name.to_owned(),
-            source: sources.into_iter().map(|s| reference(s.into())).collect(),
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.name.is_empty() && self.source.is_empty()
-    }
-
-    pub fn source_names(&self) -> impl Iterator<Item = &str> {
-        let names = self.source.iter();
-        names.filter_map(|source| source.name.as_deref())
-    }
 }
 
 impl MachineConfigPool {

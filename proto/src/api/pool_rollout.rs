@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Duration, NodeCount, RebootWhen, Trial, Window, pool::is_default};
+use super::{Duration, NodeCount, RebootWhen, Trial, Window, schema::is_default};
 
 const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$";
 

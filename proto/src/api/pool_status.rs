@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, PoolConfiguration, pool::is_default};
+use super::{Condition, PoolConfiguration, schema::is_default};
 use crate::named_enum::named_enum;
 
 /// The types of a pool's conditions.
