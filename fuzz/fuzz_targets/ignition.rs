@@ -4,12 +4,12 @@
 
 use refit_proto::{
     api::MachineConfig,
-    render::{Rendered, decode, default_pools},
+    render::{Rendered, decode, decode_json, default_pools},
 };
 use serde_json::json;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    // Text that is no spec goes straight to the parsers that lie deepest in one.
+    // Text that is not a spec goes straight to the parsers that lie deepest in one.
     let config = |section: &str, list: &str, entry| json!({"config": {"ignition": {"version": "3.5.0"}, section: {list: [entry]}}});
     let specs = match serde_json::from_str(text) {
         Ok(spec) => vec![spec],
@@ -31,7 +31,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         if let Ok(meaning) = decode(&MachineConfig::new("a", spec)) {
             let [_, worker] = default_pools();
             let rendered = Rendered::of(&worker, meaning);
-            assert_eq!(decode(&rendered.machine_config), Ok(rendered.config));
+            let published = json!(rendered.machine_config);
+            assert_eq!(decode_json(&published), Ok(rendered.config));
         }
     }
 });

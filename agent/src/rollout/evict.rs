@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::{core, policy::v1::PodDisruptionBudget};
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, ListParams, PostParams, Preconditions},
+    api::{DeleteParams, EvictParams, ListParams, Preconditions},
 };
 use refit_proto::{rollout::eviction::covers, text};
-use serde_json::json;
 
 use super::{
     failure::{Failure, FailureKind, has_code},
@@ -23,15 +22,15 @@ const ROUNDS: u32 = 2;
 
 /// The pods that a drain has set out to remove.
 #[derive(Clone, Debug, Default)]
-pub struct Residents {
+pub struct PodsToEvict {
     pods: BTreeSet<String>,
     /// By controller.
     rounds: BTreeMap<String, u32>,
 }
 
-impl Residents {
-    /// Takes in the pods that are new, and keeps of `pods` those that must go.
-    fn sift(&mut self, pods: &mut Vec<Pod>) {
+impl PodsToEvict {
+    /// Records the pods that are new, and keeps of `pods` those that must go.
+    fn filter(&mut self, pods: &mut Vec<Pod>) {
         let before = self.rounds.clone();
         pods.retain(|pod| {
             let uid = &pod.metadata.uid;
@@ -48,7 +47,7 @@ impl Residents {
 /// How a try ended.
 #[derive(Debug, Default)]
 pub struct Tried {
-    pub residents: Residents,
+    pub to_evict: PodsToEvict,
     /// Why the node is not empty. `None` says that it is.
     pub blocker: Option<String>,
     /// Whether an eviction was refused.
@@ -64,7 +63,7 @@ pub struct Tried {
 pub async fn try_once(
     client: &Client,
     node: &str,
-    mut residents: Residents,
+    mut to_evict: PodsToEvict,
     force: bool,
 ) -> Result<Tried, Failure> {
     let mut pods = pods::on_node(client, node).await?;
@@ -75,10 +74,10 @@ pub async fn try_once(
             .as_ref()
             .is_some_and(|end| end.0 < now)
     };
-    pods.retain(|pod| !(pod.tenant().stays() || (force && overdue(pod))));
-    residents.sift(&mut pods);
+    pods.retain(|pod| !(pod.info().stays() || (force && overdue(pod))));
+    to_evict.filter(&mut pods);
     let mut tried = Tried {
-        residents,
+        to_evict,
         ..Tried::default()
     };
 
@@ -123,22 +122,12 @@ fn is_gone(error: &kube::Error) -> bool {
 
 /// Returns why the eviction was refused, if it was.
 async fn evict(client: &Client, pod: &Pod) -> Result<Option<String>, Failure> {
-    let (namespace, name) = (&pod.metadata.namespace, &pod.metadata.name);
-    let eviction = json!({
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": { "namespace": namespace, "name": name },
-        "deleteOptions": only_this(pod),
-    });
-    let request = pods::requests(Some(namespace))
-        .create_subresource(
-            "eviction",
-            name,
-            &PostParams::default(),
-            eviction.to_string().into(),
-        )
-        .map_err(kube::Error::BuildRequest)?;
-    let status = match client.request_text(request).await {
+    let api = Api::<core::v1::Pod>::namespaced(client.clone(), &pod.metadata.namespace);
+    let params = EvictParams {
+        delete_options: Some(only_this(pod)),
+        ..EvictParams::default()
+    };
+    let status = match api.evict(&pod.metadata.name, &params).await {
         Err(error) if is_gone(&error) => return Ok(None),
         Err(kube::Error::Api(status)) => status,
         result => return Ok(result.map(|_| None)?),

@@ -8,12 +8,12 @@ use refit_proto::{
     api::{MachineConfigPool, NodeDisruptionPolicy, selects},
     config::NodeConfig,
     manifest::Objects,
-    node::{NodeView, Progress},
+    node::{Feature, Features, NodeView, Progress},
     paths::CRIO_DROP_IN_PREFIX,
     plan::{Disruption, plan},
     problem::{ObjectRef, Problem, Problems, Severity},
     render::{self, Inputs},
-    rollout::{membership, steer},
+    rollout::{commands, describe_missing_features, membership},
     text::some_of,
 };
 
@@ -236,9 +236,9 @@ impl<'a> Forecast<'a> {
             }
         }
         if self.after.controller.restore {
-            notes.push("the ControllerConfig's spec.restore sets all configs aside".to_owned());
+            notes.push("the ControllerConfig's spec.restore overrides all configs".to_owned());
         }
-        let pin = steer::pin(pool).filter(|pin| pin.from == rendered.name);
+        let pin = commands::pin(pool).filter(|pin| pin.from == rendered.name);
         match pin.and_then(|pin| self.live.configs.get_key_value(pin.to)) {
             Some((name, config)) => {
                 notes.push("`refit undo` holds the pool on an earlier target".to_owned());
@@ -270,7 +270,18 @@ impl<'a> Forecast<'a> {
         new: &NodeConfig,
     ) {
         let (mut starts, mut silent) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-        for node in moving.iter().filter(|node| node.view.current != report.to) {
+        let required = Features::of(&Feature::needed_by(new));
+        let behind = moving.iter().filter(|node| node.view.current != report.to);
+        let (able, unable): (Vec<&&Member>, Vec<_>) =
+            behind.partition(|node| node.view.features.covers(&required));
+        if !unable.is_empty() {
+            let config = report.to.as_deref().unwrap_or_default();
+            let nodes = unable.iter().map(|node| (&*node.name, &node.view.features));
+            report
+                .notes
+                .push(describe_missing_features(config, &required, nodes));
+        }
+        for node in able {
             starts
                 .entry(node.view.current.clone())
                 .or_default()

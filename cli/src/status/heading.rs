@@ -2,10 +2,10 @@
 
 use console::{Style, style, truncate_str};
 use jiff::SignedDuration;
-use refit_proto::text::printable;
+use refit_proto::{api::WaitReason, text::printable};
 
 use super::report::{Report, State};
-use crate::layout::{Layout, rough};
+use crate::layout::{Layout, short_duration};
 
 const BAR_CELLS: usize = 24;
 /// Room for the longest state and estimate: `Degraded, paused, about 23h59m left`.
@@ -34,11 +34,16 @@ pub fn heading(
     // The estimate leaves out these waits, which can be far longer than the work.
     let rollout = &report.status.rollout;
     let mut waits = rollout.waiting_for.iter();
-    let open_ended = waits.any(|wait| ["Window", "NoDaemon"].contains(&&*wait.reason));
+    let open_ended = waits.any(|wait| {
+        matches!(
+            wait.known_reason(),
+            Some(WaitReason::Window | WaitReason::NoDaemon | WaitReason::MissingFeature)
+        )
+    });
     if let Some(seconds) = rollout.seconds_left.filter(|s| *s > 0 && !open_ended) {
         state += &format!(
             ", about {} left",
-            rough(SignedDuration::from_secs(seconds.into()))
+            short_duration(SignedDuration::from_secs(seconds.into()))
         );
     }
     let (name, count) = (printable(&report.name), count(report));

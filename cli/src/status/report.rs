@@ -1,7 +1,9 @@
 //! What `status` says of a pool. As JSON, it is the command's public output.
 
 use refit_proto::{
-    api::{Condition, MachineConfigPool, MachineConfigPoolStatus, Wait, pool_condition},
+    api::{
+        Condition, MachineConfigPool, MachineConfigPoolStatus, Wait, WaitReason, pool_condition,
+    },
     rollout::{self, Verdict},
 };
 use serde::Serialize;
@@ -10,9 +12,9 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum State {
     Updated,
-    /// Some node is at work.
+    /// Some node is updating.
     Updating,
-    /// There is work left, and no node is at it.
+    /// There is work left, and no node is updating.
     Waiting,
     Paused,
     Degraded,
@@ -53,7 +55,7 @@ impl Report {
             && Condition::holding(&status.conditions, pool_condition::WAITING)
                 .is_none_or(|waiting| waiting.message != message)
         {
-            let reason = "Agent".to_owned();
+            let reason = WaitReason::Agent.to_string();
             status.rollout.waiting_for.insert(
                 0,
                 Wait {

@@ -4,7 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, PoolConfiguration, pool::is_default};
+use super::{Condition, PoolConfiguration, schema::is_default};
+use crate::named_enum::named_enum;
 
 /// The types of a pool's conditions.
 pub mod pool_condition {
@@ -102,13 +103,13 @@ pub struct RolloutStatus {
     /// How many of those run the target, and wait only for a reboot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pending_reboot_count: u32,
-    /// How many members are at work.
+    /// How many members are updating or rebooting.
     #[serde(default, skip_serializing_if = "is_default")]
     pub active_count: u32,
-    /// The first twenty members that are at work.
+    /// The first twenty members that are updating or rebooting.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub active_nodes: Vec<ActiveNode>,
-    /// What holds the rollout up, weightiest first.
+    /// What holds the rollout up, most important first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waiting_for: Vec<Wait>,
     /// An estimate of the work that is left, soaks included, windows and gates not.
@@ -148,16 +149,35 @@ pub struct WaveStatus {
     pub ignored_nodes: Vec<String>,
 }
 
+named_enum!(
+    /// Why a pool waits. [`Wait::reason`] stores it as text, because a program
+    /// must be able to read the reasons that later releases add.
+    #[non_exhaustive]
+    WaitReason {
+        Render, Disabled, Halted, Paused, Settling, Drain, Window, Soak, Gate, Budget, Zone,
+        ControlPlane, Unhealthy, MissingFeature, NoDaemon, Write, Failed, Nodes,
+        /// The agent has not seen the latest change. Only `refit status` reports this.
+        Agent,
+    }
+);
+
 /// One thing that holds a rollout up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
-    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `NoDaemon`, `Write`, `Failed` or `Nodes`.
+    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed` or `Nodes`.
     pub reason: String,
     /// Which window, gate, pod, budget or node.
     pub message: String,
     /// When the wait ends, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
+}
+
+impl Wait {
+    /// The reason, unless it is one that only a later release knows.
+    pub fn known_reason(&self) -> Option<WaitReason> {
+        WaitReason::parse(&self.reason)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -37,7 +37,7 @@ impl Budget {
     }
 }
 
-/// The decoded bytes, if `contents` has a source and it is sound.
+/// The decoded bytes, if `contents` has a source and it is valid.
 pub(super) fn read(contents: &Field, budget: &mut Budget) -> Option<Bytes> {
     if contents.value.is_string() {
         contents.refuse(
@@ -58,7 +58,7 @@ pub(super) fn read(contents: &Field, budget: &mut Budget) -> Option<Bytes> {
     let mut bytes = from_url(url, &source)?;
     if !contents.get("httpHeaders").is_empty() {
         let headers = contents.get("httpHeaders");
-        headers.warn("headers have no effect on a data: URL", "remove them");
+        headers.ignored("headers have no effect on a data: URL", "remove them");
     }
     if gzip && !url.is_empty() {
         bytes = inflate(&bytes, &source, budget)?;

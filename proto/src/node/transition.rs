@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Assignment, DrainRequest, NodeView, Outcome, Phase, PoolStamp, State, keys};
+use super::{
+    Assignment, DrainRequest, Feature, Features, NodeView, Outcome, Phase, PoolStamp, State, keys,
+};
 use crate::text;
 
 /// Upstream's limit on `reason`.
@@ -11,16 +13,16 @@ const REASON_LIMIT: usize = 2000;
 /// Annotations to set, or with `None` to remove: serialised, a JSON merge patch.
 pub type Patch = BTreeMap<&'static str, Option<String>>;
 
-/// One moment of the protocol.
+/// One write of the protocol.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Transition {
-    /// Daemon: it is here, on this config or on the empty one.
+    /// Daemon: it has started, on this config or on the empty one.
     Announce { current: Option<String> },
     /// Agent: the node's pool or its policy changed.
     Policy(Option<PoolStamp>),
     /// Agent: new work, or with `None` the end of a first assignment.
     Assign(Option<Assignment>),
-    /// Daemon: it is at work.
+    /// Daemon: an update is in progress.
     Work(Phase),
     /// Daemon: it needs a drain, or needs one no more.
     Request(DrainRequest),
@@ -30,7 +32,7 @@ pub enum Transition {
     Protect(bool),
     /// Agent: it assigned the reboot that was asked for with this token, or withdrew it.
     Rebooted(Option<String>),
-    /// Agent: it carried out the request. `None` withdraws that word.
+    /// Agent: it carried out the request. `None` withdraws the confirmation.
     Fulfil(Option<DrainRequest>),
     /// Daemon: the assignment is over, and the node runs `current`.
     End {
@@ -42,6 +44,8 @@ pub enum Transition {
     Drift(Option<String>),
     /// Daemon: whether the node wants a reboot.
     RebootRequired(Option<String>),
+    /// Daemon: what it can apply.
+    Features(Vec<Feature>),
 }
 
 fn shown<T: ToString>(value: Option<T>) -> Option<String> {
@@ -114,6 +118,7 @@ impl Transition {
             }
             Self::Drift(paths) => one(keys::DRIFT, paths.as_deref().map(bounded)),
             Self::RebootRequired(token) => one(keys::REBOOT_REQUIRED, token.clone()),
+            Self::Features(features) => one(keys::FEATURES, shown(Some(Features::of(features)))),
         }
     }
 

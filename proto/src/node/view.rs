@@ -5,33 +5,8 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::keys;
-
-macro_rules! named_enum {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident),* $(,)? }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-        pub enum $name { $($(#[$variant_doc])* $variant),* }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            pub fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => stringify!($variant)),* }
-            }
-
-            fn parse(text: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|known| known.as_str() == text)
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-    };
-}
+use super::{Features, keys};
+use crate::named_enum::named_enum;
 
 named_enum!(
     /// Upstream's `state`.
@@ -208,6 +183,8 @@ pub struct NodeView {
     pub phase: Option<Phase>,
     pub drift: Option<String>,
     pub reboot_required: Option<String>,
+    /// What its daemon can apply.
+    pub features: Features,
 }
 
 impl NodeView {
@@ -243,6 +220,7 @@ impl NodeView {
             phase: get(keys::PHASE).and_then(Phase::parse),
             drift: owned(keys::DRIFT),
             reboot_required: owned(keys::REBOOT_REQUIRED),
+            features: Features::read(get(keys::FEATURES)),
         }
     }
 

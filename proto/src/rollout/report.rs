@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use super::{
-    Decision, Input, NodeState, Render,
-    decide::{NAMED, after, bounded, whole_second},
+    commands,
+    decision::{Decision, NAMED, bounded},
+    input::{Input, Render},
     member::{Member, Work},
-    node::ASSIGNED,
-    record, steer, waves,
+    node::{ASSIGNED, NodeState},
+    record,
+    time::{after, whole_second},
+    waves,
 };
 use crate::{
-    api::{ActiveNode, Condition, MachineConfigPoolStatus, pool_condition as kind},
+    api::{ActiveNode, Condition, MachineConfigPoolStatus, WaitReason, pool_condition as kind},
     node::{Progress, State},
     text,
 };
@@ -20,7 +23,7 @@ const ACTIVE_NODES_SHOWN: usize = 20;
 /// The estimate counts a soak down in these steps, each of which costs a write.
 const COUNTDOWN_STEP: Duration = Duration::from_secs(60);
 /// Twice the longest pause between a daemon's tries to reach the cluster.
-const SILENCE: Duration = Duration::from_secs(20);
+const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(20);
 
 fn is_degraded(member: &Member<'_>) -> bool {
     let state = member.node.view.state;
@@ -60,8 +63,8 @@ pub(super) fn write(input: &Input<'_>, members: &[Member<'_>], decision: &mut De
     rollout.active_nodes = shown.map(|m| active_node(input, m.node)).collect();
 
     estimate(input, decision);
-    name_silent(input, decision);
-    name_stragglers(members, decision);
+    report_unresponsive(input, decision);
+    report_unfinished(members, decision);
     let conditions = conditions(input, members, &decision.status, updated).into_iter();
     let dated = conditions.map(|condition| condition.since(&input.previous.conditions, input.now));
     decision.status.conditions = dated.collect();
@@ -79,19 +82,23 @@ fn active_node(input: &Input<'_>, node: &NodeState) -> ActiveNode {
     }
 }
 
-/// Names the members whose daemons were once there, and now leave their work untouched.
-fn name_silent(input: &Input<'_>, decision: &mut Decision<'_>) {
+/// Names the members whose daemons have announced themselves, but do not start their assignment.
+fn report_unresponsive(input: &Input<'_>, decision: &mut Decision<'_>) {
     let active = decision.status.rollout.active_nodes.iter();
     let assigned = active.filter(|node| node.phase == ASSIGNED);
-    let due =
-        assigned.filter_map(|node| Some((after(node.since.as_ref()?.0, SILENCE), &node.name)));
-    let (silent, early): (Vec<_>, Vec<_>) = due.partition(|(due, _)| *due <= input.now);
+    let due = assigned.filter_map(|node| {
+        Some((
+            after(node.since.as_ref()?.0, UNRESPONSIVE_AFTER),
+            &node.name,
+        ))
+    });
+    let (unresponsive, early): (Vec<_>, Vec<_>) = due.partition(|(due, _)| *due <= input.now);
     let next = early.iter().map(|(due, _)| *due).min();
-    let nodes = text::some_of(silent.iter().map(|(_, name)| name), NAMED);
+    let nodes = text::some_of(unresponsive.iter().map(|(_, name)| name), NAMED);
     if !nodes.is_empty() {
         let message =
-            format!("the daemon has not taken up its work on {nodes}; see whether it runs");
-        decision.wait("NoDaemon", &message, None);
+            format!("the daemon has not started its update on {nodes}; check that it is running");
+        decision.wait(WaitReason::NoDaemon, &message, None);
     }
     if let Some(next) = next {
         decision.wake(next);
@@ -120,37 +127,46 @@ fn estimate(input: &Input<'_>, decision: &mut Decision<'_>) {
     decision.status.rollout.seconds_left = Some(time.ceil() as u32);
 }
 
-/// Names the members that keep the pool from being updated though no rule holds them.
-fn name_stragglers(members: &[Member<'_>], decision: &mut Decision<'_>) {
-    let mut name = |reason: &str, lead: &str, test: fn(&Member<'_>) -> bool| {
+/// Names the members that keep the pool from being updated although no rule blocks them.
+fn report_unfinished(members: &[Member<'_>], decision: &mut Decision<'_>) {
+    let mut name = |reason: WaitReason, lead: &str, test: fn(&Member<'_>) -> bool| {
         let nodes = members.iter().filter(|m| test(m)).map(|m| m.node);
         let nodes = text::some_of(nodes, NAMED);
         let mut waits = decision.status.rollout.waiting_for.iter();
         let covered = waits.any(|wait| match reason {
-            "Nodes" => ["Budget", "Zone", "Soak"].contains(&wait.reason.as_str()),
-            "Failed" => wait.reason == "Halted",
+            WaitReason::Nodes => matches!(
+                wait.known_reason(),
+                Some(WaitReason::Budget | WaitReason::Zone | WaitReason::Soak)
+            ),
+            WaitReason::Failed => wait.known_reason() == Some(WaitReason::Halted),
             _ => false,
         });
         if !nodes.is_empty() && !covered {
             decision.wait(reason, &format!("{lead} {nodes}"), None);
         }
     };
-    name("NoDaemon", "no daemon has announced itself on", |m| {
-        m.progress == Progress::Unannounced
-    });
-    name("Failed", "the target failed on", |m| m.failed);
-    name("Unhealthy", "updated, but not healthy:", |m| {
+    name(
+        WaitReason::NoDaemon,
+        "no daemon has announced itself on",
+        |m| m.progress == Progress::Unannounced,
+    );
+    name(WaitReason::Failed, "the target failed on", |m| m.failed);
+    name(WaitReason::Unhealthy, "updated, but not healthy:", |m| {
         m.is_updated() && !m.node.is_healthy()
     });
-    name("Nodes", "at work:", |m| m.is_busy());
+    name(WaitReason::Nodes, "in progress:", |m| m.is_busy());
     let mut nodes = members.iter().map(|member| member.node);
     if let Some((node, error)) = nodes.find_map(|n| Some((&n.name, n.write_error.as_ref()?))) {
-        decision.wait("Write", &format!("cannot write to {node}: {error}"), None);
+        decision.wait(
+            WaitReason::Write,
+            &format!("cannot write to {node}: {error}"),
+            None,
+        );
     }
 }
 
-/// A condition that holds if there is something to say.
-fn noted(kind: &str, reason: &str, message: &str) -> Condition {
+/// A condition that is true if the message is not empty.
+fn condition_if(kind: &str, reason: &str, message: &str) -> Condition {
     let holds = !message.is_empty();
     Condition::new(
         kind,
@@ -191,9 +207,9 @@ fn conditions(
     };
     let failed = status.failed_target.as_ref().filter(|failed| failed.halted);
     let degraded = match failed {
-        _ if !render.is_empty() => noted(kind::DEGRADED, "RenderFailed", render),
-        Some(failed) => noted(kind::DEGRADED, "RolloutHalted", &record::describe(failed)),
-        None => noted(kind::DEGRADED, "NodeFailed", &nodes),
+        _ if !render.is_empty() => condition_if(kind::DEGRADED, "RenderFailed", render),
+        Some(failed) => condition_if(kind::DEGRADED, "RolloutHalted", &record::describe(failed)),
+        None => condition_if(kind::DEGRADED, "NodeFailed", &nodes),
     };
 
     let waits = &status.rollout.waiting_for;
@@ -209,34 +225,34 @@ fn conditions(
             "maxUnavailable {count} comes to 0 nodes and acts as 1; to stop updates, pause the pool"
         )
     });
-    let pinned = steer::pin(pool).map(|pin| {
+    let pinned = commands::pin(pool).map(|pin| {
         format!(
             "{} was undone; the target is {} until the sources change",
             pin.from, pin.to
         )
     });
     vec![
-        noted(
+        condition_if(
             kind::UPDATED,
             "AllNodesUpdated",
             &when(updated, format!("all nodes run {target}")),
         ),
-        noted(
+        condition_if(
             kind::UPDATING,
             "NodesOutstanding",
             &when(updating, format!("{done} of {all} nodes run {target}")),
         ),
-        noted(kind::NODE_DEGRADED, "NodeFailed", &nodes),
-        noted(kind::RENDER_DEGRADED, "RenderFailed", render),
+        condition_if(kind::NODE_DEGRADED, "NodeFailed", &nodes),
+        condition_if(kind::RENDER_DEGRADED, "RenderFailed", render),
         degraded,
-        noted(kind::WAITING, first_reason, &messages.join("; ")),
-        noted(kind::NODES_EXCLUDED, "SelectedButNoMember", &excluded),
-        noted(kind::DRIFTED, "ConfigDriftDetected", &drift),
-        noted(
+        condition_if(kind::WAITING, first_reason, &messages.join("; ")),
+        condition_if(kind::NODES_EXCLUDED, "SelectedButNoMember", &excluded),
+        condition_if(kind::DRIFTED, "ConfigDriftDetected", &drift),
+        condition_if(
             kind::BUDGET_ADJUSTED,
             "ZeroActsAsOne",
             &adjusted.unwrap_or_default(),
         ),
-        noted(kind::PINNED, "Undone", &pinned.unwrap_or_default()),
+        condition_if(kind::PINNED, "Undone", &pinned.unwrap_or_default()),
     ]
 }

@@ -147,7 +147,7 @@ async fn a_node_whose_daemon_has_gone_is_named(cluster: &SimCluster) -> Result<(
         .fleet
         .set_behaviour("mute-0", |daemon| daemon.offline = true);
     pool.change("a").await?;
-    pool.waits("NoDaemon", &["not taken up its work on mute-0"])
+    pool.waits("NoDaemon", &["not started its update on mute-0"])
         .await?;
     cluster
         .fleet

@@ -1,6 +1,7 @@
 //! One pass over a snapshot of the sources. A failure in one pool holds up no other.
 
-mod chores;
+mod cleanup;
+mod settings;
 mod targets;
 mod templates;
 
@@ -15,24 +16,22 @@ use refit_proto::{
 use tokio::{sync::watch, task};
 
 use super::{
-    all_waiting,
     outputs::Outputs,
     publish::Publisher,
     sources::{Caches, Sources, living},
-    update,
 };
 use crate::{
     cache,
-    seam::{Context, Render, Renders},
+    context::{Context, Render, Renders, update},
 };
 
-/// What spares a pass the work of the one before.
-pub struct Memory {
+/// What one pass keeps for the next.
+pub struct PassCache {
     outputs: Option<(u64, Arc<Outputs>)>,
     publisher: Publisher,
 }
 
-impl Memory {
+impl PassCache {
     pub fn new(context: &Context, caches: &Caches) -> Self {
         Self {
             outputs: None,
@@ -44,7 +43,7 @@ impl Memory {
 pub struct Pass<'a> {
     context: &'a Context,
     caches: &'a Caches,
-    memory: &'a mut Memory,
+    kept: &'a mut PassCache,
     sources: &'a Sources,
     pub errors: Vec<anyhow::Error>,
 }
@@ -53,13 +52,13 @@ impl<'a> Pass<'a> {
     pub fn new(
         context: &'a Context,
         caches: &'a Caches,
-        memory: &'a mut Memory,
+        kept: &'a mut PassCache,
         sources: &'a Sources,
     ) -> Self {
         Self {
             context,
             caches,
-            memory,
+            kept,
             sources,
             errors: Vec::new(),
         }
@@ -77,7 +76,8 @@ impl<'a> Pass<'a> {
                 if !cache::is_stale(&error) {
                     update(
                         renders,
-                        all_waiting(self.sources, &format!("{error:#}"), previous.touch_nodes),
+                        self.sources
+                            .all_waiting(&format!("{error:#}"), previous.touch_nodes),
                     );
                 }
                 return self.errors.push(error);
@@ -86,7 +86,7 @@ impl<'a> Pass<'a> {
         // A restore needs no templates, and must work whatever is broken.
         if let Some(cause) = controller.failure().filter(|_| !controller.spec.restore) {
             let why = format!("the ControllerConfig's templates fail: {cause}");
-            update(renders, all_waiting(self.sources, &why, true));
+            update(renders, self.sources.all_waiting(&why, true));
             for pool in living(&self.sources.pools) {
                 self.keep_target(pool).await;
             }
@@ -120,7 +120,7 @@ impl<'a> Pass<'a> {
             return;
         }
 
-        // The rollout is on its way. The rest is for people.
+        // The rollout can start. The rest is only for people to read.
         for output in outputs.pools.values().flatten() {
             let published = self.publish_sources(&output.generated).await;
             self.errors.extend(published.err());
@@ -142,7 +142,7 @@ impl<'a> Pass<'a> {
 
     async fn outputs(&mut self, controller: &Arc<ControllerConfig>) -> Result<Arc<Outputs>> {
         let fingerprint = self.sources.fingerprint(controller);
-        let previous = match &self.memory.outputs {
+        let previous = match &self.kept.outputs {
             Some((known, outputs)) if *known == fingerprint => return Ok(outputs.clone()),
             other => other.as_ref().map(|(_, outputs)| outputs),
         };
@@ -161,7 +161,7 @@ impl<'a> Pass<'a> {
                     .warning(pool.object_ref(&()), "RenderWarning", warnings);
             }
         }
-        self.memory.outputs = Some((fingerprint, outputs.clone()));
+        self.kept.outputs = Some((fingerprint, outputs.clone()));
         Ok(outputs)
     }
 
@@ -174,14 +174,14 @@ impl<'a> Pass<'a> {
                 .get(&name)
                 .is_some_and(|other| render::is_source(other));
             if !taken && !users.unreadable.contains_key(&name) {
-                self.memory.publisher.publish(config).await?;
+                self.kept.publisher.publish(config).await?;
             }
         }
         Ok(())
     }
 }
 
-/// Whether trying again will not help until someone steps in.
+/// Whether trying again will not help until someone intervenes.
 fn is_refusal(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
         Some(kube::Error::Api(status)) => matches!(status.code, 400 | 403 | 413 | 422),

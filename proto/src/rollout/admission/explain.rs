@@ -1,9 +1,15 @@
-//! Saying what holds the members that got no work.
+//! Explains why the remaining members were not assigned.
 
 use super::{Admission, Hold};
 use crate::{
+    api::WaitReason,
     rollout::{
-        Decision, GateNeed, GateReading, NodeState, decide::NAMED, member::Member, record, waves,
+        decision::{Decision, NAMED},
+        features::describe_missing_features,
+        gates::{GateNeed, GateReading},
+        member::Member,
+        node::NodeState,
+        record, waves,
     },
     text,
 };
@@ -18,7 +24,7 @@ impl<'a> Admission<'_, 'a> {
                 input.pool.name()
             );
             let message = format!("halted: {}; {remedy}", record::describe(failed));
-            decision.wait("Halted", &message, None);
+            decision.wait(WaitReason::Halted, &message, None);
         }
         let mut gate_need = None;
         for (hold, nodes) in &self.held {
@@ -33,26 +39,30 @@ impl<'a> Admission<'_, 'a> {
                         "the pool is paused; run `refit resume {}`",
                         input.pool.name()
                     );
-                    ("Paused", resume, None)
+                    (WaitReason::Paused, resume, None)
                 }
                 Hold::Settling => (
-                    "Settling",
+                    WaitReason::Settling,
                     "the target has just changed".into(),
                     self.settles_at,
                 ),
                 Hold::Window => {
                     let (message, opens) = self.closed_window.clone().unwrap_or_default();
-                    ("Window", message, opens)
+                    (WaitReason::Window, message, opens)
                 }
                 Hold::Gate | Hold::GateUnread | Hold::PodGate => {
                     *gate_need.get_or_insert(false) |= *hold == Hold::GateUnread;
-                    ("Gate", gate_message(input.gates, *hold, nodes), None)
+                    (
+                        WaitReason::Gate,
+                        gate_message(input.gates, *hold, nodes),
+                        None,
+                    )
                 }
                 Hold::Budget => {
                     let budget = input.pool.budget(members.len());
                     let out = described(&self.out);
                     (
-                        "Budget",
+                        WaitReason::Budget,
                         format!("maxUnavailable allows {budget} out, taken by {out}"),
                         None,
                     )
@@ -61,20 +71,33 @@ impl<'a> Admission<'_, 'a> {
                     let zones = self.zones_out.iter().map(|zone| zone.unwrap_or("(none)"));
                     let (zones, out) = (text::some_of(zones, NAMED), described(&self.out));
                     (
-                        "Zone",
-                        format!("one zone at a time, and {zones} has out {out}"),
+                        WaitReason::Zone,
+                        format!("one zone at a time, and these nodes of {zones} are out: {out}"),
                         None,
                     )
                 }
                 Hold::ControlPlane => {
                     let out = text::some_of(&self.control_plane.out, NAMED);
-                    let message = format!("the control plane can spare no more nodes than {out}");
-                    ("ControlPlane", message, None)
+                    let message = format!(
+                        "the control plane must keep a majority, and these nodes are out: {out}"
+                    );
+                    (WaitReason::ControlPlane, message, None)
+                }
+                Hold::TargetUnsupported | Hold::LastGoodUnsupported => {
+                    let (config, required) = match hold {
+                        Hold::TargetUnsupported => {
+                            (&decision.status.rollout.target, &self.target_needs)
+                        }
+                        _ => (&decision.status.configuration.name, &self.last_good_needs),
+                    };
+                    let nodes = nodes.iter().map(|node| (&*node.name, &node.view.features));
+                    let message = describe_missing_features(config, required, nodes);
+                    (WaitReason::MissingFeature, message, None)
                 }
                 Hold::Unhealthy => {
                     let message =
                         format!("only healthy nodes are updated, not {}", described(nodes));
-                    ("Unhealthy", message, None)
+                    (WaitReason::Unhealthy, message, None)
                 }
             };
             decision.wait(reason, &message, until);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     node::{
-        Assignment, NodeView, Outcome, Transition,
+        Assignment, Feature, NodeView, Outcome, Transition,
         simulated::{self, Daemon, Disruption, Host},
     },
     rollout::{DrainReport, Edit, NodeState},
@@ -15,6 +15,8 @@ pub struct Machine {
     pub state: NodeState,
     /// Whether its daemon is down.
     pub silent: bool,
+    /// Whether its daemon is too old to apply units.
+    pub outdated: bool,
     /// Whether a budget keeps one of its pods from being evicted.
     pub pinned: bool,
     /// Whether a gate's pod runs on it.
@@ -22,7 +24,7 @@ pub struct Machine {
     /// The agent's memory of its drain.
     pub drain: Option<DrainReport>,
     /// Whether it has work that changes something, and has not ended it.
-    pub owes_work: bool,
+    pub has_unfinished_work: bool,
     pub undo_failed: bool,
     annotations: BTreeMap<String, String>,
     daemon: Daemon,
@@ -49,6 +51,17 @@ impl Machine {
         self.state.view = NodeView::read(&self.annotations);
     }
 
+    /// Replaces its daemon with an old or a current one.
+    pub fn set_outdated(&mut self, outdated: bool) {
+        self.outdated = outdated;
+        let features = if outdated {
+            &[Feature::Files]
+        } else {
+            Feature::ALL
+        };
+        self.write(&[Transition::Features(features.to_vec())]);
+    }
+
     pub fn apply(&mut self, edit: &Edit) {
         if edit
             .transitions
@@ -59,7 +72,7 @@ impl Machine {
             let fresh = edit
                 .assignment()
                 .filter(|work| self.state.view.ended.as_ref() != Some(work));
-            self.owes_work = at_work || fresh.is_some_and(|work| self.disrupts(work));
+            self.has_unfinished_work = at_work || fresh.is_some_and(|work| self.disrupts(work));
         }
         self.write(&edit.transitions);
         self.state.unschedulable = edit.unschedulable.unwrap_or(self.state.unschedulable);
@@ -74,10 +87,10 @@ impl Machine {
 
     /// Whether it counts as unavailable.
     pub fn is_out(&self) -> bool {
-        self.owes_work
+        self.has_unfinished_work
             || self.undo_failed
             || self.state.unschedulable
-            || self.state.ailment.is_some()
+            || self.state.problem().is_some()
     }
 
     /// Takes the daemon's next step, if it has one. `outcome` is how an update would end now.
@@ -95,7 +108,7 @@ impl Machine {
         };
         self.write(&write);
         match write.as_slice() {
-            [Transition::Announce { .. }] => self.owes_work = false,
+            [Transition::Announce { .. }] => self.has_unfinished_work = false,
             [
                 Transition::End {
                     assignment,
@@ -105,7 +118,7 @@ impl Machine {
             ] => {
                 self.undo_failed = matches!(outcome, Outcome::UndoFailed { .. });
                 let next = self.state.assignment().filter(|next| *next != assignment);
-                self.owes_work = next.is_some_and(|next| self.disrupts(next));
+                self.has_unfinished_work = next.is_some_and(|next| self.disrupts(next));
             }
             _ => {}
         }

@@ -1,24 +1,26 @@
-//! One pool's life: a change, trouble, and then peace, in which it must finish.
+//! One pool's life: a change, then faults, then a time with none, in which it must finish.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 
 use fastrand::Rng;
 use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
 
-use super::{machine::Machine, referee};
+use super::{invariants, machine::Machine};
 use crate::{
-    api::{MachineConfigPool, MachineConfigPoolStatus, OnTimeout, PoolConfiguration},
-    node::{Assignment, Outcome, Transition},
+    api::{
+        MachineConfigPool, MachineConfigPoolStatus, OnTimeout, PoolConfiguration, Wait, WaitReason,
+    },
+    node::{Assignment, Feature, Features, Outcome, Transition},
     render::changes_nothing,
     rollout::{
-        Ailment, ControlPlane, DrainReport, GateReading, Input, NodeState, Render, Verdict, decide,
-        drain_to_run, steer, upkeep, verdict,
+        ControlPlane, DrainReport, GateReading, Input, NodeProblem, NodeState, Render, Verdict,
+        commands, decide, drain_to_run, reconcile_node, verdict,
     },
 };
 
-const TROUBLED_TICKS: usize = 16;
-const PEACEFUL_TICKS: usize = 400;
+const FAULTY_TICKS: usize = 16;
+const RECOVERY_TICKS: usize = 400;
 /// The last of them is good on every node.
 const CONFIGS: usize = 5;
 
@@ -29,13 +31,13 @@ pub struct World {
     pub now: Timestamp,
     pub gate_closed: bool,
     /// Every reason that the rollout has waited for.
-    pub reasons: BTreeSet<String>,
+    pub reasons: HashSet<WaitReason>,
     /// The agent's status, which the pool gets only now and then.
     status: MachineConfigPoolStatus,
     reading: Option<GateReading>,
     /// For each config, the chance that it fails on a node.
     risks: BTreeMap<String, f32>,
-    troubled: bool,
+    faulty: bool,
     joined: usize,
     random: Rng,
 }
@@ -44,8 +46,18 @@ fn config(number: usize) -> String {
     format!("rendered-sim-{number:032x}")
 }
 
+/// Every other config has units.
+pub fn has_units(config: &str) -> bool {
+    config.ends_with(['0', '2', '4'])
+}
+
+fn required_features(config: &str) -> Features {
+    let units = has_units(config).then_some(Feature::Units);
+    Features::of(&Vec::from_iter(units.into_iter().chain([Feature::Files])))
+}
+
 fn random_spec(random: &mut Rng) -> Value {
-    // 02:00 is left out: the referee's clock cannot say what daylight saving makes of it.
+    // 02:00 is left out: the invariants' clock cannot say what daylight saving makes of it.
     let hour = |random: &mut Rng| format!("{:02}:00", random.choice([0, 4, 9, 17, 22]).unwrap());
     let window = |random: &mut Rng| {
         json!({
@@ -100,10 +112,10 @@ impl World {
             machines: Vec::new(),
             now: day + random.i64(0..48 * 60).minutes(),
             gate_closed: false,
-            reasons: BTreeSet::new(),
+            reasons: HashSet::new(),
             status: MachineConfigPoolStatus::default(),
             reading: None,
-            troubled: false,
+            faulty: false,
             joined: 0,
             random,
         };
@@ -126,14 +138,14 @@ impl World {
     /// Returns the rule that was broken, if any.
     pub fn run(&mut self) -> Result<(), String> {
         self.tick()?;
-        self.troubled = true;
+        self.faulty = true;
         self.retarget(1);
-        for _ in 0..TROUBLED_TICKS {
-            self.make_trouble();
+        for _ in 0..FAULTY_TICKS {
+            self.inject_fault();
             self.tick()?;
         }
-        self.make_peace();
-        for _ in 0..PEACEFUL_TICKS {
+        self.clear_faults();
+        for _ in 0..RECOVERY_TICKS {
             let moved = self.tick()?;
             match verdict(&self.pool) {
                 Verdict::Done if !moved => return self.check_end(),
@@ -141,7 +153,7 @@ impl World {
                 Verdict::Failed(_) if self.pool.target() != Some(config(CONFIGS - 1).as_str()) => {
                     self.retarget(CONFIGS - 1)
                 }
-                Verdict::Failed(_) => self.steer(steer::retry(&self.pool, self.now).ok()),
+                Verdict::Failed(_) => self.run_command(commands::retry(&self.pool, self.now).ok()),
                 _ if !moved && self.machines.iter().any(|machine| machine.undo_failed) => {
                     self.retarget(CONFIGS - 1)
                 }
@@ -209,11 +221,11 @@ impl World {
             .metadata
             .annotations
             .get_or_insert_default()
-            .remove(steer::UNDO);
+            .remove(commands::UNDO);
     }
 
     /// Applies one of the commands' patches.
-    fn steer(&mut self, patch: Option<Value>) {
+    fn run_command(&mut self, patch: Option<Value>) {
         let Some(patch) = patch else { return };
         let annotations = self.pool.metadata.annotations.get_or_insert_default();
         for (key, value) in patch["metadata"]["annotations"].as_object().unwrap() {
@@ -227,12 +239,12 @@ impl World {
         }
     }
 
-    fn make_trouble(&mut self) {
+    fn inject_fault(&mut self) {
         let at = self.random.usize(..self.machines.len());
         let several = self.machines.len() > 1;
         let (machine, flip) = (&mut self.machines[at], self.random.bool());
         match self.random.u8(..30) {
-            0 => machine.state.ailment = Some(Ailment::NotReady),
+            0 => machine.state.ailment = Some(NodeProblem::NotReady),
             1 => machine.silent = true,
             2 | 3 => machine.pinned = true,
             4 => machine.state.unschedulable ^= true,
@@ -249,14 +261,20 @@ impl World {
                 self.retarget(number);
             }
             13 => self.pool.spec.paused ^= true,
-            14 => self.steer(steer::retry(&self.pool, self.now).ok()),
-            15 => self.steer(steer::undo(&self.pool).ok()),
-            16 => self.steer(steer::reboot(&self.pool, &[], self.now).ok()),
+            14 => self.run_command(commands::retry(&self.pool, self.now).ok()),
+            15 => self.run_command(commands::undo(&self.pool).ok()),
+            16 => self.run_command(commands::reboot(&self.pool, &[], self.now).ok()),
             17 | 18 => self.restart_agent(),
             19 => self.now += self.random.i64(1..12 * 60).minutes(),
             20 | 21 => {
                 (machine.state.ailment, machine.silent, self.pool.spec.paused) =
                     (None, false, false)
+            }
+            22 => machine.set_outdated(!machine.outdated),
+            23 => {
+                let new = self.join();
+                new.state.unconfigured = Some(Vec::new());
+                new.set_outdated(true);
             }
             _ => {}
         }
@@ -270,9 +288,9 @@ impl World {
             .for_each(|machine| machine.drain = None);
     }
 
-    fn make_peace(&mut self) {
+    fn clear_faults(&mut self) {
         (
-            self.troubled,
+            self.faulty,
             self.pool.spec.paused,
             self.gate_closed,
             self.reading,
@@ -280,20 +298,21 @@ impl World {
         for machine in &mut self.machines {
             (machine.silent, machine.pinned, machine.gated) = (false, false, false);
             machine.state.ailment = None;
+            machine.set_outdated(false);
             machine.state.unschedulable &= machine.state.view.cordoned_by_refit;
         }
     }
 
-    /// Whether something that is merely slow or unlucky happens this time.
-    fn lucky(&mut self) -> bool {
-        !self.troubled || self.random.u8(..5) > 0
+    /// Whether a step that may be delayed or lost happens this time.
+    fn succeeds(&mut self) -> bool {
+        !self.faulty || self.random.u8(..5) > 0
     }
 
     /// One decision, and some steps of each node. Returns whether anything moved.
     fn tick(&mut self) -> Result<bool, String> {
         let (mut moved, wake_at) = self.decide()?;
         for at in 0..self.machines.len() {
-            while self.lucky() && (self.tend(at) | self.step(at)) {
+            while self.succeeds() && (self.reconcile(at) | self.step(at)) {
                 moved = true;
             }
         }
@@ -318,6 +337,7 @@ impl World {
             members: &members,
             excluded: &[],
             changes_nothing: &changes_nothing,
+            required_features: &required_features,
             gates: self.reading.as_ref(),
             drains: &drains.collect(),
             pace: None,
@@ -348,22 +368,22 @@ impl World {
             return Err("nothing happens, and the status names no cause".to_owned());
         }
         self.reasons
-            .extend(rollout.waiting_for.iter().map(|wait| wait.reason.clone()));
+            .extend(rollout.waiting_for.iter().filter_map(Wait::known_reason));
         for (at, edit) in &edits {
             let machine = &self.machines[*at];
             if let Some(work) = edit.assignment() {
-                referee::judge(self, machine, work)?;
+                invariants::check(self, machine, work)?;
             }
-            if self.lucky() {
+            if self.succeeds() {
                 self.machines[*at].apply(edit);
                 self.reading
                     .iter_mut()
                     .for_each(|reading| reading.slots = reading.slots.saturating_sub(1));
             }
         }
-        if self.lucky() {
+        if self.succeeds() {
             self.pool.status = Some(self.status.clone());
-            self.steer(reboots_ended.then(|| steer::end_reboots(&self.pool)));
+            self.run_command(reboots_ended.then(|| commands::end_reboots(&self.pool)));
         }
         if let Some(need) = gates {
             let held = self.machines.iter().filter(|machine| machine.gated);
@@ -381,8 +401,8 @@ impl World {
         ))
     }
 
-    /// The agent's care for one node: its cordon, and its drain.
-    fn tend(&mut self, at: usize) -> bool {
+    /// What the agent does for one node: its cordon, and its drain.
+    fn reconcile(&mut self, at: usize) -> bool {
         let (machine, policy) = (&mut self.machines[at], self.pool.spec.rollout.drain);
         let since = machine.drain.take().map_or(self.now, |drain| drain.since);
         let draining = drain_to_run(&machine.state).is_some();
@@ -393,7 +413,7 @@ impl World {
             since,
             blocker: Some("a budget".to_owned()),
         });
-        let edit = upkeep(&machine.state, None, draining && !blocked);
+        let edit = reconcile_node(&machine.state, None, draining && !blocked);
         if !edit.is_empty() {
             machine.apply(&edit);
         }

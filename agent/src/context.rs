@@ -1,17 +1,19 @@
-//! What the agent's two halves tell each other. One turns sources into each
-//! pool's target, and the other moves nodes to it.
+//! The state that `configs`, `rollout` and `operator` share.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use kube::Client;
-use refit_proto::api::MachineConfigPool;
+use kube::{Client, api::PartialObjectMeta};
+use refit_proto::api::{MachineConfig, MachineConfigPool};
 pub use refit_proto::rollout::Render;
 use tokio::sync::watch;
 
 use crate::{cache::Cache, events::Events, metrics::Metrics};
+
+/// A MachineConfig of the agent's own. Its contents are not worth a second copy in memory.
+pub type Published = PartialObjectMeta<MachineConfig>;
 
 /// What a rollout works with, for one term as the leader.
 #[derive(Clone)]
@@ -21,6 +23,7 @@ pub struct Context {
     pub events: Events,
     pub metrics: Arc<Metrics>,
     pub pools: Cache<MachineConfigPool>,
+    pub published: Cache<Published>,
     pub renders: watch::Receiver<Renders>,
     /// The rendered configs that nodes name; `None` until every node is known.
     pub in_use: watch::Sender<Option<BTreeSet<String>>>,
@@ -35,4 +38,12 @@ pub struct Renders {
     pub policy: String,
     /// A pool that is absent has not been looked at yet.
     pub pools: BTreeMap<String, Render>,
+}
+
+/// What the agent keeps failing to do, if anything.
+pub type SyncError = watch::Sender<Option<String>>;
+
+/// Wakes the receivers only for a change.
+pub fn update<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+    sender.send_if_modified(|current| std::mem::replace(current, value) != *current);
 }
