@@ -20,8 +20,10 @@ use crate::cargo::{self, Executable};
 /// Longer than every deadline that a test sets itself.
 const HANG_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 /// The harnesses whose tests take minutes, longest first.
-const SLOW: [&str; 5] = [
+const SLOW: [&str; 7] = [
     "vm-tests/",
+    "tests/upgrade",
+    "daemon/lib",
     "demo/",
     "tests/operate",
     "tests/nodes",
@@ -37,6 +39,9 @@ pub struct Args {
     /// Run all the tests on VMs, and not only the kernel panic
     #[arg(long)]
     vm: bool,
+    /// Also run the tests of an upgrade, which first build the released version
+    #[arg(long)]
+    upgrade: bool,
     /// How many to run at once [default: one more than the cores, and 8 at most]
     #[arg(long, short)]
     jobs: Option<NonZeroUsize>,
@@ -60,7 +65,9 @@ pub async fn run(args: Args) -> Result<()> {
     let mut skipped = 0;
     for harness in built.iter().filter(|built| built.is_harness()) {
         let mut tests = list(harness, &args, &[])?;
-        if !(args.vm && harness.package().ends_with("vm-tests")) {
+        let asked_for = args.vm && harness.package().ends_with("vm-tests")
+            || args.upgrade && harness.label() == "tests/upgrade";
+        if !asked_for {
             let ignored = list(harness, &args, &["--ignored"])?;
             tests.retain(|test| !ignored.contains(test));
             skipped += ignored.len();

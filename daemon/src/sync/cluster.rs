@@ -8,7 +8,7 @@ use futures::{Stream, StreamExt, future::ready};
 use k8s_openapi::api::core::v1::{EventSource, Node};
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
+    api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams},
     runtime::watcher,
 };
 use refit_proto::{
@@ -17,7 +17,7 @@ use refit_proto::{
     render,
 };
 use refit_support::event::{self, Kind};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     machine::credentials::{self, redact},
@@ -43,8 +43,9 @@ pub fn is_cordoned(node: &Node) -> bool {
     node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true)
 }
 
-pub fn decode(config: &MachineConfig) -> Target {
-    match render::decode(config) {
+/// Takes the object untyped, so that no field is dropped before it can be refused.
+pub fn decode(machine_config: &Value) -> Target {
+    match render::decode_json(machine_config) {
         Ok(config) => Target::Resolved(Resolved::of(config)),
         Err(problems) => Target::Unusable(problems.to_string()),
     }
@@ -121,8 +122,11 @@ impl Cluster {
                 "invalid config name {name:?}"
             ))));
         }
-        let config = answer(self.api().get_opt(name)).await;
+        let resource = ApiResource::erase::<MachineConfig>(&());
+        let configs = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
+        let config = answer(configs.get_opt(name)).await;
         let config = config.with_context(|| format!("cannot get the MachineConfig {name}"))?;
+        let config = config.map(serde_json::to_value).transpose()?;
         Ok(config.as_ref().map(decode))
     }
 

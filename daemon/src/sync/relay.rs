@@ -9,10 +9,10 @@ use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use refit_proto::{
-    api::MachineConfig,
-    node::{Assignment, Attempt, NodeView, Patch, PoolStamp, Transition},
+    node::{Assignment, Attempt, Feature, NodeView, Patch, PoolStamp, Transition},
     paths::FIRST_CONFIG,
 };
+use serde_json::Value;
 
 use super::{
     cluster::{self, Cluster},
@@ -52,6 +52,7 @@ impl Relay<'_> {
             tracing::warn!("waiting for the Node {} to register", cluster.node);
             return Ok(());
         };
+        announce_features(cluster, &node).await;
         let idle = |report: &Report| report.activity.is_none();
         if self
             .mailbox
@@ -119,9 +120,7 @@ impl Relay<'_> {
         writes: &[Transition],
         report: &Report,
     ) -> Result<()> {
-        let view = NodeView::read(node.annotations());
-        let mut patch: Patch = writes.iter().flat_map(|write| write.patch(&view)).collect();
-        patch.retain(|key, value| node.annotations().get(*key) != value.as_ref());
+        let (view, patch) = (NodeView::read(node.annotations()), unwritten(node, writes));
         if patch.is_empty() {
             return Ok(());
         }
@@ -179,19 +178,41 @@ impl Relay<'_> {
     }
 }
 
+/// This is a write of its own, and may fail: the admission policy of an earlier
+/// release refuses the annotation, and the node must still be able to report.
+async fn announce_features(cluster: &Cluster, node: &Node) {
+    let patch = unwritten(node, &[Transition::Features(Feature::ALL.into())]);
+    if !patch.is_empty()
+        && let Err(error) = cluster.annotate(&patch).await
+    {
+        tracing::warn!(
+            "cannot announce this daemon's features; upgrade Refit's manifests: {error:#}"
+        );
+    }
+}
+
+/// What of the transitions the Node does not show yet.
+fn unwritten(node: &Node, writes: &[Transition]) -> Patch {
+    let view = NodeView::read(node.annotations());
+    let mut patch: Patch = writes.iter().flat_map(|write| write.patch(&view)).collect();
+    patch.retain(|key, value| node.annotations().get(*key) != value.as_ref());
+    patch
+}
+
 /// The order to adopt the config that the node was provisioned with, if there is one.
 fn first_order(root: &Path) -> Option<Order> {
     let bytes = RealDisk::open(root).and_then(|disk| Tree(&disk).read(FIRST_CONFIG));
     let bytes = bytes
         .inspect_err(|error| tracing::warn!("{error:#}"))
         .ok()??;
-    let Ok(config) = serde_json::from_slice::<MachineConfig>(&bytes) else {
+    let config: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    let Some(name) = config["metadata"]["name"].as_str() else {
         tracing::warn!("{FIRST_CONFIG} is not a MachineConfig, and is not adopted");
         return None;
     };
     Some(Order {
         assignment: Assignment {
-            config: config.name_any(),
+            config: name.to_owned(),
             attempt: Some(Attempt::Retry("first-boot".into())),
         },
         target: cluster::decode(&config),

@@ -1,4 +1,8 @@
-use std::{fs, os::unix::fs::symlink, process::Stdio};
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    process::{Command, Stdio},
+};
 
 use serde_json::json;
 
@@ -169,4 +173,37 @@ fn a_killed_apply_is_recovered_whole() {
         assert!(states.contains(&root.snapshot()));
         root.apply(&version("old"));
     }
+}
+
+#[test]
+fn a_file_larger_than_the_memory_is_replaced_and_restored() {
+    const MIB: u64 = 1 << 20;
+    let (root, path) = (Root::new(), "etc/motd");
+    let file = fs::File::create(root.path(path)).unwrap();
+    file.set_len(96 * MIB).unwrap();
+    let apply_in_little_memory = |manifest| {
+        let refitd = root.applying(&manifest);
+        let mut limited = Command::new("prlimit");
+        limited.arg(format!("--data={}", 48 * MIB));
+        succeeds(limited.arg(refitd.get_program()).args(refitd.get_args()));
+        fs::metadata(root.path(path)).unwrap().len()
+    };
+    assert_eq!(apply_in_little_memory(files(["/etc/motd"], "small")), 5);
+    assert_eq!(apply_in_little_memory(config(json!({}))), 96 * MIB);
+}
+
+#[test]
+fn a_damaged_original_is_never_written_back() {
+    let root = Root::new();
+    root.write("etc/motd", "original");
+    root.apply(&files(["/etc/motd"], "managed"));
+    for object in fs::read_dir(root.path("var/lib/refit/objects")).unwrap() {
+        let path = object.unwrap().path();
+        if fs::read(&path).unwrap() == b"original" {
+            fs::write(path, "damaged!").unwrap();
+        }
+    }
+    let error = fails(&mut root.applying(&config(json!({}))));
+    assert!(error.contains("is missing or damaged"), "{error}");
+    assert_eq!(root.read("etc/motd"), "managed");
 }

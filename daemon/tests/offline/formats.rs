@@ -3,7 +3,7 @@
 
 use std::{fs, path::Path, process::Command};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{Root, config, fails, succeeds};
 
@@ -54,4 +54,25 @@ fn a_later_format_is_left_alone() {
     fs::write(&journal, r#"{"format": 3}"#).unwrap();
     assert!(fails(&mut root.refitd("recover")).contains("run a newer refitd"));
     assert_eq!(fs::read_to_string(journal).unwrap(), r#"{"format": 3}"#);
+}
+
+/// Until then, the release that wrote it can be installed again.
+#[test]
+fn format_1_is_converted_only_by_the_next_update() {
+    let root = node("format-1-at-rest");
+    let format = || {
+        let journal = root.read("var/lib/refit/journal.json");
+        serde_json::from_str::<Value>(&journal).unwrap()["format"].clone()
+    };
+    let objects = || {
+        fs::read_dir(root.path("var/lib/refit/objects"))
+            .unwrap()
+            .count()
+    };
+    let before = objects();
+    succeeds(&mut root.refitd("recover"));
+    succeeds(root.applying(&config(json!({}))).arg("--dry-run"));
+    assert_eq!((format(), objects()), (json!(1), before));
+    restores_its_originals(&root);
+    assert_eq!(format(), 2);
 }

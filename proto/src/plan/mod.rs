@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use action::{Action, Disruption, Service};
 pub use kubelet::kubelet_settings;
-pub use table::sysctl_settings;
+pub use table::{reads_contents, sysctl_settings};
 
 use crate::{
     api::NodeDisruptionPolicy,

@@ -112,6 +112,14 @@ fn sysctl_keys(file: Option<&[u8]>) -> BTreeSet<String> {
     sysctl_settings(&text).into_keys().collect()
 }
 
+/// Whether anything depends on what this file says, and not only on whether it
+/// changes. For every other file, a digest may stand in for the contents.
+pub fn reads_contents(path: &str) -> bool {
+    let is_sysctl =
+        |(dir, rule): &(&str, Rule)| matches!(rule, Rule::Sysctl) && is_within(path, dir);
+    path == KUBELET_DROP_IN || path == AUTO_SIZING || PATHS.iter().any(is_sysctl)
+}
+
 pub(super) fn for_path(
     path: &str,
     old: &NodeConfig,

@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use refit_packaging::BINARIES;
 
 pub(super) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const KUBERNETES: &str = "1.34";
@@ -42,6 +43,34 @@ pub fn kubernetes() -> Result<PathBuf> {
             .args(parts.map(|part| format!("kubernetes-{part}={KUBERNETES}"))))
     })?;
     Ok(dir.join("bin"))
+}
+
+/// The directory of Refit's three programs as they were at a released commit.
+/// It needs that commit in this repository's history.
+pub fn release(commit: &str) -> Result<PathBuf> {
+    let what = format!("a build of Refit at commit {commit}");
+    cached(&format!("release-{commit}"), &what, |dir| {
+        let (source, archive) = (dir.join("source"), dir.join("source.tar"));
+        fs::create_dir_all(&source)?;
+        run(Command::new("git")
+            .args(["archive", "--output"])
+            .arg(&archive)
+            .arg(commit)
+            .current_dir(super::checkout()))?;
+        tar::Archive::new(fs::File::open(&archive)?).unpack(&source)?;
+        run(Command::new("cargo")
+            .args(["build", "--locked", "--target-dir=target"])
+            .args(BINARIES.iter().flat_map(|name| ["--bin", name]))
+            .current_dir(&source))?;
+        for name in BINARIES {
+            let built = source
+                .join("target/x86_64-unknown-linux-gnu/debug")
+                .join(name);
+            fs::copy(built, dir.join(name))?;
+        }
+        fs::remove_dir_all(source)?;
+        Ok(fs::remove_file(archive)?)
+    })
 }
 
 fn micromamba() -> Result<PathBuf> {

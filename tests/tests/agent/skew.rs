@@ -119,7 +119,7 @@ async fn a_new_node_gets_the_last_good_config_only_if_it_can_apply_it() -> Resul
     new_target(lab, "worker", &good).await?;
     let new = SimNode {
         taints: vec![UNCONFIGURED_TAINT.to_owned()],
-        silent: true,
+        without_daemon: true,
         ..SimNode::named("new")
     };
     fleet.add([new]).await?;

@@ -34,7 +34,7 @@ async fn an_outage_in_the_trial_does_not_fail_a_good_config() -> Result<()> {
     node.eventually("the undo to outlast its timeout", async || {
         mentions(
             &node.read("/var/lib/refit/journal.json").await?,
-            &["awaitServer"],
+            &["awaitingServer"],
         )
     })
     .await?;

@@ -33,7 +33,7 @@ async fn apply_makes_the_same_trial_with_no_cluster() -> Result<()> {
     mentions(&applied.stdout, &["unit fails.service", "reboot"])?;
     node.wait_rebooted(&boot).await?;
     node.eventually("the rollback", async || {
-        mentions(&node.sh("refitd recover").await?, &["whole"])
+        mentions(&node.sh("refitd recover").await?, &["The node is on "])
     })
     .await?;
     assert!(!node.exists("/etc/systemd/system/fails.service").await?);

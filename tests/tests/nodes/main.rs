@@ -7,6 +7,8 @@ mod disruption;
 mod drift;
 mod files;
 mod local;
+mod operations;
+mod skew;
 
 use anyhow::{Result, ensure};
 use refit_proto::node::{Progress, State};

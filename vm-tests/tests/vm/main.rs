@@ -6,6 +6,7 @@
 mod arguments;
 mod bad_boots;
 mod power;
+mod sysctls;
 
 use anyhow::Result;
 use refit_tests::{Cluster, Lab, NodeOptions, manifests};

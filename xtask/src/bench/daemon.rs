@@ -9,6 +9,7 @@ use serde_json::json;
 const RUNS: u32 = 3;
 const IDLE_PERIOD: Duration = Duration::from_secs(60);
 const UNITS: [&str; 2] = ["refitd", "refit-guard"];
+const LARGE_MIB: u32 = 512;
 const MANAGED: &str = "/etc/motd.d/managed";
 
 /// A number from one of the files in a unit's `/proc/PID`.
@@ -97,5 +98,21 @@ pub async fn run() -> Result<()> {
         let used = mib("Referenced:").await?;
         println!("{unit}: {all} resident, {own} not the program's file, {used} touched when idle");
     }
+    large_file(&cluster, node).await
+}
+
+/// Refit takes a large file over and gives it back, so it is copied both ways.
+async fn large_file(cluster: &Cluster, node: &Node) -> Result<()> {
+    let peak = async || counter(node, "refit-guard", "status", "VmHWM:").await;
+    let (path, before) = ("/etc/motd.d/large", peak().await?);
+    node.sh(&format!("head -c {LARGE_MIB}M /dev/urandom >{path}"))
+        .await?;
+    let config = manifests::files("50-large", &[(path, "small")]);
+    cluster.roll_out(&config).await?;
+    cluster.roll_back(&config).await?;
+    let grown = peak().await? - before;
+    println!(
+        "A file of {LARGE_MIB} MiB, replaced and restored: the guard's peak grew by {grown} KiB"
+    );
     Ok(())
 }

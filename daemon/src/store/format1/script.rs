@@ -73,11 +73,13 @@ impl Script {
         let mut on_machine = Vec::new();
         // A script for `--root` lists the actions that a running node would take.
         if let Some(trial) = &self.trial {
-            for action in reboots
-                .then_some(&Action::DaemonReload)
-                .into_iter()
-                .chain(&self.actions)
-            {
+            let mut actions = self.actions.clone();
+            if reboots {
+                // Every update that reboots now has these.
+                actions.retain(|action| *action != Action::ResetKubeletState);
+                actions.extend([Action::DaemonReload, Action::ResetKubeletState]);
+            }
+            for action in &actions {
                 on_machine.extend(self.operation(action, trial, store)?);
             }
         }

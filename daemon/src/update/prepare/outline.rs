@@ -1,24 +1,15 @@
 //! A resolved config in the form that `refit_proto::plan` compares.
 
 use anyhow::Result;
-use refit_proto::config::{self as declared, NodeConfig};
+use refit_proto::{
+    config::{self as declared, NodeConfig},
+    plan::reads_contents,
+};
 
 use crate::{
     disk::Digest,
     store::{Account, Config, Entry, Objects, Owner, Store},
 };
-
-fn reads_contents(path: &str) -> bool {
-    use refit_proto::paths::{AUTO_SIZING, KUBELET_DROP_IN, is_within};
-    [
-        KUBELET_DROP_IN,
-        AUTO_SIZING,
-        "/etc/sysctl.conf",
-        "/etc/sysctl.d",
-    ]
-    .iter()
-    .any(|p| is_within(path, p))
-}
 
 fn owner(Owner { user, group }: &Owner) -> declared::Owner {
     let [user, group] = [user, group].map(|account| match account {

@@ -75,6 +75,8 @@ fn replay(node: &Node, line: Line) {
         let system = || node.system.borrow_mut();
         match event {
             Event::Boot(command_line) => {
+                // The recorded node had no checkpoints that a boot could trip over.
+                tree.discard(CHECKPOINT).unwrap();
                 node.boot_with(command_line);
                 node.start_services();
             }

@@ -3,6 +3,7 @@
 mod configs;
 mod faults;
 mod format1;
+mod format2;
 mod grub;
 mod node;
 mod operations;
