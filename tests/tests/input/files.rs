@@ -54,7 +54,6 @@ fn every_way_to_save_them_gives_one_result() {
         windows.clone().into(),
         utf16(&windows, u16::to_le_bytes),
         utf16(&windows, u16::to_be_bytes),
-        utf16(&clean, u16::to_le_bytes),
         clean.trim_end().into(),
         format!("\u{feff}{second}---\n\u{feff}{FIRST}").into(),
         format!("---\n---\n# nothing\n{clean}---\n{foreign}...\n---\n").into(),
@@ -105,6 +104,10 @@ fn what_cannot_be_read_is_named() {
     let latin1 = [&b"kind: MachineConfig\n# gr"[..], &[0xfc, 0xdf]].concat();
     let cases: [(Vec<u8>, &[&str]); _] = [
         (latin1, &["a.yaml:2", "not UTF-8"]),
+        (
+            utf16(FIRST, u16::to_le_bytes),
+            &["UTF-16 with no byte-order mark"],
+        ),
         ("a:\n\tb: 2\n".into(), &["a.yaml:2", "not valid YAML"]),
         (
             FIRST.repeat(2).replacen("greeter", "other", 2).into(),
