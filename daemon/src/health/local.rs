@@ -36,7 +36,7 @@ pub async fn boot(systemd: &Systemd) -> (Finding, bool) {
 fn assess(finding: Finding, name: &str, state: &UnitState, must_run: bool) -> Finding {
     let finding = Finding {
         restarts: state.restarts,
-        ..finding.with_log(Log::Unit(name.to_owned()))
+        ..finding.with_log(Log::Unit(state.id.clone()))
     };
     let (level, is) = match (&*state.load, &*state.active, &*state.sub) {
         ("bad-setting" | "error", ..) => (Level::Failed, "cannot be loaded".to_owned()),

@@ -23,6 +23,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(90);
 /// A unit's state, in systemd's words.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct UnitState {
+    /// Its own name, under which it logs. It may have been asked for by an alias.
+    pub id: String,
     pub load: String,
     pub active: String,
     pub sub: String,
@@ -127,6 +129,7 @@ impl Systemd {
             .await
             .with_context(|| format!("cannot ask systemd about {name}"))?;
         Ok(UnitState {
+            id: all.take("Id"),
             load: all.take("LoadState"),
             active: all.take("ActiveState"),
             sub: all.take("SubState"),

@@ -30,7 +30,7 @@ async fn is_undone_with_a_reboot_too(
     cluster: &Cluster,
     node: &Node,
     file: (&str, &str),
-    unit: &str,
+    (unit, cause): (&str, &str),
 ) -> Result<()> {
     let bad = manifests::files("50-bad", &[file]);
     let unrelated = manifests::files("60-unrelated", &[("/etc/unrelated", "text")]);
@@ -39,7 +39,7 @@ async fn is_undone_with_a_reboot_too(
         let target = cluster.apply_config(config).await?;
         mentions(
             &failure(cluster, &target, State::Degraded).await?.1,
-            &[unit],
+            &[unit, cause],
         )?;
         assert_eq!(node.boot_id().await? != boot, reboots);
         assert!(!node.exists(file.0).await?);
@@ -63,7 +63,13 @@ async fn is_undone_with_a_reboot_too(
 async fn a_bad_sshd_config(cluster: &Cluster, node: &Node) -> Result<()> {
     node.sh("ssh-keygen -A; systemctl enable --now ssh").await?;
     let file = ("/etc/ssh/sshd_config.d/50-a.conf", "PermitRootLogn no\n");
-    is_undone_with_a_reboot_too(cluster, node, file, "sshd.service").await
+    is_undone_with_a_reboot_too(
+        cluster,
+        node,
+        file,
+        ("sshd.service", "bad configuration option"),
+    )
+    .await
 }
 
 async fn a_bad_file_of_a_service_that_a_policy_names(cluster: &Cluster, node: &Node) -> Result<()> {
@@ -74,7 +80,13 @@ async fn a_bad_file_of_a_service_that_a_policy_names(cluster: &Cluster, node: &N
     node.sh("systemctl enable --now app").await?;
     let rule = json!({"path": "/etc/app.conf", "actions": restart("app.service")});
     set_disruption_policy(cluster, json!({"files": [rule]})).await?;
-    is_undone_with_a_reboot_too(cluster, node, ("/etc/app.conf", "bad"), "app.service").await
+    is_undone_with_a_reboot_too(
+        cluster,
+        node,
+        ("/etc/app.conf", "bad"),
+        ("app.service", "status=1"),
+    )
+    .await
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Annotations and metrics, from the tables that the programs use.
 
-use refit_proto::{node::keys, rollout::steer};
+use refit_proto::{node::keys, rollout::commands};
 use refit_support::metrics::Registry;
 
 use super::markdown::{Page, code};
@@ -10,7 +10,10 @@ pub fn annotations() -> Page {
     for (title, keys) in [
         ("On a Node, from the agent", keys::AGENT),
         ("On a Node, from the daemon", keys::DAEMON),
-        ("On a MachineConfigPool, from `refit`", steer::ANNOTATIONS),
+        (
+            "On a MachineConfigPool, from `refit`",
+            commands::ANNOTATIONS,
+        ),
     ] {
         page.heading(2, title);
         let rows = keys

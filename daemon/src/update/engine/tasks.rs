@@ -49,7 +49,7 @@ impl<M: Observe> Run<'_, M> {
         let Err(error) = machine.job(job, unit, timeout).await else {
             return Ok(());
         };
-        let (log, took) = (Log::Unit(unit.to_owned()), machine.now().since(&began));
+        let (log, took) = (Log::Unit(state.id), machine.now().since(&began));
         Err(match machine.cause(&log, took).await {
             Some(cause) => anyhow!("unit {unit}: {error:#}. Its log says: {cause}"),
             None => error.context(format!("unit {unit}")),

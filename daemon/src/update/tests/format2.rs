@@ -19,7 +19,7 @@ fn round_trips<T: Serialize + DeserializeOwned>(key: &str, at_least: usize) {
 
 #[test]
 fn every_state_and_every_kind_of_operation_keeps_its_stored_form() {
-    round_trips::<Journal>("journals", 14);
+    round_trips::<Journal>("journals", 27);
     round_trips::<Transaction>("transactions", 1);
     round_trips::<Record>("records", 1);
     round_trips::<Config>("configs", 1);
