@@ -216,7 +216,7 @@ spec:
                 - message: Refit does not pin images; remove pinnedImageSets
                   rule: self.size() == 0
               rollout:
-                description: When and in which order nodes are updated, and how an update is judged.
+                description: When and in which order nodes are updated, and how an update is checked.
                 properties:
                   drain:
                     description: What to do about a drain that does not end.

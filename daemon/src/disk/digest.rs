@@ -29,8 +29,12 @@ impl Digest {
     }
 
     /// Passes the contents through, and fails at their end unless they have
-    /// this digest. `mismatch` is the message of that error.
-    pub fn verifying<R: Read>(&self, contents: R, mismatch: String) -> impl Read + use<R> {
+    /// this digest. `mismatch` is the kind and the message of that error.
+    pub fn verifying<R: Read>(
+        &self,
+        contents: R,
+        mismatch: (ErrorKind, String),
+    ) -> impl Read + use<R> {
         Verifying {
             contents,
             hasher: Sha256::new(),
@@ -62,7 +66,7 @@ struct Verifying<R> {
     contents: R,
     hasher: Sha256,
     expected: Digest,
-    mismatch: String,
+    mismatch: (ErrorKind, String),
 }
 
 impl<R: Read> Read for Verifying<R> {
@@ -71,7 +75,7 @@ impl<R: Read> Read for Verifying<R> {
         self.hasher.update(&buffer[..count]);
         let at_end = count == 0 && !buffer.is_empty();
         if at_end && hex::encode(self.hasher.clone().finalize()) != self.expected.0 {
-            return Err(io::Error::new(ErrorKind::InvalidData, &*self.mismatch));
+            return Err(io::Error::new(self.mismatch.0, &*self.mismatch.1));
         }
         Ok(count)
     }

@@ -76,16 +76,24 @@ pub async fn ensure_running(root: &Path) -> Result<bool> {
         digest(&disk.outside(&places.program)),
         tree.text(&places.unit)?,
     );
-    if found == digest(Path::new(OWN_PROGRAM)) && unit.as_deref() == Some(UNIT) {
+    // An earlier attempt may have replaced the program, and died before the restart.
+    let running = std::fs::read_link(format!("/proc/{}/exe", systemd.unit(GUARD_UNIT).await?.pid));
+    let runs_replaced = running.is_ok_and(|path| path.to_string_lossy().ends_with(" (deleted)"));
+    if found == digest(Path::new(OWN_PROGRAM)) && unit.as_deref() == Some(UNIT) && !runs_replaced {
         return run(Job::Start).await.map(|()| true);
     }
     if busy && found.is_some() && unit.is_some() {
-        match run(Job::Start).await {
-            Ok(()) => return Ok(false),
-            // Such as one that is too old for the journal that `refitd recover` left.
-            Err(error) => tracing::warn!("replacing a guard that does not start: {error:#}"),
+        let Err(error) = run(Job::Start).await else {
+            return Ok(false);
+        };
+        // Such as one that is too old for the journal that `refitd recover` left.
+        if systemd.unit(GUARD_UNIT).await?.result != "exit-code" {
+            return Err(error);
         }
+        tracing::warn!("replacing a guard that exits as it starts: {error:#}");
     }
+    // A guard that could not open the store must not replace one that can.
+    store.journal()?;
     tracing::info!("installing the guard");
     copy_program(tree, &places.program)?;
     let text = Body::File(&mut UNIT.as_bytes());

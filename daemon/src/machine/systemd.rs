@@ -33,6 +33,8 @@ pub struct UnitState {
     pub restarts: u32,
     /// Whether it is inactive again once it has done its work.
     pub runs_once: bool,
+    /// The units that systemd stops whenever this one stops.
+    pub bound_by: Vec<String>,
     pub pid: u32,
     /// When the main process started: microseconds by the wall clock, and since the boot.
     pub started: (u64, u64),
@@ -46,6 +48,11 @@ impl UnitState {
     /// Whether it is cleanly stopped. A failed unit is not.
     pub fn is_inactive(&self) -> bool {
         self.active == "inactive"
+    }
+
+    /// Whether it has been started in this boot.
+    pub fn has_run(&self) -> bool {
+        self.started != (0, 0)
     }
 
     pub fn exists(&self) -> bool {
@@ -137,6 +144,7 @@ impl Systemd {
             restarts: all.take("NRestarts"),
             runs_once: all.take::<String>("Type") == "oneshot"
                 && !all.take::<bool>("RemainAfterExit"),
+            bound_by: all.take("BoundBy"),
             pid: all.take("MainPID"),
             started: (
                 all.take("ExecMainStartTimestamp"),
@@ -154,11 +162,16 @@ impl Systemd {
             Job::Reload => "ReloadOrRestartUnit",
             Job::Restart => "RestartUnit",
         };
+        // A stop must not spread to the units that require this one, such as the kubelet.
+        let mode = match job {
+            Job::Stop => "ignore-requirements",
+            Job::Start | Job::Reload | Job::Restart => "replace",
+        };
         if job != Job::Stop {
             // A unit that crashed too often refuses to start until this is done.
             self.reset_failed(unit).await;
         }
-        let waiting = tokio::time::timeout(timeout, self.result_of(method, unit));
+        let waiting = tokio::time::timeout(timeout, self.result_of(method, unit, mode));
         let Ok(result) = watchdog::during(waiting).await else {
             bail!("{unit} did not {verb} within {} s", timeout.as_secs());
         };
@@ -180,8 +193,8 @@ impl Systemd {
         }
     }
 
-    async fn result_of(&self, method: &str, unit: &str) -> Result<String> {
-        let queued: OwnedObjectPath = self.manager(method, &(unit, "replace")).await?;
+    async fn result_of(&self, method: &str, unit: &str, mode: &str) -> Result<String> {
+        let queued: OwnedObjectPath = self.manager(method, &(unit, mode)).await?;
         loop {
             let signal = self.0.lock().await.signal().await?;
             let (_, job, _, result): (u32, OwnedObjectPath, String, String) =

@@ -15,7 +15,7 @@ use crate::{
 const FILES: [&str; 2] = ["cpu_manager_state", "memory_manager_state"];
 
 impl Kind for Checkpoints {
-    fn directories(&self) -> Vec<&str> {
+    fn directories_while_stopped(&self) -> Vec<&str> {
         vec![&self.before, &self.after]
     }
 

@@ -102,14 +102,24 @@ pub trait Kind {
         Vec::new()
     }
 
-    /// Other directories that it works in, which must be mounted.
+    /// Other directories that it writes in, which must be mounted.
     fn directories(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
+    /// The directories that [`Kind::while_stopped`] works in.
+    fn directories_while_stopped(&self) -> Vec<&str> {
         Vec::new()
     }
 
     /// The units to stop before the change, and to start, reload or restart
     /// after it. A reboot takes the place of both.
     fn jobs(&self, direction: Direction) -> Vec<(Job, &str)> {
+        Vec::new()
+    }
+
+    /// The units that must have run before a trial with a reboot can pass.
+    fn tried_after_boot(&self) -> Vec<&str> {
         Vec::new()
     }
 
@@ -194,6 +204,14 @@ impl Kind for Operation {
 
     fn directories(&self) -> Vec<&str> {
         dispatch!(self, kind => kind.directories())
+    }
+
+    fn directories_while_stopped(&self) -> Vec<&str> {
+        dispatch!(self, kind => kind.directories_while_stopped())
+    }
+
+    fn tried_after_boot(&self) -> Vec<&str> {
+        dispatch!(self, kind => kind.tried_after_boot())
     }
 
     fn jobs(&self, direction: Direction) -> Vec<(Job, &str)> {

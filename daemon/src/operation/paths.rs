@@ -18,6 +18,9 @@ use crate::{
 /// The kubelet rereads static pods every 20 s, and asks for the network's state every 5 s.
 const UNTIL_REREAD: Duration = Duration::from_secs(25);
 
+/// The kubelet reads no larger file as a static pod.
+const MAX_MANIFEST: u64 = 10 << 20;
+
 /// Registries' settings are read for each pull, so no wait would show a mistake in them.
 fn affects_pod_network(path: &str) -> bool {
     is_within(path, "/etc/cni")
@@ -56,9 +59,17 @@ impl Kind for Paths {
             return Ok(());
         };
         let (directory, live) = (view.resolve(static_pods)?, View::live(view.store));
-        for path in paths().filter(|path| is_within(path, &directory)) {
+        for edit in self.edits.iter().filter(|e| is_within(&e.path, &directory)) {
+            let path = &*edit.path;
+            let mut size = 0;
+            for digest in [&edit.before, &edit.after]
+                .into_iter()
+                .filter_map(Item::contents)
+            {
+                size = size.max(view.store.size(digest, &view.objects)?);
+            }
             // The kubelet replaces a pod only if its manifest changes in meaning.
-            if parsed(&live, path)? != parsed(view, path)? {
+            if size > MAX_MANIFEST || parsed(&live, path)? != parsed(view, path)? {
                 let file = path.rsplit('/').next().unwrap_or(path);
                 checks
                     .replaced

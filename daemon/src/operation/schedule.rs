@@ -71,11 +71,12 @@ pub fn activation(operations: &[Operation], direction: Direction) -> Vec<Task<'_
 }
 
 /// The undo of an update whose files no service has read. It disturbs nothing
-/// that runs, and starts only what the update stopped.
+/// that runs, and starts only what the update may have stopped.
 pub fn cancellation(operations: &[Operation]) -> Vec<Task<'_>> {
     let stopped = stops(operations, Direction::Apply);
     let starts = starts(operations, Direction::Undo).into_iter();
-    let starts = starts.filter(|(_, unit)| stopped.contains(&Task::Job(Job::Stop, unit)));
+    let starts = starts
+        .filter(|(job, unit)| *job == Job::Start || stopped.contains(&Task::Job(Job::Stop, unit)));
     let activate = operations.iter().map(Task::Activate);
     activate
         .chain(starts.map(|(_, unit)| Task::Job(Job::Start, unit)))
@@ -86,8 +87,13 @@ pub fn before_reboot(operations: &[Operation]) -> Vec<Task<'_>> {
     operations.iter().map(Task::BeforeReboot).collect()
 }
 
-/// The operations that have work to do early in a boot, before their units start.
-pub fn at_boot(operations: &[Operation], direction: Direction) -> Vec<&Operation> {
-    let stops_a_unit = |o: &&Operation| o.jobs(direction).iter().any(|(job, _)| *job == Job::Stop);
-    operations.iter().filter(stops_a_unit).collect()
+/// The units that are stopped for a moment, and then started again.
+pub fn interrupted(operations: &[Operation], direction: Direction) -> Vec<&str> {
+    let stops = stops(operations, direction);
+    let units = starts(operations, direction)
+        .into_iter()
+        .map(|(_, unit)| unit);
+    units
+        .filter(|unit| stops.contains(&Task::Job(Job::Stop, unit)))
+        .collect()
 }

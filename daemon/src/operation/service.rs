@@ -1,4 +1,5 @@
-//! A unit that reads what the update changes, or that the update removes.
+//! A unit that reads what the update changes, that the update removes, or that
+//! is bound to one that it stops.
 
 use anyhow::Result;
 
@@ -13,7 +14,12 @@ use crate::{
 
 impl Kind for Service {
     fn jobs(&self, direction: Direction) -> Vec<(Job, &str)> {
-        vec![(direction.pick(self.undo, self.apply), &self.unit)]
+        let job = direction.pick(Some(self.undo), self.apply);
+        Vec::from_iter(job.map(|job| (job, &*self.unit)))
+    }
+
+    fn tried_after_boot(&self) -> Vec<&str> {
+        Vec::from_iter(self.start_after_boot.then_some(&*self.unit))
     }
 
     fn add_checks(&self, checks: &mut Checks, _: &View, _: Option<&Kubelet>) -> Result<()> {

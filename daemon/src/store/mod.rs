@@ -127,8 +127,13 @@ impl<'a> Store<'a> {
         })
     }
 
+    /// Whether the journal on the disk is of an older format than the one that was returned.
+    pub fn has_unsaved_conversion(&self) -> bool {
+        !self.converted.borrow().is_empty()
+    }
+
     pub fn save(&self, journal: &Journal) -> Result<()> {
-        if !self.converted.borrow().is_empty() {
+        if self.has_unsaved_conversion() {
             self.put(&self.converted.borrow())?;
         }
         let bytes = serde_json::to_vec_pretty(journal)?;
@@ -164,7 +169,7 @@ impl<'a> Store<'a> {
     /// Removes all that the current config does not need. Call it between updates.
     pub fn collect_garbage(&self, journal: &Journal) -> Result<()> {
         self.release_reserve()?;
-        if !self.converted.borrow().is_empty() {
+        if self.has_unsaved_conversion() {
             // The journal on the disk still refers to the old format's objects.
             return Ok(());
         }

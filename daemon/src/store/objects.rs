@@ -3,10 +3,10 @@
 
 use std::{
     collections::BTreeMap,
-    io::{Cursor, Read},
+    io::{Cursor, ErrorKind, Read},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use refit_proto::config::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -90,12 +90,16 @@ impl Store<'_> {
             Some(Source::Memory(bytes)) => return Ok(Box::new(Cursor::new(Shared(bytes)))),
             Some(Source::File(path)) => (
                 self.tree.open(&path)?,
-                format!("{path} changed while it was read"),
+                (
+                    ErrorKind::ResourceBusy,
+                    format!("{path} changed while it was read"),
+                ),
             ),
             None => {
                 let path = self.object_path(digest);
                 let problem = format!("{path} is missing or damaged; restore it from a backup");
-                (self.tree.open(&path).context(problem.clone())?, problem)
+                ensure!(self.has(digest)?, problem);
+                (self.tree.open(&path)?, (ErrorKind::InvalidData, problem))
             }
         };
         Ok(Box::new(digest.verifying(contents, mismatch)))

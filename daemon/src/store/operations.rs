@@ -62,8 +62,11 @@ pub struct Sysctls {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Service {
     pub unit: String,
-    pub apply: Job,
+    pub apply: Option<Job>,
     pub undo: Job,
+    /// Whether the trial starts it, if a reboot took the place of its job and did not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub start_after_boot: bool,
 }
 
 /// A systemd job. Of two that start a unit, the greater does the work of both.
@@ -115,13 +118,19 @@ pub enum Loader {
     Bls,
 }
 
-/// The operations on files, in their order. A login's file is removed before
-/// its directory is, and written after it.
-pub fn on_files(edits: Vec<PathEdit>, logins: Vec<LoginEdit>) -> Vec<Operation> {
+/// The operations that write, in their order. A login's file is removed before
+/// its directory is, and written after it. The boot loader is first so that it
+/// is undone last, since its config is generated from files.
+pub fn on_disk(
+    kernel: Option<KernelArguments>,
+    edits: Vec<PathEdit>,
+    logins: Vec<LoginEdit>,
+) -> Vec<Operation> {
     let (removed, written): (Vec<_>, Vec<_>) = logins.into_iter().partition(|l| l.after.is_none());
     let paths = (!edits.is_empty()).then_some(Operation::Paths(Paths { edits }));
     let [removed, written] = [removed, written].map(|l| l.into_iter().map(Operation::Login));
-    removed.chain(paths).chain(written).collect()
+    let kernel = kernel.map(Operation::KernelArguments).into_iter();
+    kernel.chain(removed).chain(paths).chain(written).collect()
 }
 
 impl Sysctls {

@@ -19,8 +19,11 @@ pub struct Transaction {
     pub record: Digest,
     pub operations: Vec<Operation>,
     pub disruption: Disruption,
-    /// The mount points that the operations need.
+    /// The mount points that the operations write to.
     pub mounts: BTreeSet<String>,
+    /// Those that they need only while units are stopped.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub activation_mounts: BTreeSet<String>,
     /// `None` under `--root`.
     pub trial: Option<Trial>,
     pub reboot_when: Option<String>,

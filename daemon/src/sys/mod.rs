@@ -23,6 +23,8 @@ pub fn is_transient(error: &anyhow::Error) -> bool {
                 | ErrorKind::QuotaExceeded
                 | ErrorKind::ReadOnlyFilesystem
                 | ErrorKind::PermissionDenied
+                | ErrorKind::NotADirectory
+                | ErrorKind::InvalidData
                 | ErrorKind::InvalidFilename
                 | ErrorKind::FileTooLarge
         )

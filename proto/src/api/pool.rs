@@ -47,7 +47,7 @@ pub struct MachineConfigPoolSpec {
     /// The target: the rendered config that the nodes are to run. The agent writes it.
     #[serde(default, skip_serializing_if = "PoolConfiguration::is_empty")]
     pub configuration: PoolConfiguration,
-    /// When and in which order nodes are updated, and how an update is judged.
+    /// When and in which order nodes are updated, and how an update is checked.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
     /// What nodes do when a managed path changes outside Refit.

@@ -10,7 +10,7 @@ use super::{Duration, NodeCount, RebootWhen, Trial, Window, schema::is_default};
 
 const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$";
 
-/// When and in which order nodes are updated, and how an update is judged.
+/// When and in which order nodes are updated, and how an update is checked.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Rollout {

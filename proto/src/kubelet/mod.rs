@@ -58,7 +58,7 @@ pub struct Conflict {
     pub remedy: &'static str,
 }
 
-/// Judges only what is set. What depends on a node's own config is left to the trial.
+/// Checks only what is set. What depends on a node's own config is left to the trial.
 pub fn conflicts(settings: &Value) -> Vec<Conflict> {
     let mut found = Vec::new();
     let mut refuse = |broken: bool, key, message: &str, remedy| {

@@ -76,12 +76,12 @@ fn describe(lost: &Override, pools: &BTreeSet<String>) -> String {
 
 /// One for each KubeletConfig and ContainerRuntimeConfig.
 pub fn verdicts(inputs: &Inputs) -> Vec<Verdict> {
-    let mut verdicts = judge(&inputs.kubelet_configs, &inputs.pools);
-    verdicts.extend(judge(&inputs.runtime_configs, &inputs.pools));
+    let mut verdicts = evaluate(&inputs.kubelet_configs, &inputs.pools);
+    verdicts.extend(evaluate(&inputs.runtime_configs, &inputs.pools));
     verdicts
 }
 
-fn judge<K: Settings>(all: &[&K], pools: &[&MachineConfigPool]) -> Vec<Verdict> {
+fn evaluate<K: Settings>(all: &[&K], pools: &[&MachineConfigPool]) -> Vec<Verdict> {
     let mut verdicts = BTreeMap::new();
     for config in all {
         let object = ObjectRef::of(*config);

@@ -5,7 +5,7 @@ use refit_proto::node::State;
 use refit_tests::{Cluster, Node, Witness, manifests, scenarios};
 use serde_json::json;
 
-use crate::{failure, mentions, no_node_was_cordoned, set_disruption_policy, unit};
+use crate::{failure, mentions, no_node_was_cordoned, set_disruption_policy, set_trial, unit};
 
 const CHECKPOINT: &str = "/var/lib/kubelet/cpu_manager_state";
 
@@ -168,6 +168,68 @@ async fn a_reboot_leaves_no_stale_checkpoint_whatever_changed_the_reservation() 
     cluster.roll_back(&config).await?;
     assert_eq!(node.read(CHECKPOINT).await?, first);
     assert_eq!(node.unit("kubelet", "NRestarts").await?, "0");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stop_spreads_to_no_unit_for_good() -> Result<()> {
+    let cluster = &Cluster::start(1).await?;
+    let node = &cluster.nodes[0];
+    scenarios![
+        units_that_follow_the_kubelet_outlast_its_stop(cluster, node),
+        the_kubelet_outlasts_the_undo_of_a_unit_that_it_requires(cluster, node),
+    ]
+    .sequentially()
+    .await
+}
+
+async fn units_that_follow_the_kubelet_outlast_its_stop(
+    cluster: &Cluster,
+    node: &Node,
+) -> Result<()> {
+    let relations = ["PartOf", "Requires", "BindsTo"];
+    for relation in relations {
+        let text =
+            format!("[Unit]\n{relation}=kubelet.service\n[Service]\nExecStart=sleep infinity\n");
+        node.write(&format!("/etc/systemd/system/{relation}.service"), text)
+            .await?;
+        node.sh(&format!("systemctl start {relation}")).await?;
+    }
+    let settings = json!({"systemReserved": {"cpu": "100m"}});
+    cluster
+        .roll_out(&manifests::kubelet_config("reserved", settings))
+        .await?;
+    for relation in relations {
+        assert_eq!(
+            node.unit(relation, "ActiveState").await?,
+            "active",
+            "{relation}"
+        );
+    }
+    Ok(())
+}
+
+async fn the_kubelet_outlasts_the_undo_of_a_unit_that_it_requires(
+    cluster: &Cluster,
+    node: &Node,
+) -> Result<()> {
+    let rule = json!({"name": "needed.service", "actions": restart("needed.service")});
+    set_disruption_policy(cluster, json!({"units": [rule]})).await?;
+    let check = json!({"command": ["test", "!", "-e", "/etc/systemd/system/needed.service"]});
+    set_trial(cluster, json!({"timeout": "15s", "checks": [check]})).await?;
+    let kubelet = node.unit("kubelet", "InvocationID").await?;
+    let contents = "[Service]\nExecStart=sleep infinity\nExecStop=touch /run/stopped\n\
+        [Install]\nRequiredBy=kubelet.service\n";
+    let config = unit(json!({"name": "needed.service", "enabled": true, "contents": contents}));
+    failure(
+        cluster,
+        &cluster.apply_config(&config).await?,
+        State::Degraded,
+    )
+    .await?;
+    assert!(node.exists("/run/stopped").await?);
+    assert_eq!(node.unit("kubelet", "ActiveState").await?, "active");
+    assert_eq!(node.unit("kubelet", "InvocationID").await?, kubelet);
     Ok(())
 }
 

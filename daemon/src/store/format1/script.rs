@@ -88,14 +88,14 @@ impl Script {
             before: edit.before,
             after: edit.after,
         });
-        let mut operations = operations::on_files(self.edits, logins.collect());
+        let mut operations = operations::on_disk(self.kernel, self.edits, logins.collect());
         operations.extend(on_machine);
-        operations.extend(self.kernel.map(Operation::KernelArguments));
         Ok(Transaction {
             record: self.record,
             operations,
             disruption: Disruption::of(self.drains, reboots),
             mounts: self.mounts,
+            activation_mounts: BTreeSet::new(),
             trial: self.trial.map(Trial::convert),
             reboot_when: self.reboot_when,
             notes: self.notes,
@@ -111,8 +111,9 @@ impl Script {
         let service = |unit: &str, job| {
             Operation::Service(Service {
                 unit: unit.to_owned(),
-                apply: job,
+                apply: Some(job),
                 undo: job,
+                start_after_boot: false,
             })
         };
         Ok(Some(match action {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use refit_proto::{api, paths::is_within, text};
+use refit_proto::{api, text};
 
 use super::{Engine, Next, POLL, Run};
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
         Direction, Kind,
         schedule::{self, Task},
     },
-    store::{Restored, State, Step},
+    store::{Restored, State, Step, operations::Job},
 };
 
 /// Lets the cluster hear of the reboot before it happens.
@@ -51,6 +51,10 @@ impl<M: Observe> Engine<'_, M> {
                 Step::Verifying,
             ),
         };
+        let mounts = &run.transaction.activation_mounts;
+        if next == Step::Verifying && run.unmounted(mounts).await?.is_none() {
+            return Ok(Next::After(POLL));
+        }
         self.run_tasks(&run, tasks).await?;
         self.go_to(run.update, next)
     }
@@ -92,17 +96,45 @@ impl<M: Observe> Engine<'_, M> {
     /// Does the work that needs units stopped, before the new boot has started
     /// them. So they run up to the shutdown, and the kubelet can end its pods gracefully.
     pub(super) async fn prepare_boot(&mut self, run: Run<'_, M>) -> Result<Next> {
-        let direction = run.update.state.direction();
-        let operations = schedule::at_boot(&run.transaction.operations, direction);
-        let directories = Vec::from_iter(operations.iter().flat_map(|o| o.directories()));
-        let needed = |mount: &&String| directories.iter().any(|path| is_within(path, mount));
-        let mounts = run.transaction.mounts.iter().filter(needed);
         // A mount that never comes may be what the update removed.
-        if run.unmounted(mounts).await?.is_none() {
+        if run
+            .unmounted(&run.transaction.activation_mounts)
+            .await?
+            .is_none()
+        {
             return Ok(Next::After(POLL));
         }
-        let tasks = operations.into_iter().map(Task::WhileStopped);
-        self.run_tasks(&run, tasks.collect()).await?;
+        let operations = &run.transaction.operations;
+        let mut tasks = Vec::from_iter(operations.iter().map(Task::WhileStopped));
+        // The boot does not wait for a mount or an error, so a unit may have started too early.
+        for unit in schedule::interrupted(operations, run.update.state.direction()) {
+            if !run.machine.unit(unit).await?.is_inactive() {
+                tasks.push(Task::Job(Job::Restart, unit));
+            }
+        }
+        self.run_tasks(&run, tasks).await?;
         self.go_to(run.update, Step::Verifying)
+    }
+
+    /// Starts the units that a reboot was to restart and has not run, such as
+    /// one that a socket or a timer starts. Returns whether there were any.
+    pub(super) async fn start_untried(&mut self, run: &Run<'_, M>) -> Result<bool> {
+        if !run.transaction.reboots() || std::mem::replace(&mut self.scratch.tried_units, true) {
+            return Ok(false);
+        }
+        let mut tasks = Vec::new();
+        for unit in run
+            .transaction
+            .operations
+            .iter()
+            .flat_map(Kind::tried_after_boot)
+        {
+            let state = run.machine.unit(unit).await?;
+            if state.exists() && state.is_inactive() && !state.has_run() {
+                tasks.push(Task::Job(Job::Start, unit));
+            }
+        }
+        let any = !tasks.is_empty();
+        self.run_tasks(run, tasks).await.map(|()| any)
     }
 }

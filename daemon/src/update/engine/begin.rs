@@ -41,6 +41,11 @@ impl<M: Observe> Engine<'_, M> {
             // The order crossed a commit, or was meant for another guard. A new one will bring the config.
             return Ok(Next::Idle);
         }
+        if self.host.store.has_unsaved_conversion() {
+            // From here on, garbage can be collected. If this fails, so will the update's own writes.
+            self.amend(|_| {})
+                .unwrap_or_else(|error| tracing::warn!("{error:#}"));
+        }
         let started = match self.stage(request, order).await {
             Ok(Start::AwaitDrain) => {
                 self.draining = Some(assignment);

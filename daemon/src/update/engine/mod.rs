@@ -55,6 +55,8 @@ struct Scratch {
     evaluator: Option<Evaluator>,
     errors: u32,
     reboot_asked: Option<Moment>,
+    /// Whether the units that the boot left out have been started.
+    tried_units: bool,
     /// What the user should know of the last findings.
     notes: Vec<String>,
 }

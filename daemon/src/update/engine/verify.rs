@@ -96,6 +96,10 @@ impl<M: Observe> Engine<'_, M> {
             (Verdict::Healthy, _) if undo.is_some() => {
                 return self.end(run.update, run.transaction);
             }
+            (Verdict::Healthy, _) if self.start_untried(&run).await? => {
+                self.scratch.evaluator = None;
+                return Ok(Next::Now);
+            }
             (Verdict::Healthy, _) if operations.iter().any(Kind::needs_commit) => {
                 return self.enter(run.update, State::Committing);
             }

@@ -25,7 +25,7 @@ use crate::{
     mailbox::{Order, Origin, Request, Resolved},
     store::{
         Disruption, Journal, Kubelet, ManagedArguments, Objects, Transaction,
-        operations::{KernelArguments, Operation, on_files},
+        operations::{KernelArguments, on_disk},
     },
 };
 
@@ -110,9 +110,8 @@ pub async fn prepare<M: Machine>(
         actions = services::resolve(&node, actions, &mut notes).await?;
         on_machine = operations::on_machine(&node, &actions, &edits.paths).await?;
     }
-    let mut operations = on_files(edits.paths, edits.logins);
+    let mut operations = on_disk(kernel, edits.paths, edits.logins);
     operations.extend(on_machine);
-    operations.extend(kernel.map(Operation::KernelArguments));
 
     edits.record.kernel = managed;
     edits.record.config = Some(view.objects.add_value(config)?);
@@ -121,12 +120,13 @@ pub async fn prepare<M: Machine>(
         operations,
         disruption,
         mounts: Default::default(),
+        activation_mounts: Default::default(),
         trial: None,
         reboot_when: request.policy.reboot_when.clone(),
         notes,
     };
     if let Some(facts) = &facts {
-        transaction.mounts = space::mounts(&transaction, facts);
+        space::note_mounts(&mut transaction, facts);
         let mut trial = trial::terms(&view, &transaction, kubelets, request, &settings)?;
         trial.from_cluster = order.origin == Origin::Cluster;
         ensure!(

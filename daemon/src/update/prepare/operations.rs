@@ -7,6 +7,7 @@ use super::plan::Kubelets;
 use crate::{
     layout::{View, units},
     machine::Machine,
+    operation::{Direction, Kind, schedule},
     store::{
         Disruption,
         operations::{
@@ -65,19 +66,48 @@ pub async fn on_machine(
         let is_kubelet = after.as_ref().is_some_and(|kubelet| kubelet.unit == unit);
         stops_kubelet |= is_kubelet && job == Job::Restart;
         operations.push(Operation::Service(
-            service(node, unit, job, is_kubelet).await?,
+            service(node, edits, unit, job, is_kubelet).await?,
         ));
     }
     if has(Action::ResetKubeletState) || node.ends_pods && stops_kubelet {
         let checkpoints = Checkpoints::of(node.view.store.tree, before.as_ref(), after.as_ref())?;
         operations.extend(checkpoints.map(Operation::Checkpoints));
     }
+    let bound = bound_units(node.machine, &operations).await?;
+    operations.extend(bound.into_iter().map(Operation::Service));
     Ok(operations)
+}
+
+/// systemd stops a unit that has `BindsTo=` with the one that it names, and does
+/// not start it again. These operations do, where the named unit comes back.
+async fn bound_units(machine: &impl Machine, operations: &[Operation]) -> Result<Vec<Service>> {
+    let comes_back = schedule::interrupted(operations, Direction::Apply);
+    let jobs = operations.iter().flat_map(|o| o.jobs(Direction::Apply));
+    let stopped = jobs.filter(|(job, _)| *job == Job::Stop);
+    let stopped = stopped.map(|(_, unit)| (unit.to_owned(), comes_back.contains(&unit)));
+    let (mut left, mut bound) = (Vec::from_iter(stopped), Vec::<Service>::new());
+    while let Some((unit, comes_back)) = left.pop() {
+        for unit in machine.unit(&unit).await?.bound_by {
+            if bound.iter().all(|known| known.unit != unit)
+                && machine.unit(&unit).await?.is_active()
+            {
+                left.push((unit.clone(), comes_back));
+                bound.push(Service {
+                    unit,
+                    apply: comes_back.then_some(Job::Start),
+                    undo: Job::Start,
+                    start_after_boot: false,
+                });
+            }
+        }
+    }
+    Ok(bound)
 }
 
 /// `must_run` is for a unit that an undo starts even if it was stopped.
 async fn service(
     node: &Inputs<'_, impl Machine>,
+    edits: &[PathEdit],
     unit: &str,
     job: Job,
     must_run: bool,
@@ -86,9 +116,12 @@ async fn service(
     let is_removed = units::exists(&live, unit)? && !units::exists(node.view, unit)?;
     // A unit that runs once is inactive at rest, and must run again to act on the old files.
     let was_in_use = state.exists() && (must_run || !state.is_inactive() || state.runs_once);
+    // Where the update changes the unit itself, it may well mean it not to run.
+    let mut changed = edits.iter().filter_map(|edit| units::named_by(&edit.path));
     Ok(Service {
         unit: unit.to_owned(),
-        apply: if is_removed { Job::Stop } else { job },
+        apply: Some(if is_removed { Job::Stop } else { job }),
         undo: if was_in_use { job } else { Job::Stop },
+        start_after_boot: !is_removed && !changed.any(|name| [unit, &state.id].contains(&&*name)),
     })
 }

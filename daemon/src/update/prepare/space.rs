@@ -16,20 +16,22 @@ use crate::{
 const BLOCK: u64 = 4096;
 const JOURNAL_AND_LOGINS: u64 = 256 << 10;
 
-/// The mount points that the transaction needs, other than `/`.
-pub fn mounts(transaction: &Transaction, facts: &Facts) -> BTreeSet<String> {
-    let mut paths = Vec::new();
-    for operation in &transaction.operations {
-        paths.extend(
-            operation
-                .files(Direction::Apply)
-                .iter()
-                .map(|(path, _)| *path),
-        );
-        paths.extend(operation.directories());
-    }
-    let needed = |mount: &&String| *mount != "/" && paths.iter().any(|p| is_within(p, mount));
-    facts.mounts.iter().filter(needed).cloned().collect()
+/// Notes the mount points that the operations need, other than `/`.
+pub fn note_mounts(transaction: &mut Transaction, facts: &Facts) {
+    let holding = |paths: Vec<&str>| -> BTreeSet<String> {
+        let needed = |mount: &&String| *mount != "/" && paths.iter().any(|p| is_within(p, mount));
+        facts.mounts.iter().filter(needed).cloned().collect()
+    };
+    let operations = || transaction.operations.iter();
+    let files = operations().flat_map(|operation| operation.files(Direction::Apply));
+    let directories = operations().flat_map(Kind::directories);
+    let written = holding(files.map(|(path, _)| path).chain(directories).collect());
+    let activated = holding(
+        operations()
+            .flat_map(Kind::directories_while_stopped)
+            .collect(),
+    );
+    (transaction.mounts, transaction.activation_mounts) = (written, activated);
 }
 
 fn existing_directory<'a>(tree: Tree, mut path: &'a str) -> Result<&'a str> {

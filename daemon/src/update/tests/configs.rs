@@ -141,13 +141,10 @@ impl Change {
         Self::KernelArgument,
     ];
 
-    /// Whether something that runs, after a boot too, reads its text.
+    /// Whether a service or the kernel reads its text.
     pub fn can_fail(self) -> bool {
         use Change::*;
-        !matches!(
-            self,
-            Files | Logins | Sysctls | IdleApp | TimerRemoved | UnknownFile
-        )
+        !matches!(self, Files | Logins | Sysctls | TimerRemoved | UnknownFile)
     }
 
     fn make(self, config: &mut NodeConfig, text: &str) {

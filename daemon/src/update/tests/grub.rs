@@ -25,7 +25,10 @@ fn environment(loader: Loader) -> String {
 fn generated(disk: &MemoryDisk) -> String {
     let defaults = text(disk, "/etc/default/grub.d/zz-refit.cfg");
     let added = defaults.split('\'').nth(1).unwrap_or_default();
-    format!("# next_entry custom.cfg\nmenuentry 'Linux' {{\nlinux /vmlinuz ro {added}\n}}\n")
+    let settings = text(disk, "/etc/default/grub");
+    format!(
+        "# next_entry custom.cfg{settings}\nmenuentry 'Linux' {{\nlinux /vmlinuz ro {added}\n}}\n"
+    )
 }
 
 pub fn install(disk: &MemoryDisk, loader: Loader) -> Result<()> {

@@ -52,6 +52,8 @@ pub struct Node {
     /// Until when systemd answers no question.
     pub silent_until: Cell<Duration>,
     pub broken_program: Option<&'static str>,
+    /// Whether `sync` fails, once, when GRUB's default has changed.
+    pub broken_after_generating: Cell<bool>,
     /// The jobs that systemd was given.
     pub jobs: RefCell<Vec<(Job, String)>>,
     pub seed: u64,
@@ -89,6 +91,7 @@ impl Node {
             trouble: Cell::default(),
             silent_until: Cell::default(),
             broken_program: None,
+            broken_after_generating: Cell::default(),
             jobs: RefCell::default(),
             seed: 0,
         }
@@ -284,6 +287,9 @@ impl Machine for Node {
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
         self.pass()?;
         ensure!(self.broken_program != Some(program), "{program} is broken");
+        let is_generated = || self.disk.peek("/etc/default/grub.d/zz-refit.cfg").is_some();
+        let breaks = program == "sync" && is_generated() && self.broken_after_generating.take();
+        ensure!(!breaks, "sync is broken");
         match program {
             "systemd-sysctl" => self.system.borrow_mut().load_sysctls(&self.disk, arguments),
             "update-ca-trust" => self.system.borrow_mut().update_trust(&self.disk),

@@ -41,7 +41,12 @@ fn jobs(node: &Node) -> Vec<String> {
 
 #[tokio::test]
 async fn a_reboot_drops_no_service_from_the_trial() {
-    for (bad, unit) in [(Sshd, "sshd"), (Chrony, "chronyd"), (App, "app")] {
+    for (bad, unit) in [
+        (Sshd, "sshd"),
+        (Chrony, "chronyd"),
+        (App, "app"),
+        (IdleApp, "idle"),
+    ] {
         let node = after(&[UnknownFile], Some(bad)).await;
         let reason = format!("unit {unit}.service: it failed");
         assert_eq!(node.outcome(), Outcome::RolledBack { reason });

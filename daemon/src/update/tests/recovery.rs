@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use refit_proto::{config::NodeConfig, node::Outcome};
+use refit_proto::{
+    config::{Entry, NodeConfig},
+    node::Outcome,
+};
 
 use super::{
     configs::{self, Change, Change::*},
@@ -180,4 +183,24 @@ async fn a_node_that_is_uncordoned_after_its_drain_is_not_rebooted() {
         (node.boots.get(), node.journal().current.unwrap().name),
         (1, "good".into())
     );
+}
+
+#[tokio::test]
+async fn the_boot_loader_is_restored_after_the_files_that_it_is_generated_from() {
+    let node = Node::new(Loader::Debian).await;
+    let (before, mut config) = (Snapshot::of(&node), rebooting(None));
+    let entry = Entry::plain_file("timeout=0");
+    config
+        .paths
+        .insert("/etc/default/grub".parse().unwrap(), entry);
+    let update = request("second", config);
+    assert!(
+        node.run(&update, is(|state| *state == State::Committing))
+            .await
+    );
+    // The commit generates the config, and then fails to flush it.
+    node.broken_after_generating.set(true);
+    node.finish(&update).await;
+    assert_eq!(reason(&node), "sync is broken");
+    Snapshot::of(&node).assert_like(&before, "");
 }
