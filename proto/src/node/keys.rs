@@ -59,6 +59,8 @@ keys!(
             "The managed paths that differ from the current config. Absent when none does.";
         REBOOT_REQUIRED = "refit/reboot-required",
             "Present while the pool's `rebootWhen` asks for a reboot. The value changes with each new request.";
+        UNHEALTHY = "refit/unhealthy",
+            "During a soak: `Failing: TEXT` while a check of the node's workloads fails, and `Failed: TEXT` once that has lasted for the trial's timeout.";
         FEATURES = "refit/features",
             "What the daemon can apply, separated by commas. Absent means `files,units,users,kernel-arguments`.";
     }

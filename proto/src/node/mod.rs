@@ -14,6 +14,7 @@ pub use feature::{Feature, Features};
 pub use transition::{Patch, Transition};
 pub use view::{
     Assignment, Attempt, Drain, DrainRequest, NodeView, Outcome, Phase, PoolStamp, Progress, State,
+    Unhealthy,
 };
 
 #[cfg(test)]

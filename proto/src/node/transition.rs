@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Assignment, DrainRequest, Feature, Features, NodeView, Outcome, Phase, PoolStamp, State, keys,
+    Assignment, DrainRequest, Feature, Features, NodeView, Outcome, Phase, PoolStamp, State,
+    Unhealthy, keys,
 };
 use crate::text;
 
@@ -44,6 +45,8 @@ pub enum Transition {
     Drift(Option<String>),
     /// Daemon: whether the node wants a reboot.
     RebootRequired(Option<String>),
+    /// Daemon: what is wrong with the node's workloads during a soak.
+    Unhealthy(Option<Unhealthy>),
     /// Daemon: what it can apply.
     Features(Vec<Feature>),
 }
@@ -118,6 +121,10 @@ impl Transition {
             }
             Self::Drift(paths) => one(keys::DRIFT, paths.as_deref().map(bounded)),
             Self::RebootRequired(token) => one(keys::REBOOT_REQUIRED, token.clone()),
+            Self::Unhealthy(found) => {
+                let text = shown(found.as_ref());
+                one(keys::UNHEALTHY, text.as_deref().map(bounded))
+            }
             Self::Features(features) => one(keys::FEATURES, shown(Some(Features::of(features)))),
         }
     }

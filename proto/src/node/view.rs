@@ -149,6 +149,35 @@ pub enum Outcome {
     },
 }
 
+/// What the checks of a node's workloads have found since its update.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Unhealthy {
+    /// A check fails, and may yet pass.
+    Failing(String),
+    /// A check has failed for as long as a trial may take.
+    Failed(String),
+}
+
+impl Unhealthy {
+    fn parse(text: &str) -> Option<Self> {
+        match text.split_once(": ")? {
+            ("Failing", why) => Some(Self::Failing(why.to_owned())),
+            ("Failed", why) => Some(Self::Failed(why.to_owned())),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Unhealthy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failing(why) => write!(f, "Failing: {why}"),
+            Self::Failed(why) => write!(f, "Failed: {why}"),
+        }
+    }
+}
+
 /// Where a node stands with its assignment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
@@ -183,6 +212,7 @@ pub struct NodeView {
     pub phase: Option<Phase>,
     pub drift: Option<String>,
     pub reboot_required: Option<String>,
+    pub unhealthy: Option<Unhealthy>,
     /// What its daemon can apply.
     pub features: Features,
 }
@@ -220,6 +250,7 @@ impl NodeView {
             phase: get(keys::PHASE).and_then(Phase::parse),
             drift: owned(keys::DRIFT),
             reboot_required: owned(keys::REBOOT_REQUIRED),
+            unhealthy: get(keys::UNHEALTHY).and_then(Unhealthy::parse),
             features: Features::read(get(keys::FEATURES)),
         }
     }

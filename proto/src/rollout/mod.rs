@@ -37,6 +37,7 @@ pub use membership::{Exclusion, Membership, membership};
 pub use node::{NodeProblem, NodeState, UNCONFIGURED_TAINT};
 pub use reconcile::{drain_to_run, reconcile_node, release, stamp};
 pub use verdict::{Verdict, verdict};
+pub use waves::is_soaking;
 
 // Earlier releases had these names.
 #[doc(hidden)]

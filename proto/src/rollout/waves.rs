@@ -10,9 +10,24 @@ use super::{
     time::{after, micro_time},
 };
 use crate::{
-    api::{MachineConfigPoolStatus, Rollout, RolloutOutcome, WaitReason, WaveStatus},
+    api::{
+        MachineConfigPool, MachineConfigPoolStatus, Rollout, RolloutOutcome, WaitReason, WaveStatus,
+    },
     text,
 };
+
+/// Whether a node that runs `config` should go on checking its workloads:
+/// that is the pool's target, and a wave that a soak follows is being filled or is soaking.
+pub fn is_soaking(pool: &MachineConfigPool, config: &str) -> bool {
+    let soaks = pool.spec.rollout.soak.is_some_and(|soak| !soak.0.is_zero());
+    let is_open = |status: &MachineConfigPoolStatus| {
+        let wave = status.rollout.wave.as_ref();
+        status.rollout.target == config
+            && !record::is_halted(status)
+            && wave.is_some_and(|wave| wave.size < status.machine_count)
+    };
+    soaks && pool.target() == Some(config) && pool.status.as_ref().is_some_and(is_open)
+}
 
 /// The members that count towards a wave: they have the target, and have not failed on it.
 fn counted<'m, 'a>(
