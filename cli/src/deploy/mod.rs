@@ -27,7 +27,7 @@ macro_rules! file {
     };
 }
 
-/// The namespace and the CRDs. They hold users' objects, so they outlive an uninstall.
+/// The namespaces and the CRDs. They hold users' objects, so they outlive an uninstall.
 pub fn namespace_and_crds() -> Result<Vec<Object>> {
     let mut objects = file!("namespace.yaml")?;
     for crd in api::crds() {
@@ -36,14 +36,14 @@ pub fn namespace_and_crds() -> Result<Vec<Object>> {
     Ok(objects)
 }
 
-/// The admission policy, which must exist for as long as [`access`] does.
+/// The admission policies, which must exist for as long as [`access`] does.
 pub fn admission_policy() -> Result<Vec<Object>> {
-    file!("admission.yaml")
+    Ok([file!("admission.yaml")?, file!("probe-admission.yaml")?].concat())
 }
 
 /// Accounts, roles and bindings.
 pub fn access() -> Result<Vec<Object>> {
-    file!("rbac.yaml")
+    Ok([file!("rbac.yaml")?, file!("probe-rbac.yaml")?].concat())
 }
 
 /// The agent's Deployment.

@@ -6,11 +6,11 @@ use std::{
 };
 
 use anyhow::Result;
-use refit_proto::{api::DriftMode, text};
+use refit_proto::{api::DriftMode, paths::STATE_DIR, text};
 
 use crate::{
     disk::{Digest, Item, OnError, converge},
-    store::{Record, Store},
+    store::{Marker, Record, Store},
 };
 
 /// A path that needs more repairs than this within [`WINDOW`] has another owner.
@@ -25,6 +25,8 @@ pub struct Drift {
     /// The paths that are left to whatever keeps rewriting them.
     contested: BTreeSet<String>,
     drifted: BTreeSet<String>,
+    /// The marker of a lost store, while it is there.
+    lost: Option<String>,
 }
 
 /// A directory that only holds managed paths is not managed itself.
@@ -108,6 +110,8 @@ impl Drift {
             tracing::warn!("{path} differs from the config");
         }
         self.drifted = drifted;
+        let is_lost = store.has_marker(Marker::OriginalsLost).unwrap_or(false);
+        self.lost = is_lost.then(|| store.marker_path(Marker::OriginalsLost));
     }
 
     fn may_repair(&mut self, path: &str, now: Instant) -> bool {
@@ -131,6 +135,9 @@ impl Drift {
                 }
                 false => path.clone(),
             });
-        (!self.drifted.is_empty()).then(|| text::some_of(named, 10))
+        let lost = self.lost.iter().map(|marker| {
+            format!("{STATE_DIR} (it was lost, so the originals of managed files are gone; remove {marker} to dismiss this)")
+        });
+        Some(text::some_of(lost.chain(named), 10)).filter(|summary| !summary.is_empty())
     }
 }

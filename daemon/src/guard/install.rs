@@ -9,7 +9,7 @@ use crate::{
     disk::{Body, Digest, Item, Meta, RealDisk, Tree, parent},
     machine::systemd::Systemd,
     mailbox::Mailbox,
-    store::{Store, operations::Job},
+    store::{Marker, Store, operations::Job},
 };
 
 const UNIT: &str = include_str!("../../../systemd/refit-guard.service");
@@ -119,6 +119,7 @@ pub async fn remove(root: &Path) -> Result<()> {
     if systemd.unit(GUARD_UNIT).await?.exists() {
         systemd.job(Job::Stop, GUARD_UNIT, JOB_TIMEOUT).await?;
     }
+    store.set_marker(Marker::SyncInPod, false)?;
     for path in places
         .links
         .into_iter()

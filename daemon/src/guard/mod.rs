@@ -3,17 +3,20 @@
 
 mod drift;
 pub mod install;
+mod soak;
+mod standby;
 
-use std::{path::Path, time::Duration};
+use std::{cell::Cell, path::Path, time::Duration};
 
-use anyhow::Result;
-use refit_proto::node::Outcome;
+use anyhow::{Result, bail};
+use refit_proto::{node::Outcome, paths::STATE_DIR};
 
+use self::soak::Soak;
 use crate::{
     disk::{RealDisk, Tree},
     machine::Live,
     mailbox::{Mailbox, Report, Request},
-    store::{Ended, Store},
+    store::{Ended, Marker, Store},
     sys::{watch::Watcher, watchdog},
     update::{Engine, Host, Next, reboot_request},
 };
@@ -28,6 +31,7 @@ struct Guard<'a> {
     engine: Engine<'a, Live>,
     drift: drift::Drift,
     reboot_required: Option<String>,
+    soak: Option<Soak>,
     /// The errors in a row, and the last of them.
     errors: Option<(u32, String)>,
 }
@@ -44,45 +48,98 @@ pub async fn run() -> Result<()> {
         })?,
         drift: drift::Drift::default(),
         reboot_required: None,
+        soak: None,
         errors: None,
     };
     // The boot waits until now, so that services start on a complete set of files.
-    let mut request = Request::default();
+    let request = Request::default();
     while guard.engine.precedes_services() && guard.advance(&request).await == Next::Now {}
-    let mut requests = mailbox.watch_request();
-    mailbox.write_report(&guard.report())?;
-    watchdog::ready();
-    loop {
-        watchdog::beat();
-        match mailbox.request() {
-            Ok(read) => request = read,
-            Err(error) => tracing::warn!("{error:#}"),
-        }
-        let next = guard.advance(&request).await;
-        let at_rest = next == Next::Idle && !guard.engine.journal().is_busy();
-        let mut paths = at_rest.then(|| guard.check_at_rest(&request));
-        if let Err(error) = mailbox.write_report(&guard.report()) {
-            tracing::warn!("{error:#}");
-        }
-        let wake = async {
-            match (next, &mut paths) {
-                (Next::Now, _) => {}
-                (Next::After(time), _) => tokio::time::sleep(time).await,
-                (Next::Idle, None) => std::future::pending().await,
-                (Next::Idle, Some(paths)) => {
-                    paths.changed().await;
-                    tokio::time::sleep(DEBOUNCE).await;
-                }
-            }
-        };
-        tokio::select! {
-            () = watchdog::during(wake) => {}
-            () = requests.changed() => {}
-        }
+    let standing_in = Cell::new(false);
+    tokio::select! {
+        ended = guard.serve(&mailbox, &standing_in) => ended,
+        never = standby::supervise(&store, &mailbox, &standing_in) => match never {},
     }
 }
 
 impl Guard<'_> {
+    async fn serve(&mut self, mailbox: &Mailbox, standing_in: &Cell<bool>) -> Result<()> {
+        let (mut request, mut requests) = (Request::default(), mailbox.watch_request());
+        mailbox.write_report(&self.report())?;
+        watchdog::ready();
+        loop {
+            watchdog::beat();
+            match mailbox.request() {
+                Ok(read) => request = read,
+                Err(error) => tracing::warn!("{error:#}"),
+            }
+            request.from_standby = standing_in.get();
+            if self.store_is_lost() {
+                mailbox.remove_report()?;
+                bail!("{STATE_DIR} is gone; starting over");
+            }
+            let next = self.advance(&request).await;
+            let at_rest = next == Next::Idle && !self.engine.journal().is_busy();
+            let mut paths = at_rest.then(|| self.check_at_rest(&request));
+            self.follow_soak(at_rest && request.soak).await;
+            if let Err(error) = mailbox.write_report(&self.report()) {
+                tracing::warn!("{error:#}");
+            }
+            let wake = async {
+                match (next, &mut paths) {
+                    (Next::Now, _) => {}
+                    (Next::After(time), _) => tokio::time::sleep(time).await,
+                    (Next::Idle, None) => std::future::pending().await,
+                    (Next::Idle, Some(paths)) => {
+                        paths.changed().await;
+                        tokio::time::sleep(DEBOUNCE).await;
+                    }
+                }
+            };
+            tokio::select! {
+                () = watchdog::during(wake) => {}
+                () = requests.changed() => {}
+                () = self.soak_until_changed() => {}
+            }
+        }
+    }
+
+    /// Whether the journal and the record of the current config have both been removed.
+    /// A journal alone is written again.
+    fn store_is_lost(&mut self) -> bool {
+        let store = self.engine.host.store;
+        let Some(current) = &self.engine.journal().current else {
+            return false;
+        };
+        if !matches!(store.tree.stat(&store.journal_path()), Ok(None)) {
+            return false;
+        }
+        !store.has(&current.record).unwrap_or(true) || self.engine.amend(|_| {}).is_err()
+    }
+
+    async fn follow_soak(&mut self, soaking: bool) {
+        match self.soak.take() {
+            Some(soak) if soaking => self.soak = Some(soak),
+            Some(soak) => soak.end().await,
+            None if soaking => match Soak::begin(self.engine.host.store, self.engine.journal()) {
+                Ok(soak) => self.soak = soak,
+                Err(error) => tracing::warn!("cannot check pods during the soak: {error:#}"),
+            },
+            None => {}
+        }
+    }
+
+    /// Checks the pods until the report changes. With no soak, that is never.
+    async fn soak_until_changed(&mut self) {
+        let Some((soak, machine)) = self.soak.as_mut().zip(self.engine.host.machine) else {
+            return std::future::pending().await;
+        };
+        let reported = soak.report();
+        while soak.report() == reported {
+            tokio::time::sleep(soak::INTERVAL).await;
+            soak.check(machine).await;
+        }
+    }
+
     async fn advance(&mut self, request: &Request) -> Next {
         match self.engine.advance(request).await {
             Ok(next) => {
@@ -110,7 +167,12 @@ impl Guard<'_> {
         });
         let file = request.policy.reboot_when.as_deref();
         let resolved = file.and_then(|file| store.tree.resolve(file).ok());
+        let own = [
+            store.journal_path(),
+            store.marker_path(Marker::OriginalsLost),
+        ];
         let paths = drift::paths(&record).chain(resolved.as_deref());
+        let paths = paths.chain(own.iter().map(String::as_str));
         let watcher = Watcher::new(paths.map(Into::into));
 
         let config = journal.current.as_ref().map(|current| &current.record);
@@ -153,6 +215,7 @@ impl Guard<'_> {
             reboot_required: self.reboot_required.clone(),
             rollbacks: journal.rollbacks,
             failed_reboots: journal.failed_reboots,
+            unhealthy: self.soak.as_ref().and_then(Soak::report),
         };
         if let Some((update, (STUCK.., error))) = journal.update.as_ref().zip(self.errors.as_ref())
         {

@@ -1,16 +1,17 @@
 //! The checks that ask the API server, with the kubelet's credentials.
 
-use std::{fs, path::Path, time::Duration};
+use std::{fmt, fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 
-use super::{Finding, Level, Log};
-use crate::{machine::credentials, store::Kubelet};
+use super::{Finding, Level, Log, pod};
+use crate::{machine::credentials, store::Kubelet, sys::timed_out};
 
 pub const API_SERVER: &str = "API server";
+pub const NODE: &str = "Node";
 const TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Deserialize)]
@@ -29,13 +30,35 @@ pub fn static_pod_check(file: &str) -> String {
     format!("static pod {file}")
 }
 
-/// `None` for an object that is missing, or that this node may not see.
-async fn get<T>(request: impl Future<Output = kube::Result<T>>) -> Result<Option<T>> {
+pub(super) async fn with_timeout<T>(request: impl Future<Output = T>) -> Result<T> {
     let answer = tokio::time::timeout(TIMEOUT, request).await;
-    match answer.ok().context("no answer within 8 s")? {
+    answer.map_err(|_| timed_out("no answer within 8 s"))
+}
+
+/// `None` for an object that is missing, or that this node may not see.
+pub(super) async fn request<T>(
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<Option<T>> {
+    match with_timeout(request).await.context(Unanswered)? {
         Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(None),
-        answer => Ok(Some(answer.map_err(credentials::redact)?)),
+        answer => Ok(Some(
+            answer.map_err(credentials::redact).context(Unanswered)?,
+        )),
     }
+}
+
+#[derive(Debug)]
+struct Unanswered;
+
+impl fmt::Display for Unanswered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the API server failed")
+    }
+}
+
+/// Whether the error is that of a request which the API server did not answer.
+pub fn is_unreachable(error: &anyhow::Error) -> bool {
+    error.is::<Unanswered>()
 }
 
 /// `started` is when the kubelet did, in seconds since 1970.
@@ -45,7 +68,7 @@ pub async fn observe(kubelet: &Kubelet, name: &str, boot: &str, started: i64) ->
         Ok(client) => client,
         Err(error) => return vec![server.with(Level::Failing, format!("{error:#}"))],
     };
-    let node = match get(Api::<Node>::all(client.clone()).get(name)).await {
+    let node = match request(Api::<Node>::all(client.clone()).get(name)).await {
         Ok(node) => node,
         Err(error) => {
             let cause = error.root_cause();
@@ -60,7 +83,7 @@ pub async fn observe(kubelet: &Kubelet, name: &str, boot: &str, started: i64) ->
 }
 
 fn readiness(node: Option<&Node>, boot: &str, started: i64) -> Finding {
-    let finding = Finding::good("Node");
+    let finding = Finding::good(NODE);
     let Some(status) = node.and_then(|node| node.status.as_ref()) else {
         return finding.with(Level::Failing, "it is not registered");
     };
@@ -112,7 +135,7 @@ async fn static_pod(client: &Client, path: &Path, node: &str, kubelet: &str) -> 
     };
     let namespace = metadata.namespace.as_deref().unwrap_or("default");
     let name = format!("{}-{node}", metadata.name);
-    match get(Api::<Pod>::namespaced(client.clone(), namespace).get(&name)).await {
+    match request(Api::<Pod>::namespaced(client.clone(), namespace).get(&name)).await {
         Ok(Some(pod)) => assess_pod(finding, pod),
         Ok(None) => finding
             .with_log(log)
@@ -122,36 +145,15 @@ async fn static_pod(client: &Client, path: &Path, node: &str, kubelet: &str) -> 
 }
 
 fn assess_pod(mut finding: Finding, pod: Pod) -> Finding {
-    let mut annotations = pod.metadata.annotations.unwrap_or_default();
-    let status = pod.status.unwrap_or_default();
-    let containers = [status.init_container_statuses, status.container_statuses];
-    let containers: Vec<_> = containers.into_iter().flatten().flatten().collect();
-    let restarts = containers.iter().map(|c| c.restart_count.unsigned_abs());
+    let restarts = pod::containers(&pod).map(|c| c.restart_count.unsigned_abs());
     finding.restarts = restarts.sum();
-    finding.version = Some(
-        annotations
-            .remove("kubernetes.io/config.hash")
-            .unwrap_or_default(),
-    );
-    let mut conditions = status.conditions.iter().flatten();
-    if conditions.any(|c| c.type_ == "Ready" && c.status == "True")
-        || status.phase.as_deref() == Some("Succeeded")
-    {
-        return finding;
+    let version = pod.annotations().get("kubernetes.io/config.hash");
+    finding.version = Some(version.cloned().unwrap_or_default());
+    match pod::is_ready(&pod) || pod::phase(&pod) == "Succeeded" {
+        true => finding,
+        false => finding.with(
+            Level::Failing,
+            format!("it is not ready: {}", pod::problem(&pod)),
+        ),
     }
-    let waiting = containers.iter().find_map(|container| {
-        let waiting = container.state.as_ref()?.waiting.as_ref()?;
-        let (reason, message) = (waiting.reason.as_ref()?, waiting.message.as_deref());
-        Some(format!(
-            "{}: {reason} {}",
-            container.name,
-            message.unwrap_or("")
-        ))
-    });
-    let why = waiting.or(status.message).or(status.phase);
-    let why = why.unwrap_or_default();
-    finding.with(
-        Level::Failing,
-        format!("it is not ready: {}", why.trim_end()),
-    )
 }

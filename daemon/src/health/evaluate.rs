@@ -65,10 +65,19 @@ impl Evaluator {
             self.seen.last_unreachable = Some(elapsed);
         }
         let late = elapsed >= self.timeout;
-        let failing = first(&[Level::Failed, Level::Failing, Level::Unreachable]);
-        if failing.is_some() || !late && first(&[Level::Starting]).is_some() {
+        let is_unstable = first(&[Level::Failed, Level::Failing, Level::Unreachable]).is_some()
+            || !late && first(&[Level::Starting]).is_some();
+        let failing = first(&[
+            Level::Failed,
+            Level::Failing,
+            Level::Unreachable,
+            Level::Pending,
+        ]);
+        if is_unstable {
             self.seen.good_since = None;
-        } else if elapsed >= *self.seen.good_since.get_or_insert(elapsed) + self.stable_for {
+        } else if elapsed >= *self.seen.good_since.get_or_insert(elapsed) + self.stable_for
+            && first(&[Level::Pending, Level::Observing]).is_none()
+        {
             return Verdict::Healthy;
         }
         let catching_up = self
@@ -149,6 +158,12 @@ mod tests {
             (vec![(Failing, 0), (Failing, 0), (Good, 0)], (None, 5)),
             (vec![(Good, 0), (Good, 0), (Good, 1)], (None, 6)),
             (vec![(Starting, 0)], (None, 13)),
+            (vec![(Pending, 0), (Pending, 0), (Good, 0)], (None, 3)),
+            (vec![(Pending, 0)], (Some(Pending), 10)),
+            (
+                [vec![(Observing, 0); 15], vec![(Good, 0)]].concat(),
+                (None, 15),
+            ),
             (vec![(Failing, 0)], (Some(Failing), 10)),
             (vec![(Unreachable, 0)], (Some(Unreachable), 10)),
             (outage, (None, 17)),

@@ -13,6 +13,9 @@ use crate::{
     sys::program,
 };
 
+pub const RUNTIME: &str = "container runtime";
+pub const KUBELET: &str = "kubelet";
+
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Also says whether the node is shutting down, when no other finding means anything.
@@ -80,7 +83,7 @@ pub async fn changed_unit(systemd: &Systemd, name: &str) -> Finding {
 }
 
 pub async fn runtime(systemd: &Systemd, kubelet: &Kubelet) -> Finding {
-    let mut finding = Finding::good("container runtime");
+    let mut finding = Finding::good(RUNTIME);
     if let Some(name) = &kubelet.runtime_unit {
         let (found, state) = unit(systemd, &finding.check, name, true).await;
         finding = if state.exists() { found } else { finding };
@@ -90,7 +93,7 @@ pub async fn runtime(systemd: &Systemd, kubelet: &Kubelet) -> Finding {
 
 /// Also says when the kubelet started, in seconds since 1970.
 pub async fn kubelet(systemd: &Systemd, kubelet: &Kubelet, now: &Moment) -> (Finding, i64) {
-    let (mut finding, state) = unit(systemd, "kubelet", &kubelet.unit, true).await;
+    let (mut finding, state) = unit(systemd, KUBELET, &kubelet.unit, true).await;
     if let Some(url) = &kubelet.healthz {
         finding = or_error(finding, socket::http(url).await);
     }
@@ -108,6 +111,7 @@ pub async fn kubelet(systemd: &Systemd, kubelet: &Kubelet, now: &Moment) -> (Fin
     // The wall clock may have been stepped since, before or after the kubelet's report.
     let (by_wall, by_boot) = state.started;
     let age = Duration::from_millis(now.millis).saturating_sub(Duration::from_micros(by_boot));
+    finding.age = age;
     let estimated = SystemTime::UNIX_EPOCH
         .elapsed()
         .unwrap_or_default()

@@ -92,7 +92,11 @@ fn pick(log: &Log, text: &str) -> Option<String> {
     let picked: Vec<&str> = match log {
         Log::Boot => lines.filter(is_complaint).take(4).collect(),
         Log::Mentioning { word, .. } => {
-            Vec::from_iter(lines.rev().filter(is_complaint).find(|l| l.contains(word)))
+            let line = lines.rev().filter(is_complaint).find(|l| l.contains(word));
+            // The kubelet puts the runtime's own words last, after hundreds of characters of its own.
+            Vec::from_iter(
+                line.and_then(|line| line.rsplit("desc = ").next()?.split("\" pod=").next()),
+            )
         }
         Log::Unit(unit) => {
             let prefix = format!("{unit}: ");
@@ -109,7 +113,7 @@ fn pick(log: &Log, text: &str) -> Option<String> {
     };
     let picked: Vec<_> = picked
         .iter()
-        .map(|l| text::truncate(l, LINE_LIMIT))
+        .map(|l| text::truncate(&l.replace("\\\\", "").replace("\\\"", "\""), LINE_LIMIT))
         .collect();
     (!picked.is_empty()).then(|| picked.join("; "))
 }

@@ -5,11 +5,13 @@ mod cluster;
 mod evaluate;
 mod local;
 mod logs;
+mod pod;
 mod socket;
+pub mod workloads;
 
 use std::{path::Path, time::Duration};
 
-pub use cluster::{API_SERVER, static_pod_check};
+pub use cluster::{API_SERVER, is_unreachable, static_pod_check};
 pub use evaluate::{Evaluator, Verdict};
 pub use logs::Log;
 
@@ -25,8 +27,12 @@ pub enum Level {
     Good,
     /// The check cannot be made. That is worth a note, and never a rollback.
     Unknown,
+    /// Good so far, and it is too early to tell.
+    Observing,
     /// Worth waiting for, and no failure if it lasts.
     Starting,
+    /// Not good yet, and a failure if it lasts. Other checks count as stable meanwhile.
+    Pending,
     /// The API server does not answer, which may not be this node's fault.
     Unreachable,
     /// A failure if it lasts.
@@ -37,7 +43,7 @@ pub enum Level {
 
 impl Level {
     pub fn is_unhealthy(self) -> bool {
-        !matches!(self, Self::Good | Self::Unknown)
+        !matches!(self, Self::Good | Self::Unknown | Self::Observing)
     }
 }
 
@@ -52,6 +58,8 @@ pub struct Finding {
     pub log: Option<Log>,
     /// How often the thing has crashed and been started again.
     pub restarts: u32,
+    /// For the kubelet, how long it has run.
+    pub age: Duration,
     /// For a static pod, which version of its manifest runs.
     pub version: Option<String>,
 }

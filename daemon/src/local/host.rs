@@ -10,7 +10,7 @@ use crate::{
     guard::install,
     machine::Live,
     mailbox::{Mailbox, Report},
-    store::Store,
+    store::{Marker, Store},
     update::Host,
 };
 
@@ -46,6 +46,8 @@ pub(super) async fn apply(host: &Host<'_, Live>, job: &Job) -> Result<()> {
         warn("note: with no cluster, nothing is drained");
     }
     install::ensure_running(Path::new(ROOT)).await?;
+    // The node is managed by hand from now on, so the guard must not ask the cluster for work.
+    host.store.set_marker(Marker::SyncInPod, false)?;
     mailbox.write_request(&job.request)?;
     let assignment = &job.order.assignment;
     let ended = follow(&mailbox, |report| match &report.activity {

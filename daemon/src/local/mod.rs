@@ -89,6 +89,7 @@ impl Job {
                 ..Policy::of(offline.pool.spec, offline.policy)
             },
             order: Some(order.clone()),
+            ..Request::default()
         };
         Ok(Self {
             request,

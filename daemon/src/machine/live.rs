@@ -151,6 +151,11 @@ impl Machine for Live {
         asking.await.unwrap_or(false)
     }
 
+    async fn is_shutting_down(&self) -> bool {
+        let asking = async { systemd().await?.system_state().await };
+        asking.await.is_ok_and(|state| state == "stopping")
+    }
+
     async fn inhibitors(&self) -> Vec<String> {
         power::inhibitors().await.unwrap_or_else(|error| {
             tracing::warn!("cannot ask logind for shutdown locks: {error:#}");

@@ -55,6 +55,7 @@ pub trait Machine {
     /// Waits for the job's result.
     async fn job(&self, job: Job, unit: &str, timeout: Duration) -> Result<()>;
     async fn in_emergency(&self) -> bool;
+    async fn is_shutting_down(&self) -> bool;
     /// The programs that hold a lock against shutdown.
     async fn inhibitors(&self) -> Vec<String>;
     /// Asks for a reboot. `force` stops no service first.

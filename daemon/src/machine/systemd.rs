@@ -1,7 +1,11 @@
 //! systemd's D-Bus API, on the socket that works with no bus, so also in early
 //! boot and in emergency mode.
 
-use std::{collections::HashMap, path::Path, time::Duration};
+use std::{
+    collections::HashMap,
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Serialize, de::DeserializeOwned};
@@ -115,6 +119,15 @@ impl Systemd {
         let object = (MANAGER_PATH, "org.freedesktop.DBus.Properties");
         let state: OwnedVariant = self.call(object, "Get", &(MANAGER, "SystemState")).await?;
         Ok(state.try_into()?)
+    }
+
+    /// When systemd started, by the wall clock.
+    pub async fn boot_time(&self) -> Result<SystemTime> {
+        let object = (MANAGER_PATH, "org.freedesktop.DBus.Properties");
+        let time: OwnedVariant = self
+            .call(object, "Get", &(MANAGER, "UserspaceTimestamp"))
+            .await?;
+        Ok(SystemTime::UNIX_EPOCH + Duration::from_micros(time.try_into()?))
     }
 
     pub async fn in_emergency(&self) -> Result<bool> {

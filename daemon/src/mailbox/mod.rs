@@ -6,8 +6,10 @@
 //! contents/SHA256   the contents that the request names by digest
 //! report.json       from the guard
 //! sync.lock         held by whoever writes requests
+//! connected.lock    held by `refitd run` while it reaches the cluster
 //! ```
 
+mod connection;
 mod report;
 mod request;
 #[cfg(test)]
@@ -49,7 +51,11 @@ impl Mailbox {
 
     /// The file whose lock makes its holder the one who writes requests.
     pub fn lock_file(&self) -> Result<File> {
-        let path = self.0.join("sync.lock");
+        self.open_lock("sync.lock")
+    }
+
+    fn open_lock(&self, name: &str) -> Result<File> {
+        let path = self.0.join(name);
         let file = File::options().create(true).append(true).open(&path);
         file.with_context(|| format!("cannot open {}", path.display()))
     }
@@ -126,6 +132,18 @@ impl Mailbox {
 
     pub fn write_report(&self, report: &Report) -> Result<()> {
         self.write(REPORT, report)
+    }
+
+    /// Makes whoever watches the report look again.
+    pub fn touch_report(&self) -> Result<()> {
+        let touch = |file: File| file.set_modified(std::time::SystemTime::now());
+        let touched = File::open(self.0.join(REPORT)).and_then(touch);
+        touched.context("cannot touch the guard's report")
+    }
+
+    /// Says that no guard runs, which makes `refitd run` install one.
+    pub fn remove_report(&self) -> Result<()> {
+        fs::remove_file(self.0.join(REPORT)).context("cannot remove the guard's report")
     }
 
     pub fn watch_request(&self) -> Watcher {

@@ -1,7 +1,7 @@
 //! What the guard says of the node. It passes between processes that can be of
 //! different releases, so add only fields with defaults.
 
-use refit_proto::node::{Assignment, Phase};
+use refit_proto::node::{Assignment, Phase, Unhealthy};
 use serde::{Deserialize, Serialize};
 
 use crate::store::Ended;
@@ -16,6 +16,8 @@ pub struct Report {
     pub reboot_required: Option<String>,
     pub rollbacks: u64,
     pub failed_reboots: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unhealthy: Option<Unhealthy>,
 }
 
 impl Report {

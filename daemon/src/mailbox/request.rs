@@ -19,6 +19,12 @@ pub struct Request {
     pub policy: Policy,
     /// `None` starts nothing, and stops nothing.
     pub order: Option<Order>,
+    /// Whether the node's wave is soaking, so that its pods are still to be checked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub soak: bool,
+    /// Whether the guard's stand-in for the daemon's pod is running. The guard sets this itself.
+    #[serde(skip)]
+    pub from_standby: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,11 +34,15 @@ pub struct Policy {
     pub disruption: NodeDisruptionPolicy,
     pub drift: DriftMode,
     pub reboot_when: Option<String>,
+    /// Whether the pool soaks its waves. Only `refitd run` needs to know.
+    #[serde(skip)]
+    pub has_soak: bool,
 }
 
 impl Policy {
     pub fn of(pool: MachineConfigPoolSpec, disruption: NodeDisruptionPolicy) -> Self {
         Self {
+            has_soak: pool.rollout.soak.is_some(),
             trial: pool.rollout.trial,
             disruption,
             drift: pool.drift.mode,

@@ -82,6 +82,8 @@ pub struct Checks {
     /// The checks of the static pods that must be replaced.
     pub replaced: BTreeMap<String, String>,
     pub stable_for: Duration,
+    /// Whether the update could keep pods from working.
+    pub workloads: bool,
 }
 
 impl Checks {

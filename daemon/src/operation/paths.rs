@@ -23,7 +23,14 @@ const MAX_MANIFEST: u64 = 10 << 20;
 
 /// Registries' settings are read for each pull, so no wait would show a mistake in them.
 fn affects_pod_network(path: &str) -> bool {
-    is_within(path, "/etc/cni")
+    [
+        "/etc/cni",
+        "/opt/cni",
+        "/etc/crio/crio.conf",
+        "/etc/crio/crio.conf.d",
+    ]
+    .iter()
+    .any(|dir| is_within(path, dir))
         || is_within(path, "/etc/containerd") && !is_within(path, "/etc/containerd/certs.d")
 }
 
@@ -54,6 +61,7 @@ impl Kind for Paths {
         };
         if paths().any(affects_pod_network) {
             checks.hold_for(UNTIL_REREAD);
+            checks.workloads = true;
         }
         let Some(static_pods) = &kubelet.static_pods else {
             return Ok(());

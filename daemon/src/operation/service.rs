@@ -12,6 +12,16 @@ use crate::{
     },
 };
 
+/// Any other unit may be the kubelet, the runtime or a firewall.
+const HARMLESS_TO_PODS: [&str; 6] = [
+    "chrony.service",
+    "chronyd.service",
+    "ssh.service",
+    "sshd.service",
+    "systemd-journald.service",
+    "systemd-timesyncd.service",
+];
+
 impl Kind for Service {
     fn jobs(&self, direction: Direction) -> Vec<(Job, &str)> {
         let job = direction.pick(Some(self.undo), self.apply);
@@ -24,6 +34,7 @@ impl Kind for Service {
 
     fn add_checks(&self, checks: &mut Checks, _: &View, _: Option<&Kubelet>) -> Result<()> {
         checks.units.insert(self.unit.clone());
+        checks.workloads |= !HARMLESS_TO_PODS.contains(&&*self.unit);
         checks.hold_for(Checks::AFTER_ACTION);
         Ok(())
     }

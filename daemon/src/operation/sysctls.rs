@@ -72,6 +72,7 @@ impl Kind for Sysctls {
     fn add_checks(&self, checks: &mut Checks, _: &View, _: Option<&Kubelet>) -> Result<()> {
         if !self.before.is_empty() {
             checks.hold_for(Checks::AFTER_ACTION);
+            checks.workloads = true;
         }
         Ok(())
     }

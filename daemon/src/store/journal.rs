@@ -50,6 +50,9 @@ pub struct Current {
     pub name: String,
     /// A [`super::Record`].
     pub record: Digest,
+    /// The [`super::Transaction`] that led here, if its trial checked pods. A soak repeats those checks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transaction: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@
 //! objects/SHA256   what it refers to: records, transactions, configs, file contents
 //! reserve          space set aside during an update, for its undo
 //! bin/refitd       the guard
+//! sync-in-pod, originals-lost   see [`Marker`]
 //! ```
 //!
 //! The types of this module are the stored format, and none of them takes its
@@ -14,6 +15,7 @@
 mod config;
 mod format1;
 mod journal;
+mod markers;
 mod objects;
 pub mod operations;
 mod protocol;
@@ -32,6 +34,7 @@ use serde::Deserialize;
 
 pub use config::*;
 pub use journal::*;
+pub use markers::Marker;
 pub use objects::Objects;
 pub use record::*;
 pub use transaction::*;
@@ -84,12 +87,16 @@ impl<'a> Store<'a> {
         Ok(())
     }
 
+    pub fn journal_path(&self) -> String {
+        self.path("journal.json")
+    }
+
     fn stored(&self) -> Result<Stored> {
         #[derive(Deserialize)]
         struct Header {
             format: u32,
         }
-        let path = self.path("journal.json");
+        let path = self.journal_path();
         let Some(bytes) = self.tree.read(&path)? else {
             return Ok(Stored::Current(Journal::default()));
         };
@@ -137,7 +144,7 @@ impl<'a> Store<'a> {
             self.put(&self.converted.borrow())?;
         }
         let bytes = serde_json::to_vec_pretty(journal)?;
-        let path = self.path("journal.json");
+        let path = self.journal_path();
         self.tree
             .replace(&path, Body::File(&mut &*bytes), &PRIVATE)?;
         self.converted.take();
@@ -175,7 +182,9 @@ impl<'a> Store<'a> {
         }
         let record = self.record(journal)?;
         let config = self.config(&record)?;
-        let current = journal.current.iter().map(|current| &current.record);
+        let current = journal.current.iter();
+        let current =
+            current.flat_map(|current| current.transaction.iter().chain([&current.record]));
         let failed_undo = journal.update.iter().map(|update| &update.transaction);
         let needed: BTreeSet<_> = record
             .objects()

@@ -81,6 +81,33 @@ pub struct Trial {
     pub replaced: BTreeMap<String, String>,
     /// Whether a cluster gave the order, and so must be reachable afterwards.
     pub from_cluster: bool,
+    /// `None` if pods are not checked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workloads: Option<Workloads>,
+}
+
+/// What worked for pods before the update, and so must work after it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Workloads {
+    /// How long the kubelet must have run before its lack of pressure means anything.
+    pub pressure_delay: Duration,
+    /// The pressure and network conditions that the Node had already.
+    pub conditions: BTreeSet<String>,
+    /// Whether a new pod started, and whether it reached a Service.
+    pub new_pod: bool,
+    pub service: bool,
+    pub pods: Vec<StayingPod>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StayingPod {
+    /// `NAMESPACE/NAME`.
+    pub name: String,
+    pub uid: String,
+    /// `UID/REVISION` of the DaemonSet that owns it.
+    pub daemon_set: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,6 +117,17 @@ pub struct Probes {
     /// The units that the update changes, reloads or restarts.
     pub units: BTreeSet<String>,
     pub checks: Vec<PoolCheck>,
+}
+
+impl Probes {
+    /// Only the checks of the kubelet, the runtime and the Node.
+    pub fn without_unit_checks(&self) -> Self {
+        Self {
+            node: self.node.clone(),
+            kubelet: self.kubelet.clone(),
+            ..Self::default()
+        }
+    }
 }
 
 /// One of the pool's own checks.

@@ -97,13 +97,16 @@ impl Cluster {
         patched.map(drop).context("cannot annotate the Node")
     }
 
-    pub async fn policy(&self, pool: Option<&str>) -> Result<Policy> {
-        let pool: Option<MachineConfigPool> = match pool {
-            Some(name) => answer(self.api().get_opt(name))
-                .await
-                .with_context(|| format!("cannot get the pool {name}"))?,
-            None => None,
+    pub async fn pool(&self, name: Option<&str>) -> Result<Option<MachineConfigPool>> {
+        let Some(name) = name else {
+            return Ok(None);
         };
+        let pool = answer(self.api().get_opt(name)).await;
+        pool.with_context(|| format!("cannot get the pool {name}"))
+    }
+
+    pub async fn policy(&self, pool: Option<&str>) -> Result<Policy> {
+        let pool = self.pool(pool).await?;
         let settings: Option<MachineConfiguration> =
             answer(self.api().get_opt(MACHINE_CONFIGURATION))
                 .await

@@ -1,8 +1,9 @@
 //! The daemon's side of the node protocol. Pure, and with no memory: the Node
 //! and the guard's report are all that there is to know.
 
-use refit_proto::node::{
-    Assignment, Drain, DrainRequest, NodeView, Outcome, Phase, State, Transition,
+use refit_proto::{
+    node::{Assignment, Drain, DrainRequest, NodeView, Outcome, Phase, State, Transition},
+    render::changes_nothing,
 };
 
 use crate::mailbox::Report;
@@ -23,6 +24,7 @@ pub fn decide(node: &NodeView, cordoned: bool, report: &Report) -> Decision {
     let mut writes = vec![
         Transition::Drift(report.drift.clone()),
         Transition::RebootRequired(report.reboot_required.clone()),
+        Transition::Unhealthy(report.unhealthy.clone()),
     ];
     let current = report.current.clone();
     if node.state.is_none() {
@@ -74,6 +76,15 @@ pub fn decide(node: &NodeView, cordoned: bool, report: &Report) -> Decision {
         },
     };
     Decision { writes, order }
+}
+
+/// Whether the guard knows nothing of a config that Refit has put on the node.
+pub fn has_lost_its_store(node: &NodeView, report: &Report) -> bool {
+    let had_files = node
+        .current
+        .as_ref()
+        .is_some_and(|name| !changes_nothing(None, name));
+    had_files && node.ended.is_some() && report.current.is_none() && report.last.is_none()
 }
 
 /// What to write while the node has yet to be uncordoned.

@@ -6,6 +6,7 @@ mod cluster;
 mod decide;
 pub mod metrics;
 mod relay;
+mod soak;
 
 use std::{
     net::SocketAddr,
@@ -29,7 +30,7 @@ use crate::{
     layout::{Settings, View, kubelet::Launch},
     machine::credentials,
     mailbox::Mailbox,
-    store::Store,
+    store::{Marker, Store},
     sys::{watch::Watcher, watchdog},
 };
 
@@ -51,6 +52,9 @@ pub struct Args {
     /// Where the host's root is mounted, in a pod
     #[arg(long, value_name = "DIR", default_value = "/")]
     host_root: PathBuf,
+    /// Stand in for the daemon's pod; the guard passes this
+    #[arg(long, hide = true)]
+    standby: bool,
 }
 
 pub async fn run(mut args: Args) -> Result<()> {
@@ -66,7 +70,8 @@ pub async fn run(mut args: Args) -> Result<()> {
     watchdog::ready();
 
     let lock_file = mailbox.lock_file()?;
-    if lock_file.try_lock().is_err() {
+    // The pod may hold the lock and not reach the cluster. The guard keeps the two from overlapping.
+    if !args.standby && lock_file.try_lock().is_err() {
         tracing::info!("another refitd serves this node; standing by");
         let (waiting, (locked, lock)) = (lock_file.try_clone()?, tokio::sync::oneshot::channel());
         std::thread::spawn(move || locked.send(waiting.lock()));
@@ -81,7 +86,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     let (mut registry, readiness) = (Registry::default(), Readiness::default());
     let metrics = Metrics::register(&mut registry);
     metrics.show_os(&Tree(&disk).text("/etc/os-release")?.unwrap_or_default());
-    if let Some(address) = args.listen.or(settings.listen) {
+    if let Some(address) = args.listen.or(settings.listen).filter(|_| !args.standby) {
         monitoring::serve(address, registry, readiness.clone()).await?;
     }
     let mut relay = Relay {
@@ -90,8 +95,15 @@ pub async fn run(mut args: Args) -> Result<()> {
         metrics,
         request: Default::default(),
         guard_is_current: install::ensure_running(&args.host_root).await?,
+        is_standby: args.standby,
         memory: Default::default(),
     };
+    let in_pod = args.host_root != Path::new("/");
+    if !args.standby
+        && let Err(error) = relay.set_marker(Marker::SyncInPod, in_pod)
+    {
+        tracing::warn!("{error:#}");
+    }
     tokio::select! {
         never = watchdog::during(serve(&mut relay, &args, &readiness)) => never,
         () = stop => {}
@@ -146,10 +158,12 @@ async fn follow(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) -> Re
     let client = credentials::client(args.kubeconfig.as_deref()).await?;
     let cluster = Cluster::new(client, args.node_name.clone()).await?;
     let mut changes = pin!(cluster.changes());
+    let mut connection = None;
     loop {
         tokio::select! {
             change = changes.next() => change.context("the watch of the Node has ended")??,
             () = reports.changed() => {}
+            () = relay.memory.soak.due() => {}
             () = rotation.changed() => match contents() == in_use {
                 true => continue,
                 false => return Ok(()),
@@ -157,5 +171,8 @@ async fn follow(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) -> Re
         }
         relay.pass(&cluster).await?;
         readiness.set(true);
+        if connection.is_none() && !args.standby {
+            connection = Some(relay.mailbox.connect()?);
+        }
     }
 }

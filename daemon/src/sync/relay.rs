@@ -16,13 +16,15 @@ use serde_json::Value;
 
 use super::{
     cluster::{self, Cluster},
-    decide::decide,
+    decide::{decide, has_lost_its_store},
     metrics::Metrics,
+    soak::Soak,
 };
 use crate::{
     disk::{RealDisk, Tree},
     guard::install,
     mailbox::{Mailbox, Order, Origin, Report, Request, Target},
+    store::{Marker, Store},
 };
 
 /// The agent publishes a deleted rendered config again within moments.
@@ -35,6 +37,8 @@ pub struct Relay<'a> {
     pub request: Request,
     /// Whether the host's guard is this program.
     pub guard_is_current: bool,
+    /// Whether the guard started this process, in place of the daemon's pod.
+    pub is_standby: bool,
     pub memory: Memory,
 }
 
@@ -44,6 +48,7 @@ pub struct Memory {
     stamp: Option<Option<PoolStamp>>,
     /// A config that does not exist, and since when.
     missing: Option<(String, Instant)>,
+    pub soak: Soak,
 }
 
 impl Relay<'_> {
@@ -52,6 +57,11 @@ impl Relay<'_> {
             tracing::warn!("waiting for the Node {} to register", cluster.node);
             return Ok(());
         };
+        let view = NodeView::read(node.annotations());
+        if self.is_standby && view.state.is_none() {
+            // Refit has been uninstalled. The guard ends this process when it sees that.
+            return self.set_marker(Marker::SyncInPod, false);
+        }
         announce_features(cluster, &node).await;
         let idle = |report: &Report| report.activity.is_none();
         if self
@@ -67,6 +77,9 @@ impl Relay<'_> {
             .context("the guard has not reported")?;
         self.metrics.show(&report);
         self.request.node.clone_from(&cluster.node);
+        if has_lost_its_store(&view, &report) {
+            self.set_marker(Marker::OriginalsLost, true)?;
+        }
         if report.current.is_none()
             && report.last.is_none()
             && let Some(order) = first_order(self.root)
@@ -75,7 +88,6 @@ impl Relay<'_> {
             return self.send();
         }
 
-        let view = NodeView::read(node.annotations());
         let decision = decide(&view, cluster::is_cordoned(&node), &report);
         self.write(cluster, &node, &decision.writes, &report)
             .await?;
@@ -88,8 +100,19 @@ impl Relay<'_> {
         if is_new || self.memory.stamp.as_ref() != Some(&view.pool) {
             let pool = view.pool.as_ref().map(|stamp| stamp.name.as_str());
             self.request.policy = cluster.policy(pool).await?;
-            self.memory.stamp = Some(view.pool);
+            self.memory.stamp = Some(view.pool.clone());
+            if self.is_standby {
+                // As when `refitd run` stops: this may be the end of Refit on the node.
+                self.request.policy.drift = Default::default();
+            }
         }
+        let at_rest = report.activity.is_none() && decision.order.is_none();
+        let config = report
+            .current
+            .as_deref()
+            .filter(|_| at_rest && self.request.policy.has_soak);
+        let pool = view.pool.as_ref().map(|stamp| stamp.name.as_str());
+        self.request.soak = self.memory.soak.is_on(cluster, pool.zip(config)).await?;
         self.request.order = match decision.order {
             None => None,
             Some((assignment, drained)) => Some(Order {
@@ -104,6 +127,11 @@ impl Relay<'_> {
             self.guard_is_current = install::ensure_running(self.root).await?;
         }
         self.send()
+    }
+
+    pub fn set_marker(&self, marker: Marker, present: bool) -> Result<()> {
+        let disk = RealDisk::open(self.root)?;
+        Store::at(Tree(&disk))?.set_marker(marker, present)
     }
 
     fn send(&self) -> Result<()> {

@@ -2,6 +2,8 @@
 
 /// Where Refit's workloads and its Lease live.
 pub const NAMESPACE: &str = "refit-system";
+/// Where nodes start their probe pods during a trial.
+pub const PROBE_NAMESPACE: &str = "refit-probe";
 /// The agent's Deployment, account, roles and Lease.
 pub const AGENT: &str = "refit-agent";
 /// The daemon's DaemonSet, account and roles.

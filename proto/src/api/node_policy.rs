@@ -20,9 +20,16 @@ pub struct Trial {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub checks: Vec<Check>,
+    /// `false` turns off the checks on pods and on the Node's pressure and network conditions. Default `true`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workloads: Option<bool>,
 }
 
 impl Trial {
+    pub fn checks_workloads(&self) -> bool {
+        self.workloads.unwrap_or(true)
+    }
+
     pub fn timeout(&self) -> Duration {
         self.timeout.unwrap_or(Duration::from_secs(3 * 60))
     }

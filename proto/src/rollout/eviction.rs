@@ -29,7 +29,8 @@ impl PodInfo<'_> {
     pub fn stays(&self) -> bool {
         let (key, value) = names::APP_LABEL;
         let is_refits = self.namespace == names::NAMESPACE
-            && self.labels.get(key).is_some_and(|name| name == value);
+            && self.labels.get(key).is_some_and(|name| name == value)
+            || self.namespace == names::PROBE_NAMESPACE;
         let mut controllers = self.owners.iter().filter(|o| o.controller == Some(true));
         self.is_mirror || is_refits || controllers.any(|owner| owner.kind == "DaemonSet")
     }

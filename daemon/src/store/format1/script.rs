@@ -156,6 +156,7 @@ impl Trial {
             excused: self.excused,
             replaced: self.replaced,
             from_cluster: self.from_cluster,
+            workloads: None,
         }
     }
 }

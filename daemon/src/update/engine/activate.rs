@@ -78,6 +78,10 @@ impl<M: Observe> Engine<'_, M> {
                 machine.reboot(false).await
             }
             Some(since) if since < trial.reboot_timeout => return Ok(Next::After(REBOOT_POLL)),
+            // A unit may take minutes to stop. systemd itself forces a shutdown that takes 30.
+            Some(_) if !undoing && machine.is_shutting_down().await => {
+                return Ok(Next::After(REBOOT_POLL));
+            }
             Some(_) => {
                 let timeout = api::Duration(trial.reboot_timeout);
                 Err(anyhow!("it had not begun after {timeout}"))

@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use refit_proto::node::{Assignment, Outcome};
 
-use super::{Engine, Next};
+use super::{Engine, Next, verify::SYNC_CHECK};
 use crate::{
     disk::Digest,
-    health::{Finding, Level, Observe},
+    health::{Finding, Level, Observe, is_unreachable, workloads},
     mailbox::{Order, Origin, Request, Resolved, Target},
     store::{Current, Ended, Journal, Moment, Probes, State, Update},
-    sys,
+    sys::{self, watchdog},
     update::{Prepared, prepare},
 };
 
@@ -54,7 +54,11 @@ impl<M: Observe> Engine<'_, M> {
             Ok(Start::Nothing(record, notes)) => self.amend(|journal| {
                 if let Some(record) = record {
                     let name = assignment.config.clone();
-                    journal.current = Some(Current { name, record });
+                    journal.current = Some(Current {
+                        name,
+                        record,
+                        transaction: None,
+                    });
                 }
                 answer(journal, assignment, Outcome::Done, notes);
             }),
@@ -126,7 +130,29 @@ impl<M: Observe> Engine<'_, M> {
         }
         if let Some((machine, trial)) = self.host.machine.zip(transaction.trial.as_mut()) {
             let findings = baseline(machine, &trial.before).await;
+            let (workloads, probes) = (trial.workloads.as_mut(), &trial.before);
+            if let Some(workloads) = workloads {
+                let baseline = workloads::baseline(workloads, probes, &findings);
+                match watchdog::during(baseline).await {
+                    Ok(notes) => transaction.notes.extend(notes),
+                    // A cluster that has just given an order will answer again.
+                    Err(error) if trial.from_cluster && is_unreachable(&error) => {
+                        return Err(sys::timed_out(format!(
+                            "cannot read the node's pods: {error:#}"
+                        )));
+                    }
+                    Err(error) => {
+                        transaction
+                            .notes
+                            .push(format!("pods were not checked: {error:#}"));
+                        trial.workloads = None;
+                    }
+                }
+            }
             trial.start_from(findings)?;
+            if request.from_standby {
+                trial.excused.insert(SYNC_CHECK.into());
+            }
         }
         let digest = objects.add_value(&transaction)?;
         store.put(&objects)?;

@@ -14,7 +14,7 @@ use refit_proto::node::{Assignment, Outcome, Phase};
 
 use super::{Host, reboot_request};
 use crate::{
-    health::{Evaluator, Observe},
+    health::{Evaluator, Observe, workloads::Monitor},
     mailbox::{Order, Request},
     operation::{Direction, Kind, Node},
     store::{Cause, Current, Ended, Journal, Moment, State, Step, Transaction, Trial, Update},
@@ -53,6 +53,7 @@ pub struct Engine<'a, M> {
 #[derive(Default)]
 struct Scratch {
     evaluator: Option<Evaluator>,
+    workloads: Monitor,
     errors: u32,
     reboot_asked: Option<Moment>,
     /// Whether the units that the boot left out have been started.
@@ -110,7 +111,7 @@ impl<'a, M: Observe> Engine<'a, M> {
     /// Takes one step. After an error, call it again.
     pub async fn advance(&mut self, request: &Request) -> Result<Next> {
         self.draining = None;
-        self.sync_is_up = !request.node.is_empty();
+        self.sync_is_up = !request.node.is_empty() && !request.from_standby;
         if !self.resumed {
             self.resume()?;
             return Ok(Next::Now);
@@ -308,7 +309,15 @@ impl<'a, M: Observe> Engine<'a, M> {
             };
             if direction == Direction::Apply {
                 let (name, record) = (update.assignment.config.clone(), transaction.record.clone());
-                journal.current = Some(Current { name, record });
+                let checked_pods = transaction
+                    .trial
+                    .as_ref()
+                    .is_some_and(|t| t.workloads.is_some());
+                journal.current = Some(Current {
+                    name,
+                    record,
+                    transaction: checked_pods.then_some(update.transaction),
+                });
             }
             // A failed undo was counted when it failed.
             let counted = matches!(update.state, State::UndoFailed { .. });

@@ -11,7 +11,11 @@ use crate::{
     mailbox::Order,
     operation::{Direction, Kind},
     store::{Cause, Ended, Restored, State, Trial},
+    sys::watchdog,
 };
+
+/// The check that the daemon itself has come back.
+pub(super) const SYNC_CHECK: &str = "refitd";
 
 const POLL: Duration = Duration::from_millis(500);
 /// A booting node has better uses for its processors.
@@ -58,12 +62,22 @@ impl<M: Observe> Engine<'_, M> {
     async fn evaluate(&mut self, run: &Run<'_, M>) -> (Verdict, Vec<Finding>) {
         let (update, trial) = (&run.update, run.trial);
         let mut findings = run.machine.observe(trial.probes(update)).await;
+        if let Some(workloads) = &trial.workloads {
+            let for_undo = workloads.for_undo();
+            let workloads = update.state.direction().pick(&for_undo, workloads);
+            let found = self
+                .scratch
+                .workloads
+                .observe(workloads, trial.probes(update), &findings);
+            let found = watchdog::during(found).await;
+            findings.extend(found);
+        }
         // A node that can start no pod may look healthy, and could never be sent a fix.
         let needs_sync = trial.from_cluster && update.state.direction() == Direction::Apply;
         if needs_sync && !self.sync_is_up && server_is_reachable(&findings) {
             let detail =
                 "it has not reached the cluster since the boot; see whether its pod can start";
-            findings.push(Finding::good("refitd").with(Level::Failing, detail));
+            findings.push(Finding::good(SYNC_CHECK).with(Level::Failing, detail));
         }
         let scratch = &mut self.scratch;
         scratch.notes = Vec::from_iter(findings.iter().filter_map(|f| note_if_ignored(f, trial)));
@@ -71,7 +85,14 @@ impl<M: Observe> Engine<'_, M> {
             .evaluator
             .get_or_insert_with(|| trial.evaluator(update));
         let elapsed = run.machine.now().since(&update.since);
-        (evaluator.evaluate(&findings, elapsed), findings)
+        let verdict = evaluator.evaluate(&findings, elapsed);
+        // A state that waits for health keeps its probe pod, or it would start one at every poll.
+        let is_final = verdict == Verdict::Healthy
+            || verdict != Verdict::Undecided && update.state.step().is_some();
+        if is_final {
+            scratch.workloads.end(trial.probes(update)).await;
+        }
+        (verdict, findings)
     }
 
     pub(super) async fn verify(&mut self, run: Run<'_, M>) -> Result<Next> {

@@ -127,7 +127,7 @@ pub async fn prepare<M: Machine>(
     };
     if let Some(facts) = &facts {
         space::note_mounts(&mut transaction, facts);
-        let mut trial = trial::terms(&view, &transaction, kubelets, request, &settings)?;
+        let mut trial = trial::terms(&view, &transaction, kubelets, &plan, request, &settings)?;
         trial.from_cluster = order.origin == Origin::Cluster;
         ensure!(
             trial.before.kubelet.is_some() || !trial.from_cluster || transaction.is_empty(),

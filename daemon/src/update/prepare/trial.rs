@@ -3,22 +3,27 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
+use refit_proto::plan::{Change, Plan, Subject};
 
 use super::plan::Kubelets;
 use crate::{
     layout::{Settings, View},
     mailbox::Request,
     operation::{Checks, Direction, Kind, schedule},
-    store::{Probes, Transaction, Trial, operations::Job},
+    store::{Probes, Transaction, Trial, Workloads, operations::Job},
 };
 
 /// Pods read as they did before the boot until the kubelet has looked at them.
 const STABLE_AFTER_BOOT: Duration = Duration::from_secs(10);
 
+/// The kubelet looks for pressure every 10 s, and posts its status every 10 s.
+const UNTIL_PRESSURE_SHOWS: Duration = Duration::from_secs(22);
+
 pub fn terms(
     view: &View,
     transaction: &Transaction,
     kubelets: Kubelets,
+    plan: &Plan,
     request: &Request,
     settings: &Settings,
 ) -> Result<Trial> {
@@ -43,6 +48,8 @@ pub fn terms(
     }
 
     let policy = &request.policy.trial;
+    let affects_pods = checks.workloads || transaction.reboots();
+    let checks_workloads = affects_pods && policy.checks_workloads() && before.is_some();
     let probes = |kubelet| Probes {
         node: request.node.clone(),
         kubelet,
@@ -62,5 +69,20 @@ pub fn terms(
         excused: BTreeSet::new(),
         from_cluster: false,
         replaced: checks.replaced,
+        workloads: checks_workloads.then(|| Workloads {
+            pressure_delay: pressure_delay(plan, transaction),
+            ..Workloads::default()
+        }),
     })
+}
+
+/// The settings that are safe under running pods have no part in evictions, so they need no wait.
+fn pressure_delay(plan: &Plan, transaction: &Transaction) -> Duration {
+    let is_harmless = |change: &Change| {
+        change.actions.is_empty() || matches!(change.subject, Subject::KubeletSetting(_))
+    };
+    match !transaction.drains() && plan.changes.iter().all(is_harmless) {
+        true => Duration::ZERO,
+        false => UNTIL_PRESSURE_SHOWS,
+    }
 }

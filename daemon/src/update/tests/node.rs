@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use refit_proto::{
+    api::Trial,
     config::NodeConfig,
     node::{Assignment, Outcome},
 };
@@ -71,8 +72,14 @@ pub fn request(name: &str, config: NodeConfig) -> Request {
         order: Some(order),
         policy: Policy {
             disruption: configs::policy(),
+            // The simulation has no cluster to run pods in.
+            trial: Trial {
+                workloads: Some(false),
+                ..Trial::default()
+            },
             ..Policy::default()
         },
+        ..Request::default()
     }
 }
 
@@ -323,6 +330,10 @@ impl Machine for Node {
     }
 
     async fn in_emergency(&self) -> bool {
+        false
+    }
+
+    async fn is_shutting_down(&self) -> bool {
         false
     }
 

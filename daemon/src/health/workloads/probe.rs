@@ -1,0 +1,312 @@
+//! The probe pod, which shows that a new pod starts and gets an address.
+//!
+//! A kubelet may not create pods, so the guard creates a Job, and the cluster's
+//! Job controller creates the pod. `deploy/probe-admission.yaml` limits that
+//! right to the Job that is made here.
+
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::{
+    batch::v1::{Job, JobSpec},
+    core::v1::{
+        Capabilities, Container, Node, Pod, PodSpec, PodTemplateSpec, SeccompProfile,
+        SecurityContext, Toleration,
+    },
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ObjectMeta, PostParams},
+};
+use refit_proto::api::names::PROBE_NAMESPACE;
+
+use super::{Snapshot, service};
+use crate::health::{Finding, Level, Log, cluster::with_timeout, pod};
+
+pub const NEW_POD: &str = "new pod";
+
+/// No trial fails for a pod that has had less time than this.
+const GRACE: Duration = Duration::from_secs(20);
+/// Allows for a controller manager that must first win its election.
+const CREATION_TIMEOUT: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_secs(3);
+/// Removes a Job whose guard died.
+const JOB_DEADLINE_SECONDS: i64 = 1800;
+/// No node has it. Its pod gets a sandbox and an address, and no container.
+const NO_IMAGE: &str = "localhost/refit-probe-without-image";
+
+#[derive(Default)]
+pub struct Probe {
+    job: Option<Created>,
+    first_attempt: Option<Instant>,
+    /// Why the last pod ended or could not be created, and when that was seen.
+    setback: Option<(Finding, Instant)>,
+    has_run: bool,
+}
+
+struct Created {
+    name: String,
+    at: Instant,
+    has_had_pod: bool,
+}
+
+/// The runtime's sandbox image, if the Node lists it. It lists only its 50 largest images.
+fn image(node: &Node) -> &str {
+    let images = node
+        .status
+        .iter()
+        .flat_map(|status| &status.images)
+        .flatten();
+    let mut names = images.flat_map(|image| &image.names).flatten();
+    let is_pause = |name: &&String| {
+        let last = name.rsplit('/').next().unwrap_or_default();
+        let repository = last.split([':', '@']).next();
+        matches!(repository, Some("pause" | "mirrored-pause" | "sandbox"))
+    };
+    names.find(is_pause).map_or(NO_IMAGE, String::as_str)
+}
+
+fn job(node: &Node) -> Job {
+    let container = Container {
+        name: "probe".into(),
+        image: Some(image(node).into()),
+        image_pull_policy: Some("Never".into()),
+        security_context: Some(SecurityContext {
+            allow_privilege_escalation: Some(false),
+            capabilities: Some(Capabilities {
+                drop: Some(vec!["ALL".into()]),
+                add: None,
+            }),
+            run_as_non_root: Some(true),
+            run_as_user: Some(65535),
+            seccomp_profile: Some(SeccompProfile {
+                type_: "RuntimeDefault".into(),
+                localhost_profile: None,
+            }),
+            ..SecurityContext::default()
+        }),
+        ..Container::default()
+    };
+    let any_taint = Toleration {
+        operator: Some("Exists".into()),
+        ..Toleration::default()
+    };
+    let pod = PodSpec {
+        // With no scheduler involved, a cordon is no obstacle.
+        node_name: Some(node.name_any()),
+        tolerations: Some(vec![any_taint]),
+        containers: vec![container],
+        restart_policy: Some("Never".into()),
+        automount_service_account_token: Some(false),
+        enable_service_links: Some(false),
+        termination_grace_period_seconds: Some(1),
+        ..PodSpec::default()
+    };
+    Job {
+        metadata: ObjectMeta {
+            generate_name: Some("probe-".into()),
+            ..ObjectMeta::default()
+        },
+        spec: Some(JobSpec {
+            backoff_limit: Some(0),
+            active_deadline_seconds: Some(JOB_DEADLINE_SECONDS),
+            ttl_seconds_after_finished: Some(60),
+            template: PodTemplateSpec {
+                metadata: None,
+                spec: Some(pod),
+            },
+            ..JobSpec::default()
+        }),
+        status: None,
+    }
+}
+
+/// The Job that a probe pod belongs to.
+fn job_of(pod: &Pod) -> Option<&str> {
+    let owner = pod
+        .owner_references()
+        .iter()
+        .find(|owner| owner.kind == "Job")?;
+    (pod.metadata.namespace.as_deref() == Some(PROBE_NAMESPACE)).then_some(&*owner.name)
+}
+
+/// The pod's address, once it has started as far as its image allows.
+fn address(pod: &Pod) -> Option<IpAddr> {
+    let state = pod::containers(pod).next()?.state.as_ref()?;
+    let reason = state
+        .waiting
+        .as_ref()
+        .and_then(|waiting| waiting.reason.as_deref());
+    let started = state.running.is_some() || reason == Some("ErrImageNeverPull");
+    pod.status
+        .as_ref()?
+        .pod_ip
+        .as_ref()
+        .filter(|_| started)?
+        .parse()
+        .ok()
+}
+
+async fn delete(client: &Client, name: &str) {
+    let jobs = Api::<Job>::namespaced(client.clone(), PROBE_NAMESPACE);
+    let deleted = with_timeout(jobs.delete_opt(name, &DeleteParams::background())).await;
+    if let Err(error) = deleted.and_then(|answer| Ok(answer?)) {
+        tracing::warn!("cannot delete the probe's Job {name}: {error:#}");
+    }
+}
+
+impl Probe {
+    pub fn exists(&self) -> bool {
+        self.job.is_some()
+    }
+
+    pub fn was_rejected(&self) -> bool {
+        self.setback.is_some()
+    }
+
+    pub async fn remove(&mut self, client: &Client) {
+        if let Some(job) = self.job.take() {
+            delete(client, &job.name).await;
+        }
+    }
+
+    /// The finding for the pod, and then, if it runs and `with_service`, the one for its Service.
+    pub(super) async fn check(&mut self, now: &Snapshot<'_>, with_service: bool) -> Vec<Finding> {
+        let is_young = self
+            .first_attempt
+            .get_or_insert_with(Instant::now)
+            .elapsed()
+            < GRACE;
+        match self.advance(now).await {
+            Ok(address) => {
+                if !std::mem::replace(&mut self.has_run, true) {
+                    tracing::info!("the probe pod runs");
+                }
+                let mut findings = vec![Finding::good(NEW_POD)];
+                if with_service {
+                    findings.push(service::check(&now.client, address).await);
+                }
+                findings
+            }
+            Err(mut finding) => {
+                if finding.level == Level::Pending && is_young {
+                    finding.level = Level::Observing;
+                }
+                vec![*finding]
+            }
+        }
+    }
+
+    /// Creates the Job if there is none, and says why its pod has no address yet.
+    async fn advance(&mut self, now: &Snapshot<'_>) -> Result<IpAddr, Box<Finding>> {
+        let finding = |level, detail: &str| Finding::good(NEW_POD).with(level, detail);
+        let is_due = self
+            .setback
+            .as_ref()
+            .is_none_or(|(_, at)| at.elapsed() > RETRY_PAUSE);
+        if self.job.is_none() && is_due {
+            match self.create(now).await {
+                Ok(None) => {}
+                Ok(Some(refusal)) => self.note_setback(finding(Level::Unknown, &refusal)),
+                Err(error) => self.note_setback(finding(
+                    Level::Unreachable,
+                    &format!("cannot create its Job: {error:#}"),
+                )),
+            }
+        }
+        let earlier = self.setback.as_ref().map(|(finding, _)| finding.clone());
+        let waiting = || finding(Level::Pending, "its Job has no pod yet");
+        let Some(job) = &mut self.job else {
+            return Err(earlier.unwrap_or_else(waiting).into());
+        };
+        let pod = now.pods.iter().find(|pod| job_of(pod) == Some(&job.name));
+        job.has_had_pod |= pod.is_some();
+        let ended = match pod {
+            None if job.has_had_pod => finding(Level::Pending, "it was deleted"),
+            None if job.at.elapsed() > CREATION_TIMEOUT => {
+                let detail = format!(
+                    "the cluster created no pod for its Job; see the Events in {PROBE_NAMESPACE}"
+                );
+                return Err(finding(Level::Unknown, &detail).into());
+            }
+            None => {
+                return Err(earlier
+                    .filter(|f| f.level == Level::Pending)
+                    .unwrap_or_else(waiting)
+                    .into());
+            }
+            Some(pod) => {
+                if let Some(address) = address(pod) {
+                    return Ok(address);
+                }
+                let name = pod.name_any();
+                let detail = format!(
+                    "{PROBE_NAMESPACE}/{name} does not start: {}",
+                    pod::problem(pod)
+                );
+                let (unit, word) = (now.kubelet.unit.clone(), name);
+                let stuck =
+                    finding(Level::Pending, &detail).with_log(Log::Mentioning { unit, word });
+                let is_drained =
+                    now.node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
+                match pod::rejection(pod) {
+                    // Other pods have taken all the places, which says nothing about the config.
+                    Some(("OutOfpods", _)) if !is_drained => finding(Level::Unknown, &detail),
+                    _ if matches!(pod::phase(pod), "Succeeded" | "Failed") => stuck,
+                    _ => {
+                        return Err(earlier
+                            .filter(|f| f.level == Level::Pending)
+                            .unwrap_or(stuck)
+                            .into());
+                    }
+                }
+            }
+        };
+        self.remove(&now.client).await;
+        self.note_setback(ended.clone());
+        Err(ended.into())
+    }
+
+    fn note_setback(&mut self, finding: Finding) {
+        self.setback = Some((finding, Instant::now()));
+    }
+
+    /// Returns the API server's reason, if it does not allow the Job.
+    async fn create(&mut self, now: &Snapshot<'_>) -> Result<Option<String>> {
+        // What a guard left that was killed, or that rebooted the node.
+        let left = now
+            .pods
+            .iter()
+            .filter(|pod| pod.metadata.deletion_timestamp.is_none());
+        for name in left.filter_map(job_of) {
+            delete(&now.client, name).await;
+        }
+        let jobs = Api::<Job>::namespaced(now.client.clone(), PROBE_NAMESPACE);
+        let created =
+            match with_timeout(jobs.create(&PostParams::default(), &job(&now.node))).await? {
+                Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 404 | 422) => {
+                    return Ok(Some(format!(
+                        "its Job may not be created: {}",
+                        status.message
+                    )));
+                }
+                // An admission webhook that is down is no fault of this node's config.
+                Err(kube::Error::Api(status)) if status.message.contains("webhook") => {
+                    return Ok(Some(format!(
+                        "its Job cannot be created: {}",
+                        status.message
+                    )));
+                }
+                created => created?,
+            };
+        self.job = Some(Created {
+            name: created.metadata.name.context("the Job has no name")?,
+            at: Instant::now(),
+            has_had_pod: false,
+        });
+        Ok(None)
+    }
+}

@@ -1,0 +1,15 @@
+# A kubelet may not create pods, so the guard creates a Job. probe-admission.yaml says which.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: refit-probe, namespace: refit-probe}
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: refit-probe, namespace: refit-probe}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: refit-probe}
+subjects:
+  - {kind: Group, name: "system:nodes", apiGroup: rbac.authorization.k8s.io}
