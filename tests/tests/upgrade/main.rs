@@ -162,8 +162,10 @@ async fn the_new_guard_undoes_an_update_that_the_released_one_began() -> Result<
     let mut released = Released::start().await?;
     let target = released.begin_trial("60s").await?;
     let node = released.cluster.nodes[0].clone();
-    node.sh(&format!("systemctl stop refitd refit-guard; rm {GUARD}"))
-        .await?;
+    node.sh(&format!(
+        "systemctl stop refitd refit-guard; cp /bin/false {GUARD}"
+    ))
+    .await?;
     assert_eq!(format(&node).await?, 1);
     released.upgrade().await?;
     let view = node.wait_ended(&target).await?;
