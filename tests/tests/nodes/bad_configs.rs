@@ -19,7 +19,7 @@ async fn etc(node: &Node) -> Result<String> {
 /// The config is tried on one node and undone. Deleting it makes the pool healthy.
 ///
 /// It is deleted even after a failure, so that the next scenario can run.
-async fn is_undone(cluster: &Cluster, config: &str, cause: &[&str]) -> Result<()> {
+pub async fn is_undone(cluster: &Cluster, config: &str, cause: &[&str]) -> Result<()> {
     let old = cluster.wait_updated("worker").await?;
     let undone = catch_panic(apply_and_see_it_undone(cluster, config, cause, &old)).await;
     let deleted = cluster.roll_back(config).await;

@@ -3,12 +3,14 @@
 
 mod bad_configs;
 mod connection;
+mod cure;
 mod disruption;
 mod drift;
 mod files;
 mod local;
 mod operations;
 mod skew;
+mod workloads;
 
 use anyhow::{Result, ensure};
 use refit_proto::node::{Progress, State};

@@ -116,6 +116,17 @@ impl Node {
         import.run().await.map(drop)
     }
 
+    /// Imports the pause image again whenever the kubelet starts. Under disk
+    /// pressure the kubelet deletes it, and the lab has no registry to pull it from.
+    pub async fn keep_pause_image(&self) -> Result<()> {
+        let (ctr, archive) = ("/usr/bin/ctr --namespace=k8s.io images", "/opt/pause.tar");
+        let drop_in = format!("[Service]\nExecStartPre=-{ctr} import {archive}\n");
+        let path = "/usr/lib/systemd/system/kubelet.service.d/30-pause.conf";
+        self.write(path, drop_in).await?;
+        let script = format!("{ctr} export {archive} {PAUSE_IMAGE}; systemctl daemon-reload");
+        self.sh(&script).await.map(drop)
+    }
+
     /// Reboots it through systemd, and waits until it is Ready in the new boot.
     pub async fn reboot(&self) -> Result<()> {
         let before = self.boot_id().await?;
