@@ -39,9 +39,9 @@ pub struct Args {
     /// Run all the tests on VMs, and not only the kernel panic
     #[arg(long)]
     vm: bool,
-    /// Also run the tests of an upgrade, which first build the released version
+    /// Also run every simulated fault, and the upgrades from the released version
     #[arg(long)]
-    upgrade: bool,
+    slow: bool,
     /// How many to run at once [default: one more than the cores, and 8 at most]
     #[arg(long, short)]
     jobs: Option<NonZeroUsize>,
@@ -65,8 +65,10 @@ pub async fn run(args: Args) -> Result<()> {
     let mut skipped = 0;
     for harness in built.iter().filter(|built| built.is_harness()) {
         let mut tests = list(harness, &args, &[])?;
-        let asked_for = args.vm && harness.package().ends_with("vm-tests")
-            || args.upgrade && harness.label() == "tests/upgrade";
+        let asked_for = match harness.package().ends_with("vm-tests") {
+            true => args.vm,
+            false => args.slow,
+        };
         if !asked_for {
             let ignored = list(harness, &args, &["--ignored"])?;
             tests.retain(|test| !ignored.contains(test));

@@ -1,5 +1,5 @@
 //! Upgrading Refit from its released version, on a node that is in a trial.
-//! The lab builds that version first, so these need `cargo xtask test --upgrade`.
+//! The lab builds that version first, so these need `cargo xtask test --slow`.
 #![cfg(test)]
 
 use std::{fs, path::PathBuf};
@@ -112,7 +112,7 @@ impl Released {
 }
 
 #[tokio::test]
-#[ignore = "slow: run by `cargo xtask test --upgrade`"]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn the_released_guard_finishes_its_update_under_the_new_daemon() -> Result<()> {
     let mut released = Released::start().await?;
     let target = released.begin_trial("10m").await?;
@@ -148,7 +148,7 @@ async fn the_released_guard_finishes_its_update_under_the_new_daemon() -> Result
 }
 
 #[tokio::test]
-#[ignore = "slow: run by `cargo xtask test --upgrade`"]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn a_new_target_reaches_a_node_whose_guard_is_the_released_one() -> Result<()> {
     let mut released = Released::start().await?;
     released.begin_trial("10m").await?;
@@ -157,7 +157,7 @@ async fn a_new_target_reaches_a_node_whose_guard_is_the_released_one() -> Result
 }
 
 #[tokio::test]
-#[ignore = "slow: run by `cargo xtask test --upgrade`"]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn the_new_guard_undoes_an_update_that_the_released_one_began() -> Result<()> {
     let mut released = Released::start().await?;
     let target = released.begin_trial("60s").await?;

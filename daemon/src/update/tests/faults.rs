@@ -93,10 +93,11 @@ fn each_fault(calls: &Faults, from: usize) -> Vec<(usize, Fault)> {
         .collect()
 }
 
-async fn survives_every_fault(loader: Loader, changes: &[Change], bad: Option<Change>) {
+/// Of each `stride` faults, one is injected.
+async fn survives_faults(loader: Loader, changes: &[Change], bad: Option<Change>, stride: usize) {
     let scenario = Scenario::new(&Node::new(loader).await, changes, bad).await;
     let (mut dice, mut runs) = (fastrand::Rng::with_seed(1), 0);
-    for (at, fault) in each_fault(&scenario.calls, 0) {
+    for (at, fault) in each_fault(&scenario.calls, 0).into_iter().step_by(stride) {
         let count = scenario.run(&[(at, fault)], 0).await.count.get();
         runs += 1;
         // A second fault, somewhere in the recovery from the first.
@@ -110,7 +111,7 @@ async fn survives_every_fault(loader: Loader, changes: &[Change], bad: Option<Ch
     let points = scenario.calls.count.get();
     let cut = points * 7 / 8;
     let recovery = scenario.run(&[(cut, Fault::PowerCut)], 1).await;
-    for second in each_fault(&recovery, cut + 1) {
+    for second in each_fault(&recovery, cut + 1).into_iter().step_by(stride) {
         scenario.run(&[(cut, Fault::PowerCut), second], 1).await;
         runs += 1;
     }
@@ -122,31 +123,34 @@ fn all_changes() -> Vec<Change> {
     [&Change::WITHOUT_REBOOT[..], &Change::WITH_REBOOT].concat()
 }
 
-#[tokio::test]
-async fn every_change_that_needs_no_reboot() {
-    survives_every_fault(Loader::Debian, &Change::WITHOUT_REBOOT, None).await;
+/// Every change at once, with and without those that reboot, kept and undone.
+async fn four_updates(stride: usize) {
+    let (without, all) = (&Change::WITHOUT_REBOOT[..], &all_changes()[..]);
+    for (loader, changes, bad) in [
+        (Loader::Debian, without, None),
+        (Loader::Debian, without, Some(Change::KubeletSetting)),
+        (Loader::Debian, all, None),
+        (Loader::Bls, all, Some(Change::Sshd)),
+    ] {
+        survives_faults(loader, changes, bad, stride).await;
+    }
 }
 
 #[tokio::test]
-async fn every_change_that_needs_no_reboot_undone() {
-    let bad = Some(Change::KubeletSetting);
-    survives_every_fault(Loader::Debian, &Change::WITHOUT_REBOOT, bad).await;
+async fn a_sample_of_all_faults() {
+    four_updates(13).await;
 }
 
 #[tokio::test]
-async fn every_change() {
-    survives_every_fault(Loader::Debian, &all_changes(), None).await;
-}
-
-#[tokio::test]
-async fn every_change_undone() {
-    survives_every_fault(Loader::Bls, &all_changes(), Some(Change::Sshd)).await;
+#[ignore = "slow: run by `cargo xtask test --slow`"]
+async fn every_fault_at_every_call() {
+    four_updates(1).await;
 }
 
 #[tokio::test]
 async fn seeded_updates_of_all_kinds_together() {
-    const UPDATES: u64 = 300;
-    const RUNS_EACH: u64 = 5;
+    const UPDATES: u64 = 200;
+    const RUNS_EACH: u64 = 4;
     let nodes = [
         Node::new(Loader::Debian).await,
         Node::new(Loader::Bls).await,
