@@ -12,12 +12,15 @@ const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
 const LINE_LIMIT: usize = 400;
 
 /// What systemd says of every unit that starts, stops or fails.
-const ROUTINE: [&str; 11] = [
+const ROUTINE: [&str; 14] = [
     "Starting ",
     "Started ",
     "Stopping ",
     "Stopped ",
     "Failed to start ",
+    "Reloading ",
+    "Reloaded ",
+    "Reload failed for ",
     "Failed with result",
     "Failed at step",
     RESTART,
@@ -27,11 +30,12 @@ const ROUTINE: [&str; 11] = [
 ];
 const RESTART: &str = "Scheduled restart job";
 const EXIT: &str = "process exited, code=";
-const COMPLAINTS: [&str; 8] = [
+const COMPLAINTS: [&str; 9] = [
     "error",
     "fail",
     "fatal",
     "invalid",
+    "bad ",
     "cannot",
     "could not",
     "timed out",
