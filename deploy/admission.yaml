@@ -33,7 +33,8 @@ spec:
         ['machineconfiguration.openshift.io/desiredConfig',
         'machineconfiguration.openshift.io/lastAppliedDrain',
         'refit/pool', 'refit/attempt', 'refit/cordoned', 'refit/protected', 'refit/rebooted',
-        'refit/stale-failure']
+        'refit/stale-failure', 'refit/cure', 'refit/excluded-from-load-balancers',
+        'refit/excluded-from-remediation']
     - name: daemonKeys
       expression: >-
         ['machineconfiguration.openshift.io/currentConfig',

@@ -180,12 +180,25 @@ fn degraded(
     };
     pools.iter().filter(|pool| required(pool)).find_map(|pool| {
         let message = format!(
-            "pool {} is degraded: {}",
+            "pool {} is degraded: {}{}",
             pool.name(),
-            degradation(pool)?.message
+            degradation(pool)?.message,
+            halted(pools)
         );
         Some(("RequiredPoolsFailed", message))
     })
+}
+
+/// A clause that names every pool whose rollout has halted, or nothing.
+fn halted(pools: &[&MachineConfigPool]) -> String {
+    let halted = pools.iter().filter(|pool| {
+        let failed = pool.status.as_ref().and_then(|s| s.failed_target.as_ref());
+        failed.is_some_and(|failed| failed.halted)
+    });
+    match Vec::from_iter(halted.map(|pool| pool.name())).as_slice() {
+        [] => String::new(),
+        names => format!("; halted pools: {}", names.join(", ")),
+    }
 }
 
 fn not_upgradeable(pools: &[&MachineConfigPool]) -> Cause {
@@ -194,7 +207,10 @@ fn not_upgradeable(pools: &[&MachineConfigPool]) -> Cause {
     (!degraded.is_empty()).then(|| {
         (
             "DegradedPool",
-            format!("degraded pools: {degraded}; see `refit status`"),
+            format!(
+                "degraded pools: {degraded}{}; see `refit status`",
+                halted(pools)
+            ),
         )
     })
 }

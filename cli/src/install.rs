@@ -14,7 +14,7 @@ use crate::{
     cluster::Cluster,
     deadline::Deadline,
     deploy::{self, Object, health},
-    live, output,
+    live, output, replicas,
 };
 
 #[derive(Debug, clap::Args)]
@@ -185,7 +185,14 @@ async fn start_workloads(client: &Client, image: &str, deadline: Deadline) -> Re
     let upgrading = deadline.bound(installed).await?;
 
     output::note(&format!("Starting the agent from {image}"));
-    deadline.bound(apply(client, deploy::agent(image)?)).await?;
+    let mut agent = deploy::agent(image)?;
+    if deadline.bound(replicas::has_room_for_one(client)).await? {
+        output::note(
+            "Only one node can run the agent, so it gets one replica; run `refit install` again when there are more",
+        );
+        agent.iter_mut().for_each(|object| object.set_replicas(1));
+    }
+    deadline.bound(apply(client, agent)).await?;
     // In an upgrade the old agent has completed the ControllerConfig already.
     // The new image has to prove itself there before any daemon is replaced.
     let agent_works = async || {

@@ -19,6 +19,7 @@ mod output;
 mod plan;
 mod pools;
 mod render;
+mod replicas;
 mod status;
 mod uninstall;
 mod validate;

@@ -72,6 +72,8 @@ impl PoolOutput {
             names::REQUIRED_FEATURES_ANNOTATION.into(),
             required.to_string(),
         );
+        let parts = refit_proto::render::Parts::of(&rendered.config);
+        annotations.insert(names::PARTS_ANNOTATION.into(), parts.to_string());
         Ok(Self {
             target: PoolConfiguration::new(&rendered.name, rendered.sources),
             rendered: rendered.machine_config.into(),

@@ -31,19 +31,21 @@ pub struct Publisher {
     verified: BTreeMap<String, Verified>,
 }
 
-/// Whether `actual` has the labels, owners and required features of `wanted`.
+/// Whether `actual` has the labels, owners, required features and parts of `wanted`.
 /// Other people's additions may stay.
 fn is_marked(actual: &ObjectMeta, wanted: &MachineConfig) -> bool {
     let has =
         |(key, value)| actual.labels.as_ref().and_then(|labels| labels.get(key)) == Some(value);
     let owners = actual.owner_references.as_deref().unwrap_or_default();
-    let key = names::REQUIRED_FEATURES_ANNOTATION;
-    let features = actual.annotations.as_ref().and_then(|all| all.get(key));
-    let same_features = wanted
-        .annotations()
-        .get(key)
-        .is_none_or(|wanted| features == Some(wanted));
-    same_features
+    let is_annotated = |key: &str| {
+        let found = actual.annotations.as_ref().and_then(|all| all.get(key));
+        wanted
+            .annotations()
+            .get(key)
+            .is_none_or(|wanted| found == Some(wanted))
+    };
+    is_annotated(names::REQUIRED_FEATURES_ANNOTATION)
+        && is_annotated(names::PARTS_ANNOTATION)
         && wanted.labels().iter().all(has)
         && wanted.owner_references().iter().all(|o| owners.contains(o))
 }

@@ -29,6 +29,7 @@ pub struct Drain {
     pub step: Step,
     /// Whether the last try was refused, or failed.
     pub blocked: bool,
+    began: Instant,
     /// Since a pod was last told to go.
     tries: u32,
     warned_blocked: bool,
@@ -53,6 +54,7 @@ impl Drain {
             to_evict: PodsToEvict::default(),
             step: Step::Due(Instant::now()),
             blocked: false,
+            began: Instant::now(),
             tries: 0,
             warned_blocked: false,
             warned_timed_out: false,
@@ -64,7 +66,13 @@ impl Drain {
         let taken = Timestamp::now().duration_since(self.report.since);
         policy.on_timeout == action
             && taken.is_positive()
-            && taken.unsigned_abs() >= policy.timeout().0
+            && taken.unsigned_abs() >= policy.time_limit()
+    }
+
+    /// When load balancers have had their time to let go of the node, if that is yet to come.
+    pub fn delayed_until(&self, policy: DrainPolicy) -> Option<Instant> {
+        let end = self.began.checked_add(policy.delay())?;
+        (Instant::now() < end).then_some(end)
     }
 
     /// Records the result of an attempt, with an Event for what is new.

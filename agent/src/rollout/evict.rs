@@ -8,7 +8,10 @@ use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, EvictParams, ListParams, Preconditions},
 };
-use refit_proto::{rollout::eviction::covers, text};
+use refit_proto::{
+    rollout::{NodeProblem, NodeState, eviction::covers},
+    text,
+};
 
 use super::{
     failure::{Failure, FailureKind, has_code},
@@ -44,6 +47,26 @@ impl PodsToEvict {
     }
 }
 
+/// What a drain can expect of the node's kubelet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kubelet {
+    Ready,
+    /// It will not confirm the end of any pod.
+    NotReady,
+    /// The same, and the node got its work because it was out.
+    AwaitingCure,
+}
+
+impl Kubelet {
+    pub fn of(node: &NodeState) -> Self {
+        match node.problem() {
+            Some(NodeProblem::NotReady) if node.view.cure.is_some() => Self::AwaitingCure,
+            Some(NodeProblem::NotReady) => Self::NotReady,
+            _ => Self::Ready,
+        }
+    }
+}
+
 /// How a try ended.
 #[derive(Debug, Default)]
 pub struct Tried {
@@ -65,8 +88,11 @@ pub async fn try_once(
     node: &str,
     mut to_evict: PodsToEvict,
     force: bool,
+    kubelet: Kubelet,
 ) -> Result<Tried, Failure> {
-    let mut pods = pods::on_node(client, node).await?;
+    let with_status = kubelet == Kubelet::AwaitingCure;
+    let mut pods = pods::on_node(client, node, with_status).await?;
+    pods.retain(|pod| kubelet == Kubelet::Ready || pod.metadata.deletion_timestamp.is_none());
     let now = Timestamp::now();
     let overdue = |pod: &Pod| {
         pod.metadata
@@ -81,13 +107,17 @@ pub async fn try_once(
         ..Tried::default()
     };
 
-    let mut refusals = Vec::new();
+    let (mut refusals, mut left) = (Vec::new(), BTreeSet::new());
     for pod in pods
         .iter()
         .filter(|pod| pod.metadata.deletion_timestamp.is_none())
     {
         match evict(client, pod).await? {
             None => tried.advanced = true,
+            // Its budget counts it as lost already, and only the cure can bring it back.
+            Some(_) if kubelet == Kubelet::AwaitingCure && !pod.is_ready() => {
+                left.insert(&pod.metadata.uid);
+            }
             Some(_) if force => match delete(client, pod).await {
                 Ok(()) => tried.forced.push(pod.to_string()),
                 Err(error) => refusals.push((pod, Failure::from(error).message)),
@@ -97,12 +127,14 @@ pub async fn try_once(
     }
     tried.advanced |= !tried.forced.is_empty();
     tried.refused = !refusals.is_empty();
+    let mut leaving = Vec::from_iter(&pods);
+    leaving.retain(|pod| !left.contains(&pod.metadata.uid));
     tried.blocker = match refusals.first() {
         Some((pod, why)) => Some(explain(client, pod, why, refusals.len() - 1).await),
-        None if pods.is_empty() => None,
+        None if leaving.is_empty() => None,
         None => Some(format!(
             "waiting for {} to shut down",
-            text::some_of(&pods, 2)
+            text::some_of(leaving, 2)
         )),
     };
     Ok(tried)

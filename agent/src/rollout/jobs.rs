@@ -13,7 +13,7 @@ use tokio::{task::Id, time::Instant};
 use super::{
     Controller,
     drain::{self, Step},
-    evict::{self, Tried},
+    evict::{self, Kubelet, Tried},
     failure::{Failure, FailureKind, has_code},
     node::Tracked,
     pool::Pool,
@@ -63,7 +63,8 @@ impl Controller {
             };
             let (had_sent, had_failed) =
                 (node.state.sent.is_some(), node.state.write_error.is_some());
-            let begun = node.begin_write(stamp.as_ref());
+            let labelling = pool.as_ref().map(|pool| pool.labelling(&node.state));
+            let begun = node.begin_write(stamp.as_ref(), labelling.unwrap_or_default());
             self.changed |= had_sent || had_failed;
             let Some((edit, patch)) = begun else { continue };
             if let Some(pool) = pool.filter(|_| edit.assignment().is_some()) {
@@ -86,16 +87,22 @@ impl Controller {
                 .nodes
                 .get_mut(&name)
                 .filter(|node| node.membership.pool.is_some());
-            let Some(drain) = node.and_then(|node| node.drain.as_mut()) else {
+            let found =
+                node.and_then(|node| Some((Kubelet::of(&node.state), node.drain.as_mut()?)));
+            let Some((kubelet, drain)) = found else {
                 continue;
             };
             if !matches!(drain.step, Step::Due(moment) if moment <= Instant::now()) {
                 continue;
             }
+            if let Some(end) = drain.delayed_until(policy) {
+                self.to_drain.push_at(end, &name);
+                continue;
+            }
             let (client, to_evict) = (self.context.client.clone(), drain.to_evict.clone());
             let force = drain.timed_out_with(OnTimeout::Force, policy);
             drain.step = Step::Trying(self.drains.spawn(async move {
-                let result = evict::try_once(&client, &name, to_evict, force).await;
+                let result = evict::try_once(&client, &name, to_evict, force, kubelet).await;
                 Job::DrainTried {
                     name,
                     task: tokio::task::id(),

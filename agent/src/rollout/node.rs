@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::ObjectReference;
 use refit_proto::{
     node::PoolStamp,
-    rollout::{Edit, Membership, NodeState, drain_to_run, reconcile_node},
+    rollout::{Edit, Labelling, Membership, NodeState, drain_to_run, reconcile_node_with},
 };
 use serde_json::Value;
 use tokio::time::Instant;
@@ -78,7 +78,11 @@ impl Tracked {
     }
 
     /// Begins the write that the node needs now, if any, and returns it with its patch.
-    pub fn begin_write(&mut self, stamp: Option<&PoolStamp>) -> Option<(&Edit, Value)> {
+    pub fn begin_write(
+        &mut self,
+        stamp: Option<&PoolStamp>,
+        labelling: Labelling,
+    ) -> Option<(&Edit, Value)> {
         let now = Instant::now();
         let waits = |write: &mut Box<Write>| write.retry_at.is_some_and(|at| at <= now);
         let last = self.write.take_if(waits);
@@ -96,7 +100,7 @@ impl Tracked {
         });
         let (edit, unconfirmed_since) = match unconfirmed {
             Some(write) => (write.edit, write.unconfirmed_since),
-            None => (self.next_edit(stamp), None),
+            None => (self.next_edit(stamp, labelling), None),
         };
         self.state.sent = edit.assignment().cloned();
         if edit.is_empty() {
@@ -114,7 +118,7 @@ impl Tracked {
         Some((&self.write.insert(write.into()).edit, patch))
     }
 
-    fn next_edit(&mut self, stamp: Option<&PoolStamp>) -> Edit {
+    fn next_edit(&mut self, stamp: Option<&PoolStamp>, labelling: Labelling) -> Edit {
         // With no pool, nothing would show or end a drain that is blocked.
         let orphaned = stamp.is_none() && self.drain.is_some();
         let decided = self.decided.take().map(|edit| *edit);
@@ -123,7 +127,8 @@ impl Tracked {
             .drain
             .as_ref()
             .is_some_and(|drain| matches!(drain.step, Step::Done));
-        let mut edit = reconcile_node(&self.state, stamp, drained && decided.is_none());
+        let mut edit =
+            reconcile_node_with(&self.state, stamp, drained && decided.is_none(), labelling);
         edit.merge(decided.unwrap_or_default());
         edit
     }

@@ -56,7 +56,9 @@ impl Controller {
             {
                 Some(mut pool) => {
                     moved |= !same_placement(&pool.object, &object);
-                    restamped |= pool.stamp != stamp;
+                    restamped |= pool.stamp != stamp
+                        || pool.object.spec.rollout.drain.load_balancer_delay
+                            != object.spec.rollout.drain.load_balancer_delay;
                     pool.observe(&object);
                     pool.stamp = stamp;
                     pool

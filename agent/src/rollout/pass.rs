@@ -12,8 +12,8 @@ use kube::{Resource, ResourceExt};
 use refit_proto::{
     api::names,
     node::{Feature, Features, Progress},
-    render::changes_nothing,
-    rollout::{ControlPlane, Decision, DrainReport, Exclusion, Input, NodeState, decide},
+    render::{Parts, changes_nothing},
+    rollout::{ControlPlane, Decision, DrainReport, Exclusion, Input, NodeState, decide_all},
 };
 use tokio::time::Instant;
 
@@ -50,6 +50,14 @@ fn required_features(published: &Cache<Published>, config: &str) -> Features {
     }
 }
 
+/// A config that is not in the cache counts as empty.
+fn parts(published: &Cache<Published>, config: &str) -> Parts {
+    let published = published.borrow();
+    let object = published.objects.get(config);
+    let listed = object.and_then(|object| object.annotations().get(names::PARTS_ANNOTATION));
+    listed.map(|text| Parts::read(text)).unwrap_or_default()
+}
+
 impl Controller {
     pub(super) fn decide(&mut self) {
         self.pools.values_mut().for_each(|pool| pool.expire_gates());
@@ -74,13 +82,13 @@ impl Controller {
         let required_features = |config: &str| required_features(&self.context.published, config);
         let no_nodes = PoolNodes::default();
         let now = Timestamp::now();
-        let (mut edits, mut decisions) = (Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
         for (name, pool) in &self.pools {
             let Some(render) = self.renders.pools.get(name) else {
                 continue;
             };
             let nodes = by_pool.get(name.as_str()).unwrap_or(&no_nodes);
-            let input = Input {
+            inputs.push(Input {
                 pool: &pool.object,
                 previous: &pool.status,
                 render,
@@ -94,8 +102,12 @@ impl Controller {
                 pace: pool.pace,
                 own_node: OWN_NODE.as_deref(),
                 now,
-            };
-            let mut decision = decide(&input, &mut control_plane);
+            });
+        }
+        let parts = |config: &str| parts(&self.context.published, config);
+        let decided = decide_all(&inputs, &parts, &mut control_plane);
+        let (mut edits, mut decisions) = (Vec::new(), Vec::new());
+        for (input, mut decision) in inputs.iter().zip(decided) {
             edits.extend(
                 decision
                     .edits
@@ -103,7 +115,7 @@ impl Controller {
                     .map(|(node, edit)| (node.to_owned(), edit)),
             );
             decisions.push((
-                name.clone(),
+                input.pool.name().to_owned(),
                 Decision {
                     edits: Vec::new(),
                     ..decision

@@ -15,6 +15,20 @@ const PAGE_SIZE: u32 = 100;
 pub struct Pod {
     pub metadata: PodMetadata,
     pub spec: PodSpec,
+    status: PodStatus,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct PodStatus {
+    conditions: Vec<PodCondition>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct PodCondition {
+    r#type: String,
+    status: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -58,6 +72,11 @@ impl Pod {
         }
     }
 
+    pub fn is_ready(&self) -> bool {
+        let mut conditions = self.status.conditions.iter();
+        conditions.any(|condition| condition.r#type == "Ready" && condition.status == "True")
+    }
+
     pub fn controller(&self) -> Option<&OwnerReference> {
         let mut owners = self.metadata.owner_references.iter();
         owners.find(|owner| owner.controller == Some(true))
@@ -78,10 +97,13 @@ pub fn requests(namespace: Option<&str>) -> Request {
     })
 }
 
-/// The unfinished pods of a node, without their specs.
-pub async fn on_node(client: &Client, node: &str) -> kube::Result<Vec<Pod>> {
+/// The unfinished pods of a node: only their metadata, unless `with_status`.
+pub async fn on_node(client: &Client, node: &str, with_status: bool) -> kube::Result<Vec<Pod>> {
     let params = ListParams::default().fields(&format!("spec.nodeName={node},{UNFINISHED}"));
-    let request = requests(None).list_metadata(&params);
+    let request = match with_status {
+        true => requests(None).list(&params),
+        false => requests(None).list_metadata(&params),
+    };
     let page: Page = client
         .request(request.map_err(kube::Error::BuildRequest)?)
         .await?;

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use kube::{
     Api, Client,
     api::{Patch, PatchParams, PostParams},
@@ -9,7 +10,7 @@ use kube::{
 use refit_proto::{
     api::{MachineConfigPool, MachineConfigPoolStatus, names, pool_condition},
     node::PoolStamp,
-    rollout::{GateNeed, GateReading, commands},
+    rollout::{GateNeed, GateReading, Labelling, NodeState, commands, is_silent},
 };
 use tokio::time::Instant;
 
@@ -79,6 +80,13 @@ impl Pool {
             self.pace = None;
         }
         self.object = object.clone();
+    }
+
+    pub fn labelling(&self, node: &NodeState) -> Labelling {
+        Labelling {
+            leaves_load_balancers: self.object.spec.rollout.drain.load_balancer_delay.is_some(),
+            silent: is_silent(&self.object, &self.status, node, Timestamp::now()),
+        }
     }
 
     pub fn note_pace(&mut self, taken: Duration) {

@@ -58,6 +58,13 @@ impl Object {
         self
     }
 
+    /// Changes the count of an object that has one.
+    pub fn set_replicas(&mut self, count: u32) {
+        if let Some(field) = self.body.data.pointer_mut("/spec/replicas") {
+            *field = count.into();
+        }
+    }
+
     pub fn kind(&self) -> &str {
         &self.resource.kind
     }

@@ -45,7 +45,9 @@ pub fn object(object: &mut Value) {
             .chain(keys::AGENT)
             .any(|k| k.name == key);
         let text = value.as_str().unwrap_or_default();
-        if !ours && (text.len() > ANNOTATION_LIMIT || text.contains('{')) {
+        // The hash of one short file would let a reader test guesses at its contents.
+        let is_telling = key == names::PARTS_ANNOTATION;
+        if is_telling || (!ours && (text.len() > ANNOTATION_LIMIT || text.contains('{'))) {
             hide(value, &[]);
         }
     }

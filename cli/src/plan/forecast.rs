@@ -12,13 +12,14 @@ use refit_proto::{
     paths::CRIO_DROP_IN_PREFIX,
     plan::{Disruption, plan},
     problem::{ObjectRef, Problem, Problems, Severity},
-    render::{self, Inputs},
+    render::{self, Change, Inputs, Parts},
     rollout::{commands, describe_missing_features, membership},
     text::some_of,
 };
 
 use super::{
     diff::Differ,
+    order::{self, Changing},
     overlay::Proposal,
     report::{Cost, Group, Outcome, PoolPlan, Report},
 };
@@ -66,6 +67,7 @@ struct Forecast<'a> {
     policy: NodeDisruptionPolicy,
     show_secrets: bool,
     problems: Vec<Problem>,
+    changing: Vec<Changing>,
 }
 
 pub fn forecast(live: &Live, proposal: &Proposal, show_secrets: bool) -> Report {
@@ -78,12 +80,20 @@ pub fn forecast(live: &Live, proposal: &Proposal, show_secrets: bool) -> Report 
         policy: proposal.after.policy(),
         show_secrets,
         problems: Vec::new(),
+        changing: Vec::new(),
     };
     forecast.check_sources();
     let mut members = forecast.place_nodes();
     let mut pools = Vec::new();
     for pool in forecast.after.pools.clone() {
         pools.push(forecast.pool(pool, &members.remove(pool.name()).unwrap_or_default()));
+    }
+    for (plan, pool) in pools.iter_mut().zip(&forecast.after.pools) {
+        plan.notes.extend(order::notes(
+            pool,
+            &forecast.after.pools,
+            &forecast.changing,
+        ));
     }
     let deleted = forecast.before.pools.iter();
     let deleted = deleted.filter(|pool| !proposal.after.0.contains_key(&ObjectRef::of(**pool)));
@@ -182,6 +192,12 @@ impl<'a> Forecast<'a> {
             .map(|c| differ.describe(c))
             .collect();
         self.add_groups(&mut report, &moving, &old, &new);
+        if report.node_count > 0 {
+            self.changing.push(Changing {
+                pool: pool.name_any(),
+                change: Change::between(&Parts::of(&old), &Parts::of(&new)),
+            });
+        }
         let worst = report
             .groups
             .iter()

@@ -7,6 +7,7 @@
 mod budgets;
 mod diff;
 mod forecast;
+mod order;
 mod overlay;
 mod report;
 mod view;

@@ -37,7 +37,13 @@ pub fn heading(
     let open_ended = waits.any(|wait| {
         matches!(
             wait.known_reason(),
-            Some(WaitReason::Window | WaitReason::NoDaemon | WaitReason::MissingFeature)
+            Some(
+                WaitReason::Window
+                    | WaitReason::NoDaemon
+                    | WaitReason::MissingFeature
+                    | WaitReason::Canary
+                    | WaitReason::After
+            )
         )
     });
     if let Some(seconds) = rollout.seconds_left.filter(|s| *s > 0 && !open_ended) {

@@ -46,6 +46,9 @@ pub const GENERATED_BY_ANNOTATION: &str =
 /// On a rendered config: the features that a daemon needs to apply it.
 pub const REQUIRED_FEATURES_ANNOTATION: &str = "refit/required-features";
 
+/// On a rendered config: a short hash of each of its parts, which tells the pools that share a change.
+pub const PARTS_ANNOTATION: &str = "refit/parts";
+
 /// Whether an object can have this name, which is then safe in the path of a request.
 pub fn is_object_name(text: &str) -> bool {
     let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();

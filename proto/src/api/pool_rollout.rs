@@ -21,6 +21,10 @@ pub struct Rollout {
     /// How long a wave must stay healthy before the next starts. Default `0s`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub soak: Option<Duration>,
+    /// Pools that must finish a change that they share with this one, before it starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(pattern(OBJECT_NAME)))]
+    pub after: Vec<String>,
     /// How many nodes may fail before the rollout halts. Default 0.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 1000))]
@@ -132,11 +136,26 @@ pub struct DrainPolicy {
     /// `Wait` (the default) warns and goes on trying. `Skip` uncordons the node and comes back to it last. `Force` deletes the pods, whatever their PodDisruptionBudgets say.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_timeout: OnTimeout,
+    /// Takes the node out of external load balancers, and waits this long before the first eviction. Default: the node stays in them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load_balancer_delay: Option<Duration>,
 }
 
 impl DrainPolicy {
     pub fn timeout(&self) -> Duration {
         self.timeout.unwrap_or(Duration::from_secs(60 * 60))
+    }
+
+    /// How long after the cordon the evictions start.
+    pub fn delay(&self) -> std::time::Duration {
+        self.load_balancer_delay
+            .map(|delay| delay.0)
+            .unwrap_or_default()
+    }
+
+    /// How long after the cordon `onTimeout` applies.
+    pub fn time_limit(&self) -> std::time::Duration {
+        self.delay().saturating_add(self.timeout().0)
     }
 }
 

@@ -13,7 +13,7 @@ pub mod pool_condition {
     pub const UPDATED: &str = "Updated";
     /// Neither updated nor paused.
     pub const UPDATING: &str = "Updating";
-    /// A member refused its config or rolled back.
+    /// A member refused its config, rolled back or fell silent.
     pub const NODE_DEGRADED: &str = "NodeDegraded";
     /// The pool's sources do not render.
     pub const RENDER_DEGRADED: &str = "RenderDegraded";
@@ -52,7 +52,7 @@ pub struct MachineConfigPoolStatus {
     /// The members that are unhealthy, or neither done nor failing.
     #[serde(default)]
     pub unavailable_machine_count: u32,
-    /// The members whose state is `Degraded` or `Unreconcilable`.
+    /// The members whose state is `Degraded` or `Unreconcilable`, or that fell silent in an update.
     #[serde(default)]
     pub degraded_machine_count: u32,
     /// `Updated`, `Updating`, `NodeDegraded`, `RenderDegraded`, `Degraded`, `Waiting`, `NodesExcluded`, `Drifted`, `BudgetAdjusted` and `Pinned`.
@@ -106,7 +106,7 @@ pub struct RolloutStatus {
     /// How many members are updating or rebooting.
     #[serde(default, skip_serializing_if = "is_default")]
     pub active_count: u32,
-    /// The first twenty members that are updating or rebooting.
+    /// Up to twenty of the members that are updating or rebooting.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub active_nodes: Vec<ActiveNode>,
     /// What holds the rollout up, most important first.
@@ -121,9 +121,13 @@ pub struct RolloutStatus {
     /// The members whose drain timed out under `Skip`, in the order of their next turns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skipped_nodes: Vec<String>,
+    /// The members that are out and did not answer when it was their turn to try the target, in the order of their next turns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unanswered_nodes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct ActiveNode {
     /// The node.
     pub name: String,
@@ -132,6 +136,9 @@ pub struct ActiveNode {
     /// When the agent first saw it in that phase.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<Time>,
+    /// Since when the agent has waited for its next report. Absent until its daemon starts, and while it is drained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaited_since: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -158,13 +165,14 @@ named_enum!(
         ControlPlane, Unhealthy, MissingFeature, NoDaemon, Write, Failed, Nodes,
         /// The agent has not seen the latest change. Only `refit status` reports this.
         Agent,
+        Canary, After,
     }
 );
 
 /// One thing that holds a rollout up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
-    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed` or `Nodes`.
+    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary` or `After`.
     pub reason: String,
     /// Which window, gate, pod, budget or node.
     pub message: String,
@@ -196,6 +204,9 @@ pub struct FailedNode {
     pub name: String,
     /// Why it failed.
     pub reason: String,
+    /// Whether it failed by not reporting back. If it returns, its own report replaces this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub silent: bool,
 }
 
 /// One of a pool's targets.

@@ -10,6 +10,12 @@ pub struct Key {
 /// The cluster autoscaler removes no node on which this is `true`.
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
+/// Kubernetes takes a node with this label out of external load balancers.
+pub const EXCLUDE_FROM_LOAD_BALANCERS_LABEL: &str =
+    "node.kubernetes.io/exclude-from-external-load-balancers";
+/// Medik8s does not fence a node on which this label is `true`.
+pub const EXCLUDE_FROM_REMEDIATION_LABEL: &str = "remediation.medik8s.io/exclude-from-remediation";
+
 macro_rules! keys {
     ($(#[$doc:meta])* $list:ident { $($key:ident = $name:literal, $meaning:literal;)* }) => {
         $(#[doc = $meaning] pub const $key: &str = $name;)*
@@ -37,6 +43,12 @@ keys!(
             "The token of the last `refit reboot` that the node was assigned.";
         STALE_FAILURE = "refit/stale-failure",
             "For a daemon that writes no `refit/ended`: a hash of the `reason` that it showed before its present assignment.";
+        CURE = "refit/cure",
+            "Present if the node was already out when it got its assignment, and so is no canary. `Condition` or `Failure` says why it was out.";
+        EXCLUDED_FROM_LOAD_BALANCERS = "refit/excluded-from-load-balancers",
+            "Present while the node's label against load balancers is Refit's own.";
+        EXCLUDED_FROM_REMEDIATION = "refit/excluded-from-remediation",
+            "Present while the node's label against fencing is Refit's own.";
     }
 );
 

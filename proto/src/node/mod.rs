@@ -13,8 +13,8 @@ mod view;
 pub use feature::{Feature, Features};
 pub use transition::{Patch, Transition};
 pub use view::{
-    Assignment, Attempt, Drain, DrainRequest, NodeView, Outcome, Phase, PoolStamp, Progress, State,
-    Unhealthy,
+    Assignment, Attempt, Cure, Drain, DrainRequest, NodeView, Outcome, Phase, PoolStamp, Progress,
+    State, Unhealthy,
 };
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Assignment, DrainRequest, Feature, Features, NodeView, Outcome, Phase, PoolStamp, State,
+    Assignment, Cure, DrainRequest, Feature, Features, NodeView, Outcome, Phase, PoolStamp, State,
     Unhealthy, keys,
 };
 use crate::text;
@@ -23,6 +23,8 @@ pub enum Transition {
     Policy(Option<PoolStamp>),
     /// Agent: new work, or with `None` the end of a first assignment.
     Assign(Option<Assignment>),
+    /// Agent, after `Assign` and in the same write: the node was already out.
+    Cure(Cure),
     /// Daemon: an update is in progress.
     Work(Phase),
     /// Daemon: it needs a drain, or needs one no more.
@@ -31,6 +33,10 @@ pub enum Transition {
     Cordon(bool),
     /// Agent: it set or removed its own mark against scale-down.
     Protect(bool),
+    /// Agent: it set or removed its own label against load balancers.
+    ExcludeFromLoadBalancers(bool),
+    /// Agent: it set or removed its own label against fencing.
+    ExcludeFromRemediation(bool),
     /// Agent: it assigned the reboot that was asked for with this token, or withdrew it.
     Rebooted(Option<String>),
     /// Agent: it carried out the request. `None` withdraws the confirmation.
@@ -90,7 +96,16 @@ impl Transition {
                     (keys::DESIRED_CONFIG, assignment.map(|a| a.config.clone())),
                     (keys::ATTEMPT, shown(attempt)),
                     (keys::STALE_FAILURE, stale),
+                    (keys::CURE, None),
                 ])
+            }
+            Self::Cure(cause) => one(keys::CURE, shown(Some(cause))),
+            Self::ExcludeFromLoadBalancers(set) => one(
+                keys::EXCLUDED_FROM_LOAD_BALANCERS,
+                shown(set.then_some(true)),
+            ),
+            Self::ExcludeFromRemediation(set) => {
+                one(keys::EXCLUDED_FROM_REMEDIATION, shown(set.then_some(true)))
             }
             Self::Work(phase) => report(State::Working, Some(*phase), None),
             Self::Request(request) => one(keys::DESIRED_DRAIN, shown(Some(request))),
@@ -127,6 +142,16 @@ impl Transition {
             }
             Self::Features(features) => one(keys::FEATURES, shown(Some(Features::of(features)))),
         }
+    }
+
+    /// The label that the same write sets, or with `None` removes.
+    pub fn label(&self) -> Option<(&'static str, Option<String>)> {
+        let (key, set) = match self {
+            Self::ExcludeFromLoadBalancers(set) => (keys::EXCLUDE_FROM_LOAD_BALANCERS_LABEL, set),
+            Self::ExcludeFromRemediation(set) => (keys::EXCLUDE_FROM_REMEDIATION_LABEL, set),
+            _ => return None,
+        };
+        Some((key, shown(set.then_some(true))))
     }
 
     /// Makes the write on annotations in memory, as the API server would.

@@ -21,6 +21,16 @@ named_enum!(
     }
 );
 
+named_enum!(
+    /// Why a node is out, and so may take a new target outside its pool's budget.
+    Cure {
+        /// One of the Node's conditions, which may pass by itself.
+        Condition,
+        /// Its undo or its soak failed, or it fell silent.
+        Failure,
+    }
+);
+
 /// A reason to act on a config that the node has been given before.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -202,6 +212,9 @@ pub struct NodeView {
     pub cordoned_by_refit: bool,
     pub scale_down_disabled: bool,
     pub protected_by_refit: bool,
+    pub excluded_from_load_balancers: bool,
+    pub excluded_from_remediation: bool,
+    pub cure: Option<Cure>,
     pub rebooted: Option<String>,
     pub stale_failure: Option<String>,
     pub current: Option<String>,
@@ -240,6 +253,9 @@ impl NodeView {
             cordoned_by_refit: get(keys::CORDONED).is_some(),
             scale_down_disabled: get(keys::SCALE_DOWN_DISABLED) == Some("true"),
             protected_by_refit: get(keys::PROTECTED).is_some(),
+            excluded_from_load_balancers: get(keys::EXCLUDED_FROM_LOAD_BALANCERS).is_some(),
+            excluded_from_remediation: get(keys::EXCLUDED_FROM_REMEDIATION).is_some(),
+            cure: get(keys::CURE).and_then(Cure::parse),
             rebooted: owned(keys::REBOOTED),
             stale_failure: owned(keys::STALE_FAILURE),
             current: owned(keys::CURRENT_CONFIG),

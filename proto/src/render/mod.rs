@@ -8,6 +8,7 @@
 mod layers;
 mod merge;
 mod name;
+mod parts;
 mod pools;
 mod runtime;
 mod settings;
@@ -20,6 +21,7 @@ use kube::{Resource, ResourceExt};
 
 pub use layers::Override;
 pub use name::changes_nothing;
+pub use parts::{Change, Parts};
 pub use pools::{check_selector, conventional_pool, default_pools};
 pub use settings::SELECTOR as POOL_SELECTOR;
 pub use source::{is_source, rendered_for, unselected};

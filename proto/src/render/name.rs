@@ -11,10 +11,10 @@ use sha2::{Digest, Sha256};
 use crate::config::{Account, Entry, NodeConfig, Owner, Unit, User};
 
 #[derive(Default)]
-struct Records(Sha256);
+pub(super) struct Records(pub Sha256);
 
 impl Records {
-    fn put(&mut self, tag: &str, value: impl AsRef<[u8]>) {
+    pub fn put(&mut self, tag: &str, value: impl AsRef<[u8]>) {
         for part in [tag.as_bytes(), value.as_ref()] {
             self.0.update((part.len() as u64).to_be_bytes());
             self.0.update(part);
@@ -36,7 +36,7 @@ impl Records {
         }
     }
 
-    fn path(&mut self, path: &str, entry: &Entry) {
+    pub fn path(&mut self, path: &str, entry: &Entry) {
         match entry {
             Entry::File {
                 contents,
@@ -61,7 +61,7 @@ impl Records {
         }
     }
 
-    fn unit(&mut self, name: &str, unit: &Unit) {
+    pub fn unit(&mut self, name: &str, unit: &Unit) {
         let Unit {
             contents,
             enabled,
@@ -80,7 +80,7 @@ impl Records {
         }
     }
 
-    fn user(&mut self, name: &str, user: &User) {
+    pub fn user(&mut self, name: &str, user: &User) {
         let User {
             ssh_keys,
             password_hash,

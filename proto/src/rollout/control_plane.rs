@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::node::NodeState;
+use crate::node::{Progress, State};
 
 /// The cluster's control-plane nodes, in whatever pools they are.
 #[derive(Clone, Debug, Default)]
 pub struct ControlPlane {
     size: usize,
     pub(super) out: BTreeSet<String>,
+    /// Those that have an assignment to work on.
+    busy: BTreeSet<String>,
 }
 
 impl ControlPlane {
@@ -18,6 +21,10 @@ impl ControlPlane {
         for node in nodes {
             all.size += 1;
             all.out.extend(node.is_out().then(|| node.name.clone()));
+            let moves = node.desired() != node.view.current.as_deref();
+            let works = node.view.state == Some(State::Working);
+            let is_busy = node.progress() == Progress::Busy && (moves || works);
+            all.busy.extend(is_busy.then(|| node.name.clone()));
         }
         all
     }
@@ -28,9 +35,15 @@ impl ControlPlane {
         !node.is_control_plane() || others_out() < (self.size.saturating_sub(1) / 2).max(1)
     }
 
+    /// Whether no other of its nodes is being updated.
+    pub(super) fn is_idle_but_for(&self, node: &NodeState) -> bool {
+        self.busy.iter().all(|name| *name == node.name)
+    }
+
     pub(super) fn take(&mut self, node: &NodeState) {
         if node.is_control_plane() {
             self.out.insert(node.name.clone());
+            self.busy.insert(node.name.clone());
         }
     }
 }

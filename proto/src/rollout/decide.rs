@@ -1,4 +1,6 @@
-//! One decision for a pool: what to write on its nodes, and its next status.
+//! One decision for each pool: what to write on its nodes, and its next status.
+
+use std::slice;
 
 use super::{
     admission,
@@ -7,18 +9,71 @@ use super::{
     edit::Edit,
     input::{Input, Render},
     member::{Goal, Member},
+    order::{Order, Standing, describe_cycle},
     reconcile::drain_to_run,
-    record, report,
+    record, report, silence,
     time::after,
     waves,
 };
 use crate::{
     api::{OnTimeout, WaitReason},
-    node::State,
+    node::Cure,
+    render::Parts,
 };
 
-/// Decides for one pool. Pools share `control_plane`, since its nodes may be in several.
+/// Decides for one pool, as if it shared its change with no other.
 pub fn decide<'a>(input: &Input<'a>, control_plane: &mut ControlPlane) -> Decision<'a> {
+    let decisions = decide_all(slice::from_ref(input), &|_| Parts::default(), control_plane);
+    decisions.into_iter().next().unwrap_or_default()
+}
+
+/// Decides for all pools, and returns the decisions in the order of `inputs`.
+/// `parts` says what the rendered config of a name consists of.
+pub fn decide_all<'a>(
+    inputs: &[Input<'a>],
+    parts: &dyn Fn(&str) -> Parts,
+    control_plane: &mut ControlPlane,
+) -> Vec<Decision<'a>> {
+    let mut pools: Vec<_> = inputs.iter().map(take_stock).collect();
+    let standings = inputs.iter().zip(&pools);
+    let standings =
+        standings.map(|(input, pool)| Standing::of(input, &pool.members, &pool.decision.status));
+    let mut order = Order::new(standings.collect(), parts);
+    for at in order.sequence() {
+        let (Some(input), Some(pool)) = (inputs.get(at), pools.get_mut(at)) else {
+            continue;
+        };
+        let Stock {
+            goal,
+            members,
+            decision,
+        } = pool;
+        if input.enabled && input.pool.target().is_some() {
+            let turn = order.turn(at);
+            let admitted = admission::admit(input, goal, members, turn, control_plane, decision);
+            order.note(at, admitted);
+            decision.reboots_ended = !goal.reboots.is_empty()
+                && !members.iter().any(|member| {
+                    member.is_rebooting() || goal.requested_reboot(member.node).is_some()
+                });
+        }
+        if let Some(cycle) = describe_cycle(input.pool, inputs.iter().map(|input| input.pool)) {
+            decision.wait(WaitReason::After, &cycle, None);
+        }
+        report::write(input, members, decision);
+    }
+    pools.into_iter().map(|pool| pool.decision).collect()
+}
+
+/// A pool before any work is handed out.
+struct Stock<'a> {
+    goal: Goal<'a>,
+    members: Vec<Member<'a>>,
+    decision: Decision<'a>,
+}
+
+/// Records what has happened in one pool, which needs no look at the others.
+fn take_stock<'a>(input: &Input<'a>) -> Stock<'a> {
     let mut decision = Decision {
         status: input.previous.clone(),
         ..Decision::default()
@@ -36,43 +91,45 @@ pub fn decide<'a>(input: &Input<'a>, control_plane: &mut ControlPlane) -> Decisi
         Render::Done => {}
     }
     let goal = Goal::of(input, input.pool.target().unwrap_or_default());
-    let members: Vec<_> = input.members.iter().map(|n| goal.assess(n)).collect();
+    let members: Vec<_> = input
+        .members
+        .iter()
+        .map(|n| goal.assess(input, n))
+        .collect();
     if !input.enabled {
         let why = "Refit touches no node until its ControllerConfig exists and names a supported platform";
         decision.wait(WaitReason::Disabled, why, None);
     } else if input.pool.target().is_some() {
         record::begin(input, &goal, &mut decision);
+        silence::note(input, &members, &mut decision);
         record::failures(input, &members, &mut decision);
         waves::advance(input, &members, &mut decision);
         record::update_outcome(input, &members, &mut decision);
-        if record::is_halted(&decision.status) {
-            withdraw_halted_target(input, &goal, &members, &mut decision);
-        }
+        withdraw(input, &goal, &members, &mut decision);
         drains(input, &members, &mut decision);
-        admission::admit(input, &goal, &members, control_plane, &mut decision);
-        decision.reboots_ended = !goal.reboots.is_empty()
-            && !members.iter().any(|member| {
-                member.is_rebooting() || goal.requested_reboot(member.node).is_some()
-            });
     }
-    report::write(input, &members, &mut decision);
-    decision
+    Stock {
+        goal,
+        members,
+        decision,
+    }
 }
 
-/// Takes a halted target back from the nodes that have yet to touch their hosts.
-/// A drain may end hours after the target is known to be bad.
-fn withdraw_halted_target<'a>(
+/// Takes the target back from nodes that have yet to touch their hosts: from all
+/// after a halt, since a drain may end hours later, and from one that got it only
+/// because it was out, and has recovered by itself. That one now waits for its turn.
+fn withdraw<'a>(
     input: &Input<'a>,
     goal: &Goal<'a>,
     members: &[Member<'a>],
     decision: &mut Decision<'a>,
 ) {
-    let given = members
-        .iter()
-        .filter(|m| m.on_target && m.is_busy() && m.node.sent.is_none());
-    for node in given.map(|member| member.node) {
-        let untouched = node.view.state == Some(State::Done) || drain_to_run(node).is_some();
-        if untouched && !(input.changes_nothing)(node.view.current.as_deref(), goal.target) {
+    let halted = record::is_halted(&decision.status);
+    for member in members.iter().filter(|m| m.on_target && m.is_untouched()) {
+        let node = member.node;
+        let recovered = node.view.cure == Some(Cure::Condition) && member.sickness().is_none();
+        let current = node.view.current.as_deref();
+        if (halted || recovered) && !(input.changes_nothing)(current, goal.target) {
             decision.edits.push((&node.name, Edit::withdraw(node)));
         }
     }
@@ -88,11 +145,17 @@ fn drains<'a>(input: &Input<'a>, members: &[Member<'a>], decision: &mut Decision
         let Some(report) = report.filter(|_| drain_to_run(node).is_some()) else {
             continue;
         };
+        let name = &node.name;
         let Some(blocker) = &report.blocker else {
+            let evictions = after(report.since, policy.delay());
+            if input.now < evictions && named < NAMED {
+                named += 1;
+                let message = format!("draining {name}: waiting for load balancers to let go");
+                decision.wait(WaitReason::Drain, &message, Some(evictions));
+            }
             continue;
         };
-        let deadline = after(report.since, timeout.0);
-        let name = &node.name;
+        let deadline = after(report.since, policy.time_limit());
         if policy.on_timeout == OnTimeout::Skip && deadline <= input.now {
             decision.edits.push((name, Edit::withdraw(node)));
             let skipped = &mut decision.status.rollout.skipped_nodes;

@@ -57,6 +57,9 @@ impl Edit {
         let mut patch = json!({
             "metadata": { "resourceVersion": resource_version, "annotations": annotations },
         });
+        for (key, value) in self.transitions.iter().filter_map(Transition::label) {
+            patch["metadata"]["labels"][key] = json!(value);
+        }
         if let Some(unschedulable) = self.unschedulable {
             patch["spec"]["unschedulable"] = json!(unschedulable);
         }

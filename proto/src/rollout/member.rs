@@ -5,8 +5,10 @@ use super::{
     edit::Edit,
     input::Input,
     node::NodeState,
+    reconcile::drain_to_run,
+    silence,
 };
-use crate::node::{Assignment, Attempt, Progress, Transition};
+use crate::node::{Assignment, Attempt, Cure, Phase, Progress, State, Transition};
 
 /// In a reboot's token, this separates its cause from the retry that it belongs to.
 const RETRY_MARK: char = '+';
@@ -37,6 +39,8 @@ pub(super) struct Member<'a> {
     /// Whether the target failed on it since the last retry.
     pub failed: bool,
     pub work: Option<Work<'a>>,
+    /// Whether it is long overdue with the next report on its update.
+    pub silent: bool,
 }
 
 /// A reboot's cause, and the retry that it belongs to.
@@ -55,7 +59,7 @@ impl<'a> Goal<'a> {
         }
     }
 
-    pub fn assess(&self, node: &'a NodeState) -> Member<'a> {
+    pub fn assess(&self, input: &Input<'_>, node: &'a NodeState) -> Member<'a> {
         let progress = node.progress();
         let on_target = node.desired() == Some(self.target);
         let (reboot, retry) = match node.assignment().and_then(|a| a.attempt.as_ref()) {
@@ -87,6 +91,7 @@ impl<'a> Goal<'a> {
             on_target,
             failed,
             work,
+            silent: silence::is_silent(input.pool, input.previous, node, input.now),
         }
     }
 
@@ -138,6 +143,31 @@ impl Member<'_> {
 
     pub fn is_rebooting(&self) -> bool {
         self.is_busy() && self.node.assignment().is_some_and(Assignment::is_reboot)
+    }
+
+    /// Why it is out through no choice of anyone's, if it is.
+    pub fn sickness(&self) -> Option<Cure> {
+        let view = &self.node.view;
+        let undo_failed = view.phase == Some(Phase::UndoFailed);
+        if undo_failed || self.silent || self.node.failed_workloads().is_some() {
+            Some(Cure::Failure)
+        } else {
+            self.node.problem().map(|_| Cure::Condition)
+        }
+    }
+
+    /// Whether it was already out when it got its assignment.
+    pub fn is_cure(&self) -> bool {
+        match self.node.sent {
+            Some(_) => self.sickness().is_some(),
+            None => self.node.view.cure.is_some(),
+        }
+    }
+
+    /// Whether it has an assignment, and has yet to change its host for it.
+    pub fn is_untouched(&self) -> bool {
+        let waits = self.node.view.state == Some(State::Done) || drain_to_run(self.node).is_some();
+        self.is_busy() && self.node.sent.is_none() && waits
     }
 
     /// A new node takes no pods yet, so the pool loses nothing while it is out.

@@ -1,7 +1,7 @@
 //! Which node goes next, and what a pool says about it.
 //!
-//! [`decide`] looks at one pool and its members and returns the assignments
-//! and the next status. That status is its only memory, so any agent can go on
+//! [`decide_all`] looks at the pools and their members and returns the assignments
+//! and each next status. That status is its only memory, so any agent can go on
 //! where another stopped. [`reconcile_node`] looks at one node and returns what its
 //! cordon and marks should be. Both describe writes as [`Edit`]s.
 
@@ -18,16 +18,18 @@ mod input;
 mod member;
 mod membership;
 mod node;
+mod order;
 mod reconcile;
 mod record;
 mod report;
+mod silence;
 mod time;
 mod verdict;
 mod waves;
 mod windows;
 
 pub use control_plane::ControlPlane;
-pub use decide::decide;
+pub use decide::{decide, decide_all};
 pub use decision::{Decision, Event};
 pub use edit::Edit;
 pub use features::describe_missing_features;
@@ -35,7 +37,9 @@ pub use gates::{GateNeed, GateReading};
 pub use input::{DrainReport, Input, Render};
 pub use membership::{Exclusion, Membership, membership};
 pub use node::{NodeProblem, NodeState, UNCONFIGURED_TAINT};
-pub use reconcile::{drain_to_run, reconcile_node, release, stamp};
+pub use order::describe_cycle;
+pub use reconcile::{Labelling, drain_to_run, reconcile_node, reconcile_node_with, release, stamp};
+pub use silence::is_silent;
 pub use verdict::{Verdict, verdict};
 pub use waves::is_soaking;
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 
-use crate::node::{Assignment, NodeView, Phase, Progress, State};
+use crate::node::{Assignment, NodeView, Phase, Progress, State, Unhealthy, keys};
 
 /// A node that registers with this taint is configured at once, and then loses it.
 pub const UNCONFIGURED_TAINT: &str = "refit/unconfigured";
@@ -70,7 +70,10 @@ pub struct NodeState {
 impl NodeState {
     /// Whether decisions read this label, whatever the pools say.
     pub fn reads_label(key: &str) -> bool {
-        key == ZONE_LABEL || CONTROL_PLANE_LABELS.contains(&key)
+        key == ZONE_LABEL
+            || key == keys::EXCLUDE_FROM_LOAD_BALANCERS_LABEL
+            || key == keys::EXCLUDE_FROM_REMEDIATION_LABEL
+            || CONTROL_PLANE_LABELS.contains(&key)
     }
 
     pub fn zone(&self) -> Option<&str> {
@@ -88,7 +91,15 @@ impl NodeState {
     }
 
     pub fn is_healthy(&self) -> bool {
-        !self.unschedulable && self.problem().is_none()
+        !self.unschedulable && self.problem().is_none() && self.failed_workloads().is_none()
+    }
+
+    /// What its daemon found, if its workloads failed during a soak.
+    pub fn failed_workloads(&self) -> Option<&str> {
+        match &self.view.unhealthy {
+            Some(Unhealthy::Failed(why)) => Some(why),
+            Some(Unhealthy::Failing(_)) | None => None,
+        }
     }
 
     pub fn assignment(&self) -> Option<&Assignment> {
@@ -130,6 +141,7 @@ impl fmt::Display for NodeState {
             (Progress::Busy, None) => write!(f, " ({})", self.phase()),
             (Progress::Busy, Some(problem)) => write!(f, " ({}, {problem})", self.phase()),
             (_, Some(problem)) => write!(f, " ({problem})"),
+            (_, None) if self.failed_workloads().is_some() => f.write_str(" (workloads failed)"),
             (_, None) if self.unschedulable => f.write_str(" (cordoned)"),
             (_, None) => Ok(()),
         }

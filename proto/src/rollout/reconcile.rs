@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 use super::{edit::Edit, node::NodeState};
 use crate::{
     api::MachineConfigPool,
-    node::{Drain, DrainRequest, NodeView, PoolStamp, Progress, Transition},
+    node::{Drain, DrainRequest, NodeView, Phase, PoolStamp, Progress, State, Transition, keys},
 };
 
 /// What tells a pool's daemons to reread their policy. `cluster_policy`
@@ -40,9 +40,28 @@ pub fn drain_to_run(node: &NodeState) -> Option<&DrainRequest> {
     granted_drain(&node.view).filter(|_| waits)
 }
 
+/// What a node's pool says about its labels.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Labelling {
+    /// Whether a drain takes the node out of load balancers.
+    pub leaves_load_balancers: bool,
+    /// Whether the node has fallen silent, so that fencing may have it.
+    pub silent: bool,
+}
+
+/// [`reconcile_node_with`], for a pool that says nothing about labels.
+pub fn reconcile_node(node: &NodeState, stamp: Option<&PoolStamp>, drained: bool) -> Edit {
+    reconcile_node_with(node, stamp, drained, Labelling::default())
+}
+
 /// Brings a node's cordon and marks in line with its annotations. `drained`
 /// says that the pods were seen gone since the node was last schedulable.
-pub fn reconcile_node(node: &NodeState, stamp: Option<&PoolStamp>, drained: bool) -> Edit {
+pub fn reconcile_node_with(
+    node: &NodeState,
+    stamp: Option<&PoolStamp>,
+    drained: bool,
+    labelling: Labelling,
+) -> Edit {
     let view = &node.view;
     let progress = view.progress();
     let pending = view.pending_drain();
@@ -63,6 +82,7 @@ pub fn reconcile_node(node: &NodeState, stamp: Option<&PoolStamp>, drained: bool
         uncordon_node(node)
     };
     let steps = &mut edit.transitions;
+    steps.extend(labels(node, keep_out, labelling));
     if let Some(request) = uncordon.or(drain_to_run(node).filter(|_| drained)) {
         steps.push(Transition::Fulfil(Some(request.clone())));
     } else if reported_drained(view) && !node.unschedulable {
@@ -73,6 +93,34 @@ pub fn reconcile_node(node: &NodeState, stamp: Option<&PoolStamp>, drained: bool
         steps.push(Transition::Policy(stamp.cloned()));
     }
     edit
+}
+
+/// The labels come and go with the cordon, and so cost no write of their own.
+/// An update with no drain is kept from fencing only once the node looks unhealthy.
+fn labels(node: &NodeState, keep_out: bool, pool: Labelling) -> impl Iterator<Item = Transition> {
+    let view = &node.view;
+    let on_trial = view.state == Some(State::Working) && view.phase != Some(Phase::Uncordoning);
+    let at_risk = on_trial && (view.excluded_from_remediation || node.problem().is_some());
+    let unfenced = view.progress() == Progress::Busy && !pool.silent && (keep_out || at_risk);
+    // A label that someone else set is neither taken over nor removed.
+    let change = |wanted: bool, ours: bool, label: &str| match wanted {
+        true => (!node.labels.contains_key(label)).then_some(true),
+        false => ours.then_some(false),
+    };
+    let balancers = change(
+        keep_out && pool.leaves_load_balancers,
+        view.excluded_from_load_balancers,
+        keys::EXCLUDE_FROM_LOAD_BALANCERS_LABEL,
+    );
+    let fencing = change(
+        unfenced,
+        view.excluded_from_remediation,
+        keys::EXCLUDE_FROM_REMEDIATION_LABEL,
+    );
+    let balancers = balancers.map(Transition::ExcludeFromLoadBalancers);
+    balancers
+        .into_iter()
+        .chain(fencing.map(Transition::ExcludeFromRemediation))
 }
 
 /// Cordons the node and protects it from the autoscaler, unless someone else has.
@@ -106,6 +154,14 @@ fn uncordon_node(node: &NodeState) -> Edit {
 pub fn release(node: &NodeState) -> Edit {
     let view = &node.view;
     let mut edit = uncordon_node(node);
+    if view.excluded_from_load_balancers {
+        edit.transitions
+            .push(Transition::ExcludeFromLoadBalancers(false));
+    }
+    if view.excluded_from_remediation {
+        edit.transitions
+            .push(Transition::ExcludeFromRemediation(false));
+    }
     if granted_drain(view).is_some() && view.pending_drain().is_some() {
         edit.merge(Edit::withdraw(node));
     }

@@ -110,10 +110,34 @@ pub(super) fn is_halted(status: &MachineConfigPoolStatus) -> bool {
     status.failed_target.as_ref().is_some_and(|f| f.halted)
 }
 
+/// Whether all the pool's nodes have run the target before, and it was not undone.
+pub(super) fn was_completed(status: &MachineConfigPoolStatus) -> bool {
+    let mut entries = status.history.iter();
+    entries.any(|entry| {
+        entry.name == status.rollout.target && entry.outcome == RolloutOutcome::Completed
+    })
+}
+
+/// The last config before the target that reached all the pool's nodes.
+pub(super) fn baseline(status: &MachineConfigPoolStatus) -> Option<&str> {
+    let mut earlier = status.history.iter().skip(1);
+    let completed = earlier.find(|entry| entry.outcome == RolloutOutcome::Completed);
+    completed.map(|entry| entry.name.as_str())
+}
+
 /// Notes one failure of the target, once.
 pub(super) fn fail(input: &Input<'_>, node: &str, reason: &str, decision: &mut Decision<'_>) {
+    let failure = FailedNode {
+        name: node.to_owned(),
+        reason: reason.to_owned(),
+        silent: false,
+    };
+    add_failure(input, failure, decision);
+}
+
+pub(super) fn add_failure(input: &Input<'_>, mut failure: FailedNode, decision: &mut Decision<'_>) {
     let status = &mut decision.status;
-    if has_failed(status, node) {
+    if has_failed(status, &failure.name) {
         return;
     }
     let failed = status.failed_target.get_or_insert_with(|| FailedTarget {
@@ -123,10 +147,12 @@ pub(super) fn fail(input: &Input<'_>, node: &str, reason: &str, decision: &mut D
     if failed.nodes.len() > input.pool.spec.rollout.max_failures as usize + FAILURES_BEYOND_LIMIT {
         return;
     }
-    let reason = text::truncate(&text::printable(reason), REASON_LIMIT);
-    let message = format!("{} failed on {node}: {reason}", failed.name);
-    let name = node.to_owned();
-    failed.nodes.push(FailedNode { name, reason });
+    failure.reason = text::truncate(&text::printable(&failure.reason), REASON_LIMIT);
+    let message = format!(
+        "{} failed on {}: {}",
+        failed.name, failure.name, failure.reason
+    );
+    failed.nodes.push(failure);
     decision.warn("NodeFailed", &message);
     count_failures(input, decision);
 }

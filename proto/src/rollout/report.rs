@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use super::{
+    admission::cures_under_way,
     commands,
     decision::{Decision, NAMED, bounded},
+    edit::Edit,
     input::{Input, Render},
     member::{Member, Work},
     node::{ASSIGNED, NodeState},
-    record,
+    record, silence,
     time::{after, whole_second},
     waves,
 };
@@ -27,7 +29,7 @@ const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(20);
 
 fn is_degraded(member: &Member<'_>) -> bool {
     let state = member.node.view.state;
-    matches!(state, Some(State::Degraded | State::Unreconcilable))
+    member.silent || matches!(state, Some(State::Degraded | State::Unreconcilable))
 }
 
 /// Upstream's meaning, which is wider than holding budget.
@@ -58,10 +60,9 @@ pub(super) fn write(input: &Input<'_>, members: &[Member<'_>], decision: &mut De
     rollout.pending_count = count(|m| m.work.is_some() && !m.is_busy());
     rollout.pending_reboot_count = count(|m| m.work.is_some_and(|work| work != Work::Update));
     rollout.active_count = count(|m| m.is_busy());
-    let active = members.iter().filter(|member| member.is_busy());
-    let shown = active.take(ACTIVE_NODES_SHOWN);
-    rollout.active_nodes = shown.map(|m| active_node(input, m.node)).collect();
+    decision.status.rollout.active_nodes = active_nodes(input, members, decision);
 
+    silence::set_alarm(input, decision);
     estimate(input, decision);
     report_unresponsive(input, decision);
     report_unfinished(members, decision);
@@ -70,12 +71,47 @@ pub(super) fn write(input: &Input<'_>, members: &[Member<'_>], decision: &mut De
     decision.status.conditions = dated.collect();
 }
 
+/// A node keeps its place until it ends, since the list is the only clock of its silence.
+/// Those that are waited for in vain give way to those that are at work.
+fn active_nodes(
+    input: &Input<'_>,
+    members: &[Member<'_>],
+    decision: &Decision<'_>,
+) -> Vec<ActiveNode> {
+    let before = &input.previous.rollout.active_nodes;
+    let cure = cures_under_way(input, members).next().map(|m| &m.node.name);
+    let mut active: Vec<_> = members.iter().filter(|member| member.is_busy()).collect();
+    active.sort_by_cached_key(|member| {
+        let is_listed = before.iter().any(|known| known.name == member.node.name);
+        (
+            cure != Some(&member.node.name),
+            !silence::is_awaited(member.node),
+            !is_listed,
+        )
+    });
+    active.truncate(ACTIVE_NODES_SHOWN);
+    active.sort_by_key(|member| &member.node.name);
+    let shown = active.iter().map(|member| {
+        let mut shown = active_node(input, member.node);
+        let mut edits = decision.edits.iter();
+        let is_given_work =
+            |(name, edit): &(&str, Edit)| *name == shown.name && edit.assignment().is_some();
+        if shown.phase == ASSIGNED && edits.any(is_given_work) {
+            shown.since = Some(whole_second(input.now));
+        }
+        shown
+    });
+    shown.collect()
+}
+
 fn active_node(input: &Input<'_>, node: &NodeState) -> ActiveNode {
     let (name, phase) = (node.name.clone(), node.phase().to_owned());
     let mut before = input.previous.rollout.active_nodes.iter();
     let before = before.find(|known| known.name == name && known.phase == phase);
     let since = before.and_then(|known| known.since.clone());
+    let awaited_since = silence::awaited_since(input.previous, node).unwrap_or(input.now);
     ActiveNode {
+        awaited_since: silence::is_awaited(node).then(|| whole_second(awaited_since)),
         since: since.or(Some(whole_second(input.now))),
         name,
         phase,
@@ -177,9 +213,9 @@ fn condition_if(kind: &str, reason: &str, message: &str) -> Condition {
 }
 
 /// Lists what `detail` finds on members, with their names.
-fn findings<'a>(members: &[Member<'a>], detail: impl Fn(&Member<'a>) -> Option<&'a str>) -> String {
+fn findings(members: &[Member<'_>], detail: impl Fn(&Member<'_>) -> Option<String>) -> String {
     let found = members.iter().filter_map(|member| {
-        let detail = text::truncate(detail(member)?, 300);
+        let detail = text::truncate(&detail(member)?, 300);
         Some(format!("{}: {detail}", member.node.name))
     });
     text::some_of(found, 3)
@@ -199,7 +235,10 @@ fn conditions(
 
     let nodes = findings(members, |member| {
         let reason = member.node.view.reason.as_deref();
-        is_degraded(member).then(|| reason.unwrap_or("it gave no reason"))
+        is_degraded(member).then(|| match member.silent {
+            true => silence::describe(pool, member.node),
+            false => reason.unwrap_or("it gave no reason").to_owned(),
+        })
     });
     let render = match input.render {
         Render::Failed(why) => why.as_str(),
@@ -217,7 +256,7 @@ fn conditions(
     let first_reason = waits.first().map_or("", |wait| &wait.reason);
     let excluded = input.excluded.iter();
     let excluded = text::some_of(excluded.map(|(node, why)| format!("{node} {why}")), NAMED);
-    let drift = findings(members, |member| member.node.view.drift.as_deref());
+    let drift = findings(members, |member| member.node.view.drift.clone());
     let asked = pool.spec.max_unavailable;
     let zero = asked.filter(|count| count.rounded_down(members.len().max(1)) == 0);
     let adjusted = zero.map(|count| {

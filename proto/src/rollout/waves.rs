@@ -13,6 +13,7 @@ use crate::{
     api::{
         MachineConfigPool, MachineConfigPoolStatus, Rollout, RolloutOutcome, WaitReason, WaveStatus,
     },
+    node::{Cure, Unhealthy},
     text,
 };
 
@@ -29,8 +30,9 @@ pub fn is_soaking(pool: &MachineConfigPool, config: &str) -> bool {
     soaks && pool.target() == Some(config) && pool.status.as_ref().is_some_and(is_open)
 }
 
-/// The members that count towards a wave: they have the target, and have not failed on it.
-fn counted<'m, 'a>(
+/// The members that count towards a wave: they were healthy when they got the
+/// target, and have not failed on it.
+pub(super) fn counted<'m, 'a>(
     members: &'m [Member<'a>],
     status: &MachineConfigPoolStatus,
 ) -> impl Iterator<Item = &'m Member<'a>> {
@@ -38,6 +40,7 @@ fn counted<'m, 'a>(
         member.on_target
             && (member.is_updated() || member.is_busy())
             && !member.is_new()
+            && !member.is_cure()
             && !record::has_failed(status, &member.node.name)
     })
 }
@@ -98,6 +101,11 @@ pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
     });
     wave.ignored_nodes = ignored.map(|member| member.node.name.clone()).collect();
 
+    for member in checked(members) {
+        if let Some(why) = member.node.failed_workloads() {
+            record::fail(input, &member.node.name, why, decision);
+        }
+    }
     if wave.soaking_since.is_some() {
         let unhealthy = unfinished(members, &wave, &decision.status).filter(|m| m.is_updated());
         let unhealthy: Vec<_> = unhealthy.map(|member| member.node).collect();
@@ -118,7 +126,8 @@ pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
         && unfinished(members, &wave, status).next().is_none();
     let since = wave.soaking_since.take();
     wave.soaking_since = complete.then(|| since.unwrap_or(micro_time(input.now)));
-    if soak_end(policy, &wave).is_some_and(|end| end <= input.now) {
+    let is_over = soak_end(policy, &wave).is_some_and(|end| end <= input.now);
+    if is_over && failing(members).next().is_none() {
         wave.number = first_open(policy, count, members.len());
         wave.size = size(policy, wave.number, members.len());
         wave.soaking_since = None;
@@ -126,6 +135,36 @@ pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
         decision.info("WaveStarted", &message);
     }
     decision.status.rollout.wave = Some(wave);
+}
+
+/// The members whose word on their workloads is about the target. One that
+/// got the target for a failure may still show that failure.
+fn checked<'m, 'a>(members: &'m [Member<'a>]) -> impl Iterator<Item = &'m Member<'a>> {
+    let updated = members.iter().filter(|member| member.is_updated());
+    updated.filter(|member| member.node.view.cure != Some(Cure::Failure))
+}
+
+/// The members on which a check of the workloads fails for now, each with what it found.
+fn failing(members: &[Member<'_>]) -> impl Iterator<Item = String> {
+    checked(members).filter_map(|member| match &member.node.view.unhealthy {
+        Some(Unhealthy::Failing(why)) => Some(format!(
+            "{}: {}",
+            member.node.name,
+            text::truncate(why, 300)
+        )),
+        Some(Unhealthy::Failed(_)) | None => None,
+    })
+}
+
+/// Whether the first wave has yet to end a soak.
+pub(super) fn awaits_first_soak(
+    pool: &MachineConfigPool,
+    status: &MachineConfigPoolStatus,
+    members: usize,
+) -> bool {
+    let soaks = pool.spec.rollout.soak.is_some_and(|soak| !soak.0.is_zero());
+    let wave = status.rollout.wave.as_ref();
+    soaks && wave.is_some_and(|wave| wave.number == 1 && (wave.size as usize) < members)
 }
 
 /// The nodes of the waves so far that are still updating, or unhealthy. A
@@ -159,6 +198,15 @@ pub(super) fn explain(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
     };
     let number = wave.number;
     let end = soak_end(&input.pool.spec.rollout, wave);
+    let failing = text::some_of(failing(members), 2);
+    if !failing.is_empty() {
+        let message = format!("wave {number} soaks for as long as a check fails on {failing}");
+        decision.wait(WaitReason::Soak, &message, None);
+        end.into_iter()
+            .filter(|end| input.now < *end)
+            .for_each(|end| decision.wake(end));
+        return;
+    }
     let unfinished = unfinished(members, wave, &decision.status).map(|member| member.node);
     let message = match (end, text::some_of(unfinished, NAMED)) {
         (Some(end), _) => format!("wave {number} soaks until {end:.0}"),

@@ -8,6 +8,7 @@ mod drift;
 mod files;
 mod local;
 mod operations;
+mod pools;
 mod skew;
 
 use anyhow::{Result, ensure};

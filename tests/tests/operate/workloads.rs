@@ -128,6 +128,11 @@ async fn installing_restarts_nothing(lab: &Lab, node: &Node) -> Result<()> {
         .sh("busybox wget -qO- http://127.0.0.1:8797/metrics")
         .await?;
     assert!(metrics.contains(r#"mcd_state{state="Done""#), "{metrics}");
+    // The agent is on the host's network too, and so does without the pod network.
+    let metrics = node
+        .sh("busybox wget -qO- http://127.0.0.1:8798/metrics")
+        .await?;
+    assert!(metrics.contains("mco_machine_count"), "{metrics}");
     Ok(())
 }
 

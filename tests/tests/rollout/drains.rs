@@ -25,6 +25,7 @@ async fn drains_respect_budgets_and_manual_cordons() -> Result<()> {
         deleting_the_config_releases_the_cordon(&cluster),
         a_halt_releases_a_node_that_is_still_draining(&cluster),
         a_node_cannot_have_itself_drained(&cluster),
+        labels_of_others_stay(&cluster),
     ]
     .concurrently()
     .await
@@ -245,5 +246,52 @@ async fn a_node_cannot_have_itself_drained(cluster: &SimCluster) -> Result<()> {
         .await?;
     pool.stops_at(&[]).await?;
     ensure!(!pool.is_cordoned(0).await? && cluster.has_pod("bystander").await?);
+    Ok(())
+}
+
+const LABELS: [&str; 2] = [
+    keys::EXCLUDE_FROM_LOAD_BALANCERS_LABEL,
+    keys::EXCLUDE_FROM_REMEDIATION_LABEL,
+];
+
+async fn count_labels(cluster: &SimCluster, node: &str) -> Result<usize> {
+    let node = cluster.fleet.object(node).await?;
+    Ok(LABELS
+        .iter()
+        .filter(|key| node.labels().contains_key(**key))
+        .count())
+}
+
+async fn labels_of_others_stay(cluster: &SimCluster) -> Result<()> {
+    let spec = json!({"maxUnavailable": 2, "rollout": {"drain": {"loadBalancerDelay": "1s"}}});
+    let pool = cluster
+        .pool_with("labelled", 2, spec, |n, node| match n {
+            0 => node.label(LABELS[0], "").label(LABELS[1], "true"),
+            _ => node,
+        })
+        .await?;
+    pool.stall(true);
+    pool.change("a").await?;
+    pool.drained(1).await?;
+    ensure!(count_labels(cluster, "labelled-1").await? == 2);
+    pool.stall(false);
+    pool.updated().await?;
+    ensure!(count_labels(cluster, "labelled-0").await? == 2);
+    ensure!(count_labels(cluster, "labelled-1").await? == 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_uninstall_lifts_the_labels() -> Result<()> {
+    let (cluster, agent) = SimCluster::start(Options::default()).await?;
+    let spec = json!({"rollout": {"drain": {"loadBalancerDelay": "1h"}}});
+    let pool = cluster.pool_of("leaving", 1, spec).await?;
+    pool.change("a").await?;
+    pool.waits("Drain", &["leaving-0", "load balancers"])
+        .await?;
+    ensure!(count_labels(&cluster, "leaving-0").await? == 2);
+    drop(agent);
+    cluster.refit(&["uninstall"]).run().await?;
+    ensure!(count_labels(&cluster, "leaving-0").await? == 0);
     Ok(())
 }

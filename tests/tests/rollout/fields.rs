@@ -94,7 +94,7 @@ async fn an_unhealthy_node_takes_budget_and_zero_acts_as_one(cluster: &SimCluste
     cluster.fleet.set_ready("unhealthy-2", false).await?;
     pool.change("a").await?;
     pool.waits("Budget", &["unhealthy-2 (not Ready)"]).await?;
-    pool.stops_at(&[]).await?;
+    pool.stops_at(&[2]).await?;
     cluster.fleet.set_ready("unhealthy-2", true).await?;
     pool.updated().await?;
     ensure!(pool.record().most_unavailable == 1);

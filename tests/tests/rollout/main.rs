@@ -6,10 +6,12 @@
 #![cfg(test)]
 
 mod commands;
+mod cure;
 mod drains;
 mod faults;
 mod fields;
 mod gates;
 mod membership;
+mod order;
 mod relay;
 mod simulated;

@@ -95,13 +95,13 @@ async fn the_control_plane_keeps_its_majority(cluster: &SimCluster) -> Result<()
     }
     pool.wait_status("five members", |status| status.ready_machine_count == 5)
         .await?;
-    cluster.fleet.set_ready("master-4", false).await?;
+    cluster.kubectl(&["cordon", "master-4"]).run().await?;
     pool.stall(true);
     pool.change("a").await?;
     pool.waits("ControlPlane", &["master-0", "master-4"])
         .await?;
     pool.stops_at(&[0]).await?;
-    cluster.fleet.set_ready("master-4", true).await?;
+    cluster.kubectl(&["uncordon", "master-4"]).run().await?;
     pool.stops_at(&[0, 1]).await?;
     pool.stall(false);
     pool.updated().await?;

@@ -243,14 +243,21 @@ impl Pool<'_> {
     }
 
     /// Gives the pool's one MachineConfig a file with this text, and returns the new target.
+    /// No other pool shares the change.
     pub async fn change(&self, text: &str) -> Result<String> {
+        self.change_file(&format!("/etc/example-{}", self.name), text)
+            .await
+    }
+
+    /// The same for a path that other pools may have too.
+    pub async fn change_file(&self, path: &str, text: &str) -> Result<String> {
         let config = json!({
             "apiVersion": "machineconfiguration.openshift.io/v1",
             "kind": "MachineConfig",
             "metadata": {"name": self.source(), "labels": {names::ROLE_LABEL: self.name}},
             "spec": {"config": {
                 "ignition": {"version": "3.4.0"},
-                "storage": {"files": [manifests::file("/etc/example", text)]},
+                "storage": {"files": [manifests::file(path, text)]},
             }},
         });
         let apply = async {

@@ -9,6 +9,7 @@ use crate::{
         gates::{GateNeed, GateReading},
         member::Member,
         node::NodeState,
+        order::Block,
         record, waves,
     },
     text,
@@ -49,6 +50,27 @@ impl<'a> Admission<'_, 'a> {
                 Hold::Window => {
                     let (message, opens) = self.closed_window.clone().unwrap_or_default();
                     (WaitReason::Window, message, opens)
+                }
+                Hold::OtherPool => match &self.turn.block {
+                    Some(Block::After(why)) => (WaitReason::After, why.clone(), None),
+                    Some(Block::Failed(why) | Block::Canary(why)) => {
+                        (WaitReason::Canary, why.clone(), None)
+                    }
+                    None => {
+                        let node = self.canary.as_deref().unwrap_or_default();
+                        let message =
+                            format!("{node} tries the change first, for all pools that share it");
+                        (WaitReason::Canary, message, None)
+                    }
+                },
+                Hold::Cure => {
+                    let first = self.cure.as_ref().or(self.turn.cure_elsewhere.as_ref());
+                    let message = format!(
+                        "no healthy node has passed the target, so nodes that are out get it one at a time: {} goes before {}",
+                        first.map_or("another", String::as_str),
+                        described(nodes)
+                    );
+                    (WaitReason::Canary, message, None)
                 }
                 Hold::Gate | Hold::GateUnread | Hold::PodGate => {
                     *gate_need.get_or_insert(false) |= *hold == Hold::GateUnread;

@@ -1,5 +1,6 @@
 //! Which members get their work now, and why the others wait.
 
+mod cure;
 mod explain;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,9 +14,21 @@ use super::{
     input::Input,
     member::{Goal, Member, Work},
     node::NodeState,
+    order::{Block, Turn},
     record, waves, windows,
 };
 use crate::node::{Assignment, Features, Progress, Transition};
+pub(super) use cure::{cures_under_way, is_unanswered};
+
+/// What a pool has started, for the pools that share its change.
+pub(super) struct Admitted {
+    /// The first healthy node that got the target.
+    pub canary: Option<String>,
+    /// A node that is out, and got it.
+    pub cure: Option<String>,
+    /// Whether a healthy node waits only for its pool's budget or gates.
+    pub queued: bool,
+}
 
 /// Why a member does not get its work now, most important first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +37,10 @@ enum Hold {
     Paused,
     Settling,
     Window,
+    /// It is what [`Turn::block`] says, or the canary has just started.
+    OtherPool,
+    /// It is out, and another node that is out tries the target first.
+    Cure,
     Wave,
     Gate,
     GateUnread,
@@ -43,7 +60,13 @@ enum Hold {
 struct Admission<'r, 'a> {
     input: &'r Input<'a>,
     control_plane: &'r mut ControlPlane,
+    turn: Turn,
     halted: bool,
+    was_completed: bool,
+    /// The first healthy node that got the target just now.
+    canary: Option<String>,
+    /// A node that was out, and is changing to the target.
+    cure: Option<String>,
     target_needs: Features,
     last_good_needs: Features,
     settles_at: Option<Timestamp>,
@@ -62,16 +85,23 @@ pub(super) fn admit<'a>(
     input: &Input<'a>,
     goal: &Goal<'a>,
     members: &[Member<'a>],
+    turn: Turn,
     control_plane: &mut ControlPlane,
     decision: &mut Decision<'a>,
-) {
+) -> Admitted {
     let status = &decision.status;
     let out = members.iter().filter(|member| member.holds_budget());
     let out: Vec<_> = out.map(|member| member.node).collect();
     let mut admission = Admission {
         input,
         control_plane,
+        turn,
         halted: record::is_halted(status),
+        was_completed: record::was_completed(status),
+        canary: None,
+        cure: cures_under_way(input, members)
+            .next()
+            .map(|m| m.node.name.clone()),
         target_needs: (input.required_features)(goal.target),
         last_good_needs: (input.required_features)(&status.configuration.name),
         settles_at: record::settles_at(&status.rollout, input.now),
@@ -87,7 +117,9 @@ pub(super) fn admit<'a>(
         admission.configure_new_node(goal, member, decision);
     }
 
-    let skipped = &mut decision.status.rollout.skipped_nodes;
+    let cure_before = admission.cure.clone();
+    let rollout = &mut decision.status.rollout;
+    let (skipped, unanswered) = (&mut rollout.skipped_nodes, &rollout.unanswered_nodes);
     let unfinished = |name: &String| {
         let found = members.binary_search_by(|member| member.node.name.cmp(name));
         found.is_ok_and(|at| members[at].work.is_some() || members[at].is_busy())
@@ -96,8 +128,16 @@ pub(super) fn admit<'a>(
     let waiting = members.iter().filter(|member| !member.is_new());
     let mut queue: Vec<_> = waiting.filter_map(|m| Some((m, m.work?))).collect();
     // With no budget to hand out, the order decides nothing but who fills a wave.
-    if admission.spare > 0 {
-        queue.sort_by_cached_key(|(member, _)| sort_key(input, skipped, member));
+    if admission.spare > 0
+        || queue
+            .iter()
+            .any(|(member, _)| cure::cause(member).is_some())
+    {
+        queue.sort_by_cached_key(|(member, _)| {
+            let turn = unanswered.iter().position(|name| *name == member.node.name);
+            let spared = admission.turn.alone && member.node.is_control_plane();
+            (turn, spared, sort_key(input, skipped, member))
+        });
     }
     for (member, work) in queue {
         let node = member.node;
@@ -105,12 +145,22 @@ pub(super) fn admit<'a>(
         match admission.try_start(goal, member, work, turn.is_some()) {
             Ok(()) => {
                 turn.map(|at| skipped.remove(at));
-                decision.edits.push((&node.name, goal.assign(work)));
+                let mut edit = goal.assign(work);
+                edit.transitions
+                    .extend(cure::cause(member).map(Transition::Cure));
+                decision.edits.push((&node.name, edit));
             }
             Err(hold) => admission.held.entry(hold).or_default().push(node),
         }
     }
+    admission.pass_turn_on(members, decision);
+    let admitted = Admitted {
+        canary: admission.canary.clone(),
+        cure: admission.cure.clone().filter(|_| cure_before.is_none()),
+        queued: admission.is_queued(),
+    };
     admission.explain(members, decision);
+    admitted
 }
 
 /// A member's position in the queue. Every leader must come to the same order.
@@ -151,7 +201,8 @@ impl<'a> Admission<'_, 'a> {
         decision: &mut Decision<'a>,
     ) {
         let node = member.node;
-        let paused = self.input.pool.spec.paused;
+        let failed_elsewhere = matches!(self.turn.block, Some(Block::Failed(_)));
+        let paused = self.input.pool.spec.paused || failed_elsewhere;
         let good = Some(decision.status.configuration.name.as_str());
         let config = match good.filter(|good| !good.is_empty()) {
             _ if !paused && !self.halted => Some(goal.target),
@@ -159,6 +210,8 @@ impl<'a> Admission<'_, 'a> {
         };
         let held_back = if self.halted {
             Hold::Halted
+        } else if failed_elsewhere {
+            Hold::OtherPool
         } else {
             Hold::Paused
         };
@@ -243,7 +296,13 @@ impl<'a> Admission<'_, 'a> {
             return Ok(());
         }
         require(!self.halted, Hold::Halted)?;
+        if cure::cause(member).is_some() && !(skipped && member.is_busy()) {
+            return self.try_cure(member);
+        }
         require(self.closed_window.is_none(), Hold::Window)?;
+        let has_canary = self.turn.alone && self.canary.is_some();
+        let blocked = self.turn.block.is_some() || has_canary;
+        require(!update || !blocked, Hold::OtherPool)?;
         require(!update || self.wave_capacity > 0, Hold::Wave)?;
         if member.is_busy() {
             // A no-op update took no budget, so a disruptive one cannot replace it.
@@ -254,8 +313,21 @@ impl<'a> Admission<'_, 'a> {
         } else if member.progress != Progress::UndoFailed && !node.view.cordoned_by_refit {
             self.take_out(node)?;
         }
-        self.wave_capacity -= usize::from(update);
+        if update {
+            self.wave_capacity -= 1;
+            self.canary.get_or_insert_with(|| node.name.clone());
+        }
         Ok(())
+    }
+
+    fn is_queued(&self) -> bool {
+        use Hold::{Budget, Gate, GateUnread, Occupied, PodGate, Settling, Zone};
+        let holds = [Settling, Gate, GateUnread, PodGate, Budget, Zone, Occupied];
+        let mut nodes = holds
+            .iter()
+            .filter_map(|hold| self.held.get(hold))
+            .flatten();
+        nodes.any(|node| node.problem().is_none())
     }
 
     /// Whether one more node may become unavailable.

@@ -7,9 +7,9 @@ use super::{
     world::{World, has_units},
 };
 use crate::{
-    api::{NodeCount, Window},
-    node::{Assignment, Progress},
-    rollout::commands,
+    api::{NodeCount, RolloutOutcome, Window},
+    node::{Assignment, Phase, Progress, State, Transition},
+    rollout::{Edit, commands},
 };
 
 fn require(kept: bool, rule: &str) -> Result<(), String> {
@@ -30,7 +30,12 @@ fn is_open(window: &Window, now: Timestamp) -> bool {
 }
 
 /// Checks an assignment, just before it is written.
-pub fn check(world: &World, machine: &Machine, work: &Assignment) -> Result<(), String> {
+pub fn check(
+    world: &World,
+    machine: &Machine,
+    edit: &Edit,
+    work: &Assignment,
+) -> Result<(), String> {
     let (spec, node) = (&world.pool.spec, &machine.state);
     let rules = &spec.rollout;
     // Taking work back names the config that the node already runs.
@@ -47,8 +52,13 @@ pub fn check(world: &World, machine: &Machine, work: &Assignment) -> Result<(), 
         .windows
         .iter()
         .any(|window| is_open(window, world.now));
+    let is_cure = edit
+        .transitions
+        .iter()
+        .any(|step| matches!(step, Transition::Cure(_)));
+    let goes_back = is_cure && world.completed.contains(&work.config);
     require(
-        open || rules.windows.is_empty(),
+        open || rules.windows.is_empty() || goes_back,
         "work started outside the windows",
     )?;
     let failed = world.machines.iter().filter(|other| {
@@ -63,6 +73,9 @@ pub fn check(world: &World, machine: &Machine, work: &Assignment) -> Result<(), 
         tolerated || commands::retry_token(&world.pool).is_some(),
         "too many nodes had failed",
     )?;
+    if is_cure {
+        return check_cure(world, machine, work);
+    }
     if machine.has_unfinished_work || machine.undo_failed || node.view.cordoned_by_refit {
         return Ok(());
     }
@@ -98,5 +111,81 @@ pub fn check(world: &World, machine: &Machine, work: &Assignment) -> Result<(), 
     require(
         !node.is_control_plane() || majority,
         "the control plane lost its majority",
+    )
+}
+
+/// A daemon that has been down for long in the middle of an update.
+fn may_be_silent(machine: &Machine) -> bool {
+    machine.state.view.state == Some(State::Working)
+}
+
+fn is_sick(machine: &Machine) -> bool {
+    machine.state.problem().is_some() || machine.state.view.phase == Some(Phase::UndoFailed)
+}
+
+fn check_cure(world: &World, machine: &Machine, work: &Assignment) -> Result<(), String> {
+    let node = &machine.state;
+    require(
+        is_sick(machine) || may_be_silent(machine),
+        "a healthy node went outside the budget",
+    )?;
+    require(
+        node.desired() != Some(&work.config),
+        "a retry went outside the budget",
+    )?;
+    let is_theirs = node.unschedulable && !node.view.cordoned_by_refit;
+    require(
+        !is_theirs || node.progress() != Progress::Idle,
+        "a node that someone cordoned was taken",
+    )?;
+    let mut others = world
+        .machines
+        .iter()
+        .filter(|other| other.state.name != node.name);
+    let has_run = world.completed.contains(&work.config)
+        || others
+            .clone()
+            .any(|other| other.state.view.current.as_ref() == Some(&work.config));
+    let is_trying = |other: &Machine| {
+        other.state.view.cure.is_some()
+            && other.state.desired() == Some(&work.config)
+            && other.state.progress() == Progress::Busy
+            && !may_be_silent(other)
+    };
+    require(
+        has_run || !others.any(is_trying),
+        "an untried config went to two nodes that were out",
+    )
+}
+
+/// Checks that a node which is out was not kept from a config that its whole pool has run.
+pub fn check_waiting(world: &World, machine: &Machine) -> Result<(), String> {
+    let (node, target) = (&machine.state, world.pool.target().unwrap());
+    let rollout = &world.status.rollout;
+    let stopped = world.pool.spec.paused
+        || world
+            .status
+            .failed_target
+            .as_ref()
+            .is_some_and(|failed| failed.halted)
+        || rollout
+            .waiting_for
+            .iter()
+            .any(|wait| wait.reason == "Settling");
+    let is_due = node.problem().is_some()
+        && node.progress() == Progress::Idle
+        && node.desired() != Some(target)
+        && world
+            .status
+            .history
+            .iter()
+            .any(|entry| entry.name == target && entry.outcome == RolloutOutcome::Completed);
+    let excused = node.unschedulable
+        || node.is_control_plane()
+        || node.unconfigured.is_some()
+        || machine.outdated;
+    require(
+        stopped || !is_due || excused,
+        "a node that was out did not get the cure",
     )
 }

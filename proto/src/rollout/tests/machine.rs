@@ -75,6 +75,12 @@ impl Machine {
             self.has_unfinished_work = at_work || fresh.is_some_and(|work| self.disrupts(work));
         }
         self.write(&edit.transitions);
+        for (key, value) in edit.transitions.iter().filter_map(Transition::label) {
+            match value {
+                Some(value) => self.state.labels.insert(key.to_owned(), value),
+                None => self.state.labels.remove(key),
+            };
+        }
         self.state.unschedulable = edit.unschedulable.unwrap_or(self.state.unschedulable);
         if edit.taints.is_some() {
             self.state.unconfigured = None;

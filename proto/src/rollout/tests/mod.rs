@@ -6,6 +6,7 @@
 
 mod invariants;
 mod machine;
+mod pools;
 mod world;
 
 use std::{collections::BTreeMap, thread};
@@ -15,7 +16,9 @@ use crate::api::WaitReason;
 
 const ROLLOUTS: u64 = 10_000;
 /// These come from rendering, the API server or the CLI, which are not simulated.
-const NOT_SIMULATED: [WaitReason; 4] = [
+/// `After` needs several pools, which `pools` has.
+const NOT_SIMULATED: [WaitReason; 5] = [
+    WaitReason::After,
     WaitReason::Render,
     WaitReason::Disabled,
     WaitReason::Write,

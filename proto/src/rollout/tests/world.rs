@@ -33,7 +33,9 @@ pub struct World {
     /// Every reason that the rollout has waited for.
     pub reasons: HashSet<WaitReason>,
     /// The agent's status, which the pool gets only now and then.
-    status: MachineConfigPoolStatus,
+    pub status: MachineConfigPoolStatus,
+    /// The targets that all nodes with a daemon have run at one time.
+    pub completed: HashSet<String>,
     reading: Option<GateReading>,
     /// For each config, the chance that it fails on a node.
     risks: BTreeMap<String, f32>,
@@ -114,6 +116,7 @@ impl World {
             gate_closed: false,
             reasons: HashSet::new(),
             status: MachineConfigPoolStatus::default(),
+            completed: HashSet::new(),
             reading: None,
             faulty: false,
             joined: 0,
@@ -183,6 +186,7 @@ impl World {
             let view = &machine.state.view;
             let marked = view.cordoned_by_refit
                 || view.scale_down_disabled
+                || view.excluded_from_remediation
                 || machine.state.unconfigured.is_some();
             view.current.as_deref() == self.pool.target() && !machine.is_out() && !marked
         };
@@ -276,6 +280,12 @@ impl World {
                 new.state.unconfigured = Some(Vec::new());
                 new.set_outdated(true);
             }
+            24 => {
+                for machine in &mut self.machines {
+                    machine.state.ailment = flip.then_some(NodeProblem::NotReady);
+                }
+            }
+            25 => (machine.state.ailment, machine.silent) = (Some(NodeProblem::NotReady), true),
             _ => {}
         }
     }
@@ -324,6 +334,13 @@ impl World {
     }
 
     fn decide(&mut self) -> Result<(bool, Option<Timestamp>), String> {
+        let mut announced = self
+            .machines
+            .iter()
+            .filter(|m| m.state.view.state.is_some());
+        if announced.all(|m| m.state.view.current.as_deref() == self.pool.target()) {
+            self.completed.extend(self.pool.target().map(str::to_owned));
+        }
         let members: Vec<_> = self.machines.iter().map(|machine| &machine.state).collect();
         let drains = self
             .machines
@@ -369,10 +386,15 @@ impl World {
         }
         self.reasons
             .extend(rollout.waiting_for.iter().filter_map(Wait::known_reason));
+        for (at, machine) in self.machines.iter().enumerate() {
+            if !edits.iter().any(|(edited, _)| *edited == at) {
+                invariants::check_waiting(self, machine)?;
+            }
+        }
         for (at, edit) in &edits {
             let machine = &self.machines[*at];
             if let Some(work) = edit.assignment() {
-                invariants::check(self, machine, work)?;
+                invariants::check(self, machine, edit, work)?;
             }
             if self.succeeds() {
                 self.machines[*at].apply(edit);

@@ -1,0 +1,111 @@
+//! Nodes that began an update and have not been heard from since.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{
+    decision::Decision, edit::Edit, input::Input, member::Member, node::NodeState,
+    reconcile::drain_to_run, record, time::after,
+};
+use crate::{
+    api::{self, FailedNode, MachineConfigPool, MachineConfigPoolStatus},
+    node::{State, Transition},
+};
+
+/// A reboot, the trial, the reboot of the undo and the undo's checks each get a trial's timeout.
+const STEPS: u32 = 4;
+/// For writing the files, and for the daemon to reach the API server again.
+const MARGIN: Duration = Duration::from_secs(60);
+
+fn limit(pool: &MachineConfigPool) -> Duration {
+    let trial = &pool.spec.rollout.trial;
+    let longest = trial.timeout().max(trial.reboot_timeout()).0;
+    longest.saturating_mul(STEPS).saturating_add(MARGIN)
+}
+
+/// Whether the next step of an update is the node's, and not the agent's.
+pub(super) fn is_awaited(node: &NodeState) -> bool {
+    node.view.state == Some(State::Working)
+        && drain_to_run(node).is_none()
+        && node.write_error.is_none()
+}
+
+/// Since when the node has said nothing new.
+pub(super) fn awaited_since(
+    status: &MachineConfigPoolStatus,
+    node: &NodeState,
+) -> Option<Timestamp> {
+    if !is_awaited(node) {
+        return None;
+    }
+    let mut active = status.rollout.active_nodes.iter();
+    let known = active.find(|known| known.name == node.name && known.phase == node.phase())?;
+    Some(known.awaited_since.as_ref()?.0)
+}
+
+/// Whether the node has had time for its update and for the undo, and has reported neither.
+pub fn is_silent(
+    pool: &MachineConfigPool,
+    status: &MachineConfigPoolStatus,
+    node: &NodeState,
+    now: Timestamp,
+) -> bool {
+    awaited_since(status, node).is_some_and(|since| after(since, limit(pool)) <= now)
+}
+
+/// The last thing that a silent node said.
+pub(super) fn describe(pool: &MachineConfigPool, node: &NodeState) -> String {
+    let (limit, phase) = (api::Duration(limit(pool)), node.phase());
+    format!(
+        "it has been silent for over {limit}, and its last report was {phase}; \
+         look at its console, or delete the Node if it is gone for good"
+    )
+}
+
+/// Counts silence as a failure of the target, until the node reports again.
+pub(super) fn note<'a>(input: &Input<'a>, members: &[Member<'a>], decision: &mut Decision<'a>) {
+    let status = &mut decision.status;
+    if let Some(failed) = &mut status.failed_target {
+        let is_back = |name: &str| members.iter().any(|m| m.node.name == name && !m.silent);
+        failed
+            .nodes
+            .retain(|node| !(node.silent && is_back(&node.name)));
+    }
+    status
+        .failed_target
+        .take_if(|failed| failed.nodes.is_empty());
+
+    let started = status
+        .rollout
+        .started_at
+        .as_ref()
+        .map(|at| at.0.as_second());
+    for member in members.iter().filter(|member| member.silent) {
+        let node = member.node;
+        // A node that an earlier target silenced must not halt the fix.
+        let since = awaited_since(input.previous, node).map(Timestamp::as_second);
+        if member.on_target && since >= started {
+            let failure = FailedNode {
+                name: node.name.clone(),
+                reason: describe(input.pool, node),
+                silent: true,
+            };
+            record::add_failure(input, failure, decision);
+        }
+        if node.view.excluded_from_remediation {
+            let lift = Edit::of(Transition::ExcludeFromRemediation(false));
+            decision.edits.push((&node.name, lift));
+        }
+    }
+}
+
+/// Asks for a decision when the next node would count as silent.
+pub(super) fn set_alarm(input: &Input<'_>, decision: &mut Decision<'_>) {
+    let active = decision.status.rollout.active_nodes.iter();
+    let due =
+        active.filter_map(|node| Some(after(node.awaited_since.as_ref()?.0, limit(input.pool))));
+    if let Some(next) = due.filter(|due| input.now < *due).min() {
+        decision.wake(next);
+    }
+}

@@ -1,0 +1,248 @@
+//! One change that reaches several pools, under agents that come and go.
+
+use std::collections::{BTreeMap, HashSet};
+
+use fastrand::Rng;
+use jiff::{Timestamp, ToSpan};
+use serde_json::json;
+
+use super::machine::Machine;
+use crate::{
+    api::{MachineConfigPool, MachineConfigPoolStatus, PoolConfiguration, Wait, WaitReason},
+    node::{Assignment, Features, Outcome, Progress, Transition},
+    render::{Parts, changes_nothing},
+    rollout::{
+        ControlPlane, Edit, Input, NodeState, Render, decide_all, drain_to_run, reconcile_node,
+    },
+};
+
+const ROLLOUTS: u64 = 1000;
+const TICKS: usize = 300;
+const NAMES: [&str; 4] = ["edge", "gpu", "master", "worker"];
+
+struct Pool {
+    object: MachineConfigPool,
+    /// The agent's status, which the object gets only now and then.
+    status: MachineConfigPoolStatus,
+    machines: Vec<Machine>,
+    /// If not, it gets a change of its own.
+    shares: bool,
+}
+
+/// 0 is what all pools start on, 1 the shared change, and 2 another.
+fn config(pool: &str, version: u32) -> String {
+    format!("rendered-{pool}-{version:032x}")
+}
+
+fn parts(config: &str) -> Parts {
+    Parts::read(&format!("0,{}", &config[config.len() - 1..]))
+}
+
+impl Pool {
+    fn new(at: usize, random: &mut Rng) -> Self {
+        let name = NAMES[at];
+        let spec = json!({
+            "maxUnavailable": random.u8(1..=3),
+            "rollout": {
+                "waves": random.choice([json!([]), json!([]), json!([2])]),
+                "soak": random.choice(["0s", "20s"]),
+                // Only earlier pools, so that there is no cycle.
+                "after": Vec::from_iter(NAMES[..at].iter().filter(|_| random.u8(..6) == 0)),
+            },
+        });
+        let mut object = MachineConfigPool::new(name, serde_json::from_value(spec).unwrap());
+        object.spec.configuration = PoolConfiguration::new(&config(name, 0), ["source"]);
+        let machines = (0..random.usize(..=3)).map(|number| {
+            let role = (name == "master").then_some("node-role.kubernetes.io/control-plane");
+            let mut machine = Machine::new(NodeState {
+                name: format!("{name}-{number}"),
+                labels: role
+                    .map(|role| (role.into(), String::new()))
+                    .into_iter()
+                    .collect(),
+                ..NodeState::default()
+            });
+            let (assignment, current) = (Assignment::to(config(name, 0)), Some(config(name, 0)));
+            let (given, outcome) = (Transition::Assign(Some(assignment.clone())), Outcome::Done);
+            machine.write(&[
+                given,
+                Transition::End {
+                    assignment,
+                    outcome,
+                    current,
+                },
+            ]);
+            machine
+        });
+        Self {
+            machines: machines.collect(),
+            object,
+            status: MachineConfigPoolStatus::default(),
+            shares: name != "edge" || random.bool(),
+        }
+    }
+
+    /// The nodes that have been given the target.
+    fn given(&self) -> impl Iterator<Item = &NodeState> {
+        let nodes = self.machines.iter().map(|machine| &machine.state);
+        nodes.filter(|node| node.desired() == self.object.target())
+    }
+
+    fn done(&self) -> usize {
+        self.given()
+            .filter(|node| node.progress() == Progress::Idle)
+            .count()
+    }
+
+    fn is_finished(&self) -> bool {
+        self.done() == self.machines.len()
+    }
+
+    fn follows(&self, other: &Self) -> bool {
+        let mut after = self.object.spec.rollout.after.iter();
+        self.shares && other.shares && after.any(|name| name == other.object.name())
+    }
+}
+
+/// Decides for all pools, and returns the writes by pool and node.
+fn decide(pools: &mut [Pool], now: Timestamp) -> Vec<(usize, String, Edit)> {
+    let members = pools
+        .iter()
+        .map(|pool| Vec::from_iter(pool.machines.iter().map(|m| &m.state)));
+    let (members, drains): (Vec<_>, _) = (members.collect(), BTreeMap::new());
+    let required_features = |_: &str| Features::default();
+    let inputs = pools.iter().zip(&members).map(|(pool, members)| Input {
+        pool: &pool.object,
+        previous: &pool.status,
+        render: &Render::Done,
+        enabled: true,
+        members,
+        excluded: &[],
+        changes_nothing: &changes_nothing,
+        required_features: &required_features,
+        gates: None,
+        drains: &drains,
+        pace: None,
+        own_node: None,
+        now,
+    });
+    let nodes = members.iter().flatten().copied();
+    let mut plane = ControlPlane::of(nodes.filter(|node| node.is_control_plane()));
+    let (mut edits, mut statuses) = (Vec::new(), Vec::new());
+    for (at, decision) in decide_all(&Vec::from_iter(inputs), &parts, &mut plane)
+        .into_iter()
+        .enumerate()
+    {
+        edits.extend(
+            decision
+                .edits
+                .into_iter()
+                .map(|(node, edit)| (at, node.to_owned(), edit)),
+        );
+        statuses.push(decision.status);
+    }
+    for (pool, status) in pools.iter_mut().zip(statuses) {
+        pool.status = status;
+    }
+    edits
+}
+
+/// The rules for giving the target to a node of `pool`.
+fn check(pools: &[Pool], pool: &Pool) {
+    assert!(!pool.object.spec.paused, "a paused pool started");
+    let waits = |pool: &Pool| {
+        pools
+            .iter()
+            .any(|other| pool.follows(other) && !other.is_finished())
+    };
+    assert!(
+        !waits(pool),
+        "a pool started before one that it follows had finished"
+    );
+    let sharing = || pools.iter().filter(|other| other.shares);
+    let active =
+        || sharing().filter(|other| !other.object.spec.paused && !other.machines.is_empty());
+    if !pool.shares || active().count() < 2 || sharing().any(|other| other.done() > 0) {
+        return;
+    }
+    assert!(
+        sharing().all(|other| other.given().next().is_none()),
+        "two nodes got an untried change"
+    );
+    let mut workers = active().filter(|other| other.object.name() != "master");
+    assert!(
+        pool.object.name() != "master" || workers.all(waits),
+        "the control plane went before a worker"
+    );
+}
+
+fn simulate(seed: u64, reasons: &mut HashSet<(u64, WaitReason)>) {
+    let random = &mut Rng::with_seed(seed);
+    let mut pools = Vec::from_iter((0..NAMES.len()).map(|at| Pool::new(at, random)));
+    let (mut now, is_bad) = (Timestamp::UNIX_EPOCH, random.bool());
+    decide(&mut pools, now);
+    now += 1.hour();
+    for pool in &mut pools {
+        pool.object.status = Some(pool.status.clone());
+        let target = config(pool.object.name(), if pool.shares { 1 } else { 2 });
+        pool.object.spec.configuration = PoolConfiguration::new(&target, ["source"]);
+        pool.object.spec.paused = random.u8(..6) == 0;
+    }
+    for _ in 0..TICKS {
+        for (at, node, edit) in decide(&mut pools, now) {
+            if edit.assignment().map(|work| &*work.config) == pools[at].object.target() {
+                check(&pools, &pools[at]);
+            }
+            let machine = pools[at].machines.iter_mut().find(|m| m.state.name == node);
+            machine.unwrap().apply(&edit);
+        }
+        let new_leader = random.u8(..10) == 0;
+        for pool in &mut pools {
+            let waits = pool.status.rollout.waiting_for.iter();
+            reasons.extend(
+                waits
+                    .filter_map(Wait::known_reason)
+                    .map(|reason| (seed, reason)),
+            );
+            if new_leader {
+                pool.status = pool.object.status.clone().unwrap();
+            } else if random.bool() {
+                pool.object.status = Some(pool.status.clone());
+            }
+            let outcome = match is_bad && pool.shares {
+                true => Outcome::RolledBack {
+                    reason: "it failed".into(),
+                },
+                false => Outcome::Done,
+            };
+            for machine in pool.machines.iter_mut().filter(|_| random.u8(..4) > 0) {
+                let drained = drain_to_run(&machine.state).is_some();
+                machine.apply(&reconcile_node(&machine.state, None, drained));
+                machine.step(|_| outcome.clone());
+            }
+        }
+        now += 2.seconds();
+    }
+    decide(&mut pools, now);
+    for pool in pools.iter().filter(|pool| !pool.is_finished()) {
+        let (name, waits) = (pool.object.name(), &pool.status.rollout.waiting_for);
+        let follows = pools
+            .iter()
+            .any(|other| pool.follows(other) && !other.is_finished());
+        let may_wait = pool.object.spec.paused || follows || (is_bad && pool.shares);
+        assert!(
+            may_wait && !waits.is_empty(),
+            "seed {seed}: {name} did not finish: {waits:?}"
+        );
+    }
+}
+
+#[test]
+fn one_node_tries_a_shared_change_first() {
+    let mut reasons = HashSet::new();
+    (0..ROLLOUTS).for_each(|seed| simulate(seed, &mut reasons));
+    for reason in [WaitReason::Canary, WaitReason::After] {
+        let count = reasons.iter().filter(|(_, held)| *held == reason).count();
+        assert!(count >= 100, "only {count} rollouts waited for {reason}");
+    }
+}
