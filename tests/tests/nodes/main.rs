@@ -9,6 +9,7 @@ mod drift;
 mod files;
 mod local;
 mod operations;
+mod pools;
 mod skew;
 mod workloads;
 
