@@ -4,6 +4,7 @@
 pub mod api;
 pub mod butane;
 pub mod config;
+pub mod early_boot;
 pub mod field;
 pub mod ignition;
 mod kubelet;

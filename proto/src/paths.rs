@@ -35,6 +35,32 @@ const OWN: &[&str] = &[
     "/etc/systemd/system/kubelet.service.d/zz-refit.conf",
 ];
 
+/// Where systemd looks for units, strongest first.
+pub const UNIT_SEARCH_PATH: [&str; 13] = [
+    "/etc/systemd/system.control",
+    "/run/systemd/system.control",
+    "/run/systemd/transient",
+    "/run/systemd/generator.early",
+    UNIT_DIR,
+    "/etc/systemd/system.attached",
+    "/run/systemd/system",
+    "/run/systemd/system.attached",
+    "/run/systemd/generator",
+    "/usr/local/lib/systemd/system",
+    "/lib/systemd/system",
+    "/usr/lib/systemd/system",
+    "/run/systemd/generator.late",
+];
+
+/// What starts the guard and reboots for it, below `/` or `/usr`.
+const SYSTEMD_PROGRAMS: &[&str] = &[
+    "/sbin/init",
+    "/lib/systemd/systemd",
+    "/lib/systemd/systemd-executor",
+    "/lib/systemd/systemd-remount-fs",
+    "/lib/systemd/systemd-shutdown",
+];
+
 const CREDENTIALS: &[&str] = &[
     "/etc/kubernetes/kubelet.conf",
     "/etc/kubernetes/bootstrap-kubelet.conf",
@@ -61,6 +87,13 @@ pub fn is_own_unit(name: &str) -> bool {
     name == GUARD_UNIT || name == DAEMON_UNIT
 }
 
+/// The rest of a path that lies in a directory of [`UNIT_SEARCH_PATH`].
+pub fn below_unit_directory(path: &str) -> Option<&str> {
+    UNIT_SEARCH_PATH
+        .iter()
+        .find_map(|dir| path.strip_prefix(dir)?.strip_prefix('/'))
+}
+
 /// Why no config may touch this path, if none may.
 pub fn protected(path: &str) -> Option<&'static str> {
     let names_own_unit = path.contains("/systemd/")
@@ -68,13 +101,16 @@ pub fn protected(path: &str) -> Option<&'static str> {
             .split('/')
             .any(|part| is_own_unit(part.strip_suffix(".d").unwrap_or(part)));
     let shared = ["service.d", "refit-.service.d", "sysinit.target"];
-    let reaches_guard = path
-        .split_once("/systemd/system/")
-        .is_some_and(|(_, below)| shared.iter().any(|name| is_within(below, name)));
+    let reaches_guard = below_unit_directory(path)
+        .is_some_and(|below| shared.iter().any(|name| is_within(below, name)));
     if reaches_guard {
         Some("it could stop the guard, which a rollback depends on; change single units instead")
     } else if is_within(path, "/boot") {
         Some("a bad file there would leave no boot to roll back in; use kernelArguments")
+    } else if is_within(path, "/etc/grub.d") {
+        Some("it takes effect when GRUB's menu is next made, after the trial; use kernelArguments")
+    } else if SYSTEMD_PROGRAMS.contains(&path.strip_prefix("/usr").unwrap_or(path)) {
+        Some("it is part of systemd, which starts the guard; upgrade systemd's package instead")
     } else if names_own_unit || OWN.iter().any(|own| is_within(path, own)) {
         Some("it is one of Refit's own files, which a rollback depends on")
     } else if CREDENTIALS.iter().any(|own| is_within(path, own)) {
@@ -97,6 +133,12 @@ mod tests {
             ("/var/lib/refitted", false),
             ("/boot/grub/grub.cfg", true),
             ("/etc/systemd/system/service.d/all.conf", true),
+            ("/etc/systemd/system.control/service.d/all.conf", true),
+            ("/run/systemd/generator.late/refit-.service.d/a.conf", true),
+            ("/etc/systemd/user/service.d/all.conf", false),
+            ("/etc/grub.d/40_custom", true),
+            ("/usr/lib/systemd/systemd", true),
+            ("/usr/lib/systemd/system/a.service", false),
             ("/etc/systemd/system/sysinit.target.wants/a.service", false),
             ("/etc/systemd/system/refit-guard.service.d/a.conf", true),
         ] {

@@ -4,6 +4,7 @@
 //! come down to paths, so that one transaction covers them. Nothing here writes.
 
 mod accounts;
+pub mod early_boot;
 pub mod kubelet;
 mod settings;
 mod unit_file;

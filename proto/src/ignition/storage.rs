@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Budget, Declared, PathKind, PathSpec, STRAYS, Version, passwd, repeated, source};
 use crate::{
     config::{Account, HostPath},
+    early_boot,
     field::Field,
     paths,
 };
@@ -35,6 +36,11 @@ pub(super) fn read(
         };
         check_placement(&entry, version);
         if let Some(path) = path(&entry.get("path")) {
+            if let PathKind::File(Some(contents)) = &spec.kind
+                && let Err(refusal) = early_boot::check(&path, contents)
+            {
+                entry.get("contents").error(refusal.message, refusal.remedy);
+            }
             let field = entry.path.clone();
             if declared.insert(path, Declared { field, spec }).is_some() {
                 repeated(&entry.get("path"), version);

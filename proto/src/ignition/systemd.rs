@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Budget, Declared, STRAYS, UnitSpec, Version, repeated, unit_syntax};
 use crate::{
     config::{HostPath, UnitName},
+    early_boot,
     field::Field,
     paths::{self, UNIT_DIR},
 };
@@ -32,6 +33,7 @@ pub(super) fn read(
             drop_ins: drop_ins(&unit.get("dropins"), &name, version, budget),
         };
         check_enablement(&unit, &spec);
+        check_early_boot(&unit.get("contents"), &format!("{UNIT_DIR}/{name}"));
         if let Some(mut earlier) = units.remove(&name) {
             repeated(&unit.get("name"), version);
             earlier.spec.drop_ins.extend(spec.drop_ins);
@@ -63,6 +65,13 @@ fn text(field: &Field, unit: &UnitName, budget: &mut Budget) -> Option<String> {
     budget.spend(text.len(), field)?;
     unit_syntax::check(text, unit, field);
     Some(text.to_owned())
+}
+
+fn check_early_boot(contents: &Field, path: &str) {
+    let text = contents.value.as_str().unwrap_or_default();
+    if let Err(refusal) = early_boot::check(path, text.as_bytes()) {
+        contents.error(refusal.message, refusal.remedy);
+    }
 }
 
 fn enabled(unit: &Field, version: Version) -> Option<bool> {
@@ -114,6 +123,7 @@ fn drop_ins(
         } else if let Some(reason) = paths::protected(&path) {
             field.error(format!("no config may touch {path}"), reason);
         }
+        check_early_boot(&drop_in.get("contents"), &path);
         if let Some(contents) = text(&drop_in.get("contents"), unit, budget)
             && drop_ins.insert(name.to_owned(), contents).is_some()
         {

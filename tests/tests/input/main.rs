@@ -5,6 +5,7 @@
 
 mod butane;
 mod files;
+mod guard;
 mod limits;
 mod pitfalls;
 mod plan;

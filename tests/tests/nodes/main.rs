@@ -6,6 +6,7 @@ mod connection;
 mod disruption;
 mod drift;
 mod files;
+mod guard;
 mod local;
 mod operations;
 mod skew;

@@ -74,6 +74,9 @@ pub async fn prepare<M: Machine>(
     }
 
     let mut edits = Edits::find(&mut view, logins, &old, order.origin == Origin::Local)?;
+    if host.machine.is_some() {
+        layout::early_boot::check(&view, &edits.paths)?;
+    }
     if let Some(machine) = host.machine
         && journal.current.is_none()
         && host.tree().stat(FIRST_CONFIG)?.is_some()

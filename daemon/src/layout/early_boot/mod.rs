@@ -1,0 +1,49 @@
+//! Refusing an update after which this node's next boot would not start the guard.
+//!
+//! Rendering refuses what would do that on any node. Here the node is compared
+//! with what it will be, so nothing that it boots with today is refused.
+
+mod mounts;
+mod requirements;
+mod unit;
+
+use anyhow::Result;
+use refit_proto::{early_boot, paths};
+
+use super::{View, view::Want};
+use crate::store::operations::PathEdit;
+
+/// `view` has the contents that `edits` write.
+pub fn check(view: &View, edits: &[PathEdit]) -> Result<()> {
+    let concerns_boot = |path: &str| path.contains("/systemd/") || path == mounts::FSTAB;
+    if !edits.iter().any(|edit| concerns_boot(&edit.path)) {
+        return Ok(());
+    }
+    let (before, mut after) = (View::live(view.store), View::live(view.store));
+    after.objects = view.objects.clone();
+    for edit in edits {
+        let (item, subject) = (edit.after.clone(), None);
+        after
+            .wants
+            .insert(edit.path.clone(), Want { item, subject });
+    }
+    // Rendering cannot see through a link. What is put back is the node's own.
+    let wanted = edits.iter().map(|edit| &edit.path);
+    for path in wanted.filter(|path| view.wants.contains_key(*path)) {
+        check_settings(&after, path)?;
+        if paths::below_unit_directory(path).is_some() && after.link(path)?.is_some() {
+            for name in after.list(path)? {
+                check_settings(&after, &format!("{path}/{name}"))?;
+            }
+        }
+    }
+    mounts::check(&before, &after)?;
+    requirements::check(&before, &after)
+}
+
+fn check_settings(view: &View, path: &str) -> Result<()> {
+    if early_boot::applies_to(path) {
+        early_boot::check(path, unit::text(view, path)?.as_bytes())?;
+    }
+    Ok(())
+}
