@@ -5,6 +5,8 @@ mod cargo;
 mod demo;
 mod dist;
 mod generate;
+mod mutate;
+mod pools;
 mod soak;
 mod test;
 
@@ -27,6 +29,8 @@ enum Task {
     Generate,
     /// Roll out many changes in a row, and check that nothing grows (needs root)
     Soak(soak::Args),
+    /// Apply spoiled configs to real nodes, and check that none is stranded (needs root)
+    Mutate(mutate::Args),
     /// Measure one rollout over 100, 1,000 and 5,000 simulated nodes (needs root)
     Bench(bench::Args),
 }
@@ -39,6 +43,7 @@ impl Task {
             Self::Bench(args) => bench::run(args).await,
             Self::Dist => dist::run(),
             Self::Generate => generate::run(),
+            Self::Mutate(args) => mutate::run(args).await,
             Self::Soak(args) => soak::run(args).await,
         }
     }

@@ -2,6 +2,9 @@
 //!
 //! No change reboots, since a new process would hide what the old one leaked.
 
+mod false_alarms;
+mod workloads;
+
 use std::{collections::BTreeMap, fs, time::Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -19,12 +22,15 @@ const WARM_UP: u32 = 20;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// How many changes to roll out
-    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(21..))]
-    changes: u32,
-    /// How many nodes to roll them over
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..=7))]
-    nodes: u8,
+    /// How many changes to roll out [default: 200, or 100 with --workloads]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    changes: Option<u32>,
+    /// How many nodes to roll them over [default: 2, or 4 with --workloads]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=7))]
+    nodes: Option<u8>,
+    /// Instead make changes of all costs under busy workloads, and check that none is rolled back
+    #[arg(long)]
+    workloads: bool,
 }
 
 /// Each measurement by its name, with the most that it may grow by.
@@ -37,19 +43,25 @@ struct Measurement {
 
 pub async fn run(args: Args) -> Result<()> {
     tools::require_root()?;
+    if args.workloads {
+        cargo::build_programs("dev")?;
+        return false_alarms::run(args.changes.unwrap_or(100), args.nodes.unwrap_or(4)).await;
+    }
+    let changes = args.changes.unwrap_or(200);
+    ensure!(changes > WARM_UP, "--changes must be above {WARM_UP}");
     cargo::build_programs("dev")?;
     let options = Options {
         name: Some("soak".to_owned()),
         ..Options::cluster()
     };
-    let nodes = vec![NodeOptions::with_refitd(); args.nodes.into()];
+    let nodes = vec![NodeOptions::with_refitd(); args.nodes.unwrap_or(2).into()];
     let cluster = Cluster::with_host_services(Lab::start(options).await?, &nodes).await?;
     let all = json!({"maxUnavailable": "100%"});
     cluster.patch_pool("worker", all).await?;
 
     let started = Instant::now();
     let mut warm = (Sample::new(), Vec::new());
-    for number in 1..=args.changes {
+    for number in 1..=changes {
         let done = cluster.roll_out(&change(number)).await;
         done.inspect_err(|_| cluster.show_logs())?;
         if number == WARM_UP {
@@ -63,7 +75,7 @@ pub async fn run(args: Args) -> Result<()> {
     let same = first_processes == processes(&cluster).await?;
     ensure!(same, "a daemon or a guard was restarted on the way");
 
-    println!("{:<36}{WARM_UP:>8}{:>8}", "After change", args.changes);
+    println!("{:<36}{WARM_UP:>8}{changes:>8}", "After change");
     let mut grown = Vec::new();
     for (name, last) in sample(&cluster).await? {
         let first = warm.get(&name).context("a measurement is missing")?;

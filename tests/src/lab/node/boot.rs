@@ -95,6 +95,7 @@ impl Lab {
         let node = Node {
             name,
             address: address(number),
+            pod_network: pod_network(number),
             vm: options.vm,
             supervisor: supervisor.pid()?,
             client: self.client(),

@@ -32,6 +32,7 @@ const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub struct Node {
     name: String,
     address: String,
+    pod_network: String,
     vm: bool,
     /// The script that restarts it after each shutdown.
     supervisor: u32,
@@ -47,6 +48,11 @@ impl Node {
     /// Its IP address in the lab.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// The subnet of its pods.
+    pub fn pod_network(&self) -> &str {
+        &self.pod_network
     }
 
     /// A program on the node, as root. It fails while the node is between boots,
