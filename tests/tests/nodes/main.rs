@@ -7,6 +7,7 @@ mod cure;
 mod disruption;
 mod drift;
 mod files;
+mod guard;
 mod local;
 mod operations;
 mod pools;
