@@ -218,9 +218,23 @@ spec:
               rollout:
                 description: When and in which order nodes are updated, and how an update is judged.
                 properties:
+                  after:
+                    description: Pools that must finish a change that they share with this one, before it starts.
+                    items:
+                      pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                      type: string
+                    maxItems: 32
+                    type: array
                   drain:
                     description: What to do about a drain that does not end.
                     properties:
+                      loadBalancerDelay:
+                        description: "Takes the node out of external load balancers, and waits this long before the first eviction. Default: the node stays in them."
+                        maxLength: 32
+                        minLength: 2
+                        nullable: true
+                        pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?([0-9]{1,6}ms)?$
+                        type: string
                       onTimeout:
                         description: "`Wait` (the default) warns and goes on trying. `Skip` uncordons the node and comes back to it last. `Force` deletes the pods, whatever their PodDisruptionBudgets say."
                         enum:
@@ -563,7 +577,9 @@ spec:
                 type: object
               degradedMachineCount:
                 default: 0
-                description: The members whose state is `Degraded` or `Unreconcilable`.
+                description: >-
+                  The members whose state is `Degraded` or `Unreconcilable`, or that fell silent
+                  in an update.
                 format: uint32
                 minimum: 0.0
                 type: integer
@@ -591,6 +607,11 @@ spec:
                         reason:
                           description: Why it failed.
                           type: string
+                        silent:
+                          description: >-
+                            Whether it failed by not reporting back. If it returns, its own report replaces
+                            this one.
+                          type: boolean
                       required:
                       - name
                       - reason
@@ -670,9 +691,16 @@ spec:
                     minimum: 0.0
                     type: integer
                   activeNodes:
-                    description: The first twenty members that are updating or rebooting.
+                    description: Up to twenty of the members that are updating or rebooting.
                     items:
                       properties:
+                        awaitedSince:
+                          description: >-
+                            Since when the agent has waited for its next report. Absent until its daemon
+                            starts, and while it is drained.
+                          format: date-time
+                          nullable: true
+                          type: string
                         name:
                           description: The node.
                           type: string
@@ -731,6 +759,13 @@ spec:
                   target:
                     description: The target that this is about.
                     type: string
+                  unansweredNodes:
+                    description: >-
+                      The members that are out and did not answer when it was their turn to try the
+                      target, in the order of their next turns.
+                    items:
+                      type: string
+                    type: array
                   waitingFor:
                     description: What holds the rollout up, most important first.
                     items:
@@ -740,7 +775,7 @@ spec:
                           description: Which window, gate, pod, budget or node.
                           type: string
                         reason:
-                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed` or `Nodes`."
+                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary` or `After`."
                           type: string
                         until:
                           description: When the wait ends, if that is known.

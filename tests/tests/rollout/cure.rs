@@ -109,14 +109,14 @@ async fn a_node_that_is_off_holds_no_wave(cluster: &SimCluster) -> Result<()> {
         .wait_status("the others", |status| status.updated_machine_count == 3)
         .await?;
     ensure!(status.failed_target.is_none());
-    ensure!(cluster.fleet.view("off-0").desired() == Some(&target));
+    ensure!(cluster.fleet.view("off-0").desired() == Some(target.as_str()));
 
     // It returns in health, and so waits for its turn like any other.
     pool.refit("pause", &[]).await?;
     pool.wait_status("the pause", |_| true).await?;
     set_ready(cluster, &pool, &[0], true).await?;
     pool.wait_view(0, "without the target", |view| {
-        view.desired() != Some(&target)
+        view.desired() != Some(target.as_str())
     })
     .await?;
     cluster
