@@ -66,7 +66,8 @@ pub fn check(
             other.state.progress(),
             Progress::Failed | Progress::UndoFailed
         );
-        failed && other.state.desired() == world.pool.target()
+        // One that shows an old failure again through a write of this same decision is news.
+        failed && other.state.desired() == world.pool.target() && !other.just_assigned
     });
     let tolerated = failed.count() <= rules.max_failures as usize;
     require(

@@ -26,6 +26,8 @@ pub struct Machine {
     /// Whether it has work that changes something, and has not ended it.
     pub has_unfinished_work: bool,
     pub undo_failed: bool,
+    /// Whether the latest decision has given it work.
+    pub just_assigned: bool,
     annotations: BTreeMap<String, String>,
     daemon: Daemon,
 }
@@ -114,7 +116,9 @@ impl Machine {
         };
         self.write(&write);
         match write.as_slice() {
-            [Transition::Announce { .. }] => self.has_unfinished_work = false,
+            [Transition::Announce { .. }] => {
+                (self.has_unfinished_work, self.undo_failed) = (false, false)
+            }
             [
                 Transition::End {
                     assignment,

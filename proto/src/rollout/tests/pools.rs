@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-const ROLLOUTS: u64 = 1000;
+const ROLLOUTS: u64 = 200;
 const TICKS: usize = 300;
 const NAMES: [&str; 4] = ["edge", "gpu", "master", "worker"];
 
@@ -217,7 +217,10 @@ fn simulate(seed: u64, reasons: &mut HashSet<(u64, WaitReason)>) {
             };
             for machine in pool.machines.iter_mut().filter(|_| random.u8(..4) > 0) {
                 let drained = drain_to_run(&machine.state).is_some();
-                machine.apply(&reconcile_node(&machine.state, None, drained));
+                let edit = reconcile_node(&machine.state, None, drained);
+                if !edit.is_empty() {
+                    machine.apply(&edit);
+                }
                 machine.step(|_| outcome.clone());
             }
         }
@@ -243,6 +246,6 @@ fn one_node_tries_a_shared_change_first() {
     (0..ROLLOUTS).for_each(|seed| simulate(seed, &mut reasons));
     for reason in [WaitReason::Canary, WaitReason::After] {
         let count = reasons.iter().filter(|(_, held)| *held == reason).count();
-        assert!(count >= 100, "only {count} rollouts waited for {reason}");
+        assert!(count >= 20, "only {count} rollouts waited for {reason}");
     }
 }

@@ -391,6 +391,9 @@ impl World {
                 invariants::check_waiting(self, machine)?;
             }
         }
+        for machine in &mut self.machines {
+            machine.just_assigned = false;
+        }
         for (at, edit) in &edits {
             let machine = &self.machines[*at];
             if let Some(work) = edit.assignment() {
@@ -398,6 +401,7 @@ impl World {
             }
             if self.succeeds() {
                 self.machines[*at].apply(edit);
+                self.machines[*at].just_assigned = edit.assignment().is_some();
                 self.reading
                     .iter_mut()
                     .for_each(|reading| reading.slots = reading.slots.saturating_sub(1));
