@@ -112,7 +112,10 @@ impl Relay<'_> {
             .as_deref()
             .filter(|_| at_rest && self.request.policy.has_soak);
         let pool = view.pool.as_ref().map(|stamp| stamp.name.as_str());
-        self.request.soak = self.memory.soak.is_on(cluster, pool.zip(config)).await?;
+        let is_soaking = self.memory.soak.is_on(cluster, pool.zip(config)).await?;
+        // A node goes on saying what is wrong after that has halted the rollout.
+        self.request.soak =
+            is_soaking || self.memory.soak.has_failed() && report.unhealthy.is_some();
         self.request.order = match decision.order {
             None => None,
             Some((assignment, drained)) => Some(Order {
