@@ -453,6 +453,10 @@ spec:
                         nullable: true
                         pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?([0-9]{1,6}ms)?$
                         type: string
+                      workloads:
+                        description: "`false` turns off the checks on pods and on the Node's pressure and network conditions. Default `true`."
+                        nullable: true
+                        type: boolean
                     type: object
                   waves:
                     description: "How many nodes run the target by the end of each wave: numbers, or percentages, rounded up. The rest of the pool follows the last."
