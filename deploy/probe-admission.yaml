@@ -37,11 +37,15 @@ spec:
         && !has(variables.pod.initContainers) && !has(variables.pod.volumes)
         && !has(variables.pod.imagePullSecrets) && !has(variables.pod.resourceClaims)
         && !has(variables.pod.serviceAccountName) && !has(variables.pod.priorityClassName)
-        && !has(variables.pod.affinity)
+        && !has(variables.pod.affinity) && !has(variables.pod.runtimeClassName)
+        && !has(variables.job.metadata.finalizers)
+        && !variables.job.spec.template.?metadata.?finalizers.hasValue()
         && !variables.pod.?automountServiceAccountToken.orValue(true)
         && variables.pod.containers.size() == 1
         && variables.pod.containers.all(c, c.imagePullPolicy == 'Never'
-        && !has(c.command) && !has(c.args) && !has(c.env) && !has(c.envFrom)))
+        && !has(c.command) && !has(c.args) && !has(c.env) && !has(c.envFrom)
+        && !has(c.lifecycle) && !has(c.startupProbe) && !has(c.readinessProbe)
+        && !has(c.livenessProbe)))
       reason: Forbidden
       message: a probe is one container with no command, volume, credentials or image to pull
 ---

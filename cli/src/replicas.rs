@@ -7,10 +7,11 @@ use refit_proto::rollout::UNCONFIGURED_TAINT;
 
 const PAGE_SIZE: u32 = 20;
 
-/// Whether the agent tolerates the taint, or it comes and goes with the node's health.
+/// Whether the agent tolerates the taint, or it soon passes. A node can be unreachable for good.
 fn is_harmless(taint: &Taint) -> bool {
     taint.effect == "PreferNoSchedule"
         || taint.key.starts_with("node.kubernetes.io/")
+            && taint.key != "node.kubernetes.io/unreachable"
         || ["node-role.kubernetes.io/control-plane", UNCONFIGURED_TAINT].contains(&&*taint.key)
 }
 

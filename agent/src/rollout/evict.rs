@@ -9,6 +9,8 @@ use kube::{
     api::{DeleteParams, EvictParams, ListParams, Preconditions},
 };
 use refit_proto::{
+    node::{Phase, Progress},
+    rollout::drain_to_run,
     rollout::{NodeProblem, NodeState, eviction::covers},
     text,
 };
@@ -53,14 +55,24 @@ pub enum Kubelet {
     Ready,
     /// It will not confirm the end of any pod.
     NotReady,
-    /// The same, and the node got its work because it was out.
+    /// The same, and the node got its work because it was out, and it is its turn.
     AwaitingCure,
 }
 
 impl Kubelet {
-    pub fn of(node: &NodeState) -> Self {
+    pub fn of<'a>(node: &NodeState, mut all: impl Iterator<Item = &'a NodeState>) -> Self {
+        // Containers can outlive their kubelet, so only one node at a time may leave pods behind.
+        let goes_first = |other: &NodeState| {
+            let is_past_drain = !matches!(other.view.phase, None | Some(Phase::Draining));
+            let is_ahead = drain_to_run(other).is_some() && other.name < node.name;
+            other.view.cure.is_some()
+                && other.progress() == Progress::Busy
+                && (is_past_drain || is_ahead)
+        };
         match node.problem() {
-            Some(NodeProblem::NotReady) if node.view.cure.is_some() => Self::AwaitingCure,
+            Some(NodeProblem::NotReady) if node.view.cure.is_some() && !all.any(goes_first) => {
+                Self::AwaitingCure
+            }
             Some(NodeProblem::NotReady) => Self::NotReady,
             _ => Self::Ready,
         }

@@ -83,13 +83,17 @@ impl Controller {
             && let Some(name) = self.to_drain.pop()
         {
             let policy = self.drain_policy(&name);
+            let all = self.nodes.values().map(|node| &node.state);
+            let kubelet = self
+                .nodes
+                .get(&name)
+                .map(|node| Kubelet::of(&node.state, all));
             let node = self
                 .nodes
                 .get_mut(&name)
                 .filter(|node| node.membership.pool.is_some());
-            let found =
-                node.and_then(|node| Some((Kubelet::of(&node.state), node.drain.as_mut()?)));
-            let Some((kubelet, drain)) = found else {
+            let Some((kubelet, drain)) = kubelet.zip(node.and_then(|node| node.drain.as_mut()))
+            else {
                 continue;
             };
             if !matches!(drain.step, Step::Due(moment) if moment <= Instant::now()) {

@@ -14,6 +14,9 @@ const CRASHES_IN_A_BOOT: u32 = 5;
 /// How long a kubelet may need to report once the API server is back.
 const CATCH_UP: Duration = Duration::from_secs(60);
 
+/// How far past its timeout a trial goes on only to watch.
+const LONGEST_OBSERVATION: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Healthy,
@@ -76,7 +79,9 @@ impl Evaluator {
         if is_unstable {
             self.seen.good_since = None;
         } else if elapsed >= *self.seen.good_since.get_or_insert(elapsed) + self.stable_for
-            && first(&[Level::Pending, Level::Observing]).is_none()
+            && first(&[Level::Pending]).is_none()
+            && (first(&[Level::Observing]).is_none()
+                || elapsed >= self.timeout + LONGEST_OBSERVATION)
         {
             return Verdict::Healthy;
         }
@@ -160,6 +165,7 @@ mod tests {
             (vec![(Starting, 0)], (None, 13)),
             (vec![(Pending, 0), (Pending, 0), (Good, 0)], (None, 3)),
             (vec![(Pending, 0)], (Some(Pending), 10)),
+            (vec![(Observing, 0)], (None, 40)),
             (
                 [vec![(Observing, 0); 15], vec![(Good, 0)]].concat(),
                 (None, 15),

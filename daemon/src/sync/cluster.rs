@@ -97,6 +97,18 @@ impl Cluster {
         patched.map(drop).context("cannot annotate the Node")
     }
 
+    /// Whether the rights that Refit grants to nodes are gone.
+    pub async fn is_uninstalled(&self) -> Result<bool> {
+        let settings = self.api::<MachineConfiguration>();
+        answer(async {
+            match settings.get_opt(MACHINE_CONFIGURATION).await {
+                Err(kube::Error::Api(status)) if status.code == 403 => Ok(true),
+                found => found.map(|_| false),
+            }
+        })
+        .await
+    }
+
     pub async fn pool(&self, name: Option<&str>) -> Result<Option<MachineConfigPool>> {
         let Some(name) = name else {
             return Ok(None);

@@ -30,7 +30,7 @@ use crate::{
     layout::{Settings, View, kubelet::Launch},
     machine::credentials,
     mailbox::Mailbox,
-    store::{Marker, Store},
+    store::Store,
     sys::{watch::Watcher, watchdog},
 };
 
@@ -98,12 +98,6 @@ pub async fn run(mut args: Args) -> Result<()> {
         is_standby: args.standby,
         memory: Default::default(),
     };
-    let in_pod = args.host_root != Path::new("/");
-    if !args.standby
-        && let Err(error) = relay.set_marker(Marker::SyncInPod, in_pod)
-    {
-        tracing::warn!("{error:#}");
-    }
     tokio::select! {
         never = watchdog::during(serve(&mut relay, &args, &readiness)) => never,
         () = stop => {}

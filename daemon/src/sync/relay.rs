@@ -58,8 +58,8 @@ impl Relay<'_> {
             return Ok(());
         };
         let view = NodeView::read(node.annotations());
-        if self.is_standby && view.state.is_none() {
-            // Refit has been uninstalled. The guard ends this process when it sees that.
+        if self.is_standby && (view.state.is_none() || cluster.is_uninstalled().await?) {
+            // The guard ends this process when it sees that.
             return self.set_marker(Marker::SyncInPod, false);
         }
         announce_features(cluster, &node).await;
@@ -76,6 +76,11 @@ impl Relay<'_> {
             .report()?
             .context("the guard has not reported")?;
         self.metrics.show(&report);
+        if !self.is_standby
+            && let Err(error) = self.set_marker(Marker::SyncInPod, self.root != Path::new("/"))
+        {
+            tracing::warn!("{error:#}");
+        }
         self.request.node.clone_from(&cluster.node);
         if has_lost_its_store(&view, &report) {
             self.set_marker(Marker::OriginalsLost, true)?;
@@ -132,7 +137,7 @@ impl Relay<'_> {
         self.send()
     }
 
-    pub fn set_marker(&self, marker: Marker, present: bool) -> Result<()> {
+    fn set_marker(&self, marker: Marker, present: bool) -> Result<()> {
         let disk = RealDisk::open(self.root)?;
         Store::at(Tree(&disk))?.set_marker(marker, present)
     }

@@ -49,7 +49,18 @@ async fn a_node_whose_runtime_and_daemon_pod_are_dead_gets_the_fix() -> Result<(
         );
         Ok(())
     })
-    .await
+    .await?;
+
+    // After an uninstall the stand-in comes once, and sees that it is not needed.
+    cluster.refit(&["uninstall"]).run().await?;
+    node.eventually("the stand-in to end for good", async || {
+        ensure!(!node.exists("/var/lib/refit/sync-in-pod").await?);
+        ensure!(node.sh("pgrep -f 'refitd ru[n]' || true").await?.is_empty());
+        Ok(())
+    })
+    .await?;
+    assert_eq!(node.view().await?.state, None);
+    Ok(())
 }
 
 #[tokio::test]

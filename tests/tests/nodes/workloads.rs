@@ -267,7 +267,7 @@ async fn a_node_may_start_only_its_own_probe() -> Result<()> {
     let lab = refit_tests::Lab::api().await?;
     lab.install().await?;
     let create = async |change: (&str, Value)| {
-        let container = json!({"name": "probe", "image": PAUSE_IMAGE, "imagePullPolicy": "Never", "command": null});
+        let container = json!({"name": "probe", "image": PAUSE_IMAGE, "imagePullPolicy": "Never", "command": null, "livenessProbe": null});
         let pod = json!({
             "nodeName": "a", "restartPolicy": "Never", "automountServiceAccountToken": false,
             "containers": [container], "volumes": null, "serviceAccountName": null,
@@ -301,6 +301,10 @@ async fn a_node_may_start_only_its_own_probe() -> Result<()> {
     for change in [
         ("/metadata/namespace", json!("default")),
         ("/spec/parallelism", json!(100)),
+        (
+            "/spec/template/spec/containers/0/livenessProbe",
+            json!({"exec": {"command": ["sh"]}}),
+        ),
         (
             "/spec/template/spec/automountServiceAccountToken",
             json!(true),

@@ -103,6 +103,8 @@ pub async fn baseline(
     }));
     // Under a dead kubelet, pods go on reading as they last did.
     if let Some(check) = obstacle(findings) {
+        // One that keeps crashing would never have run for long enough.
+        workloads.pressure_delay = Duration::ZERO;
         notes.push(format!(
             "pods were not checked, because the check {check} failed before the update"
         ));

@@ -13,7 +13,7 @@ use crate::{
         edit::Edit,
         input::Input,
         member::{Member, Work},
-        node::ASSIGNED,
+        node::{ASSIGNED, NodeProblem},
         order::Block,
         time::after,
     },
@@ -85,7 +85,9 @@ impl<'a> Admission<'_, 'a> {
             )?;
         }
         // etcd may be running on a node that is not Ready. Only going back is worth that risk.
-        let goes_back = self.was_completed && self.control_plane.is_idle_but_for(node);
+        let goes_back = self.was_completed
+            && node.problem() == Some(NodeProblem::NotReady)
+            && self.control_plane.is_idle_but_for(node);
         require(
             self.control_plane.can_spare(node) || goes_back,
             Hold::ControlPlane,
