@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use super::{Direction, Kind, Writer, selinux};
 use crate::{
     disk::{
-        self, Digest, Meta, Tree,
+        self, Body, Digest, Meta, Tree,
         block::{self, Split, lines},
     },
     machine::Machine,
@@ -25,6 +25,21 @@ pub fn split_hash<'a>(shadow: &'a [u8], user: &str) -> Option<Split<'a>> {
     Some([before, &rest[..length], &rest[length..]])
 }
 
+fn set_owner(tree: Tree, path: &str, (uid, gid): (u32, u32)) -> Result<()> {
+    let Some((stat, bytes)) = tree.stat(path)?.zip(tree.read(path)?) else {
+        return Ok(());
+    };
+    tree.replace(
+        path,
+        Body::File(&mut &*bytes),
+        &Meta {
+            uid,
+            gid,
+            ..stat.meta
+        },
+    )
+}
+
 impl Kind for LoginEdit {
     fn files(&self, _: Direction) -> Vec<(&str, Option<&Digest>)> {
         vec![(self.login.path(), None)]
@@ -35,6 +50,13 @@ impl Kind for LoginEdit {
         if writer.can_reach(path) {
             let text = writer.direction.pick(&self.before, &self.after);
             self.login.write(writer.store.tree, text)?;
+            if let Some([before, after]) = self.owners {
+                set_owner(
+                    writer.store.tree,
+                    path,
+                    writer.direction.pick(before, after),
+                )?;
+            }
         }
         selinux::label(writer, self.before.is_none().then_some(path).as_slice()).await
     }

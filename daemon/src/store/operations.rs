@@ -42,6 +42,9 @@ pub struct LoginEdit {
     pub login: Login,
     pub before: LoginText,
     pub after: LoginText,
+    /// The file's owner before and after, where its account has been given other ids.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owners: Option<[(u32, u32); 2]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

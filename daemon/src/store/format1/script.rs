@@ -87,6 +87,7 @@ impl Script {
             login: edit.part,
             before: edit.before,
             after: edit.after,
+            owners: None,
         });
         let mut operations = operations::on_disk(self.kernel, self.edits, logins.collect());
         operations.extend(on_machine);

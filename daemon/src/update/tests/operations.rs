@@ -105,6 +105,8 @@ async fn keys_stay_when_their_account_gets_other_ids() {
     node.finish(&request("third", configs::with(&[Logins, Files], None)))
         .await;
     assert_eq!((node.outcome(), keys()), (Outcome::Done, Some(before)));
+    let file = node.disk.peek("/home/ada/.ssh/authorized_keys").unwrap();
+    assert_eq!(file.meta, Meta::new(0o600, 8, 9));
     node.finish(&request("first", configs::first())).await;
     assert_eq!(keys(), None);
 }
