@@ -41,8 +41,8 @@ spec:
         'machineconfiguration.openshift.io/state',
         'machineconfiguration.openshift.io/reason',
         'machineconfiguration.openshift.io/desiredDrain',
-        'refit/ended', 'refit/phase', 'refit/drift', 'refit/reboot-required', 'refit/features',
-        'refit/unhealthy']
+        'refit/ended', 'refit/phase', 'refit/drift', 'refit/reboot-required', 'refit/unhealthy',
+        'refit/features']
     - name: before
       expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
     - name: after

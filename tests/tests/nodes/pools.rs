@@ -12,7 +12,7 @@ use refit_proto::{
 use refit_tests::{Cluster, Node, Witness, consistently, eventually, lab::is_ready, manifests};
 use serde_json::json;
 
-use crate::{failure, mentions, set_trial, unit};
+use crate::{mentions, set_trial, unit};
 
 async fn waits(cluster: &Cluster, pool: &str, words: &[&str]) -> Result<()> {
     eventually(&format!("{pool} to wait"), async || {
@@ -57,11 +57,22 @@ async fn a_bad_config_for_three_pools_reaches_one_worker() -> Result<()> {
     let contents = "[Service]\nExecStart=\nExecStart=/usr/bin/kubelet --no-such-flag\n";
     let drop_in = json!({"name": "99-bad.conf", "contents": contents});
     let bad = unit(json!({"name": "kubelet.service", "dropins": [drop_in]}));
-    let target = cluster.apply_config(&bad).await?;
-    let (index, _) = failure(cluster, &target, State::Degraded).await?;
-    let canary = cluster.nodes[index].name();
-    for pool in ["master", "gpu"] {
-        waits(cluster, pool, &["Canary", "failed in pool worker", canary]).await?;
+    cluster.apply_config(&bad).await?;
+    // Either pool of workers may go first, and the control plane never does.
+    let (canary, first) = eventually("a worker to roll back", async || {
+        for (node, pool) in cluster.nodes[1..].iter().zip(["gpu", "worker"]) {
+            if node.view().await?.state == Some(State::Degraded) {
+                return Ok((node.name(), pool));
+            }
+        }
+        anyhow::bail!("none has")
+    })
+    .await?;
+    let failed = format!("failed in pool {first}");
+    for pool in ["master", "gpu", "worker"] {
+        if pool != first {
+            waits(cluster, pool, &["Canary", &failed, canary]).await?;
+        }
     }
     cluster.roll_back(&bad).await?;
     for pool in ["master", "gpu"] {
