@@ -50,6 +50,9 @@ pub fn decide_all<'a>(
         } = pool;
         if input.enabled && input.pool.target().is_some() {
             let turn = order.turn(at);
+            if let Some(end) = turn.wake_at {
+                decision.wake(end);
+            }
             let admitted = admission::admit(input, goal, members, turn, control_plane, decision);
             order.note(at, admitted);
             decision.reboots_ended = !goal.reboots.is_empty()

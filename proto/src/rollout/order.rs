@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use jiff::Timestamp;
+
 use super::{
     admission::{self, Admitted},
     input::Input,
@@ -38,6 +40,16 @@ pub(super) struct Turn {
     pub passed: bool,
     /// A node of another pool that is out, and is trying the change.
     pub cure_elsewhere: Option<String>,
+    /// When the block ends by itself.
+    pub wake_at: Option<Timestamp>,
+}
+
+/// A failed target that a pool has just lost. The other pools may be about to lose theirs.
+struct Withdrawn {
+    name: String,
+    failure: String,
+    change: Change,
+    until: Timestamp,
 }
 
 /// How far one pool has come with its target.
@@ -66,6 +78,9 @@ pub(super) struct Standing<'a> {
     cure: Option<String>,
     /// Where the target failed, unless the pool has got over that.
     failure: Option<String>,
+    withdrawn: Option<Withdrawn>,
+    /// When the target became the target.
+    since: Option<Timestamp>,
     /// Whether it would start a node but for a budget or a gate.
     queued: bool,
 }
@@ -97,6 +112,7 @@ impl<'a> Standing<'a> {
         let mut cures = admission::cures_under_way(input, members);
         let cure = cures.find(|member| !admission::is_unanswered(input, member));
         let failed = status.failed_target.as_ref();
+        let withdrawn = record::just_replaced_failure(status, input.now);
         Self {
             pool,
             baseline: record::baseline(status).map(str::to_owned),
@@ -112,6 +128,13 @@ impl<'a> Standing<'a> {
             canary: canary.map(|member| member.node.name.clone()),
             cure: cure.map(|member| member.node.name.clone()),
             failure: failed.filter(|f| f.halted || !tried).map(record::describe),
+            withdrawn: withdrawn.map(|(entry, until)| Withdrawn {
+                name: entry.name.clone(),
+                failure: entry.message.clone(),
+                change: Change::default(),
+                until,
+            }),
+            since: status.rollout.started_at.as_ref().map(|time| time.0),
             queued: false,
         }
     }
@@ -128,6 +151,9 @@ impl<'a> Order<'a> {
                 let before = standing.baseline.as_deref().map(parts).unwrap_or_default();
                 let after = standing.pool.target().map(parts).unwrap_or_default();
                 standing.change = Change::between(&before, &after);
+                if let Some(withdrawn) = &mut standing.withdrawn {
+                    withdrawn.change = Change::between(&before, &parts(&withdrawn.name));
+                }
             }
         }
         Self(pools)
@@ -172,13 +198,15 @@ impl<'a> Order<'a> {
             let competes = other.canary.is_some() || (other.pending && !other.resting);
             competes && !own.tried && other.change.overlaps(&untried)
         });
-        let block = own.failed_elsewhere(&sharing);
+        let (withdrawn, wake_at) = own.withdrawn_elsewhere(&self.0).unzip();
+        let block = own.failed_elsewhere(&sharing).or(withdrawn);
         let block = block.or_else(|| own.predecessor(&sharing));
         Turn {
             block: block.or_else(|| own.canary_ahead(&rivals)),
             alone: !rivals.is_empty(),
             passed: own.passed && own.still_healthy,
             cure_elsewhere: sharing.iter().find_map(|other| other.cure.clone()),
+            wake_at,
         }
     }
 }
@@ -195,6 +223,24 @@ impl Standing<'_> {
                 "the same change has failed in pool {name}: {failure}; \
                  fix or delete its source, or run `refit retry {name}`"
             )))
+        })
+    }
+
+    /// A failure outlasts its pool's target until this pool has been rendered again too.
+    fn withdrawn_elsewhere(&self, pools: &[Self]) -> Option<(Block, Timestamp)> {
+        if self.tried || self.failure.is_some() {
+            return None;
+        }
+        let mut newer = pools.iter().filter(|other| other.since > self.since);
+        newer.find_map(|other| {
+            let withdrawn = other.withdrawn.as_ref();
+            let withdrawn = withdrawn.filter(|w| w.change.overlaps(&self.change))?;
+            let (name, failure) = (other.pool.name(), &withdrawn.failure);
+            let why = format!(
+                "the same change has failed in pool {name}: {failure}; \
+                 that pool has a new target, and this one may be about to get one"
+            );
+            Some((Block::Failed(why), withdrawn.until))
         })
     }
 

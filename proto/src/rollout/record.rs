@@ -22,6 +22,8 @@ use crate::{
 
 /// Objects that are applied together arrive within this, and so cost one update.
 const SETTLE_TIME: Duration = Duration::from_secs(1);
+/// Pools get their new targets one by one. All have had theirs within this.
+const RENDER_TIME: Duration = Duration::from_secs(10);
 const HISTORY_LENGTH: usize = 10;
 /// With [`REASON_LIMIT`], keeps the status far below the size that etcd takes.
 const FAILURES_BEYOND_LIMIT: usize = 20;
@@ -123,6 +125,16 @@ pub(super) fn baseline(status: &MachineConfigPoolStatus) -> Option<&str> {
     let mut earlier = status.history.iter().skip(1);
     let completed = earlier.find(|entry| entry.outcome == RolloutOutcome::Completed);
     completed.map(|entry| entry.name.as_str())
+}
+
+/// The failed config that the target replaced a moment ago, and when that moment ends.
+pub(super) fn just_replaced_failure(
+    status: &MachineConfigPoolStatus,
+    now: Timestamp,
+) -> Option<(&HistoryEntry, Timestamp)> {
+    let end = after(status.rollout.started_at.as_ref()?.0, RENDER_TIME);
+    let last = status.history.get(1)?;
+    (now < end && last.outcome == RolloutOutcome::Failed).then_some((last, end))
 }
 
 /// Notes one failure of the target, once.

@@ -238,6 +238,23 @@ fn simulate(seed: u64, reasons: &mut HashSet<(u64, WaitReason)>) {
             "seed {seed}: {name} did not finish: {waits:?}"
         );
     }
+    delete_the_source(seed, &mut pools, now);
+}
+
+/// The pool that failed is rendered again some seconds before the others.
+fn delete_the_source(seed: u64, pools: &mut [Pool], now: Timestamp) {
+    let has_failed = |pool: &&mut Pool| pool.status.failed_target.is_some();
+    for pool in pools.iter_mut().filter(has_failed) {
+        let target = config(pool.object.name(), 0);
+        pool.object.spec.configuration = PoolConfiguration::new(&target, ["source"]);
+    }
+    for second in 1..10 {
+        for (at, node, edit) in decide(pools, now + second.seconds()) {
+            let bad = config(pools[at].object.name(), 1);
+            let given = edit.assignment().is_some_and(|work| *work.config == bad);
+            assert!(!given, "seed {seed}: {node} got the change that failed");
+        }
+    }
 }
 
 #[test]
