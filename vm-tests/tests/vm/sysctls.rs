@@ -18,7 +18,9 @@ async fn an_undo_puts_back_every_key_that_a_pattern_matched() -> Result<()> {
 
     // The trial fails only if the pattern has taken effect.
     let command = ["grep", "-qv", "2", "/proc/sys/net/ipv4/conf/lo/rp_filter"];
-    let trial = json!({"timeout": "30s", "checks": [{"name": "strict", "command": command}]});
+    let checks = json!([{"name": "strict", "command": command}]);
+    // A probe pod would add interfaces, and so keys.
+    let trial = json!({"timeout": "30s", "workloads": false, "checks": checks});
     cluster
         .patch_pool("worker", json!({"rollout": {"trial": trial}}))
         .await?;
