@@ -34,6 +34,9 @@ spec:
         && variables.job.spec.?backoffLimit.orValue(1) == 0
         && !variables.job.spec.?manualSelector.orValue(false)
         && !variables.job.spec.template.?metadata.?annotations.hasValue()
+        && variables.job.spec.template.?metadata.?labels.orValue({}).all(key, key in [
+        'controller-uid', 'job-name',
+        'batch.kubernetes.io/controller-uid', 'batch.kubernetes.io/job-name'])
         && !has(variables.pod.initContainers) && !has(variables.pod.volumes)
         && !has(variables.pod.imagePullSecrets) && !has(variables.pod.resourceClaims)
         && !has(variables.pod.serviceAccountName) && !has(variables.pod.priorityClassName)

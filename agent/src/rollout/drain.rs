@@ -94,6 +94,12 @@ impl Drain {
                     );
                     events.warning(node.clone(), "DrainForced", message);
                 }
+                if tried.blocker.is_none() && !tried.left.is_empty() {
+                    let pods = text::some_of(&tried.left, 10);
+                    let message =
+                        format!("{name} cannot end {pods}, so its drain goes on without that");
+                    events.warning(node.clone(), "DrainIncomplete", message);
+                }
                 if tried.advanced {
                     self.tries = 1;
                 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::{core, policy::v1::PodDisruptionBudget};
 use kube::{
     Api, Client, ResourceExt,
@@ -24,6 +24,14 @@ use super::{
 /// and those that the scheduler placed before it saw the cordon. Any that come
 /// later ignore the cordon, and so would each of their replacements.
 const ROUNDS: u32 = 2;
+
+/// So long after its grace period, a pod's containers have been killed. If it is
+/// still there, the kubelet cannot clean up after it, as when CNI is broken.
+const CLEANUP_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
+
+/// After so long, Kubernetes itself deletes the pods of a node that is not Ready,
+/// whatever their budgets say. It does not when all nodes are in that state.
+const LOST_AFTER: SignedDuration = SignedDuration::from_mins(5);
 
 /// The pods that a drain has set out to remove.
 #[derive(Clone, Debug, Default)]
@@ -60,6 +68,7 @@ pub enum Kubelet {
 }
 
 impl Kubelet {
+    /// `all` are the cluster's nodes, without those that have fallen silent.
     pub fn of<'a>(node: &NodeState, mut all: impl Iterator<Item = &'a NodeState>) -> Self {
         // Containers can outlive their kubelet, so only one node at a time may leave pods behind.
         let goes_first = |other: &NodeState| {
@@ -91,6 +100,8 @@ pub struct Tried {
     pub advanced: bool,
     /// The pods that were deleted although their eviction was refused.
     pub forced: Vec<String>,
+    /// The pods that are still on the node, and are no longer waited for.
+    pub left: Vec<String>,
 }
 
 /// Evicts the node's pods. With `force`, it deletes those that it may not
@@ -106,20 +117,19 @@ pub async fn try_once(
     let mut pods = pods::on_node(client, node, with_status).await?;
     pods.retain(|pod| kubelet == Kubelet::Ready || pod.metadata.deletion_timestamp.is_none());
     let now = Timestamp::now();
-    let overdue = |pod: &Pod| {
-        pod.metadata
-            .deletion_timestamp
-            .as_ref()
-            .is_some_and(|end| end.0 < now)
-    };
-    pods.retain(|pod| !(pod.info().stays() || (force && overdue(pod))));
+    pods.retain(|pod| !(pod.info().stays() || force && pod.is_overdue(SignedDuration::ZERO, now)));
     to_evict.filter(&mut pods);
     let mut tried = Tried {
         to_evict,
         ..Tried::default()
     };
 
-    let (mut refusals, mut left) = (Vec::new(), BTreeSet::new());
+    // A finalizer is someone's wish that the pod be waited for.
+    let is_stuck =
+        |pod: &&Pod| pod.is_overdue(CLEANUP_TIMEOUT, now) && pod.metadata.finalizers.is_empty();
+    let stuck = pods.iter().filter(is_stuck);
+    let mut left: BTreeSet<_> = stuck.map(|pod| &pod.metadata.uid).collect();
+    let mut refusals = Vec::new();
     for pod in pods
         .iter()
         .filter(|pod| pod.metadata.deletion_timestamp.is_none())
@@ -127,7 +137,7 @@ pub async fn try_once(
         match evict(client, pod).await? {
             None => tried.advanced = true,
             // Its budget counts it as lost already, and only the cure can bring it back.
-            Some(_) if kubelet == Kubelet::AwaitingCure && !pod.is_ready() => {
+            Some(_) if kubelet == Kubelet::AwaitingCure && pod.is_unready_for(LOST_AFTER, now) => {
                 left.insert(&pod.metadata.uid);
             }
             Some(_) if force => match delete(client, pod).await {
@@ -139,8 +149,10 @@ pub async fn try_once(
     }
     tried.advanced |= !tried.forced.is_empty();
     tried.refused = !refusals.is_empty();
-    let mut leaving = Vec::from_iter(&pods);
-    leaving.retain(|pod| !left.contains(&pod.metadata.uid));
+    let (left, leaving): (Vec<_>, Vec<_>) = pods
+        .iter()
+        .partition(|pod| left.contains(&pod.metadata.uid));
+    tried.left = left.into_iter().map(Pod::to_string).collect();
     tried.blocker = match refusals.first() {
         Some((pod, why)) => Some(explain(client, pod, why, refusals.len() - 1).await),
         None if leaving.is_empty() => None,

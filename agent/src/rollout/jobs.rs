@@ -83,7 +83,13 @@ impl Controller {
             && let Some(name) = self.to_drain.pop()
         {
             let policy = self.drain_policy(&name);
-            let all = self.nodes.values().map(|node| &node.state);
+            let is_silent = |node: &Tracked| {
+                let pool = node.membership.pool.as_ref();
+                let pool = pool.and_then(|pool| self.pools.get(pool));
+                pool.is_some_and(|pool| pool.labelling(&node.state).silent)
+            };
+            let all = self.nodes.values().filter(|node| !is_silent(node));
+            let all = all.map(|node| &node.state);
             let kubelet = self
                 .nodes
                 .get(&name)

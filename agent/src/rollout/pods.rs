@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, OwnerReference, Time};
 use kube::{Client, api::ListParams, core::Request};
 use refit_proto::rollout::eviction::PodInfo;
@@ -25,10 +26,11 @@ struct PodStatus {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct PodCondition {
     r#type: String,
     status: String,
+    last_transition_time: Option<Time>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -42,6 +44,7 @@ pub struct PodMetadata {
     pub annotations: PodAnnotations,
     /// When its grace period ends.
     pub deletion_timestamp: Option<Time>,
+    pub finalizers: Vec<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -72,9 +75,21 @@ impl Pod {
         }
     }
 
-    pub fn is_ready(&self) -> bool {
+    /// Whether it has not been ready at any time in the last `period`.
+    pub fn is_unready_for(&self, period: SignedDuration, now: Timestamp) -> bool {
         let mut conditions = self.status.conditions.iter();
-        conditions.any(|condition| condition.r#type == "Ready" && condition.status == "True")
+        let Some(ready) = conditions.find(|condition| condition.r#type == "Ready") else {
+            // No kubelet has ever started it.
+            return true;
+        };
+        let since = ready.last_transition_time.as_ref();
+        ready.status != "True" && since.is_some_and(|at| now.duration_since(at.0) >= period)
+    }
+
+    /// Whether it is being deleted, and its grace period ended more than `margin` ago.
+    pub fn is_overdue(&self, margin: SignedDuration, now: Timestamp) -> bool {
+        let end = self.metadata.deletion_timestamp.as_ref();
+        end.is_some_and(|end| now.duration_since(end.0) > margin)
     }
 
     pub fn controller(&self) -> Option<&OwnerReference> {

@@ -133,8 +133,8 @@ impl Guard<'_> {
         let Some((soak, machine)) = self.soak.as_mut().zip(self.engine.host.machine) else {
             return std::future::pending().await;
         };
-        let reported = soak.report();
-        while soak.report() == reported {
+        let reported = (soak.report(), soak.notes());
+        while (soak.report(), soak.notes()) == reported {
             tokio::time::sleep(soak::INTERVAL).await;
             soak.check(machine).await;
         }
@@ -216,6 +216,7 @@ impl Guard<'_> {
             rollbacks: journal.rollbacks,
             failed_reboots: journal.failed_reboots,
             unhealthy: self.soak.as_ref().and_then(Soak::report),
+            soak_notes: self.soak.as_ref().map(Soak::notes).unwrap_or_default(),
         };
         if let Some((update, (STUCK.., error))) = journal.update.as_ref().zip(self.errors.as_ref())
         {

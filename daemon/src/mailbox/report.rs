@@ -18,6 +18,9 @@ pub struct Report {
     pub failed_reboots: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unhealthy: Option<Unhealthy>,
+    /// The checks that could not be made in the present soak.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub soak_notes: Vec<String>,
 }
 
 impl Report {

@@ -94,9 +94,11 @@ pub struct Workloads {
     pub pressure_delay: Duration,
     /// The pressure and network conditions that the Node had already.
     pub conditions: BTreeSet<String>,
-    /// Whether a new pod started, and whether it reached a Service.
+    /// Whether a new pod started, and whether it reached a Service and its name server.
     pub new_pod: bool,
     pub service: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dns: bool,
     pub pods: Vec<StayingPod>,
 }
 

@@ -49,6 +49,16 @@ pub struct Memory {
     /// A config that does not exist, and since when.
     missing: Option<(String, Instant)>,
     pub soak: Soak,
+    /// Those that have had their Event.
+    soak_notes: Vec<String>,
+}
+
+/// Logs a note, and makes it an Event on the Node.
+async fn publish(cluster: &Cluster, node: &Node, note: &str) {
+    tracing::warn!("{note}");
+    if let Err(error) = cluster.warn(node, note).await {
+        tracing::warn!("cannot create an Event: {error:#}");
+    }
 }
 
 impl Relay<'_> {
@@ -118,6 +128,10 @@ impl Relay<'_> {
             .filter(|_| at_rest && self.request.policy.has_soak);
         let pool = view.pool.as_ref().map(|stamp| stamp.name.as_str());
         let is_soaking = self.memory.soak.is_on(cluster, pool.zip(config)).await?;
+        let noted = std::mem::replace(&mut self.memory.soak_notes, report.soak_notes.clone());
+        for note in report.soak_notes.iter().filter(|n| !noted.contains(n)) {
+            publish(cluster, &node, note).await;
+        }
         // A node goes on saying what is wrong after that has halted the rollout.
         self.request.soak =
             is_soaking || self.memory.soak.has_failed() && report.unhealthy.is_some();
@@ -170,10 +184,7 @@ impl Relay<'_> {
         };
         tracing::info!(config = %ended.assignment, "ended: {:?}", ended.outcome);
         for note in &ended.notes {
-            tracing::warn!("{note}");
-            if let Err(error) = cluster.warn(node, note).await {
-                tracing::warn!("cannot create an Event: {error:#}");
-            }
+            publish(cluster, node, note).await;
         }
         Ok(())
     }

@@ -5,7 +5,15 @@ use refit_proto::api::{Condition, pool_condition};
 use refit_tests::{Cluster, Node, eventually, manifests};
 use serde_json::json;
 
-use crate::{mentions, set_trial, unit};
+use crate::{mentions, set_trial, unit, wait_event};
+
+/// A unit that passes its trial, and runs a command once `/run/now` exists.
+fn on_signal(command: &str) -> String {
+    let script = format!("until test -e /run/now; do sleep 1; done; {command}");
+    let contents =
+        format!("[Service]\nExecStart=sh -c \"{script}\"\n[Install]\nWantedBy=multi-user.target\n");
+    unit(json!({"name": "later.service", "enabled": true, "contents": contents}))
+}
 
 async fn wait_condition(cluster: &Cluster, node: &Node, condition: &str) -> Result<()> {
     let (node, wait) = (
@@ -26,11 +34,10 @@ async fn a_node_whose_runtime_and_daemon_pod_are_dead_gets_the_fix() -> Result<(
     cluster
         .patch_pool("worker", json!({"maxUnavailable": 2}))
         .await?;
-    let script = "until test -e /run/now; do sleep 1; done; systemctl stop containerd; \
-        pkill -KILL -f 'refitd ru[n]'; pkill -KILL refit-agent; true";
-    let contents =
-        format!("[Service]\nExecStart=sh -c \"{script}\"\n[Install]\nWantedBy=multi-user.target\n");
-    let config = unit(json!({"name": "later.service", "enabled": true, "contents": contents}));
+    let config = on_signal(
+        "systemctl stop containerd; \
+        pkill -KILL -f 'refitd ru[n]'; pkill -KILL refit-agent; true",
+    );
     cluster.roll_out(&config).await?;
     cluster
         .patch_pool("worker", json!({"maxUnavailable": 1}))
@@ -81,6 +88,43 @@ async fn a_node_under_disk_pressure_gets_the_fix() -> Result<()> {
     set_trial(&cluster, json!({"workloads": true})).await?;
     cluster.roll_back(&config).await?;
     wait_condition(&cluster, node, "DiskPressure=False").await
+}
+
+#[tokio::test]
+async fn a_node_whose_kubelet_is_dead_gets_the_fix() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let node = &cluster.nodes[0];
+    let config = on_signal("systemctl stop kubelet");
+    cluster.roll_out(&config).await?;
+    let app = manifests::deployment("app", 1, json!({}));
+    cluster.apply(&app).await?;
+    cluster.wait_available("app").await?;
+
+    node.write("/run/now", "").await?;
+    wait_condition(&cluster, node, "Ready=Unknown").await?;
+    cluster.roll_back(&config).await?;
+    cluster.wait_available("app").await
+}
+
+#[tokio::test]
+async fn a_ready_node_that_can_end_no_pod_gets_the_fix() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let node = &cluster.nodes[0];
+    let app = manifests::deployment("app", 1, json!({"terminationGracePeriodSeconds": 1}));
+    let config = on_signal("mount -t tmpfs none /usr/lib/cni");
+    cluster.roll_out(&config).await?;
+    cluster.apply(&app).await?;
+    cluster.wait_available("app").await?;
+
+    node.write("/run/now", "").await?;
+    node.eventually("the CNI plugins to go", async || {
+        ensure!(!node.exists("/usr/lib/cni/bridge").await?);
+        Ok(())
+    })
+    .await?;
+    cluster.roll_back(&config).await?;
+    wait_event(&cluster, &["DrainIncomplete", "pod default/app-"]).await?;
+    cluster.wait_available("app").await
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use refit_proto::node::{Phase, State, Unhealthy};
 use refit_tests::{Cluster, Node, eventually, lab::PAUSE_IMAGE, manifests, scenarios};
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
 
 use crate::{at_boot, bad_configs::is_undone, mentions, set_trial, wait_event};
 
@@ -120,7 +121,8 @@ async fn what_harms_running_pods_is_undone() -> Result<()> {
     let cluster = &with_short_trials(Cluster::start(1).await?).await?;
     scenarios![
         a_file_that_a_daemon_set_cannot_use(cluster),
-        a_firewall_before_the_services(cluster)
+        a_firewall_before_the_services(cluster),
+        a_wrong_digit_in_the_name_server(cluster),
     ]
     .sequentially()
     .await
@@ -140,6 +142,17 @@ async fn a_firewall_before_the_services(cluster: &Cluster) -> Result<()> {
         &["Service: a new pod cannot reach default/kubernetes"],
     )
     .await
+}
+
+async fn a_wrong_digit_in_the_name_server(cluster: &Cluster) -> Result<()> {
+    // The kernel completes the connections.
+    let _server = cluster
+        .spawn_inside(TcpListener::bind("192.0.2.1:53"))
+        .await??;
+    let dns = |name, address| manifests::kubelet_config(name, json!({"clusterDNS": [address]}));
+    cluster.roll_out(&dns("dns-1", "192.0.2.1")).await?;
+    let cause = "DNS: a new pod cannot reach its name server at 192.0.2.7:53";
+    is_undone(cluster, &dns("dns-2", "192.0.2.7"), &[cause]).await
 }
 
 #[tokio::test]
@@ -243,6 +256,19 @@ async fn pods_that_stop_working_in_a_soak_halt_the_rollout() -> Result<()> {
     let target = cluster.apply_config(&max_pods(120)).await?;
     assert_eq!(canary.wait_ended(&target).await?.state, Some(State::Done));
 
+    let rename = |from: &str, to: &str| {
+        let patch = format!(
+            r#"[{{"op": "test", "path": "/subjects/0/name", "value": "{from}"}}, {{"op": "replace", "path": "/subjects/0/name", "value": "{to}"}}]"#
+        );
+        let binding = ["-n", "refit-probe", "patch", "rolebinding", "refit-probe"];
+        cluster
+            .kubectl(&binding)
+            .args(["--type=json", "-p", &patch])
+    };
+    rename("system:nodes", "nobody").run().await?;
+    wait_event(&cluster, &["during the soak, new pod is unknown"]).await?;
+    rename("nobody", "system:nodes").run().await?;
+
     canary.sh(NO_FORWARDING).await?;
     let failing =
         |view: &refit_proto::node::NodeView| matches!(view.unhealthy, Some(Unhealthy::Failing(_)));
@@ -276,7 +302,7 @@ async fn a_node_may_start_only_its_own_probe() -> Result<()> {
             "apiVersion": "batch/v1",
             "kind": "Job",
             "metadata": {"generateName": "probe-", "namespace": "refit-probe"},
-            "spec": {"backoffLimit": 0, "parallelism": null, "template": {"spec": pod}},
+            "spec": {"backoffLimit": 0, "parallelism": null, "template": {"metadata": null, "spec": pod}},
         });
         *job.pointer_mut(change.0).unwrap() = change.1;
         let create = lab.kubectl(&[
@@ -301,6 +327,10 @@ async fn a_node_may_start_only_its_own_probe() -> Result<()> {
     for change in [
         ("/metadata/namespace", json!("default")),
         ("/spec/parallelism", json!(100)),
+        (
+            "/spec/template/metadata",
+            json!({"labels": {"inject": "a"}}),
+        ),
         (
             "/spec/template/spec/containers/0/livenessProbe",
             json!({"exec": {"command": ["sh"]}}),

@@ -1,6 +1,7 @@
 //! Nodes that are out, fall silent, or report failing workloads.
 
 use anyhow::{Result, ensure};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::{
     ResourceExt,
     api::{Patch, PatchParams},
@@ -24,7 +25,7 @@ async fn the_cure_arrives_and_silence_is_a_failure() -> Result<()> {
         a_node_that_is_off_passes_its_turn_on(&cluster),
         a_node_that_is_off_holds_no_wave(&cluster),
         a_cured_node_is_no_canary(&cluster),
-        only_ready_pods_hold_the_drain_of_a_dead_node(&cluster),
+        a_budget_holds_a_dead_node_until_its_pod_is_lost(&cluster),
         failing_workloads_hold_the_soak_and_then_fail_it(&cluster),
         silence_halts_until_the_node_returns(&cluster),
     ]
@@ -138,7 +139,7 @@ async fn a_cured_node_is_no_canary(cluster: &SimCluster) -> Result<()> {
     pool.stops_at(&[0, 2]).await
 }
 
-async fn only_ready_pods_hold_the_drain_of_a_dead_node(cluster: &SimCluster) -> Result<()> {
+async fn a_budget_holds_a_dead_node_until_its_pod_is_lost(cluster: &SimCluster) -> Result<()> {
     let pool = cluster.pool_of("dead", 1, json!({})).await?;
     cluster.run_pod("guarded", "dead-0", |_| ()).await?;
     cluster.apply(&manifests::budget("guarded", 1)).await?;
@@ -147,16 +148,20 @@ async fn only_ready_pods_hold_the_drain_of_a_dead_node(cluster: &SimCluster) -> 
             pod["spec"]["terminationGracePeriodSeconds"] = json!(600)
         })
         .await?;
+    let unready_since = async |since: Timestamp| {
+        let unready = json!({"type": "Ready", "status": "False", "lastTransitionTime": since});
+        let patch = Patch::Merge(json!({"status": {"conditions": [unready]}}));
+        let (pods, params) = (cluster.pods(), PatchParams::default());
+        pods.patch_status("guarded", &params, &patch).await
+    };
+    // Its containers may have outlived the kubelet.
+    unready_since(Timestamp::now()).await?;
     set_ready(cluster, &pool, &[0], false).await?;
     pool.change("a").await?;
     pool.waits("Drain", &["PodDisruptionBudget default/guarded"])
         .await?;
 
-    let unready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
-    cluster
-        .pods()
-        .patch_status("guarded", &PatchParams::default(), &Patch::Merge(unready))
-        .await?;
+    unready_since(Timestamp::now() - SignedDuration::from_mins(5)).await?;
     pool.wait_status("the cure", |status| status.updated_machine_count == 1)
         .await?;
     ensure!(

@@ -6,9 +6,9 @@
 //! checks that and nothing else.
 
 mod conditions;
+mod network;
 mod pods;
 mod probe;
-mod service;
 
 use std::{
     path::Path,
@@ -22,7 +22,7 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, api::ListParams};
 
-use self::probe::Probe;
+use self::{network::Reach, probe::Probe};
 use super::{
     API_SERVER, Finding, Level,
     cluster::{NODE, request},
@@ -116,7 +116,7 @@ pub async fn baseline(
 
     let (mut probe, began) = (Probe::default(), Instant::now());
     let found = loop {
-        let found = probe.check(&now, true).await;
+        let found = probe.check(&now, Reach::Baseline).await;
         let is_open = |f: &Finding| f.level != Level::Good && f.level != Level::Unknown;
         // A pod that cannot reach a Service at once is taken to be meant so.
         let may_improve = found.first().is_some_and(is_open) && !probe.was_rejected();
@@ -139,7 +139,8 @@ pub async fn baseline(
     {
         match (check.as_str(), level) {
             (probe::NEW_POD, Level::Good) => workloads.new_pod = true,
-            (service::SERVICE, Level::Good) => workloads.service = true,
+            (network::SERVICE, Level::Good) => workloads.service = true,
+            (network::DNS, Level::Good) => workloads.dns = true,
             _ => notes.push(format!(
                 "{check} did not work before the update, and was not checked: {detail}"
             )),
@@ -190,7 +191,11 @@ impl Monitor {
         let mut found = conditions::assess(workloads, &now.node, kubelet_age.unwrap_or_default());
         match obstacle(findings) {
             _ if !workloads.new_pod => {}
-            None => found.extend(self.probe.check(&now, workloads.service).await),
+            None => {
+                let (service, dns) = (workloads.service, workloads.dns);
+                let reach = Reach::Required { service, dns };
+                found.extend(self.probe.check(&now, reach).await);
+            }
             Some(check) => {
                 let detail = format!("it waits for the check {check}");
                 found.push(Finding::good(probe::NEW_POD).with(Level::Pending, detail));
@@ -219,6 +224,12 @@ impl Monitor {
 }
 
 impl Workloads {
+    /// What a soak is checked by. Over so long a time, applications fail for their own reasons.
+    pub fn for_soak(mut self) -> Self {
+        self.pods.retain(|pod| pod.daemon_set.is_some());
+        self
+    }
+
     /// What an undo is checked by. Pods that the update harmed can take minutes
     /// of back-off to recover, and must not keep the node cordoned.
     pub fn for_undo(&self) -> Self {

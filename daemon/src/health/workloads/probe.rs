@@ -23,7 +23,7 @@ use kube::{
 };
 use refit_proto::api::names::PROBE_NAMESPACE;
 
-use super::{Snapshot, service};
+use super::{Snapshot, network};
 use crate::health::{Finding, Level, Log, cluster::with_timeout, pod};
 
 pub const NEW_POD: &str = "new pod";
@@ -35,6 +35,8 @@ const CREATION_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_secs(3);
 /// Removes a Job whose guard died.
 const JOB_DEADLINE_SECONDS: i64 = 1800;
+/// A larger image of the same name is someone's application.
+const MAX_PAUSE_BYTES: i64 = 4 << 20;
 /// No node has it. Its pod gets a sandbox and an address, and no container.
 const NO_IMAGE: &str = "localhost/refit-probe-without-image";
 
@@ -60,7 +62,9 @@ fn image(node: &Node) -> &str {
         .iter()
         .flat_map(|status| &status.images)
         .flatten();
-    let mut names = images.flat_map(|image| &image.names).flatten();
+    let small = images.filter(|image| image.size_bytes.is_none_or(|size| size < MAX_PAUSE_BYTES));
+    // The Node lists the largest first.
+    let mut names = small.rev().flat_map(|image| &image.names).flatten();
     let is_pause = |name: &&String| {
         let last = name.rsplit('/').next().unwrap_or_default();
         let repository = last.split([':', '@']).next();
@@ -173,8 +177,12 @@ impl Probe {
         }
     }
 
-    /// The finding for the pod, and then, if it runs and `with_service`, the one for its Service.
-    pub(super) async fn check(&mut self, now: &Snapshot<'_>, with_service: bool) -> Vec<Finding> {
+    /// The finding for the pod, and then, if it runs, those for what it should `reach`.
+    pub(super) async fn check(
+        &mut self,
+        now: &Snapshot<'_>,
+        reach: network::Reach,
+    ) -> Vec<Finding> {
         let is_young = self
             .first_attempt
             .get_or_insert_with(Instant::now)
@@ -186,9 +194,7 @@ impl Probe {
                     tracing::info!("the probe pod runs");
                 }
                 let mut findings = vec![Finding::good(NEW_POD)];
-                if with_service {
-                    findings.push(service::check(&now.client, address).await);
-                }
+                findings.extend(network::check(&now.client, address, reach).await);
                 findings
             }
             Err(mut finding) => {
@@ -308,5 +314,24 @@ impl Probe {
             has_had_pod: false,
         });
         Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_application_with_the_name_of_a_sandbox_image_is_not_run() {
+        let node = |images| serde_json::from_value(json!({"status": {"images": images}})).unwrap();
+        let application = json!({"names": ["example.com/team/sandbox:1"], "sizeBytes": 90 << 20});
+        let pause = json!({"names": ["registry.k8s.io/pause:3.10"], "sizeBytes": 320_000});
+        assert_eq!(image(&node(json!([application]))), NO_IMAGE);
+        assert_eq!(
+            image(&node(json!([application, pause]))),
+            "registry.k8s.io/pause:3.10"
+        );
     }
 }
