@@ -96,8 +96,9 @@ impl Drain {
                 }
                 if tried.blocker.is_none() && !tried.left.is_empty() {
                     let pods = text::some_of(&tried.left, 10);
-                    let message =
-                        format!("{name} cannot end {pods}, so its drain goes on without that");
+                    let message = format!(
+                        "{name} cannot end {pods}, so its drain goes on, and a reboot ends what still runs"
+                    );
                     events.warning(node.clone(), "DrainIncomplete", message);
                 }
                 if tried.advanced {

@@ -30,7 +30,8 @@ const ROUNDS: u32 = 2;
 const CLEANUP_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
 
 /// After so long, Kubernetes itself deletes the pods of a node that is not Ready,
-/// whatever their budgets say. It does not when all nodes are in that state.
+/// whatever their budgets say. It does not when all nodes are in that state, or when
+/// a pod tolerates it for longer.
 const LOST_AFTER: SignedDuration = SignedDuration::from_mins(5);
 
 /// The pods that a drain has set out to remove.
@@ -124,9 +125,7 @@ pub async fn try_once(
         ..Tried::default()
     };
 
-    // A finalizer is someone's wish that the pod be waited for.
-    let is_stuck =
-        |pod: &&Pod| pod.is_overdue(CLEANUP_TIMEOUT, now) && pod.metadata.finalizers.is_empty();
+    let is_stuck = |pod: &&Pod| pod.is_overdue(CLEANUP_TIMEOUT, now) && !pod.is_held();
     let stuck = pods.iter().filter(is_stuck);
     let mut left: BTreeSet<_> = stuck.map(|pod| &pod.metadata.uid).collect();
     let mut refusals = Vec::new();

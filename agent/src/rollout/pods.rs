@@ -10,6 +10,8 @@ use serde::Deserialize;
 
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 const PAGE_SIZE: u32 = 100;
+/// This finalizer can itself be waiting for the kubelet to end the pod.
+const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -92,6 +94,11 @@ impl Pod {
         end.is_some_and(|end| now.duration_since(end.0) > margin)
     }
 
+    /// Whether a finalizer asks that the pod be waited for.
+    pub fn is_held(&self) -> bool {
+        self.metadata.finalizers.iter().any(|f| f != JOB_TRACKING)
+    }
+
     pub fn controller(&self) -> Option<&OwnerReference> {
         let mut owners = self.metadata.owner_references.iter();
         owners.find(|owner| owner.controller == Some(true))
@@ -146,5 +153,24 @@ pub async fn selected(
         if params.continue_token.is_none() {
             return Ok(());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_finalizer_but_the_job_controllers_holds_a_pod() {
+        let is_held = |finalizers: &[&str]| {
+            let pod = serde_json::json!({"metadata": {"finalizers": finalizers}});
+            serde_json::from_value::<Pod>(pod).unwrap().is_held()
+        };
+        assert!(!is_held(&[]));
+        assert!(!is_held(&["batch.kubernetes.io/job-tracking"]));
+        assert!(is_held(&[
+            "batch.kubernetes.io/job-tracking",
+            "a.example/b"
+        ]));
     }
 }

@@ -55,6 +55,11 @@ impl Findings {
         }
     }
 
+    /// Nothing can be checked, so the time that passes must not count.
+    fn restart_timers(&mut self, now: Instant) {
+        self.problems.iter_mut().for_each(|(_, since)| *since = now);
+    }
+
     fn report(&self, timeout: Duration, now: Instant) -> Option<Unhealthy> {
         let text = |finding: &Finding| format!("{}: {}", finding.check, finding.detail);
         let failed = self.problems.iter().find(|(finding, since)| {
@@ -101,6 +106,7 @@ impl Soak {
                 .any(|finding| finding.level == level)
         };
         if has(Level::Unreachable) {
+            self.findings.restart_timers(Instant::now());
             return;
         }
         let is_undecided = has(Level::Observing);
@@ -150,6 +156,16 @@ mod tests {
         assert_eq!(soak(&[&[b], &[b], &[b], &[a, b]]), (failed.clone(), 0));
         let starting = ("new pod", Level::Observing);
         assert_eq!(soak(&[&[b], &[starting], &[b], &[b]]), (failed, 0));
+    }
+
+    #[test]
+    fn an_outage_of_the_api_server_fails_no_check() {
+        let (mut findings, began) = (Findings::default(), Instant::now());
+        findings.add(vec![Finding::good("a").with(Level::Failing, "x")], began);
+        let (timeout, later) = (Duration::from_secs(60), began + Duration::from_secs(600));
+        findings.restart_timers(later);
+        let failing = Some(Unhealthy::Failing("a: x".into()));
+        assert_eq!(findings.report(timeout, later), failing);
     }
 
     #[test]

@@ -44,6 +44,8 @@ async fn is_undone_with_a_reboot_too(
         assert_eq!(node.boot_id().await? != boot, reboots);
         assert!(!node.exists(file.0).await?);
         assert_eq!(node.unit(unit, "ActiveState").await?, "active");
+        node.wait_ready().await?;
+        assert!(!node.is_cordoned().await?);
         anyhow::Ok(())
     };
     undone(&bad, false).await?;

@@ -1,12 +1,15 @@
 //! A trial fails when pods no longer work, and only when the config is to blame.
 
 use anyhow::{Result, ensure};
-use refit_proto::node::{Phase, State, Unhealthy};
+use refit_proto::{
+    api::names,
+    node::{Phase, State, Unhealthy},
+};
 use refit_tests::{Cluster, Node, eventually, lab::PAUSE_IMAGE, manifests, scenarios};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use crate::{at_boot, bad_configs::is_undone, mentions, set_trial, wait_event};
+use crate::{at_boot, bad_configs::is_undone, failure, mentions, set_trial, wait_event};
 
 const CONTAINERD: &str = "/etc/containerd/config.toml";
 const NO_FORWARDING: &str = "/usr/sbin/iptables -I FORWARD -j REJECT";
@@ -145,14 +148,31 @@ async fn a_firewall_before_the_services(cluster: &Cluster) -> Result<()> {
 }
 
 async fn a_wrong_digit_in_the_name_server(cluster: &Cluster) -> Result<()> {
+    let node = &cluster.nodes[0];
     // The kernel completes the connections.
-    let _server = cluster
+    let server = cluster
         .spawn_inside(TcpListener::bind("192.0.2.1:53"))
         .await??;
-    let dns = |name, address| manifests::kubelet_config(name, json!({"clusterDNS": [address]}));
-    cluster.roll_out(&dns("dns-1", "192.0.2.1")).await?;
-    let cause = "DNS: a new pod cannot reach its name server at 192.0.2.7:53";
-    is_undone(cluster, &dns("dns-2", "192.0.2.7"), &[cause]).await
+    let set_address = async |address| {
+        let patch = json!({"spec": {"clusterDNSIP": address}}).to_string();
+        let object = format!("controllerconfig/{}", names::CONTROLLER_CONFIG);
+        let patch = cluster.kubectl(&["patch", &object, "--type=merge", "-p", &patch]);
+        let patched = async { patch.run().await.map(drop) };
+        cluster.retarget("worker", patched).await
+    };
+    set_address("192.0.2.1").await?;
+    let right = cluster.wait_updated("worker").await?;
+    let wrong = set_address("192.0.2.7").await?;
+    node.wait_view("the trial", |view| view.phase == Some(Phase::Verifying))
+        .await?;
+    // An undo must not wait for a name server, which may itself wait for this node.
+    drop(server);
+    mentions(
+        &failure(cluster, &wrong, State::Degraded).await?.1,
+        &["DNS: a new pod cannot reach its name server at 192.0.2.7:53"],
+    )?;
+    assert_eq!(node.view().await?.current, Some(right));
+    Ok(())
 }
 
 #[tokio::test]

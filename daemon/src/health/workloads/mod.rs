@@ -231,12 +231,14 @@ impl Workloads {
     }
 
     /// What an undo is checked by. Pods that the update harmed can take minutes
-    /// of back-off to recover, and must not keep the node cordoned.
+    /// of back-off to recover, and must not keep the node cordoned. Nor must the
+    /// name server, whose pod may be waiting for the uncordon.
     pub fn for_undo(&self) -> Self {
         Self {
             conditions: conditions::KINDS.map(str::to_owned).into(),
             pressure_delay: Duration::ZERO,
             pods: Vec::new(),
+            dns: false,
             ..self.clone()
         }
     }
