@@ -11,7 +11,7 @@ use nix::{
 use refit_proto::paths::is_within;
 
 use super::{
-    Facts, Machine, Size, power,
+    Facts, Machine, Size, UnitDirectory, analyze, power,
     systemd::{Systemd, UnitState},
 };
 use crate::{
@@ -132,6 +132,10 @@ impl Machine for Live {
 
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
         program::run(program, arguments, PROGRAM_TIMEOUT).await
+    }
+
+    async fn verify_units(&self, units: &UnitDirectory, targets: &[&str]) -> Result<String> {
+        analyze::verify(units, targets).await
     }
 
     async fn unit(&self, name: &str) -> Result<UnitState> {

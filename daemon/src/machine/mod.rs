@@ -2,6 +2,7 @@
 //! credentials.
 //! A tree under `--root` has no machine.
 
+mod analyze;
 pub mod credentials;
 mod live;
 mod peer;
@@ -12,6 +13,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 
+pub use analyze::{UnitDirectory, UnitEntry};
 pub use live::{Live, arguments_of};
 
 use crate::store::{Moment, operations::Job};
@@ -50,6 +52,8 @@ pub trait Machine {
     /// Runs a program with no shell, and returns its standard output.
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String>;
 
+    /// What systemd would say about starting these targets, if it had only these units.
+    async fn verify_units(&self, units: &UnitDirectory, targets: &[&str]) -> Result<String>;
     async fn unit(&self, name: &str) -> Result<systemd::UnitState>;
     async fn reload_systemd(&self) -> Result<()>;
     /// Waits for the job's result.

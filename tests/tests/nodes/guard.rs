@@ -136,6 +136,22 @@ async fn what_the_guard_cannot_survive_is_refused() -> Result<()> {
             required("[Service]\nExecStrat=/bin/true\n"),
             "mine.service has no ExecStart=",
         ),
+        (
+            required("[Srvice]\nExecStart=/bin/true\n"),
+            "Unknown section 'Srvice'",
+        ),
+        (
+            required("[Service]\nExecStart=/bin/true\nExecStart=/bin/false\n"),
+            "more than one ExecStart=",
+        ),
+        (
+            required("[Unit]\nBefore=basic.target\n[Service]\nExecStart=/bin/true\n"),
+            "Transaction order is cyclic",
+        ),
+        (
+            required("[Unit]\nBefore=local-fs.target\n[Service]\nExecStart=/bin/true\n"),
+            "an ordering cycle",
+        ),
         (masked("basic.target"), "basic.target is masked"),
         (masked("reboot.target"), "reboot.target is masked"),
         (manifests::machine_config("50-link", linked), "TasksMax="),

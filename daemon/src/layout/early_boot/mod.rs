@@ -3,6 +3,7 @@
 //! Rendering refuses what would do that on any node. Here the node is compared
 //! with what it will be, so nothing that it boots with today is refused.
 
+mod dry_run;
 mod mounts;
 mod requirements;
 mod unit;
@@ -11,13 +12,17 @@ use anyhow::Result;
 use refit_proto::{early_boot, paths};
 
 use super::{View, view::Want};
-use crate::store::operations::PathEdit;
+use crate::{machine::Machine, store::operations::PathEdit};
 
-/// `view` has the contents that `edits` write.
-pub fn check(view: &View, edits: &[PathEdit]) -> Result<()> {
+/// `view` has the contents that `edits` write. Returns a note on what could not be checked.
+pub async fn check(
+    machine: &impl Machine,
+    view: &View<'_>,
+    edits: &[PathEdit],
+) -> Result<Option<String>> {
     let concerns_boot = |path: &str| path.contains("/systemd/") || path == mounts::FSTAB;
     if !edits.iter().any(|edit| concerns_boot(&edit.path)) {
-        return Ok(());
+        return Ok(None);
     }
     let (before, mut after) = (View::live(view.store), View::live(view.store));
     after.objects = view.objects.clone();
@@ -38,7 +43,8 @@ pub fn check(view: &View, edits: &[PathEdit]) -> Result<()> {
         }
     }
     mounts::check(&before, &after)?;
-    requirements::check(&before, &after)
+    requirements::check(&before, &after)?;
+    dry_run::check(machine, &before, &after).await
 }
 
 fn check_settings(view: &View, path: &str) -> Result<()> {

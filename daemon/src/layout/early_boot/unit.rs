@@ -9,6 +9,7 @@ use refit_proto::{early_boot::drop_in_directories, paths::UNIT_SEARCH_PATH};
 use crate::{
     disk::Kind,
     layout::{View, unit_file},
+    machine::{UnitDirectory, UnitEntry},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +64,37 @@ impl<'a> Units<'a> {
             }
         }
         Ok(entries)
+    }
+
+    /// The whole search path as one directory, which systemd reads to the same effect.
+    pub fn merged(&self) -> Result<UnitDirectory> {
+        let lasting = self
+            .directories
+            .iter()
+            .filter(|(dir, _)| !dir.ends_with("/transient"));
+        let mut merged = UnitDirectory::new();
+        for name in BTreeSet::from_iter(lasting.flat_map(|(_, names)| names)) {
+            let Some(path) = self.places(name).into_iter().next() else {
+                continue;
+            };
+            let target = self.view.resolve(&path)?;
+            let real = target.rsplit('/').next().unwrap_or_default();
+            if self.view.kind(&target)? == Some(Kind::Directory) {
+                for (inner, path) in self.entries(std::slice::from_ref(name))? {
+                    // In `.wants` and its like, the link is the dependency.
+                    let entry = match self.view.link(&path)? {
+                        Some(target) if !name.ends_with(".d") => UnitEntry::Link(target),
+                        _ => UnitEntry::Text(text(self.view, &path)?),
+                    };
+                    merged.insert(format!("{name}/{inner}"), entry);
+                }
+            } else if real != name && !self.places(real).is_empty() {
+                merged.insert(name.clone(), UnitEntry::Link(real.to_owned()));
+            } else {
+                merged.insert(name.clone(), UnitEntry::Text(text(self.view, &path)?));
+            }
+        }
+        Ok(merged)
     }
 
     pub fn load(&self, name: &str) -> Result<Unit> {

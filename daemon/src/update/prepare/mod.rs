@@ -74,8 +74,8 @@ pub async fn prepare<M: Machine>(
     }
 
     let mut edits = Edits::find(&mut view, logins, &old, order.origin == Origin::Local)?;
-    if host.machine.is_some() {
-        layout::early_boot::check(&view, &edits.paths)?;
+    if let Some(machine) = host.machine {
+        notes.extend(layout::early_boot::check(machine, &view, &edits.paths).await?);
     }
     if let Some(machine) = host.machine
         && journal.current.is_none()

@@ -24,7 +24,7 @@ use crate::{
         memory::{Fault, MemoryDisk},
     },
     health::{Finding, Level, Log, Observe},
-    machine::{Facts, Machine, Size, systemd::UnitState},
+    machine::{Facts, Machine, Size, UnitDirectory, systemd::UnitState},
     mailbox::{Order, Origin, Policy, Request, Resolved, Target},
     store::{
         Journal, Moment, Probes, Store,
@@ -303,6 +303,10 @@ impl Machine for Node {
             _ => return grub::run(&self.disk, self.loader, program, arguments),
         }
         Ok(String::new())
+    }
+
+    async fn verify_units(&self, _: &UnitDirectory, _: &[&str]) -> Result<String> {
+        self.pass().map(|()| String::new())
     }
 
     async fn unit(&self, name: &str) -> Result<UnitState> {
