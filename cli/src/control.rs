@@ -10,7 +10,7 @@ use refit_proto::{
 };
 use serde_json::Value;
 
-use crate::{cluster::Cluster, output, pools};
+use crate::{cluster::Cluster, lease, output, pools};
 
 /// The agent rewrites a busy pool's status often, and each write can cost one attempt.
 const ATTEMPTS: usize = 30;
@@ -59,7 +59,12 @@ pub async fn retry(args: Args, cluster: &Cluster) -> Result<()> {
     })
     .await?;
     let target = pool.target().unwrap_or_default();
-    started(&pool, &format!("Pool {} tries {target} again.", args.pool))
+    started(
+        &client,
+        &pool,
+        &format!("Pool {} tries {target} again.", args.pool),
+    )
+    .await
 }
 
 pub async fn undo(args: Args, cluster: &Cluster) -> Result<()> {
@@ -67,12 +72,14 @@ pub async fn undo(args: Args, cluster: &Cluster) -> Result<()> {
     let pool = patch(&client, &args.pool, commands::undo).await?;
     let (name, target) = (args.pool, pool.target().unwrap_or_default());
     started(
+        &client,
         &pool,
         &format!(
             "Pool {name} goes back to {target}, and stays there until its sources change \
              or `refit retry {name}`."
         ),
     )
+    .await
 }
 
 pub async fn reboot(args: RebootArgs, cluster: &Cluster) -> Result<()> {
@@ -100,9 +107,11 @@ pub async fn reboot(args: RebootArgs, cluster: &Cluster) -> Result<()> {
         nodes => some_of(nodes, 10),
     };
     started(
+        client,
         &pool,
         &format!("Pool {name} reboots {which}, within its budget, windows and gates."),
     )
+    .await
 }
 
 async fn check_members(client: &Client, name: &str, wanted: &[String]) -> Result<()> {
@@ -142,12 +151,15 @@ async fn patch(
     bail!("pool {name} kept changing, so the command had no effect; try again")
 }
 
-fn started(pool: &MachineConfigPool, text: &str) -> Result<()> {
+async fn started(client: &Client, pool: &MachineConfigPool, text: &str) -> Result<()> {
     if pool.spec.paused {
         let name = pool.name();
         output::warn(&format!(
             "pool {name} is paused; nothing starts before `refit resume {name}`"
         ));
+    }
+    if let Some(absence) = lease::absence(client).await {
+        output::warn(&absence);
     }
     print_line(text)
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use kube::{Api, Client};
 use refit_proto::{
-    api::{self, ClusterOperator, MachineConfigPool, names},
+    api::{self, ClusterOperator, MachineConfigPool, WaitReason, names},
     render::{Inputs, render},
     rollout::{self, Verdict, commands},
     text::printable,
@@ -44,7 +44,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     let blockers = async || {
         let all = pools::all(client).await?;
         let pool = pools::find(&all, name)?;
-        let verdict = rollout::verdict(pool);
+        let verdict = failure_elsewhere(pool, &all).unwrap_or_else(|| rollout::verdict(pool));
         let blocker = match &verdict {
             Verdict::Pending(what) => Some(pending(pool, what)),
             Verdict::Done | Verdict::Failed(_) => staleness.check(client, pool).await?,
@@ -62,6 +62,26 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     let deadline = Deadline::after(args.timeout);
     deadline.until(&format!("pool {name}"), blockers).await?;
     output::print(&(printable(&result) + "\n"))
+}
+
+/// The other pool's own status must agree, since this one's may date from before a retry there.
+fn failure_elsewhere(pool: &MachineConfigPool, all: &[MachineConfigPool]) -> Option<Verdict> {
+    let is_current =
+        |s: &&api::MachineConfigPoolStatus| Some(s.observed_generation) >= pool.metadata.generation;
+    let mut waits = pool
+        .status
+        .as_ref()
+        .filter(is_current)?
+        .rollout
+        .waiting_for
+        .iter();
+    let wait = waits.find(|wait| wait.known_reason() == Some(WaitReason::FailedElsewhere))?;
+    let is_stuck = |other: &MachineConfigPool| {
+        commands::pin(other).is_some() || matches!(rollout::verdict(other), Verdict::Failed(_))
+    };
+    all.iter()
+        .any(is_stuck)
+        .then(|| Verdict::Failed(wait.message.clone()))
 }
 
 fn progress(pool: &MachineConfigPool) -> String {

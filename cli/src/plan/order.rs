@@ -1,6 +1,11 @@
 //! What a pool would wait for in other pools.
 
-use refit_proto::{api::MachineConfigPool, render::Change, rollout::describe_cycle, text::some_of};
+use refit_proto::{
+    api::MachineConfigPool,
+    render::Change,
+    rollout::{describe_cycle, describe_unknown},
+    text::some_of,
+};
 
 /// A pool in which nodes would update.
 pub struct Changing {
@@ -15,15 +20,7 @@ pub fn notes(
 ) -> Vec<String> {
     let after = &pool.spec.rollout.after;
     let mut notes = Vec::from_iter(describe_cycle(pool, pools.iter().copied()));
-    let unknown = after
-        .iter()
-        .filter(|name| !pools.iter().any(|pool| pool.name() == *name));
-    let unknown = some_of(unknown, 5);
-    if !unknown.is_empty() {
-        notes.push(format!(
-            "spec.rollout.after names no existing pool with {unknown}, which is ignored"
-        ));
-    }
+    notes.extend(describe_unknown(pool, pools.iter().copied()));
     let (own, others): (Vec<_>, Vec<_>) = changing.iter().partition(|c| c.pool == pool.name());
     let sharing = others
         .iter()

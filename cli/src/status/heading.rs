@@ -42,6 +42,7 @@ pub fn heading(
                     | WaitReason::NoDaemon
                     | WaitReason::MissingFeature
                     | WaitReason::Canary
+                    | WaitReason::FailedElsewhere
                     | WaitReason::After
             )
         )

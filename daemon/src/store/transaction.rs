@@ -100,6 +100,9 @@ pub struct Workloads {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dns: bool,
     pub pods: Vec<StayingPod>,
+    /// The least that must stay allocatable, in thousandths of each resource's unit.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub room: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -165,14 +165,14 @@ named_enum!(
         ControlPlane, Unhealthy, MissingFeature, NoDaemon, Write, Failed, Nodes,
         /// The agent has not seen the latest change. Only `refit status` reports this.
         Agent,
-        Canary, After,
+        Canary, After, FailedElsewhere,
     }
 );
 
 /// One thing that holds a rollout up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
-    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary` or `After`.
+    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After` or `FailedElsewhere`.
     pub reason: String,
     /// Which window, gate, pod, budget or node.
     pub message: String,

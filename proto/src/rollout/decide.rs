@@ -9,7 +9,7 @@ use super::{
     edit::Edit,
     input::{Input, Render},
     member::{Goal, Member},
-    order::{Order, Standing, describe_cycle},
+    order::{Block, Order, Standing, describe_cycle, describe_unknown},
     reconcile::drain_to_run,
     record, report, silence,
     time::after,
@@ -23,7 +23,8 @@ use crate::{
 
 /// Decides for one pool, as if it shared its change with no other.
 pub fn decide<'a>(input: &Input<'a>, control_plane: &mut ControlPlane) -> Decision<'a> {
-    let decisions = decide_all(slice::from_ref(input), &|_| Parts::default(), control_plane);
+    let (inputs, parts) = (slice::from_ref(input), |_: &str| Parts::default());
+    let decisions = decide_among(inputs, &parts, &|_| None, control_plane);
     decisions.into_iter().next().unwrap_or_default()
 }
 
@@ -32,6 +33,17 @@ pub fn decide<'a>(input: &Input<'a>, control_plane: &mut ControlPlane) -> Decisi
 pub fn decide_all<'a>(
     inputs: &[Input<'a>],
     parts: &dyn Fn(&str) -> Parts,
+    control_plane: &mut ControlPlane,
+) -> Vec<Decision<'a>> {
+    let unknown = |input: &Input| describe_unknown(input.pool, inputs.iter().map(|i| i.pool));
+    decide_among(inputs, parts, &unknown, control_plane)
+}
+
+/// `unknown` names the pools that one should follow, and that do not exist.
+fn decide_among<'a>(
+    inputs: &[Input<'a>],
+    parts: &dyn Fn(&str) -> Parts,
+    unknown: &dyn Fn(&Input) -> Option<String>,
     control_plane: &mut ControlPlane,
 ) -> Vec<Decision<'a>> {
     let mut pools: Vec<_> = inputs.iter().map(take_stock).collect();
@@ -48,8 +60,10 @@ pub fn decide_all<'a>(
             members,
             decision,
         } = pool;
+        let unknown = unknown(input);
         if input.enabled && input.pool.target().is_some() {
-            let turn = order.turn(at);
+            let mut turn = order.turn(at);
+            turn.block = turn.block.or(unknown.clone().map(Block::After));
             if let Some(end) = turn.wake_at {
                 decision.wake(end);
             }
@@ -60,8 +74,12 @@ pub fn decide_all<'a>(
                     member.is_rebooting() || goal.requested_reboot(member.node).is_some()
                 });
         }
-        if let Some(cycle) = describe_cycle(input.pool, inputs.iter().map(|input| input.pool)) {
-            decision.wait(WaitReason::After, &cycle, None);
+        let cycle = describe_cycle(input.pool, inputs.iter().map(|input| input.pool));
+        for mistake in [cycle, unknown].into_iter().flatten() {
+            let mut waits = decision.status.rollout.waiting_for.iter();
+            if waits.all(|wait| wait.message != mistake) {
+                decision.wait(WaitReason::After, &mistake, None);
+            }
         }
         report::write(input, members, decision);
     }

@@ -37,7 +37,7 @@ pub use gates::{GateNeed, GateReading};
 pub use input::{DrainReport, Input, Render};
 pub use membership::{Exclusion, Membership, membership};
 pub use node::{NodeProblem, NodeState, UNCONFIGURED_TAINT};
-pub use order::describe_cycle;
+pub use order::{describe_cycle, describe_unknown};
 pub use reconcile::{Labelling, drain_to_run, reconcile_node, reconcile_node_with, release, stamp};
 pub use silence::is_silent;
 pub use verdict::{Verdict, verdict};

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use super::{
     admission::{self, Admitted},
+    commands,
     input::Input,
     member::{Member, Work},
     record, waves, windows,
@@ -17,12 +18,13 @@ use crate::{
     api::{MachineConfigPool, MachineConfigPoolStatus, names},
     node::Progress,
     render::{Change, Parts},
+    text,
 };
 
 /// Why the other pools keep a pool's healthy nodes from its target.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Block {
-    /// The change has failed elsewhere.
+    /// The change has failed elsewhere, or was undone there.
     Failed(String),
     /// `spec.rollout.after`.
     After(String),
@@ -79,10 +81,14 @@ pub(super) struct Standing<'a> {
     /// Where the target failed, unless the pool has got over that.
     failure: Option<String>,
     withdrawn: Option<Withdrawn>,
+    /// What `refit undo` keeps from this pool.
+    undone: Change,
     /// When the target became the target.
     since: Option<Timestamp>,
     /// Whether it would start a node but for a budget or a gate.
     queued: bool,
+    /// Whether it has had its turn in this round, and its target was too new to start.
+    settling: bool,
 }
 
 impl<'a> Standing<'a> {
@@ -135,7 +141,9 @@ impl<'a> Standing<'a> {
                 until,
             }),
             since: status.rollout.started_at.as_ref().map(|time| time.0),
+            undone: Change::default(),
             queued: false,
+            settling: false,
         }
     }
 }
@@ -151,6 +159,9 @@ impl<'a> Order<'a> {
                 let before = standing.baseline.as_deref().map(parts).unwrap_or_default();
                 let after = standing.pool.target().map(parts).unwrap_or_default();
                 standing.change = Change::between(&before, &after);
+                if let Some(pin) = commands::pin(standing.pool) {
+                    standing.undone = Change::between(&parts(pin.to), &parts(pin.from));
+                }
                 if let Some(withdrawn) = &mut standing.withdrawn {
                     withdrawn.change = Change::between(&before, &parts(&withdrawn.name));
                 }
@@ -175,6 +186,7 @@ impl<'a> Order<'a> {
             standing.canary = standing.canary.take().or(admitted.canary);
             standing.cure = standing.cure.take().or(admitted.cure);
             standing.queued = admitted.queued;
+            standing.settling = admitted.settling;
         }
     }
 
@@ -199,7 +211,10 @@ impl<'a> Order<'a> {
             competes && !own.tried && other.change.overlaps(&untried)
         });
         let (withdrawn, wake_at) = own.withdrawn_elsewhere(&self.0).unzip();
-        let block = own.failed_elsewhere(&sharing).or(withdrawn);
+        let block = own.failed_elsewhere(&sharing);
+        let block = block
+            .or_else(|| own.undone_elsewhere(&self.0))
+            .or(withdrawn);
         let block = block.or_else(|| own.predecessor(&sharing));
         Turn {
             block: block.or_else(|| own.canary_ahead(&rivals)),
@@ -224,6 +239,21 @@ impl Standing<'_> {
                  fix or delete its source, or run `refit retry {name}`"
             )))
         })
+    }
+
+    /// An undo leaves the source, which then must not pass for untried or finished.
+    fn undone_elsewhere(&self, pools: &[Self]) -> Option<Block> {
+        if self.tried || self.failure.is_some() {
+            return None;
+        }
+        let other = pools
+            .iter()
+            .find(|o| o.undone.overlaps(&self.change) && o.pool.name() != self.pool.name())?;
+        let name = other.pool.name();
+        Some(Block::Failed(format!(
+            "the same change was undone in pool {name}; \
+             fix or delete its source, or run `refit retry {name}`"
+        )))
     }
 
     /// A failure outlasts its pool's target until this pool has been rendered again too.
@@ -271,8 +301,30 @@ impl Standing<'_> {
             ))
         };
         let queued = || queued().filter(|_| !self.offers_worker);
-        trying.or_else(queued).map(Block::Canary)
+        // Pools are rendered by name, which must not decide who goes first.
+        let settling = || {
+            let name = rivals.iter().find(|other| other.settling)?.pool.name();
+            Some(format!(
+                "pool {name} has just got the same change, and goes first"
+            ))
+        };
+        trying.or_else(queued).or_else(settling).map(Block::Canary)
     }
+}
+
+/// Names the entries of `spec.rollout.after` that are none of these pools.
+pub fn describe_unknown<'a>(
+    pool: &MachineConfigPool,
+    pools: impl IntoIterator<Item = &'a MachineConfigPool>,
+) -> Option<String> {
+    let mut unknown = Vec::from_iter(&pool.spec.rollout.after);
+    for known in pools {
+        unknown.retain(|name| *name != known.name());
+    }
+    let names = text::some_of(&unknown, 5);
+    (!unknown.is_empty()).then(|| {
+        format!("spec.rollout.after: there is no pool {names}, so this pool starts no change; correct or remove the name")
+    })
 }
 
 /// Names the shortest chain of `spec.rollout.after` that leads from the pool back to it.

@@ -58,7 +58,7 @@ async fn a_bad_config_for_three_pools_reaches_one_worker() -> Result<()> {
     let drop_in = json!({"name": "99-bad.conf", "contents": contents});
     let bad = unit(json!({"name": "kubelet.service", "dropins": [drop_in]}));
     cluster.apply_config(&bad).await?;
-    // Either pool of workers may go first, and the control plane never does.
+    // On a slow machine either pool of workers may go first. The control plane never does.
     let (canary, first) = eventually("a worker to roll back", async || {
         for (node, pool) in cluster.nodes[1..].iter().zip(["gpu", "worker"]) {
             if node.view().await?.state == Some(State::Degraded) {
@@ -71,7 +71,7 @@ async fn a_bad_config_for_three_pools_reaches_one_worker() -> Result<()> {
     let failed = format!("failed in pool {first}");
     for pool in ["master", "gpu", "worker"] {
         if pool != first {
-            waits(cluster, pool, &["Canary", &failed, canary]).await?;
+            waits(cluster, pool, &["FailedElsewhere", &failed, canary]).await?;
         }
     }
     cluster.roll_back(&bad).await?;

@@ -120,6 +120,15 @@ async fn disk_pressure(cluster: &Cluster) -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_reservation_that_leaves_pods_no_room_is_undone() -> Result<()> {
+    let cluster = &Cluster::with_image(1).await?;
+    let cores = cluster.kubectl(&["get", "nodes", "-o=jsonpath={..status.capacity.cpu}"]);
+    let reserved = json!({"systemReserved": {"cpu": cores.run().await?.trim()}});
+    let config = manifests::kubelet_config("bad", reserved);
+    is_undone(cluster, &config, &["allocatable cpu: it is 0m"]).await
+}
+
+#[tokio::test]
 async fn what_harms_running_pods_is_undone() -> Result<()> {
     let cluster = &with_short_trials(Cluster::start(1).await?).await?;
     scenarios![

@@ -13,6 +13,7 @@ async fn pools_that_share_a_change_take_turns() -> Result<()> {
         a_paused_pool_holds_no_other(&cluster),
         after_gives_the_order(&cluster),
         a_cycle_is_reported(&cluster),
+        a_misspelt_name_holds_the_pool(&cluster),
     ]
     .concurrently()
     .await
@@ -64,12 +65,31 @@ async fn one_worker_is_the_canary_under_any_leader() -> Result<()> {
     let _agent = cluster.start_agent(&[]).await?;
     web.stall(false);
     for pool in [&master, &zoo] {
-        pool.waits("Canary", &["failed in pool web", "web-0: it broke"])
-            .await?;
+        pool.waits(
+            "FailedElsewhere",
+            &["failed in pool web", "web-0: it broke"],
+        )
+        .await?;
     }
     apart.change("a").await?;
     apart.updated().await?;
     web.stops_at(&[0]).await?;
+    let waited = cluster
+        .refit(&["wait", "zoo", "--timeout=1m"])
+        .output()
+        .await?;
+    ensure!(
+        waited
+            .stderr
+            .contains("pool zoo has failed: the same change"),
+        "{waited:?}"
+    );
+    web.refit("undo", &[]).await?;
+    for pool in [&master, &zoo] {
+        pool.waits("FailedElsewhere", &["undone in pool web"])
+            .await?;
+    }
+    web.updated().await?;
     ensure!(master.started().is_empty() && zoo.started().is_empty());
 
     cluster
@@ -108,6 +128,17 @@ async fn after_gives_the_order(cluster: &SimCluster) -> Result<()> {
     live.stops_at(&[]).await?;
     staging.stall(false);
     live.updated().await.map(drop)
+}
+
+async fn a_misspelt_name_holds_the_pool(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("shop", 1, json!({})).await?;
+    pool.patch(json!({"rollout": {"after": ["stagng"]}}))
+        .await?;
+    pool.change("a").await?;
+    pool.waits("After", &["there is no pool stagng"]).await?;
+    pool.stops_at(&[]).await?;
+    pool.patch(json!({"rollout": {"after": null}})).await?;
+    pool.updated().await.map(drop)
 }
 
 async fn a_cycle_is_reported(cluster: &SimCluster) -> Result<()> {

@@ -12,6 +12,7 @@ use kube::{Resource, ResourceExt};
 use refit_proto::{
     api::{ControllerConfig, MachineConfig},
     render,
+    rollout::commands,
 };
 use tokio::{sync::watch, task};
 
@@ -99,7 +100,10 @@ impl<'a> Pass<'a> {
             ..Renders::default()
         };
         let mut outdated = false;
-        for pool in living(&self.sources.pools) {
+        // An undo holds the pools that share its change, so it ends after they have moved on.
+        let mut pools = Vec::from_iter(living(&self.sources.pools));
+        pools.sort_by_key(|pool| commands::pin(pool).is_some());
+        for pool in pools {
             let before = previous.pools.get(pool.name());
             let render = self.render(&controller, pool, &outputs).await;
             outdated |= render.is_none();

@@ -1,6 +1,6 @@
 //! Whether pods work on the node: a new pod, the pods that stayed, and the
-//! Node's conditions. It all goes through the API server with the kubelet's
-//! credentials, so it needs no agent.
+//! Node's conditions and allocatable resources. It all goes through the API server
+//! with the kubelet's credentials, so it needs no agent.
 //!
 //! [`baseline`] notes what works before an update, and a [`Monitor`] then
 //! checks that and nothing else.
@@ -9,6 +9,7 @@ mod conditions;
 mod network;
 mod pods;
 mod probe;
+mod room;
 
 use std::{
     path::Path,
@@ -112,6 +113,7 @@ pub async fn baseline(
     }
     let (staying, skipped) = pods::staying(&now.pods, now.booted, now.now);
     workloads.pods = staying;
+    workloads.room = room::needed(&now.node, &now.pods);
     notes.extend(skipped);
 
     let (mut probe, began) = (Probe::default(), Instant::now());
@@ -153,6 +155,7 @@ pub async fn baseline(
 #[derive(Default)]
 pub struct Monitor {
     probe: Probe,
+    rejected: pods::Rejected,
     last: Option<(Instant, Vec<Finding>)>,
 }
 
@@ -180,7 +183,7 @@ impl Monitor {
         {
             return last.clone();
         }
-        let now = match Snapshot::take(&probes.node, kubelet).await {
+        let mut now = match Snapshot::take(&probes.node, kubelet).await {
             Ok(now) => now,
             Err(error) => {
                 let detail = format!("cannot read the node's pods: {error:#}");
@@ -189,6 +192,7 @@ impl Monitor {
         };
         let kubelet_age = findings.iter().find(|f| f.check == KUBELET).map(|f| f.age);
         let mut found = conditions::assess(workloads, &now.node, kubelet_age.unwrap_or_default());
+        found.extend(room::assess(&workloads.room, &now.node));
         match obstacle(findings) {
             _ if !workloads.new_pod => {}
             None => {
@@ -201,6 +205,7 @@ impl Monitor {
                 found.push(Finding::good(probe::NEW_POD).with(Level::Pending, detail));
             }
         }
+        self.rejected.recall(&mut now.pods);
         found.extend(pods::assess(
             &workloads.pods,
             &now.pods,
@@ -238,6 +243,7 @@ impl Workloads {
             conditions: conditions::KINDS.map(str::to_owned).into(),
             pressure_delay: Duration::ZERO,
             pods: Vec::new(),
+            room: Default::default(),
             dns: false,
             ..self.clone()
         }

@@ -1,6 +1,6 @@
 //! The pods that stay on the node through an update. Pure.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::{
     api::core::v1::{ContainerStatus, Pod},
@@ -105,6 +105,27 @@ pub fn staying(
         "these pods were unready or restarting before the update, and did not count: {names}"
     );
     (staying.collect(), (!names.is_empty()).then_some(note))
+}
+
+/// The last pod of each DaemonSet that the kubelet rejected. The DaemonSet deletes
+/// such a pod at once, which alone would look like its own rollout.
+#[derive(Default)]
+pub struct Rejected(BTreeMap<String, Pod>);
+
+impl Rejected {
+    /// Adds each to `pods`, until a pod of the same revision is ready.
+    pub fn recall(&mut self, pods: &mut Vec<Pod>) {
+        for (set, pod) in pods.iter().filter_map(|pod| Some((daemon_set(pod)?, pod))) {
+            if rejection(pod).is_some() {
+                let mut pod = pod.clone();
+                pod.metadata.deletion_timestamp = None;
+                self.0.insert(set, pod);
+            } else if is_ready(pod) {
+                self.0.remove(&set);
+            }
+        }
+        pods.extend(self.0.values().cloned());
+    }
 }
 
 pub fn assess(
@@ -220,6 +241,27 @@ mod tests {
                 (counts, noted),
                 "{change:?}"
             );
+        }
+    }
+
+    #[test]
+    fn a_rejected_pod_counts_after_its_deletion_until_another_is_ready() {
+        let (before, _) = staying(&[pod(&[])], at(0), at(NOW));
+        let failed = [
+            unready(),
+            ("/status/phase", json!("Failed")),
+            ("/status/reason", json!("SysctlForbidden")),
+        ];
+        let mut rejected = Rejected::default();
+        for (mut pods, level) in [
+            (vec![pod(&failed)], Some(Level::Failing)),
+            (vec![], Some(Level::Failing)),
+            (vec![pod(&[("/metadata/uid", json!("2"))])], None),
+            (vec![], Some(Level::Unknown)),
+        ] {
+            rejected.recall(&mut pods);
+            let findings = assess(&before, &pods, at(0), at(NOW));
+            assert_eq!(findings.first().map(|f| f.level), level);
         }
     }
 

@@ -261,6 +261,8 @@ impl Probe {
                 match pod::rejection(pod) {
                     // Other pods have taken all the places, which says nothing about the config.
                     Some(("OutOfpods", _)) if !is_drained => finding(Level::Unknown, &detail),
+                    // The status has the cause, and the log only what followed from it.
+                    Some(_) => finding(Level::Pending, &detail),
                     _ if matches!(pod::phase(pod), "Succeeded" | "Failed") => stuck,
                     _ => {
                         return Err(earlier

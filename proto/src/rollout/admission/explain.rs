@@ -20,11 +20,15 @@ impl<'a> Admission<'_, 'a> {
         let input = self.input;
         let described = |nodes: &[&NodeState]| text::some_of(nodes, NAMED);
         if let Some(failed) = decision.status.failed_target.as_ref().filter(|f| f.halted) {
-            let remedy = format!(
-                "fix or delete its source, or run `refit retry {}`",
-                input.pool.name()
-            );
-            let message = format!("halted: {}; {remedy}", record::describe(failed));
+            // A retry does not reach a silent node, whose reason has its own remedy.
+            let remedy = match failed.nodes.iter().all(|node| node.silent) {
+                true => String::new(),
+                false => format!(
+                    "; fix or delete its source, or run `refit retry {}`",
+                    input.pool.name()
+                ),
+            };
+            let message = format!("halted: {}{remedy}", record::describe(failed));
             decision.wait(WaitReason::Halted, &message, None);
         }
         let mut gate_need = None;
@@ -53,9 +57,8 @@ impl<'a> Admission<'_, 'a> {
                 }
                 Hold::OtherPool => match &self.turn.block {
                     Some(Block::After(why)) => (WaitReason::After, why.clone(), None),
-                    Some(Block::Failed(why) | Block::Canary(why)) => {
-                        (WaitReason::Canary, why.clone(), None)
-                    }
+                    Some(Block::Failed(why)) => (WaitReason::FailedElsewhere, why.clone(), None),
+                    Some(Block::Canary(why)) => (WaitReason::Canary, why.clone(), None),
                     None => {
                         let node = self.canary.as_deref().unwrap_or_default();
                         let message =

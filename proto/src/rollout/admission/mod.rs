@@ -28,6 +28,8 @@ pub(super) struct Admitted {
     pub cure: Option<String>,
     /// Whether a healthy node waits only for its pool's budget or gates.
     pub queued: bool,
+    /// Whether one waits out the moment after a new target.
+    pub settling: bool,
 }
 
 /// Why a member does not get its work now, most important first.
@@ -158,6 +160,7 @@ pub(super) fn admit<'a>(
         canary: admission.canary.clone(),
         cure: admission.cure.clone().filter(|_| cure_before.is_none()),
         queued: admission.is_queued(),
+        settling: admission.held.contains_key(&Hold::Settling),
     };
     admission.explain(members, decision);
     admitted

@@ -258,6 +258,29 @@ fn delete_the_source(seed: u64, pools: &mut [Pool], now: Timestamp) {
 }
 
 #[test]
+fn the_pool_that_is_rendered_first_does_not_overtake_the_workers() {
+    let random = &mut Rng::with_seed(1);
+    let mut pools = [1, 3].map(|at| {
+        let mut pools = std::iter::repeat_with(|| Pool::new(at, random));
+        let is_plain = |p: &Pool| !p.machines.is_empty() && p.object.spec.rollout.after.is_empty();
+        pools.find(is_plain).unwrap()
+    });
+    let mut now = Timestamp::UNIX_EPOCH;
+    decide(&mut pools, now);
+    now += 1.hour();
+    let mut given = Vec::new();
+    for tick in 0..10 {
+        if let Some(pool) = pools.get_mut(tick) {
+            let target = config(pool.object.name(), 1);
+            pool.object.spec.configuration = PoolConfiguration::new(&target, ["source"]);
+        }
+        given.extend(decide(&mut pools, now).into_iter().map(|(_, node, _)| node));
+        now += 200.milliseconds();
+    }
+    assert_eq!(given.first().map(String::as_str), Some("worker-0"));
+}
+
+#[test]
 fn one_node_tries_a_shared_change_first() {
     let mut reasons = HashSet::new();
     (0..ROLLOUTS).for_each(|seed| simulate(seed, &mut reasons));
