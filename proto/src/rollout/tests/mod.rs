@@ -16,9 +16,10 @@ use crate::api::WaitReason;
 
 const ROLLOUTS: u64 = 10_000;
 /// These come from rendering, the API server or the CLI, which are not simulated.
-/// `After` needs several pools, which `pools` has.
-const NOT_SIMULATED: [WaitReason; 5] = [
+/// `After` and `FailedElsewhere` need several pools, which `pools` has.
+const NOT_SIMULATED: [WaitReason; 6] = [
     WaitReason::After,
+    WaitReason::FailedElsewhere,
     WaitReason::Render,
     WaitReason::Disabled,
     WaitReason::Write,

@@ -284,7 +284,11 @@ fn the_pool_that_is_rendered_first_does_not_overtake_the_workers() {
 fn one_node_tries_a_shared_change_first() {
     let mut reasons = HashSet::new();
     (0..ROLLOUTS).for_each(|seed| simulate(seed, &mut reasons));
-    for reason in [WaitReason::Canary, WaitReason::After] {
+    for reason in [
+        WaitReason::Canary,
+        WaitReason::After,
+        WaitReason::FailedElsewhere,
+    ] {
         let count = reasons.iter().filter(|(_, held)| *held == reason).count();
         assert!(count >= 20, "only {count} rollouts waited for {reason}");
     }
