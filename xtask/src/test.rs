@@ -39,7 +39,8 @@ pub struct Args {
     /// Run all the tests on VMs, and not only the kernel panic
     #[arg(long)]
     vm: bool,
-    /// Also run every simulated fault, and the upgrades from the released version
+    /// Also run the demo, the longest cluster tests, every simulated fault, and the upgrades
+    /// from the released version
     #[arg(long)]
     slow: bool,
     /// How many to run at once [default: one more than the cores, and 8 at most]

@@ -96,6 +96,7 @@ async fn a_bad_kubelet_flag(cluster: &Cluster) -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn what_stays_unhealthy_is_undone_at_the_timeout() -> Result<()> {
     let cluster = &Cluster::start(2).await?;
     set_trial(cluster, json!({"timeout": "15s", "rebootTimeout": "30s"})).await?;

@@ -28,6 +28,7 @@ async fn wait_condition(cluster: &Cluster, node: &Node, condition: &str) -> Resu
 }
 
 #[tokio::test]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn a_node_whose_runtime_and_daemon_pod_are_dead_gets_the_fix() -> Result<()> {
     let cluster = Cluster::with_image(2).await?;
     let node = &cluster.nodes[0];
@@ -107,6 +108,7 @@ async fn a_node_whose_kubelet_is_dead_gets_the_fix() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn a_ready_node_that_can_end_no_pod_gets_the_fix() -> Result<()> {
     let cluster = Cluster::start(1).await?;
     let node = &cluster.nodes[0];
@@ -128,6 +130,7 @@ async fn a_ready_node_that_can_end_no_pod_gets_the_fix() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn a_unit_that_is_slow_to_stop_is_removed() -> Result<()> {
     let cluster = Cluster::start(1).await?;
     let node = &cluster.nodes[0];

@@ -44,6 +44,7 @@ async fn defaults_are_undone(lines: &str) -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn a_tiny_default_stack_is_undone() -> Result<()> {
     defaults_are_undone("DefaultLimitSTACK=8192").await
 }

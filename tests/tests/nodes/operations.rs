@@ -140,6 +140,7 @@ async fn the_kubelet_runs_after_a_change_of_the_proxy_and_the_cpu_manager() -> R
 }
 
 #[tokio::test]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn a_reboot_leaves_no_stale_checkpoint_whatever_changed_the_reservation() -> Result<()> {
     let cluster = &Cluster::start(1).await?;
     let node = &cluster.nodes[0];

@@ -84,6 +84,7 @@ async fn a_bad_config_for_three_pools_reaches_one_worker() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn a_node_whose_runtime_a_unit_stopped_gets_the_fix() -> Result<()> {
     let cluster = &Cluster::start(1).await?;
     let node = &cluster.nodes[0];

@@ -129,6 +129,7 @@ async fn a_reservation_that_leaves_pods_no_room_is_undone() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn what_harms_running_pods_is_undone() -> Result<()> {
     let cluster = &with_short_trials(Cluster::start(1).await?).await?;
     scenarios![

@@ -32,6 +32,7 @@ async fn the_image_is_installed_used_and_upgraded() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn a_node_joins_with_the_package() -> Result<()> {
     let lab = &Lab::cluster().await?;
     lab.node(&with_image(lab)?).await?;
@@ -50,6 +51,7 @@ async fn a_node_joins_with_the_package() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn uninstalling_keeps_or_restores_the_nodes() -> Result<()> {
     let lab = &Lab::cluster().await?;
     let nodes = lab.nodes(2, &with_image(lab)?).await?;
