@@ -51,7 +51,7 @@ spec:
         - name: agent
           image: localhost/refit:dev
           imagePullPolicy: IfNotPresent
-          command: [/usr/bin/refit-agent, --listen, "0.0.0.0:8798"]
+          command: [/usr/bin/refit-agent, --listen, "[::]:8798"]
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}}
             - {name: NODE_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}}

@@ -30,7 +30,7 @@ spec:
             - run
             - --host-root=/host
             - --node-name=$(NODE_NAME)
-            - --listen=0.0.0.0:8797
+            - --listen=[::]:8797
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}}
           ports:

@@ -31,6 +31,7 @@ use refit_support::{
     cluster,
     metrics::Registry,
     monitoring::{self, Readiness},
+    proxy::Proxies,
     shutdown,
 };
 use tokio::time::timeout;
@@ -49,7 +50,11 @@ pub fn command() -> clap::Command {
 /// Runs until the process is asked to stop.
 pub async fn run(options: Options) -> Result<()> {
     let stop = shutdown::requested()?;
-    let mut config = cluster::config(options.kubeconfig.as_deref()).await?;
+    let mut config = cluster::config(
+        options.kubeconfig.as_deref(),
+        None,
+        &Proxies::of_this_process(),
+    )?;
     // kube would sit for minutes on an eviction that a budget refuses, and
     // would repeat a write after the Lease is lost.
     config.default_retry = false;

@@ -13,7 +13,7 @@ pub struct Options {
     /// The cluster's credentials. Default: `KUBECONFIG`, `~/.kube/config`, then the pod's own.
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// Serve `/metrics`, `/healthz` and `/readyz` here, as in `0.0.0.0:8797`.
+    /// Serve `/metrics`, `/healthz` and `/readyz` here, as in `[::]:8797`, which is every address.
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<SocketAddr>,
     /// Work only where the ControllerConfig's `spec.platform` is one of these, separated by commas. Default: everywhere.

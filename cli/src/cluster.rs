@@ -3,15 +3,20 @@
 use std::{fmt::Debug, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use kube::{
-    Api, Client, Config,
-    api::ListParams,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Api, Client, api::ListParams};
+use refit_support::proxy::Proxies;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
 /// A person is waiting: an address that drops packets should fail soon.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The API server itself gives up on a request after a minute.
+const READ_TIMEOUT: Duration = Duration::from_secs(65);
+
+/// How long a refusal is taken for that of an API server that has yet to read its
+/// roles: from the first request on, and once the server has been seen otherwise.
+const REFUSED_AT_FIRST: Duration = Duration::from_secs(5);
+const REFUSED_LATER: Duration = Duration::from_secs(30);
 
 /// Objects in one answer to a list, as kubectl has it.
 const PAGE: u32 = 500;
@@ -30,29 +35,13 @@ pub struct Cluster {
 
 impl Cluster {
     /// Reads the credentials. Offline commands never call this.
-    pub async fn client(&self) -> Result<Client> {
-        let mut config = match &self.context {
-            None => refit_support::cluster::config(self.kubeconfig.as_deref()).await?,
-            Some(name) => {
-                let config = self.context(name).await;
-                config.with_context(|| format!("cannot use the context {name}"))?
-            }
-        };
+    pub fn client(&self) -> Result<Client> {
+        let (kubeconfig, context) = (self.kubeconfig.as_deref(), self.context.as_deref());
+        let proxies = Proxies::of_this_process();
+        let mut config = refit_support::cluster::config(kubeconfig, context, &proxies)?;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
+        config.read_timeout = Some(READ_TIMEOUT);
         Client::try_from(config).context("cannot set up a client for the cluster")
-    }
-
-    async fn context(&self, name: &str) -> Result<Config> {
-        let file = match &self.kubeconfig {
-            Some(path) => Kubeconfig::read_from(path),
-            None => Kubeconfig::read(),
-        };
-        let options = KubeConfigOptions {
-            context: Some(name.to_owned()),
-            ..KubeConfigOptions::default()
-        };
-        refit_support::resolver::load_no_modules();
-        Ok(Config::from_custom_kubeconfig(file?, &options).await?)
     }
 }
 
@@ -85,10 +74,36 @@ pub fn refusal(error: &anyhow::Error) -> Option<u16> {
 }
 
 /// Whether the API server is unreachable or busy, so that asking again may help.
-pub fn is_transient(error: &anyhow::Error) -> bool {
+fn is_transient(error: &anyhow::Error) -> bool {
     matches!(refusal(error), Some(410 | 429 | 500..))
         || matches!(
             error.downcast_ref(),
             Some(kube::Error::Service(_) | kube::Error::HyperError(_))
         )
+}
+
+/// Tells which errors of a long wait are worth waiting out. An update may restart the API server.
+#[derive(Default)]
+pub struct Patience {
+    seen_otherwise: bool,
+    refused_since: Option<Instant>,
+}
+
+impl Patience {
+    /// Call it with the result of every attempt. It returns whether that is such an error.
+    pub fn outlasts<T>(&mut self, result: &Result<T>) -> bool {
+        let error = result.as_ref().err();
+        if !matches!(error.and_then(refusal), Some(401 | 403)) {
+            (self.seen_otherwise, self.refused_since) = (true, None);
+            return error.is_some_and(is_transient);
+        }
+        let refused_for = self
+            .refused_since
+            .get_or_insert_with(Instant::now)
+            .elapsed();
+        match self.seen_otherwise {
+            true => refused_for < REFUSED_LATER,
+            false => refused_for < REFUSED_AT_FIRST,
+        }
+    }
 }

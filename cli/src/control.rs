@@ -34,7 +34,7 @@ pub struct RebootArgs {
 }
 
 pub async fn pause(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = cluster.client().await?;
+    let client = cluster.client()?;
     let pool = patch(&client, &args.pool, |_| Ok(commands::pause(true))).await?;
     let active = pool.status.as_ref().map_or(0, |s| s.rollout.active_count);
     print_line(&match active {
@@ -47,13 +47,13 @@ pub async fn pause(args: Args, cluster: &Cluster) -> Result<()> {
 }
 
 pub async fn resume(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = cluster.client().await?;
+    let client = cluster.client()?;
     patch(&client, &args.pool, |_| Ok(commands::pause(false))).await?;
     print_line(&format!("Pool {} is resumed.", args.pool))
 }
 
 pub async fn retry(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = cluster.client().await?;
+    let client = cluster.client()?;
     let pool = patch(&client, &args.pool, |pool| {
         commands::retry(pool, Timestamp::now())
     })
@@ -68,7 +68,7 @@ pub async fn retry(args: Args, cluster: &Cluster) -> Result<()> {
 }
 
 pub async fn undo(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = cluster.client().await?;
+    let client = cluster.client()?;
     let pool = patch(&client, &args.pool, commands::undo).await?;
     let (name, target) = (args.pool, pool.target().unwrap_or_default());
     started(
@@ -83,7 +83,7 @@ pub async fn undo(args: Args, cluster: &Cluster) -> Result<()> {
 }
 
 pub async fn reboot(args: RebootArgs, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client().await?;
+    let client = &cluster.client()?;
     let RebootArgs {
         pool: name,
         node: nodes,

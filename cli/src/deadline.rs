@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, bail};
 use refit_proto::api;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use crate::{cluster::is_transient, output};
+use crate::{cluster::Patience, output};
 
 /// Most waits end within moments, so the first checks come quickly.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -14,6 +14,10 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// A check that was slow, as on a large cluster, is followed by this many times its length.
 const PAUSE_FOR_COST: u32 = 4;
+/// Up to this.
+const LONGEST_PAUSE_FOR_COST: Duration = Duration::from_secs(10);
+/// A check that takes longer is started anew, with twice the time, in case it was only slow.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 /// Blockers that clear sooner than this are not worth a line.
 const QUIET: Duration = Duration::from_secs(2);
 /// Even with no time left, a check may take this long, so `--timeout 0s` checks once.
@@ -50,7 +54,7 @@ impl Deadline {
 
     /// Calls `blockers` until it finds none, and prints those that last.
     ///
-    /// An API server that is unreachable is one more blocker, since an update may
+    /// An API server that is unreachable or starting is one more blocker, since an update may
     /// reboot the control plane. Any other error ends the wait.
     pub async fn until(
         &self,
@@ -59,12 +63,20 @@ impl Deadline {
     ) -> Result<()> {
         let started = Instant::now();
         let mut pause = FIRST_PAUSE;
+        let (mut patience, mut check_timeout) = (Patience::default(), CHECK_TIMEOUT);
         let mut shown = BTreeSet::new();
         loop {
             let looked = Instant::now();
-            let found = match self.bound(blockers()).await {
-                Err(error) if is_transient(&error) => vec![output::describe(&error)],
-                result => result?,
+            let check = async { Ok(timeout(check_timeout, blockers()).await) };
+            let found = match self.bound(check).await? {
+                Ok(result) if patience.outlasts(&result) => {
+                    Vec::from_iter(result.err().map(|error| output::describe(&error)))
+                }
+                Ok(result) => result?,
+                Err(_) => {
+                    check_timeout = (check_timeout * 2).min(CHECK_TIMEOUT * 8);
+                    vec!["the API server does not answer".to_owned()]
+                }
             };
             if found.is_empty() {
                 return Ok(());
@@ -79,8 +91,9 @@ impl Deadline {
                 }
                 shown = found.into_iter().collect();
             }
+            let for_cost = LONGEST_PAUSE_FOR_COST.min(looked.elapsed() * PAUSE_FOR_COST);
             tokio::select! {
-                () = sleep(pause.max(looked.elapsed() * PAUSE_FOR_COST)) => {}
+                () = sleep(pause.max(for_cost)) => {}
                 () = sleep_until(self.at) => {}
             }
             pause = LONGEST_PAUSE.min(pause * 2);
@@ -107,12 +120,29 @@ mod tests {
         deadline.until("x", async || Ok(Vec::new())).await.unwrap();
     }
 
-    #[tokio::test]
-    async fn an_outage_is_waited_out_but_a_refusal_is_not() {
-        let mut answers = vec![Err(refusal(403)), Err(refusal(503))];
+    #[tokio::test(start_paused = true)]
+    async fn a_restart_is_waited_out_but_a_lasting_refusal_is_not() {
+        let mut answers = vec![Ok(Vec::new()), Err(refusal(403)), Err(refusal(503))];
         let deadline = Deadline::after(None);
         let result = deadline.until("x", async || answers.pop().unwrap()).await;
-        assert!(result.is_err());
-        assert!(answers.is_empty());
+        result.unwrap();
+
+        let started = Instant::now();
+        let result = deadline.until("x", async || Err(refusal(403))).await;
+        assert_eq!(crate::cluster::refusal(&result.unwrap_err()), Some(403));
+        assert_eq!(started.elapsed().as_secs(), 5);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_hangs_is_soon_made_again() {
+        let (started, mut hangs) = (Instant::now(), true);
+        let check = async || {
+            if std::mem::take(&mut hangs) {
+                sleep(Duration::from_secs(105)).await;
+            }
+            Ok(Vec::new())
+        };
+        Deadline::after(None).until("x", check).await.unwrap();
+        assert_eq!(started.elapsed().as_secs(), 30);
     }
 }

@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let pools = pools::all(&cluster.client().await?).await?;
+    let pools = pools::all(&cluster.client()?).await?;
     let pool = pools::find(&pools, &args.pool)?;
     let history = pool.status.as_ref().map_or(&[][..], |s| &s.history);
     if args.output == Format::Json {

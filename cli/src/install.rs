@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client().await?;
+    let client = &cluster.client()?;
     let deadline = Deadline::after(args.timeout);
     if args.defaults_only {
         deadline.bound(create_defaults(client)).await?;

@@ -35,8 +35,11 @@ pub async fn absence(client: &Client) -> Option<String> {
         return Some("no agent is running, so nothing is rendered or rolled out".to_owned());
     };
     let renewed = lease.renew_time?.0;
-    (Timestamp::now().duration_since(renewed) > LONG_SILENCE)
-        .then(|| format!("no agent has been running since {renewed:.0}, so the status is stale"))
+    (Timestamp::now().duration_since(renewed) > LONG_SILENCE).then(|| {
+        format!(
+            "the agent has not reached the API server since {renewed:.0}, so the status is stale"
+        )
+    })
 }
 
 /// Finds out over repeated reads that the agent is gone, without trusting its clock.

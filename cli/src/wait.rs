@@ -37,7 +37,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client().await?;
+    let client = &cluster.client()?;
     let name = &args.pool;
     let mut staleness = StalenessCheck::default();
     let mut result = String::new();

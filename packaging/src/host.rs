@@ -5,7 +5,7 @@ use std::{fs, io::Write, path::Path};
 use anyhow::{Context, Result};
 
 use super::{
-    VERSION, architecture,
+    Architecture, VERSION,
     tree::{DATE, Tree},
 };
 
@@ -27,7 +27,7 @@ pub fn deb(binaries: &Path, package: &Path) -> Result<()> {
     let fields = format!(
         "{}Version: {VERSION}\nArchitecture: {}\nInstalled-Size: {kibibytes}\n",
         source!("deploy/debian/control"),
-        architecture(),
+        Architecture::of(&binaries.join("refitd"))?,
     );
     control.file("control", 0o644, fields)?;
     control.file("postinst", 0o755, source!("deploy/debian/postinst"))?;

@@ -14,3 +14,5 @@ pub const CONTENT_BYTES: usize = 64 * MIB;
 pub const PATHS: usize = 10_000;
 /// Bytes in a rendered object, as JSON. etcd takes little more.
 pub const RENDERED_BYTES: usize = 1_500_000;
+/// Bytes in an object, as JSON, that plain `kubectl apply` takes: it keeps a copy in an annotation.
+pub const CLIENT_SIDE_APPLY_BYTES: usize = 256 << 10;

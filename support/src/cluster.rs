@@ -1,34 +1,88 @@
 //! Finding the API server, the same way in every program.
 
-use std::{env, path::Path};
+use std::{env, fs, path::Path};
 
 use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    Config,
+    config::{Cluster, Kubeconfig},
 };
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+use crate::proxy::{self, Proxies};
 
 /// Reads `kubeconfig` if given, else `KUBECONFIG`, `~/.kube/config` or a pod's own credentials.
-pub async fn config(kubeconfig: Option<&Path>) -> Result<Config> {
+pub fn config(
+    kubeconfig: Option<&Path>,
+    context: Option<&str>,
+    proxies: &Proxies,
+) -> Result<Config> {
     crate::resolver::load_no_modules();
-    let Some(path) = kubeconfig else {
-        let remedy = "no usable cluster credentials; pass --kubeconfig or set KUBECONFIG";
-        // Outside a pod, the error should not dwell on a pod's credentials.
-        return match env::var_os("KUBERNETES_SERVICE_HOST") {
-            Some(_) => Config::infer().await.context(remedy),
-            None => Config::from_kubeconfig(&KubeConfigOptions::default())
-                .await
-                .context(remedy),
-        };
-    };
-    let unusable = || format!("cannot use the kubeconfig {}", path.display());
-    let file = Kubeconfig::read_from(path).with_context(unusable)?;
-    Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-        .await
-        .with_context(unusable)
+    let load = |file| from_kubeconfig(&file?, context, proxies);
+    if let Some(path) = kubeconfig {
+        let unusable = || format!("cannot use the kubeconfig {}", path.display());
+        return load(Kubeconfig::read_from(path)).with_context(unusable);
+    }
+    let in_pod = context.is_none() && env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    let remedy = "no usable cluster credentials; pass --kubeconfig or set KUBECONFIG";
+    match Kubeconfig::read() {
+        Ok(file) if !in_pod || file.current_context.is_some() => {
+            load(Ok(file)).context("cannot use the kubeconfig")
+        }
+        Err(error) if !in_pod => Err(error).context(remedy),
+        _ => {
+            let mut config = Config::incluster().context(remedy)?;
+            config.proxy_url = proxies.to(&config.cluster_url)?;
+            Ok(config)
+        }
+    }
 }
 
-/// A client with kube's default retries.
-pub async fn client(kubeconfig: Option<&Path>) -> Result<Client> {
-    Client::try_from(config(kubeconfig).await?).context("cannot set up a client for the cluster")
+/// kube's own conversion reads this process's `NO_PROXY`, and fails on lists that kubectl takes.
+fn from_kubeconfig(file: &Kubeconfig, context: Option<&str>, proxies: &Proxies) -> Result<Config> {
+    let name = context.or(file.current_context.as_deref());
+    let name =
+        name.context("it has no current-context; choose one with `kubectl config use-context`")?;
+    let named = file.contexts.iter().find(|it| it.name == name);
+    let context = named.and_then(|it| it.context.as_ref());
+    let context = context.with_context(|| format!("it has no context {name}"))?;
+    let named = file.clusters.iter().find(|it| it.name == context.cluster);
+    let cluster = named.and_then(|it| it.cluster.as_ref());
+    let cluster = cluster.with_context(|| format!("it has no cluster {}", context.cluster))?;
+    let field = |field| format!("cannot use the {field} of its cluster {}", context.cluster);
+
+    let server = cluster.server.as_deref().unwrap_or_default().parse();
+    let mut config = Config::new(server.with_context(|| field("server"))?);
+    config.root_cert = authorities(cluster).with_context(|| field("certificate-authority"))?;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
+    config.disable_compression = cluster.disable_compression.unwrap_or_default();
+    config.tls_server_name.clone_from(&cluster.tls_server_name);
+    config.proxy_url = match cluster.proxy_url.as_deref().filter(|url| !url.is_empty()) {
+        Some(url) => Some(proxy::parse(url, "proxy-url")?),
+        None => proxies.to(&config.cluster_url)?,
+    };
+    if let Some(namespace) = &context.namespace {
+        config.default_namespace.clone_from(namespace);
+    }
+    let mut users = file.auth_infos.iter();
+    let user = users.find(|it| Some(&it.name) == context.user.as_ref());
+    config.auth_info = user.and_then(|it| it.auth_info.clone()).unwrap_or_default();
+    let plugin = config.auth_info.exec.as_mut();
+    if let Some(plugin) = plugin.filter(|plugin| plugin.provide_cluster_info) {
+        plugin.cluster = Some(cluster.try_into()?);
+    }
+    Ok(config)
+}
+
+fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
+    let data = cluster.certificate_authority_data.as_deref();
+    let data = data.filter(|data| !data.is_empty());
+    let pem = match (data, &cluster.certificate_authority) {
+        (Some(data), _) => BASE64_STANDARD.decode(String::from_iter(data.split_whitespace()))?,
+        (None, Some(path)) => fs::read(path).with_context(|| format!("cannot read {path}"))?,
+        (None, None) => return Ok(None),
+    };
+    let each = CertificateDer::pem_slice_iter(&pem).map(|der| der.map(|der| der.to_vec()));
+    Ok(Some(each.collect::<Result<_, _>>()?))
 }

@@ -3,9 +3,11 @@
 pub mod cluster;
 pub mod completions;
 pub mod event;
+pub mod listener;
 pub mod logging;
 pub mod manifests;
 pub mod metrics;
 pub mod monitoring;
+pub mod proxy;
 pub mod resolver;
 pub mod shutdown;

@@ -14,7 +14,6 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     routing::get,
 };
-use tokio::net::TcpListener;
 
 use crate::metrics::Registry;
 
@@ -39,7 +38,7 @@ impl Readiness {
 
 /// Listens on `address`, and answers in the background for as long as the runtime lives.
 pub async fn serve(address: SocketAddr, registry: Registry, readiness: Readiness) -> Result<()> {
-    let listener = TcpListener::bind(address)
+    let listener = crate::listener::bind(address)
         .await
         .with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
     tracing::info!(address = %listener.local_addr()?, "serving metrics and health checks");

@@ -1,10 +1,10 @@
 #!/bin/sh
 # Runs a node as a systemd container, and boots it again until it powers off.
 #
-# Usage: container.sh NUMBER DIRECTORY CGROUP POD_LOGS
+# Usage: container.sh NUMBER DIRECTORY CGROUP POD_LOGS ADDRESS/PREFIX GATEWAY
 set -eu
 
-number=$1 dir=$2 cgroup=$3 pod_logs=$4
+number=$1 dir=$2 cgroup=$3 pod_logs=$4 address=$5 gateway=$6
 name=node-$number
 mkdir -p "$pod_logs"
 
@@ -15,6 +15,11 @@ for hierarchy in /sys/fs/cgroup /sys/fs/cgroup/unified /sys/fs/cgroup/systemd; d
     echo 0 >"$hierarchy/$cgroup/cgroup.procs"
   fi
 done
+
+case $address in
+  *:*) forwarding=ipv6/conf/all/forwarding at_once=nodad ;;
+  *) forwarding=ipv4/ip_forward at_once= ;;
+esac
 
 # Each boot has a new network stack, or routes and firewall rules would outlive it.
 plug_in() {
@@ -28,9 +33,9 @@ plug_in() {
   nsenter --net="/run/netns/$name" sh -ec "
     ip link set lo up
     ip link set eth0 up
-    ip address add 192.0.2.1$number/24 dev eth0
-    ip route add default via 192.0.2.1
-    echo 1 >/proc/sys/net/ipv4/ip_forward"
+    ip address add $address dev eth0 $at_once
+    ip route add default via $gateway
+    echo 1 >/proc/sys/net/$forwarding"
 }
 
 # The node shares the machine's kernel, so it may not load modules, set the

@@ -3,6 +3,7 @@
 use std::{ops::Deref, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::Api;
 use refit_proto::{
@@ -46,16 +47,24 @@ impl Cluster {
 
     /// Container nodes, and `refit install` with its Deployment and DaemonSet.
     pub async fn with_image(nodes: usize) -> Result<Self> {
-        let lab = Lab::cluster().await?;
-        let options = NodeOptions {
-            images: vec![lab.refit_image()?],
-            ..NodeOptions::default()
-        };
-        let nodes = lab.nodes(nodes, &options).await?;
+        let options = vec![NodeOptions::default(); nodes];
+        Self::with_pods(Lab::cluster().await?, &options).await
+    }
+
+    /// The same in a lab that the caller has started, with a node for each of `options`.
+    pub async fn with_pods(lab: Lab, options: &[NodeOptions]) -> Result<Self> {
+        let image = lab.refit_image()?;
+        let mut nodes = Vec::new();
+        for mut options in options.iter().cloned() {
+            options.images.push(image.clone());
+            nodes.push(lab.boot(&options).await?);
+        }
+        try_join_all(nodes.iter().map(Node::wait_ready)).await?;
         lab.refit(&["install"]).run().await?;
         let agent = None;
         let cluster = Self { nodes, agent, lab };
         cluster.wait_updated(names::WORKER).await?;
+        cluster.wait_updated(names::MASTER).await?;
         Ok(cluster)
     }
 
@@ -174,7 +183,7 @@ impl Lab {
     /// An archive of the image `localhost/refit:dev`, with this build's binaries.
     pub fn refit_image(&self) -> Result<PathBuf> {
         let archive = self.dir().join("refit-image.tar");
-        refit_packaging::image(&binary(""), &archive)?;
+        refit_packaging::image(&[&binary("")], &archive)?;
         Ok(archive)
     }
 

@@ -4,6 +4,7 @@
 mod cluster;
 pub mod fleet;
 pub mod lab;
+pub mod main_job;
 pub mod manifests;
 mod scenarios;
 pub mod witness;

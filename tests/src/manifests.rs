@@ -18,6 +18,20 @@ pub fn machine_config(name: &str, mut spec: Value) -> String {
     document(API, "MachineConfig", metadata, spec)
 }
 
+/// The same manifests for the pool `master`.
+pub fn for_master(manifests: &str) -> String {
+    let labels = [
+        format!(r#""{}":"#, names::ROLE_LABEL) + "\"",
+        names::POOL_LABEL_PREFIX.to_owned(),
+    ];
+    labels.iter().fold(manifests.to_owned(), |text, label| {
+        text.replace(
+            &format!("{label}{}", names::WORKER),
+            &format!("{label}{}", names::MASTER),
+        )
+    })
+}
+
 /// A MachineConfig of files, each a path and its text.
 pub fn files(name: &str, files: &[(&str, &str)]) -> String {
     let files: Vec<_> = files.iter().map(|(path, text)| file(path, text)).collect();

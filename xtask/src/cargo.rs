@@ -83,7 +83,12 @@ pub fn build(args: &[&str]) -> Result<Vec<Executable>> {
 
 /// Builds Refit's three programs with a profile, and returns their directory.
 pub fn build_programs(profile: &str) -> Result<PathBuf> {
-    let mut args = vec!["--profile", profile];
+    build_programs_with(&["--profile", profile])
+}
+
+/// The same with any options of `cargo build`.
+pub fn build_programs_with(options: &[&str]) -> Result<PathBuf> {
+    let mut args = options.to_vec();
     args.extend(BINARIES.iter().flat_map(|name| ["--bin", name]));
     let built = build(&args)?;
     let dir = built.first().and_then(|program| program.path.parent());

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use console::style;
 use refit_tests::{
-    Lab, Node,
-    lab::{API_SERVER, Options, binary, tools},
+    Cluster, Lab, Node, NodeOptions,
+    lab::{API_SERVER, Hypervisor, Kubernetes, Options, System, Vm, binary, tools},
 };
 
 use crate::cargo;
@@ -14,6 +14,9 @@ pub struct Args {
     /// Leave the cluster up afterwards, until Ctrl-C
     #[arg(long)]
     keep: bool,
+    /// In place of the tour, leave up a cluster whose one node is a guest of libvirt
+    #[arg(long)]
+    libvirt: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -23,8 +26,11 @@ pub async fn run(args: Args) -> Result<()> {
         name: Some("demo".to_owned()),
         ..Options::cluster()
     };
-    let cluster = refit_demo::tour(Lab::start(options)).await?;
-    if !args.keep {
+    let cluster = match args.libvirt {
+        true => libvirt_guest(options).await?,
+        false => refit_demo::tour(Lab::start(options)).await?,
+    };
+    if !args.keep && !args.libvirt {
         println!("\nThe cluster is gone. `cargo xtask demo --keep` leaves it up.");
         return Ok(());
     }
@@ -33,7 +39,17 @@ pub async fn run(args: Args) -> Result<()> {
     let kubeconfig = cluster.write("kubeconfig", kubeconfig)?;
     let refit = binary("refit");
     let shell = |node: &Node| format!("  {}  # {}\n", node.shell_line(), node.name());
-    let shells: String = cluster.nodes.iter().map(shell).collect();
+    let virsh = |node: &Node| format!("  {} dumpxml {}\n", node.virsh_line(), node.name());
+    let (access, lines): (_, String) = match args.libvirt {
+        true => (
+            "For the guest's definition",
+            cluster.nodes.iter().map(virsh).collect(),
+        ),
+        false => (
+            "For a shell on a node",
+            cluster.nodes.iter().map(shell).collect(),
+        ),
+    };
     println!(
         "\n{}
 
@@ -44,16 +60,29 @@ pub async fn run(args: Args) -> Result<()> {
   kubectl apply -f demo/manifests/max-pods.yaml
   refit status --watch
 
-For a shell on a node:
+{access}:
 
-{}
+{lines}
 Each node's journal is in {}. Ctrl-C here removes the cluster.",
         style("The cluster is up. In another terminal, as root:").bold(),
         kubeconfig.display(),
         refit.parent().unwrap_or(&refit).display(),
-        tools::kubernetes()?.display(),
-        shells,
+        Kubernetes::default().programs()?.display(),
         cluster.logs().display(),
     );
     Ok(tokio::signal::ctrl_c().await?)
+}
+
+async fn libvirt_guest(options: Options) -> Result<Cluster> {
+    println!("Booting a Debian 13 guest through libvirt. Without KVM that takes minutes.");
+    let vm = Vm {
+        hypervisor: Hypervisor::Libvirt,
+        ..Vm::default()
+    };
+    let node = NodeOptions {
+        system: System::Debian13,
+        vm: Some(vm),
+        ..NodeOptions::with_refitd()
+    };
+    Cluster::with_host_services(Lab::start(options).await?, &[node]).await
 }

@@ -24,7 +24,7 @@ enum Task {
     /// Run the unit, property and cluster tests (needs root)
     Test(test::Args),
     /// Build the static binaries, the image and the packages into target/dist
-    Dist,
+    Dist(dist::Args),
     /// Write the CRDs in deploy/ and the reference in docs/ from the code
     Generate,
     /// Roll out many changes in a row, and check that nothing grows (needs root)
@@ -41,7 +41,7 @@ impl Task {
             Self::Demo(args) => demo::run(args).await,
             Self::Test(args) => test::run(args).await,
             Self::Bench(args) => bench::run(args).await,
-            Self::Dist => dist::run(),
+            Self::Dist(args) => dist::run(args),
             Self::Generate => generate::run(),
             Self::Mutate(args) => mutate::run(args).await,
             Self::Soak(args) => soak::run(args).await,

@@ -13,15 +13,16 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use console::style;
 use futures::{StreamExt, stream};
-use refit_tests::lab::tools;
+use refit_tests::lab::{Vm, tools};
 
 use crate::cargo::{self, Executable};
 
 /// Longer than every deadline that a test sets itself.
 const HANG_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 /// The harnesses whose tests take minutes, longest first.
-const SLOW: [&str; 7] = [
+const SLOW: [&str; 8] = [
     "vm-tests/",
+    "tests/platforms",
     "tests/upgrade",
     "daemon/lib",
     "demo/",
@@ -39,7 +40,10 @@ pub struct Args {
     /// Run all the tests on VMs, and not only the kernel panic
     #[arg(long)]
     vm: bool,
-    /// Also run the demo, the longest cluster tests, every simulated fault, and the upgrades
+    /// Run every VM through libvirt, and not only those of the tests that are about it
+    #[arg(long)]
+    libvirt: bool,
+    /// Also run the demo, the longest cluster tests, the other platforms, every simulated fault, and the upgrades
     /// from the released version
     #[arg(long)]
     slow: bool,
@@ -84,6 +88,12 @@ pub async fn run(args: Args) -> Result<()> {
         command.args(["test", "--workspace", "--doc"]);
         let label = "doctests".to_owned();
         jobs.push(Job { label, command });
+    }
+
+    if args.libvirt {
+        for job in &mut jobs {
+            job.command.env(Vm::LIBVIRT_VARIABLE, "1");
+        }
     }
 
     let cores = std::thread::available_parallelism()?.get();

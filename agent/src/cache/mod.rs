@@ -152,6 +152,17 @@ where
     Ok(listed.len() == store.metadata().count() && listed.iter().all(seen))
 }
 
+fn is_refusal(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => !matches!(
+            cause,
+            kube::Error::Service(_) | kube::Error::HyperError(_) | kube::Error::ReadEvents(_)
+        ),
+        _ => true,
+    }
+}
+
 async fn follow<K>(api: Api<Lenient<K>>, config: watcher::Config, store: &watch::Sender<Store<K>>)
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -173,7 +184,11 @@ where
             Ok(Event::Apply(object)) => store.send_modify(|store| store.insert(object)),
             Ok(Event::Delete(object)) => store.send_modify(|store| store.remove(&object)),
             Err(error) => {
-                tracing::warn!(%error, "cannot watch {}; trying again", K::plural(&()));
+                // An API server that is away is reported once, by the election.
+                match is_refusal(&error) {
+                    true => tracing::warn!(%error, "cannot watch {}; trying again", K::plural(&())),
+                    false => tracing::debug!(%error, "cannot watch {}", K::plural(&())),
+                }
                 backoff.wait().await;
             }
         }

@@ -7,6 +7,7 @@
 //! last renewal.
 
 mod fence;
+mod trouble;
 
 use std::{pin::pin, time::Duration};
 
@@ -26,6 +27,7 @@ use refit_proto::api::names;
 use refit_support::monitoring::Readiness;
 use tokio::time::{self, Instant};
 
+use self::trouble::Trouble;
 use crate::cache;
 pub use fence::Fence;
 
@@ -70,20 +72,19 @@ impl Candidate {
         // The watch only makes a handover prompt; the attempts report what fails.
         let changes = watcher(self.api.clone(), cache::named(names::AGENT));
         let mut changes = pin!(changes.default_backoff());
-        let mut other = None;
+        let (mut other, mut trouble) = (None, Trouble::default());
         loop {
             let attempt = time::timeout(self.validity(), self.try_acquire(&mut other)).await;
             let attempt = attempt.context("the API server does not answer").flatten();
             readiness.set(attempt.is_ok());
             match attempt {
                 Ok(Some(fence)) => return fence,
-                Ok(None) => {}
-                Err(error) => tracing::warn!(
-                    "cannot take part in the election for the Lease {}/{}; \
-                     if Refit is not installed, run `refit install`: {error:#}",
-                    names::NAMESPACE,
-                    names::AGENT,
-                ),
+                Ok(None) => trouble = Trouble::default(),
+                Err(error) => {
+                    if let Some(line) = trouble.news(&error, Instant::now()) {
+                        tracing::warn!("{line}");
+                    }
+                }
             }
             tokio::select! {
                 _ = changes.next() => {}
@@ -135,7 +136,7 @@ impl Candidate {
             };
             match time::timeout_at(fence.deadline(), renewal).await {
                 Ok(Ok(Some(sent))) => fence.extend(sent + self.validity()),
-                Ok(Err(error)) => tracing::warn!(%error, "cannot renew the Lease"),
+                Ok(Err(error)) => tracing::debug!(%error, "cannot renew the Lease"),
                 Ok(Ok(None)) | Err(_) => return,
             }
         }

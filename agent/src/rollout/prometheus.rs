@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail};
-use http::{Request, header};
+use http::{Request, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Bytes;
 use hyper_rustls::HttpsConnectorBuilder;
@@ -21,8 +21,14 @@ const ANSWER_LIMIT: usize = 1 << 20;
 #[derive(Deserialize)]
 #[serde(tag = "status", rename_all = "lowercase")]
 enum Answer {
-    Success { data: Data },
-    Error { error: String },
+    Success {
+        data: Data,
+        #[serde(default)]
+        warnings: Vec<String>,
+    },
+    Error {
+        error: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -76,17 +82,26 @@ where
     let body = body
         .map_err(|error| anyhow!("cannot read the answer: {error}"))?
         .to_bytes();
+    interpret(head.status, &body)
+}
+
+fn interpret(status: StatusCode, body: &[u8]) -> Result<Option<String>> {
     // Another server's answer is never quoted: the pool's status has more readers than that server.
-    match serde_json::from_slice(&body) {
-        Ok(Answer::Success { data }) if head.status.is_success() => {
+    match serde_json::from_slice(body) {
+        Ok(Answer::Success { data, warnings }) if status.is_success() => {
             let results = data.result.iter().map(describe);
-            Ok((!data.result.is_empty()).then(|| text::some_of(results, 2)))
+            let found = (!data.result.is_empty()).then(|| text::some_of(results, 2));
+            // Thanos and the like answer so when a part of their data is out of reach.
+            if let (None, Some(warning)) = (&found, warnings.first()) {
+                bail!(
+                    "the answer may be partial: {}",
+                    text::truncate(warning, 200)
+                );
+            }
+            Ok(found)
         }
         Ok(Answer::Error { error }) => bail!("{error}"),
-        _ => bail!(
-            "the answer, with status {}, is not one of Prometheus",
-            head.status
-        ),
+        _ => bail!("the answer, with status {status}, is not one of Prometheus"),
     }
 }
 
@@ -100,4 +115,23 @@ fn describe(result: &Value) -> String {
         &format!("{name}{{{}}}", labels.collect::<Vec<_>>().join(",")),
         200,
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_answer_with_a_warning_opens_no_gate() {
+        let answer = |rest: &str| {
+            let body = format!(r#"{{"status": "success", "data": {{"result": []}}{rest}}}"#);
+            interpret(StatusCode::OK, body.as_bytes())
+        };
+        assert_eq!(answer(r#", "infos": ["a hint"]"#).unwrap(), None);
+        let error = answer(r#", "warnings": ["store 2 is down"]"#).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "the answer may be partial: store 2 is down"
+        );
+    }
 }

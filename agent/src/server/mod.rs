@@ -18,7 +18,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use kube::{Api, Client};
 use refit_proto::api::{MachineConfig, MachineConfigPool, names::is_object_name};
 use tokio::{
-    net::{TcpListener, TcpStream},
+    net::TcpStream,
     sync::Semaphore,
     task,
     time::{sleep, timeout},
@@ -45,7 +45,8 @@ struct Server {
 pub async fn serve(address: SocketAddr, secrets: Secrets, client: Client) -> Result<()> {
     secrets.acceptor()?;
     secrets.tokens()?;
-    let listener = TcpListener::bind(address).await.with_context(|| {
+    let listener = refit_support::listener::bind(address).await;
+    let listener = listener.with_context(|| {
         format!("cannot listen on {address}; choose another with --serve-configs")
     })?;
     tracing::info!(address = %listener.local_addr()?, "serving configs");

@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client().await?;
+    let client = &cluster.client()?;
     let version = within(CHECK_TIMEOUT, async {
         Ok(client.apiserver_version().await?)
     })

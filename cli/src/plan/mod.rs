@@ -66,7 +66,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
         let (pools, problems) = (Vec::new(), manifests.validate());
         return finish(&Report { pools, problems }, args.output);
     }
-    let client = cluster.client().await?;
+    let client = cluster.client()?;
     let live = read(&client).await?;
     let proposal = Proposal::new(&live.objects, &manifests.objects, &args.delete)?;
     let mut report = forecast::forecast(&live, &proposal, args.show_secrets);

@@ -60,7 +60,7 @@ impl Snapshot {
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client().await?;
+    let client = &cluster.client()?;
     let snapshot = Snapshot::read(client, args.pool.as_deref()).await?;
     if args.watch {
         return watch::run(client, &args, snapshot).await;

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Args, Snapshot, view};
 use crate::{
-    cluster::is_transient,
+    cluster::Patience,
     layout::{self, Layout},
     output::{self, Format},
 };
@@ -23,6 +23,8 @@ const STALE_AFTER: Duration = Duration::from_secs(10);
 
 pub async fn run(client: &Client, args: &Args, mut snapshot: Snapshot) -> Result<()> {
     let (mut screen, mut log) = (Screen::default(), Log::default());
+    let mut patience = Patience::default();
+    patience.outlasts(&Ok(()));
     loop {
         let layout = Layout::detect();
         match args.output {
@@ -35,8 +37,7 @@ pub async fn run(client: &Client, args: &Args, mut snapshot: Snapshot) -> Result
         sleep(REFRESH).await;
         // An update may reboot the control plane, so an outage only adds a warning.
         match timeout(STALE_AFTER, Snapshot::read(client, args.pool.as_deref())).await {
-            Ok(Ok(next)) => snapshot = next,
-            Ok(Err(error)) if !is_transient(&error) => return Err(error),
+            Ok(result) if !patience.outlasts(&result) => snapshot = result?,
             _ => snapshot.warning = Some("the API server does not answer; still trying".to_owned()),
         }
     }

@@ -37,7 +37,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client().await?;
+    let client = &cluster.client()?;
     deploy::refuse_upstream(client).await?;
     if args.restore {
         restore::run(client, Deadline::after(args.timeout)).await?;
@@ -69,7 +69,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
          Your pools and configs remain. To remove them, with the CRDs and the namespace:\n  \
          kubectl delete crd,namespace -l {key}={value}\n\
          Each node keeps an idle guard. To remove it, run there:\n  \
-         /var/lib/refit/bin/refitd uninstall\n"
+         /var/lib/refit/bin/refitd uninstall    # or /etc/refit/bin/refitd, if /var is noexec\n"
     ))
 }
 

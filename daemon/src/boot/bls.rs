@@ -115,6 +115,7 @@ mod tests {
     fn change() -> KernelArguments {
         KernelArguments {
             loader: Loader::Bls,
+            partition: None,
             base: command_line::words("root=/dev/a console=ttyS0 $tuned_params"),
             before: command_line::words("old=1"),
             after: command_line::words("console=tty0 size=2M size=1G"),

@@ -20,6 +20,16 @@ pub fn words(line: &str) -> Vec<String> {
     pieces.filter(|p| !p.is_empty()).map(unquoted).collect()
 }
 
+/// The opposite of [`words`].
+pub fn line<'a>(arguments: impl IntoIterator<Item = &'a String>) -> String {
+    let quoted = |word: String| match word.contains(char::is_whitespace) {
+        true => format!("\"{word}\""),
+        false => word,
+    };
+    let words = arguments.into_iter().map(|argument| unquoted(argument));
+    Vec::from_iter(words.map(quoted)).join(" ")
+}
+
 /// Whether the words have all the wanted arguments, in their order.
 pub fn contains(words: &[String], wanted: &[String]) -> bool {
     let mut words = words.iter();

@@ -40,12 +40,6 @@ pub fn base(boot: &Boot<impl Machine>, added: &[String], wanted: &[String]) -> R
     Ok(command_line::without(arguments, added))
 }
 
-/// Whether an entry's arguments are the node's own and these.
-fn has_exactly(words: &[String], change: &KernelArguments, ours: &[String]) -> bool {
-    command_line::contains(words, ours)
-        && command_line::without(words.to_vec(), ours) == change.base
-}
-
 fn write_block(tree: Tree, entry: &[u8]) -> Result<()> {
     let path = tree.resolve(CUSTOM)?;
     let old = tree.read(&path)?.unwrap_or_default();
@@ -71,7 +65,7 @@ pub fn add_trial(boot: &Boot<impl Machine>, change: &KernelArguments) -> Result<
     let new = format!("{} {TRIAL_ARGUMENTS}", quote(&change.after));
     let entry = entry(boot.machine, &config)?;
     // After a commit that was interrupted, the default has the new arguments already.
-    let committed = has_exactly(&entry.arguments(), change, &change.after);
+    let committed = change.has_exactly(&entry.arguments(), &change.after);
     let old = if committed {
         &change.after
     } else {
@@ -110,7 +104,7 @@ pub async fn set_default(
     }
     // So a grub-mkconfig that always fails, fails the commit and not its undo too.
     let present = entry(boot.machine, &boot.config(Loader::Debian)?)?.arguments();
-    if has_exactly(&present, change, arguments) {
+    if change.has_exactly(&present, arguments) {
         tree.unstage(&tree.resolve(CONFIG)?)?;
         return tree.delete(&draft);
     }

@@ -1,4 +1,4 @@
-//! Kernel arguments, through GRUB.
+//! Kernel arguments, through GRUB or systemd-boot.
 //!
 //! New arguments boot once, from a one-shot copy of the default entry that
 //! reboots on a panic. Only a commit changes the default.
@@ -6,9 +6,11 @@
 mod bls;
 pub mod command_line;
 mod debian;
+mod grub;
 pub mod grub_script;
+mod systemd_boot;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use crate::{
     disk::Tree,
@@ -21,22 +23,30 @@ const MARKER: &str = "refit.trial";
 /// Make the kernel, initramfs-tools and dracut reboot instead of waiting.
 const TRIAL_ARGUMENTS: &str = "panic=10 rd.shell=0 rd.emergency=reboot refit.trial";
 
-/// The file systems whose `grubenv` GRUB can write. It calls all of ext `ext2`.
-const WRITABLE: [&str; 3] = ["ext2", "xfs", "fat"];
+const UNIFIED_IMAGE: &str = "a unified kernel image (UKI), which has its arguments built in; \
+    put them in /etc/kernel/cmdline and build the image anew, or boot a separate kernel and initrd";
 
 impl Loader {
+    /// Where its files usually are.
     pub fn directory(self) -> &'static str {
         match self {
             Self::Debian => "/boot/grub",
             Self::Bls => "/boot/grub2",
+            Self::SystemdBoot => "/boot",
         }
     }
+}
 
-    fn program(self, name: &str) -> String {
-        match self {
-            Self::Debian => format!("grub-{name}"),
-            Self::Bls => format!("grub2-{name}"),
-        }
+impl KernelArguments {
+    /// Where the boot loader's files are.
+    pub fn directory(&self) -> &str {
+        self.partition.as_deref().unwrap_or(self.loader.directory())
+    }
+
+    /// Whether an entry's arguments are the node's own and these.
+    fn has_exactly(&self, words: &[String], ours: &[String]) -> bool {
+        command_line::contains(words, ours)
+            && command_line::without(words.to_vec(), ours) == self.base
     }
 }
 
@@ -78,22 +88,19 @@ impl<'a, M: Machine> Boot<'a, M> {
     /// Refuses where they could not be tried safely.
     pub async fn plan(&self, added: &[String], wanted: &[String]) -> Result<KernelArguments> {
         let loader = self.detect().await?;
-        let base = match loader {
-            Loader::Debian => debian::base(self, added, wanted)?,
-            Loader::Bls => bls::base(self, added, wanted).await?,
+        let (base, partition) = match loader {
+            Loader::Debian => (debian::base(self, added, wanted)?, None),
+            Loader::Bls => (bls::base(self, added, wanted).await?, None),
+            Loader::SystemdBoot => systemd_boot::base(self, added, wanted).await?,
         };
         let present = command_line::contains(&base, wanted);
         Ok(KernelArguments {
             loader,
+            partition,
             base,
             before: added.to_vec(),
             after: if present { Vec::new() } else { wanted.to_vec() },
         })
-    }
-
-    fn config(&self, loader: Loader) -> Result<String> {
-        let path = format!("{}/grub.cfg", loader.directory());
-        Ok(self.tree.text(&path)?.unwrap_or_default())
     }
 
     async fn detect(&self) -> Result<Loader> {
@@ -102,51 +109,24 @@ impl<'a, M: Machine> Boot<'a, M> {
             !facts.in_container,
             "this node is a container, which boots no kernel of its own"
         );
-        let loader = if !facts.command_line.contains("BOOT_IMAGE=") {
-            bail!("this node was not booted by GRUB, the one boot loader that Refit can drive");
-        } else if self.config(Loader::Bls)?.contains("blscfg") {
-            Loader::Bls
-        } else if self.config(Loader::Debian)?.contains("custom.cfg") {
-            Loader::Debian
-        } else {
-            bail!("this node's GRUB has neither Debian's layout nor BootLoaderSpec entries");
-        };
-        let directory = loader.directory();
         ensure!(
-            self.config(loader)?.contains("next_entry"),
-            "{directory}/grub.cfg cannot boot an entry once; generate it anew"
+            !facts.booted_unified_image,
+            "this node boots {UNIFIED_IMAGE}"
         );
-        let last = match loader {
-            Loader::Debian => "grub-mkconfig",
-            Loader::Bls => "grubby",
-        };
-        for name in [&loader.program("reboot"), &loader.program("editenv"), last] {
-            ensure!(
-                self.machine.has_program(name),
-                "this node has no {name}; install it"
-            );
+        // An entry's options may have been copied from a boot through GRUB, so this comes first.
+        if facts.booted_by_systemd_boot {
+            return Ok(Loader::SystemdBoot);
         }
-        let (probe, environment) = (loader.program("probe"), format!("{directory}/grubenv"));
-        let place = self.tree.resolve(&environment)?;
-        let place = crate::disk::parent(&place);
-        let ask = async |target| self.machine.run(&probe, &[target, place]).await;
-        let (layer, format) = (
-            ask("--target=abstraction").await?,
-            ask("--target=fs").await?,
-        );
-        let on = format!("{} {}", layer.trim(), format.trim());
         ensure!(
-            WRITABLE.contains(&on.trim()),
-            "GRUB cannot write {environment} on {}, so a one-shot entry would boot every time; \
-             put /boot on a plain ext4, XFS or FAT partition",
-            on.trim()
+            facts.command_line.contains("BOOT_IMAGE="),
+            "this node was booted by neither GRUB nor systemd-boot, the boot loaders that Refit can drive"
         );
-        Ok(loader)
+        self.grub_layout().await
     }
 
-    /// GRUB replays no file system's journal, so flushing single files is not enough.
-    async fn flush(&self, loader: Loader) -> Result<()> {
-        let arguments = ["--file-system", loader.directory()];
+    /// A boot loader replays no file system's journal, so flushing single files is not enough.
+    async fn flush(&self, change: &KernelArguments) -> Result<()> {
+        let arguments = ["--file-system", change.directory()];
         self.machine.run("sync", &arguments).await.map(drop)
     }
 
@@ -155,27 +135,25 @@ impl<'a, M: Machine> Boot<'a, M> {
         let entry = match change.loader {
             Loader::Debian => debian::add_trial(self, change)?,
             Loader::Bls => bls::add_trial(self, change).await?,
+            Loader::SystemdBoot => return systemd_boot::arm(self, change).await,
         };
-        let program = change.loader.program("reboot");
-        self.machine.run(&program, &[&entry]).await?;
-        self.flush(change.loader).await
+        self.set_next_entry(change.loader, &entry).await?;
+        self.flush(change).await
     }
 
-    pub async fn disarm(&self, loader: Loader) -> Result<()> {
-        let program = loader.program("editenv");
-        let file = format!("{}/grubenv", loader.directory());
-        let environment = self.tree.text(&file)?.unwrap_or_default();
-        let ours = |line: &str| line.starts_with("next_entry=") && line.ends_with("refit-trial");
-        if environment.lines().any(ours) {
-            self.machine
-                .run(&program, &[&file, "unset", "next_entry"])
-                .await?;
+    pub async fn disarm(&self, change: &KernelArguments) -> Result<()> {
+        match change.loader {
+            Loader::Debian => {
+                self.unset_next_entry(change.loader).await?;
+                debian::remove_trial(self.tree)?;
+            }
+            Loader::Bls => {
+                self.unset_next_entry(change.loader).await?;
+                bls::remove_trial(self.tree)?;
+            }
+            Loader::SystemdBoot => systemd_boot::disarm(self, change).await?,
         }
-        match loader {
-            Loader::Debian => debian::remove_trial(self.tree)?,
-            Loader::Bls => bls::remove_trial(self.tree)?,
-        }
-        self.flush(loader).await
+        self.flush(change).await
     }
 
     /// Makes one side of the change the default, for kernels to come as well.
@@ -183,7 +161,8 @@ impl<'a, M: Machine> Boot<'a, M> {
         match change.loader {
             Loader::Debian => debian::set_default(self, change, arguments).await?,
             Loader::Bls => bls::set_default(self, change, arguments).await?,
+            Loader::SystemdBoot => systemd_boot::set_default(self, change, arguments).await?,
         }
-        self.flush(change.loader).await
+        self.flush(change).await
     }
 }

@@ -10,6 +10,7 @@ use refit_proto::{api::DriftMode, paths::STATE_DIR, text};
 
 use crate::{
     disk::{Digest, Item, OnError, converge},
+    layout::control_plane,
     store::{Marker, Record, Store},
 };
 
@@ -115,6 +116,10 @@ impl Drift {
     }
 
     fn may_repair(&mut self, path: &str, now: Instant) -> bool {
+        // A repair has no trial, and what it would overwrite may be kubeadm's upgrade.
+        if control_plane::component(path).is_some() {
+            return false;
+        }
         let repairs = self.repairs.entry(path.to_owned()).or_default();
         repairs.retain(|then| now.duration_since(*then) < WINDOW);
         if repairs.len() >= MAX_REPAIRS || self.contested.contains(path) {
@@ -132,6 +137,12 @@ impl Drift {
             .map(|path| match self.contested.contains(path) {
                 true => {
                     format!("{path} (another program keeps rewriting it; repairs have stopped)")
+                }
+                false
+                    if self.terms.1 == DriftMode::Repair
+                        && control_plane::component(path).is_some() =>
+                {
+                    format!("{path} (a manifest of the control plane is never repaired)")
                 }
                 false => path.clone(),
             });

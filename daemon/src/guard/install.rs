@@ -3,6 +3,7 @@
 use std::{fs::File, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::statvfs::{FsFlags, statvfs};
 use refit_proto::paths::{GUARD_UNIT, UNIT_DIR};
 
 use crate::{
@@ -13,25 +14,37 @@ use crate::{
 };
 
 const UNIT: &str = include_str!("../../../systemd/refit-guard.service");
+/// Where that unit has the program, and where it goes if the state directory is `noexec`.
+const PROGRAMS: [&str; 2] = ["/var/lib/refit/bin/refitd", "/etc/refit/bin/refitd"];
 const OWN_PROGRAM: &str = "/proc/self/exe";
 const JOB_TIMEOUT: Duration = Duration::from_secs(120);
 
 struct Places {
     program: String,
+    /// The other place that the program can have.
+    unused: String,
+    unit_text: String,
     unit: String,
     links: [String; 2],
 }
 
 impl Places {
-    fn of(store: &Store) -> Result<Self> {
+    fn of(disk: &RealDisk, store: &Store) -> Result<Self> {
         let link = |target| {
             store
                 .tree
                 .resolve(&format!("{UNIT_DIR}/{target}.wants"))
                 .map(|wants| format!("{wants}/{GUARD_UNIT}"))
         };
+        let mount = statvfs(&disk.outside(&store.directory));
+        let [mut program, mut unused] = PROGRAMS;
+        if mount.is_ok_and(|mount| mount.flags().contains(FsFlags::ST_NOEXEC)) {
+            std::mem::swap(&mut program, &mut unused);
+        }
         Ok(Self {
-            program: format!("{}/bin/refitd", store.directory),
+            program: store.tree.resolve(program)?,
+            unused: store.tree.resolve(unused)?,
+            unit_text: UNIT.replace(PROGRAMS[0], program),
             unit: format!("{}/{GUARD_UNIT}", store.tree.resolve(UNIT_DIR)?),
             links: [link("sysinit.target")?, link("emergency.target")?],
         })
@@ -59,8 +72,9 @@ pub async fn ensure_running(root: &Path) -> Result<bool> {
     let disk = RealDisk::open(root)?;
     let (tree, store) = (Tree(&disk), Store::at(Tree(&disk))?);
     let systemd = Systemd::connect(root).await?;
-    let (places, busy) = (Places::of(&store)?, store.is_busy()?);
+    let busy = store.is_busy()?;
     store.initialize()?;
+    let places = Places::of(&disk, &store)?;
     let link = format!("{UNIT_DIR}/{GUARD_UNIT}");
     let run = async |job| {
         for place in &places.links {
@@ -79,7 +93,10 @@ pub async fn ensure_running(root: &Path) -> Result<bool> {
     // An earlier attempt may have replaced the program, and died before the restart.
     let running = std::fs::read_link(format!("/proc/{}/exe", systemd.unit(GUARD_UNIT).await?.pid));
     let runs_replaced = running.is_ok_and(|path| path.to_string_lossy().ends_with(" (deleted)"));
-    if found == digest(Path::new(OWN_PROGRAM)) && unit.as_deref() == Some(UNIT) && !runs_replaced {
+    if found == digest(Path::new(OWN_PROGRAM))
+        && unit.as_ref() == Some(&places.unit_text)
+        && !runs_replaced
+    {
         return run(Job::Start).await.map(|()| true);
     }
     if busy && found.is_some() && unit.is_some() {
@@ -96,9 +113,10 @@ pub async fn ensure_running(root: &Path) -> Result<bool> {
     store.journal()?;
     tracing::info!("installing the guard");
     copy_program(tree, &places.program)?;
-    let text = Body::File(&mut UNIT.as_bytes());
+    let text = Body::File(&mut places.unit_text.as_bytes());
     tree.replace(&places.unit, text, &Meta::root(0o644))?;
     systemd.reload().await?;
+    tree.delete(&places.unused)?;
     run(Job::Restart).await.map(|()| true)
 }
 
@@ -115,7 +133,7 @@ pub async fn remove(root: &Path) -> Result<()> {
         !store.is_busy()?,
         "an update is in progress; run `refitd recover` first"
     );
-    let (places, systemd) = (Places::of(&store)?, Systemd::connect(root).await?);
+    let (places, systemd) = (Places::of(&disk, &store)?, Systemd::connect(root).await?);
     if systemd.unit(GUARD_UNIT).await?.exists() {
         systemd.job(Job::Stop, GUARD_UNIT, JOB_TIMEOUT).await?;
     }
@@ -123,7 +141,7 @@ pub async fn remove(root: &Path) -> Result<()> {
     for path in places
         .links
         .into_iter()
-        .chain([places.unit, places.program])
+        .chain([places.unit, places.program, places.unused])
     {
         tree.delete(&path)?;
     }

@@ -14,7 +14,7 @@ use refit_proto::{node::Outcome, paths::STATE_DIR};
 use self::soak::Soak;
 use crate::{
     disk::{RealDisk, Tree},
-    machine::Live,
+    machine::{Live, hardware_watchdog},
     mailbox::{Mailbox, Report, Request},
     store::{Ended, Marker, Store},
     sys::{watch::Watcher, watchdog},
@@ -34,6 +34,8 @@ struct Guard<'a> {
     soak: Option<Soak>,
     /// The errors in a row, and the last of them.
     errors: Option<(u32, String)>,
+    /// The timeout last asked of the hardware watchdog.
+    watchdog: Option<Option<Duration>>,
 }
 
 pub async fn run() -> Result<()> {
@@ -50,6 +52,7 @@ pub async fn run() -> Result<()> {
         reboot_required: None,
         soak: None,
         errors: None,
+        watchdog: None,
     };
     // The boot waits until now, so that services start on a complete set of files.
     let request = Request::default();
@@ -140,8 +143,20 @@ impl Guard<'_> {
         }
     }
 
+    async fn follow_watchdog(&mut self) {
+        let timeout = self.engine.watchdog_timeout();
+        if self.watchdog != Some(timeout) {
+            match hardware_watchdog::set(timeout).await {
+                Ok(()) => self.watchdog = Some(timeout),
+                Err(error) => tracing::warn!("cannot set the hardware watchdog: {error:#}"),
+            }
+        }
+    }
+
     async fn advance(&mut self, request: &Request) -> Next {
-        match self.engine.advance(request).await {
+        let advanced = self.engine.advance(request).await;
+        self.follow_watchdog().await;
+        match advanced {
             Ok(next) => {
                 self.errors = None;
                 next

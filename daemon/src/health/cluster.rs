@@ -1,34 +1,22 @@
 //! The checks that ask the API server, with the kubelet's credentials.
 
-use std::{fmt, fs, path::Path, time::Duration};
+use std::{fmt, time::Duration};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::{Api, Client, ResourceExt};
-use serde::Deserialize;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
+use kube::{Api, Client};
 
-use super::{Finding, Level, Log, pod};
+use super::{Finding, Level, static_pods};
 use crate::{machine::credentials, store::Kubelet, sys::timed_out};
 
 pub const API_SERVER: &str = "API server";
 pub const NODE: &str = "Node";
 const TIMEOUT: Duration = Duration::from_secs(8);
 
-#[derive(Deserialize)]
-struct Manifest {
-    metadata: Names,
-}
-
-#[derive(Deserialize)]
-struct Names {
-    name: String,
-    namespace: Option<String>,
-}
-
-/// The name of the check for the manifest of this name.
-pub fn static_pod_check(file: &str) -> String {
-    format!("static pod {file}")
-}
+/// After a restart, these kubelets post a status only once it changes, or after minutes.
+const SILENT_KUBELETS: [&str; 3] = ["v1.32.0", "v1.32.1", "v1.32.2"];
+/// The seconds in which a kubelet that has started compares its status with the Node's.
+const STATUS_PERIOD: i64 = 10;
 
 pub(super) async fn with_timeout<T>(request: impl Future<Output = T>) -> Result<T> {
     let answer = tokio::time::timeout(TIMEOUT, request).await;
@@ -64,25 +52,46 @@ pub fn is_unreachable(error: &anyhow::Error) -> bool {
 /// `started` is when the kubelet did, in seconds since 1970.
 pub async fn observe(kubelet: &Kubelet, name: &str, boot: &str, started: i64) -> Vec<Finding> {
     let server = Finding::good(API_SERVER);
-    let client = match credentials::client(Some(Path::new(&kubelet.kubeconfig))).await {
+    let client = match credentials::kubelet_client(kubelet).await {
         Ok(client) => client,
         Err(error) => return vec![server.with(Level::Failing, format!("{error:#}"))],
     };
     let node = match request(Api::<Node>::all(client.clone()).get(name)).await {
         Ok(node) => node,
         Err(error) => {
-            let cause = error.root_cause();
-            return vec![server.with(Level::Unreachable, format!("it is unreachable: {cause}"))];
+            let detail = format!("it is unreachable: {}", error.root_cause());
+            // A static pod that has crashed may be the cause, so it comes first.
+            let mut findings = static_pods::observe(kubelet, name, None).await;
+            findings.push(server.with(Level::Unreachable, detail));
+            return findings;
         }
     };
-    let mut findings = vec![server, readiness(node.as_ref(), boot, started)];
-    for path in kubelet.static_pods.iter().flat_map(manifests) {
-        findings.push(static_pod(&client, &path, name, &kubelet.unit).await);
-    }
+    let renewed = match node.as_ref().is_some_and(is_silent) {
+        true => lease_renewed(&client, name).await,
+        false => None,
+    };
+    let mut findings = vec![server, readiness(node.as_ref(), renewed, boot, started)];
+    findings.extend(static_pods::observe(kubelet, name, Some(&client)).await);
     findings
 }
 
-fn readiness(node: Option<&Node>, boot: &str, started: i64) -> Finding {
+fn is_silent(node: &Node) -> bool {
+    let info = node
+        .status
+        .as_ref()
+        .and_then(|status| status.node_info.as_ref());
+    let release = info.and_then(|info| info.kubelet_version.split(['-', '+']).next());
+    release.is_some_and(|release| SILENT_KUBELETS.contains(&release))
+}
+
+async fn lease_renewed(client: &Client, node: &str) -> Option<i64> {
+    let leases = Api::<Lease>::namespaced(client.clone(), "kube-node-lease");
+    let lease = request(leases.get(node)).await.ok()??;
+    Some(lease.spec?.renew_time?.0.as_second())
+}
+
+/// `renewed` is when the Lease was, for a kubelet that may post no status.
+fn readiness(node: Option<&Node>, renewed: Option<i64>, boot: &str, started: i64) -> Finding {
     let finding = Finding::good(NODE);
     let Some(status) = node.and_then(|node| node.status.as_ref()) else {
         return finding.with(Level::Failing, "it is not registered");
@@ -90,7 +99,9 @@ fn readiness(node: Option<&Node>, boot: &str, started: i64) -> Finding {
     let mut conditions = status.conditions.iter().flatten();
     let ready = conditions.find(|condition| condition.type_ == "Ready");
     let reported = ready.and_then(|ready| ready.last_heartbeat_time.as_ref());
-    let fresh = reported.is_some_and(|time| time.0.as_second() >= started)
+    let is_back = reported.is_some_and(|time| time.0.as_second() >= started)
+        || renewed.is_some_and(|time| time >= started + STATUS_PERIOD);
+    let fresh = is_back
         && status
             .node_info
             .as_ref()
@@ -108,52 +119,26 @@ fn readiness(node: Option<&Node>, boot: &str, started: i64) -> Finding {
     }
 }
 
-/// The files that the kubelet reads at its `staticPodPath`.
-fn manifests(path: impl AsRef<Path>) -> Vec<std::path::PathBuf> {
-    let path = path.as_ref();
-    let entries = fs::read_dir(path).into_iter().flatten().flatten();
-    let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    let all = visible.map(|entry| entry.path()).chain([path.to_owned()]);
-    let mut files: Vec<_> = all.filter(|path| path.is_file()).collect();
-    files.sort();
-    files
-}
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
 
-async fn static_pod(client: &Client, path: &Path, node: &str, kubelet: &str) -> Finding {
-    let file = path.file_name().unwrap_or_default().to_string_lossy();
-    let finding = Finding::good(static_pod_check(&file));
-    let log = Log::Mentioning {
-        unit: kubelet.to_owned(),
-        word: file.into_owned(),
-    };
-    // The parser's message would quote the file.
-    let text = fs::read_to_string(path).unwrap_or_default();
-    let Ok(Manifest { metadata }) = serde_saphyr::from_str(&text) else {
-        return finding
-            .with_log(log)
-            .with(Level::Failing, "the file is not a Pod with a name");
-    };
-    let namespace = metadata.namespace.as_deref().unwrap_or("default");
-    let name = format!("{}-{node}", metadata.name);
-    match request(Api::<Pod>::namespaced(client.clone(), namespace).get(&name)).await {
-        Ok(Some(pod)) => assess_pod(finding, pod),
-        Ok(None) => finding
-            .with_log(log)
-            .with(Level::Failing, format!("no pod {namespace}/{name} runs")),
-        Err(error) => finding.with(Level::Unreachable, error.root_cause()),
-    }
-}
+    use super::*;
 
-fn assess_pod(mut finding: Finding, pod: Pod) -> Finding {
-    let restarts = pod::containers(&pod).map(|c| c.restart_count.unsigned_abs());
-    finding.restarts = restarts.sum();
-    let version = pod.annotations().get("kubernetes.io/config.hash");
-    finding.version = Some(version.cloned().unwrap_or_default());
-    match pod::is_ready(&pod) || pod::phase(&pod) == "Succeeded" {
-        true => finding,
-        false => finding.with(
-            Level::Failing,
-            format!("it is not ready: {}", pod::problem(&pod)),
-        ),
+    #[test]
+    fn the_lease_vouches_for_a_kubelet_that_posts_no_status() {
+        let node = |version: &str| -> Node {
+            let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": "1970-01-01T00:00:50Z"});
+            let info = json!({"bootID": "boot", "kubeletVersion": version});
+            serde_json::from_value(json!({"status": {"conditions": [ready], "nodeInfo": info}}))
+                .unwrap()
+        };
+        let silent = node("v1.32.1-eks-5d6");
+        assert!(is_silent(&silent) && !is_silent(&node("v1.32.10")));
+        let level = |renewed| readiness(Some(&silent), renewed, "boot", 100).level;
+        assert_eq!(
+            [None, Some(105), Some(110)].map(level),
+            [Level::Failing, Level::Failing, Level::Good]
+        );
     }
 }

@@ -1,6 +1,10 @@
-//! Finding the cause of a failure in the node's journal.
+//! Finding the cause of a failure in the node's journal, or in a container's log.
 
-use std::time::Duration;
+use std::{
+    fs::File,
+    io::{self, Read, Seek, SeekFrom},
+    time::Duration,
+};
 
 use refit_proto::text;
 
@@ -10,6 +14,8 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
 /// The kubelet follows some errors with a dump of its whole config.
 const LINE_LIMIT: usize = 400;
+/// How much of the end of a container's log is read. etcd follows a bad flag with its whole manual.
+const TAIL: u64 = 64 << 10;
 
 /// What systemd says of every unit that starts, stops or fails.
 const ROUTINE: [&str; 14] = [
@@ -42,6 +48,16 @@ const COMPLAINTS: [&str; 9] = [
     "refusing",
 ];
 
+/// How Go programs begin or mark the line that they exit with.
+const LAST_WORDS: [&str; 6] = [
+    "Error: ",
+    "panic: ",
+    "flag provided but not defined",
+    "invalid value ",
+    "\"command failed\"",
+    "\"level\":\"fatal\"",
+];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Log {
     /// systemd's own complaints.
@@ -51,26 +67,35 @@ pub enum Log {
         unit: String,
         word: String,
     },
+    /// The file in which the runtime keeps the output of one run.
+    Container(String),
 }
 
 pub async fn cause(log: &Log, within: Duration) -> Option<String> {
+    let since = format!("--since=-{}s", within.as_secs() + 2);
+    let text = match log {
+        Log::Boot => journal(["--priority=warning", "_PID=1", "--no-pager"]).await,
+        Log::Unit(unit) | Log::Mentioning { unit, .. } => journal(["--unit", unit, &since]).await,
+        Log::Container(path) => tail(path).map_err(Into::into),
+    };
+    let text = text.inspect_err(|error| tracing::warn!("cannot read the log: {error:#}"));
+    pick(log, &text.ok()?)
+}
+
+async fn journal(filter: [&str; 3]) -> anyhow::Result<String> {
     // A process's last lines may still be on their way to the journal.
     program::run("journalctl", &["--sync"], SYNC_TIMEOUT)
         .await
         .ok();
-    let since = format!("--since=-{}s", within.as_secs() + 2);
-    let mut arguments = vec!["--boot", "--quiet", "--output=cat", "--lines=2000"];
-    arguments.extend(match log {
-        Log::Boot => ["--priority=warning", "_PID=1", "--no-pager"],
-        Log::Unit(unit) | Log::Mentioning { unit, .. } => ["--unit", unit, &since],
-    });
-    match program::run("journalctl", &arguments, TIMEOUT).await {
-        Ok(text) => pick(log, &text),
-        Err(error) => {
-            tracing::warn!("cannot read the journal: {error:#}");
-            None
-        }
-    }
+    let arguments = ["--boot", "--quiet", "--output=cat", "--lines=2000"];
+    program::run("journalctl", &[&arguments[..], &filter].concat(), TIMEOUT).await
+}
+
+fn tail(path: &str) -> io::Result<String> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL)))?;
+    file.take(TAIL).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// In a crash loop, the newest run may have yet to reach its crash.
@@ -83,16 +108,31 @@ fn up_to_last_crash(text: &str) -> &str {
     }
 }
 
+fn is_complaint(line: &&str) -> bool {
+    let line = line.to_lowercase();
+    COMPLAINTS.iter().any(|word| line.contains(word))
+}
+
+/// The line with which a program most likely gave up.
+fn last_words<'a>(lines: &[&'a str]) -> Option<&'a str> {
+    let is_marked = |line: &&str| {
+        let marks =
+            |mark: &&str| line.starts_with(mark) || mark.starts_with('"') && line.contains(mark);
+        LAST_WORDS.iter().any(marks)
+    };
+    let lines = || lines.iter().copied();
+    let marked = lines().rfind(is_marked);
+    marked
+        .or_else(|| lines().rfind(is_complaint))
+        .or(lines().next_back())
+}
+
 fn pick(log: &Log, text: &str) -> Option<String> {
     let text = match log {
         Log::Unit(_) => up_to_last_crash(text),
-        Log::Boot | Log::Mentioning { .. } => text,
+        Log::Boot | Log::Mentioning { .. } | Log::Container(_) => text,
     };
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
-    let is_complaint = |line: &&str| {
-        let line = line.to_lowercase();
-        COMPLAINTS.iter().any(|word| line.contains(word))
-    };
     let picked: Vec<&str> = match log {
         Log::Boot => lines.filter(is_complaint).take(4).collect(),
         Log::Mentioning { word, .. } => {
@@ -102,17 +142,31 @@ fn pick(log: &Log, text: &str) -> Option<String> {
                 line.and_then(|line| line.rsplit("desc = ").next()?.split("\" pod=").next()),
             )
         }
+        Log::Container(_) => {
+            // Each line begins with a time, a stream and a flag.
+            let lines = Vec::from_iter(lines.filter_map(|line| line.splitn(4, ' ').nth(3)));
+            Vec::from_iter(last_words(&lines))
+        }
         Log::Unit(unit) => {
             let prefix = format!("{unit}: ");
-            let lines = lines.map(|line| line.strip_prefix(&prefix).unwrap_or(line));
-            let notable = lines.filter(|line| !ROUTINE.iter().any(|r| line.starts_with(r)));
-            let (exits, own): (Vec<_>, Vec<_>) = notable.partition(|line| line.contains(EXIT));
-            let complaint = own
-                .iter()
-                .copied()
-                .rfind(is_complaint)
-                .or(own.last().copied());
-            complaint.into_iter().chain(exits.last().copied()).collect()
+            let (mut own, mut of_systemd, mut exit) = (Vec::new(), Vec::new(), None);
+            for line in lines {
+                let said = line.strip_prefix(&prefix);
+                let line = said.unwrap_or(line);
+                match said {
+                    _ if ROUTINE.iter().any(|routine| line.starts_with(routine)) => {}
+                    _ if line.contains(EXIT) => exit = Some(line),
+                    Some(_) => of_systemd.push(line),
+                    None => own.push(line),
+                }
+            }
+            let complained = own.iter().any(is_complaint) || !of_systemd.iter().any(is_complaint);
+            let lines = if complained && !own.is_empty() {
+                own
+            } else {
+                of_systemd
+            };
+            last_words(&lines).into_iter().chain(exit).collect()
         }
     };
     let picked: Vec<_> = picked
@@ -136,6 +190,22 @@ mod tests {
             "cannot open the door; Main process exited, code=exited, status=3/NOTIMPLEMENTED"
         );
         assert_eq!(pick(&Log::Unit("a.service".into()), "Started a.\n"), None);
+    }
+
+    #[test]
+    fn systemd_s_later_complaint_does_not_hide_the_program_s() {
+        let text = "E1 \"Failed to start ContainerManager\" err=\"invalid reservation\"\n\
+            a.service: Failed to kill control group, ignoring: Invalid argument\n";
+        let picked = pick(&Log::Unit("a.service".into()), text).unwrap();
+        assert!(picked.ends_with("invalid reservation\""), "{picked}");
+    }
+
+    #[test]
+    fn a_manual_does_not_hide_the_flag_that_it_follows() {
+        let text = "2026-01-01T00:00:00Z stderr F flag provided but not defined: -x\n\
+            2026-01-01T00:00:00Z stderr F   --y  Fail on an error.\n";
+        let picked = pick(&Log::Container(String::new()), text).unwrap();
+        assert_eq!(picked, "flag provided but not defined: -x");
     }
 
     #[test]

@@ -2,18 +2,21 @@
 //! [`Evaluator`] turns a series of them into a verdict.
 
 mod cluster;
+mod cri;
 mod evaluate;
 mod local;
 mod logs;
 mod pod;
 mod socket;
+mod static_pods;
 pub mod workloads;
 
 use std::{path::Path, time::Duration};
 
-pub use cluster::{API_SERVER, is_unreachable, static_pod_check};
+pub use cluster::{API_SERVER, is_unreachable};
 pub use evaluate::{Evaluator, Verdict};
 pub use logs::Log;
+pub use static_pods::static_pod_check;
 
 use crate::{
     machine::{Live, Machine, systemd::Systemd},

@@ -12,7 +12,10 @@ use tokio::{
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-async fn with_timeout(what: &str, asking: impl Future<Output = Result<()>>) -> Result<()> {
+pub(super) async fn with_timeout<T>(
+    what: &str,
+    asking: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let answer = tokio::time::timeout(TIMEOUT, asking).await;
     let answer = answer.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer within 5 s")));
     answer.with_context(|| what.to_owned())

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use refit_support::proxy::Proxies;
 use serde::Deserialize;
 
 use super::{
@@ -46,6 +47,9 @@ pub struct Launch {
     pub(super) passes_config_dir: bool,
     /// The directory of k3s's or RKE2's agent.
     rancher: Option<String>,
+    /// The program that tells the kubelet's version: itself, k3s or RKE2.
+    pub(super) program: Option<String>,
+    proxies: Proxies,
 }
 
 /// The keys of a kubelet config that tell how to check on it.
@@ -95,7 +99,46 @@ fn find_unit(view: &View, settings: &KubeletSettings) -> Result<Option<(String, 
     Ok(None)
 }
 
+/// The kubelet's flags among the words of k3s's or RKE2's command, or else in its config file.
+fn rancher_arguments(view: &View, name: &str, command: &[String]) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Flags {
+        One(String),
+        Several(Vec<String>),
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "kebab-case")]
+    struct File {
+        kubelet_arg: Flags,
+    }
+    let starts = (0..command.len()).filter(|at| command[*at].starts_with("--kubelet-arg"));
+    let pairs = starts.map(|at| &command[at..command.len().min(at + 2)]);
+    let mut flags = Vec::from_iter(pairs.filter_map(|pair| match pair[0].split_once('=') {
+        Some((_, flag)) => Some(flag.to_owned()),
+        None => pair.get(1).cloned(),
+    }));
+    if flags.is_empty() {
+        let text = view.text(&format!("/etc/rancher/{name}/config.yaml"))?;
+        match serde_saphyr::from_str(&text.unwrap_or_default()) {
+            Ok(File {
+                kubelet_arg: Flags::One(flag),
+            }) => flags.push(flag),
+            Ok(File {
+                kubelet_arg: Flags::Several(several),
+            }) => flags = several,
+            Err(_) => {}
+        }
+    }
+    let dashed = |flag: String| format!("--{}", flag.trim_start_matches('-'));
+    Ok(flags.into_iter().map(dashed).collect())
+}
+
 impl Launch {
+    pub(super) fn is_rancher(&self) -> bool {
+        self.rancher.is_some()
+    }
+
     /// `running` gives the arguments of a unit's main process. They stand in
     /// where the unit starts a wrapper script.
     pub fn find(
@@ -147,10 +190,15 @@ impl Launch {
         Ok(Some(Self {
             passes_config_dir: flag(&expanded, "config-dir").is_some(),
             arguments: match rancher {
-                Some(_) => Vec::new(),
+                Some((_, name)) => rancher_arguments(view, name, &expanded)?,
                 None if direct => expanded,
                 None => running(&unit).unwrap_or_default(),
             },
+            program: written
+                .into_iter()
+                .next()
+                .filter(|_| direct || rancher.is_some()),
+            proxies: Proxies::of(|name| variables.get(name).cloned()),
             exec_start: direct.then(|| line.to_owned()),
             config_args: config_args.filter(|_| uses_config_args),
             rancher: rancher.map(|(_, name)| format!("/var/lib/rancher/{name}/agent")),
@@ -232,6 +280,7 @@ impl Launch {
             static_pods: given(config.static_pod_path),
             config_dir: self.exec_start.as_ref().and(self.flag("config-dir")),
             max_pods: config.max_pods.filter(|pods| *pods > 0).unwrap_or(110),
+            proxies: self.proxies.0.clone(),
         })
     }
 }

@@ -4,7 +4,9 @@
 //! come down to paths, so that one transaction covers them. Nothing here writes.
 
 mod accounts;
+pub mod control_plane;
 pub mod early_boot;
+pub mod ineffective;
 pub mod kubelet;
 mod settings;
 mod unit_file;

@@ -18,6 +18,7 @@ pub struct Settings {
     pub node_name: Option<String>,
     pub listen: Option<SocketAddr>,
     inhibitor_timeout: Option<Duration>,
+    watchdog_timeout: Option<Duration>,
     pub kubelet: KubeletSettings,
 }
 
@@ -33,6 +34,12 @@ impl Settings {
     pub fn load(tree: Tree) -> Result<Self> {
         let text = tree.text(SETTINGS)?.unwrap_or_default();
         toml::from_str(&text).with_context(|| format!("cannot use {SETTINGS}"))
+    }
+
+    /// `None` if the hardware watchdog is to be left alone.
+    pub fn watchdog_timeout(&self) -> Option<std::time::Duration> {
+        let Duration(timeout) = self.watchdog_timeout.unwrap_or(Duration::from_secs(120));
+        Some(timeout).filter(|timeout| !timeout.is_zero())
     }
 
     /// By default, long enough for a package upgrade that holds a shutdown lock.

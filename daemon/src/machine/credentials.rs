@@ -4,12 +4,30 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use kube::{Api, Client, api::PostParams, config::Kubeconfig};
+use kube::{Api, Client, Config, api::PostParams, config::Kubeconfig};
+use refit_support::proxy::Proxies;
+
+use super::plugin;
+use crate::store::Kubelet;
 
 /// A client that never retries by itself: its callers have deadlines. It reads
 /// its certificate once, so make a new one after an error.
-pub async fn client(kubeconfig: Option<&Path>) -> Result<Client> {
-    let mut config = refit_support::cluster::config(kubeconfig).await?;
+pub fn client(kubeconfig: Option<&Path>, proxies: &Proxies) -> Result<Client> {
+    connect(refit_support::cluster::config(kubeconfig, None, proxies)?)
+}
+
+/// A client for one check, which reaches the API server as the kubelet does.
+pub async fn kubelet_client(kubelet: &Kubelet) -> Result<Client> {
+    let (kubeconfig, proxies) = (
+        Path::new(&kubelet.kubeconfig),
+        Proxies(kubelet.proxies.clone()),
+    );
+    let mut config = refit_support::cluster::config(Some(kubeconfig), None, &proxies)?;
+    plugin::run(&mut config.auth_info).await?;
+    connect(config)
+}
+
+fn connect(mut config: Config) -> Result<Client> {
     config.default_retry = false;
     Client::try_from(config).context("cannot set up a client for the cluster")
 }

@@ -11,7 +11,7 @@ use nix::{
 use refit_proto::paths::is_within;
 
 use super::{
-    Facts, Machine, Size, UnitDirectory, analyze, power,
+    Facts, Machine, Size, UnitDirectory, analyze, hardware_watchdog, power,
     systemd::{Systemd, UnitState},
 };
 use crate::{
@@ -29,6 +29,15 @@ pub struct Live {
 fn read(path: &str) -> Result<String> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {path}"))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// An EFI variable of systemd's Boot Loader Interface: four bytes of attributes, then UTF-16.
+fn loader_variable(name: &str) -> Option<String> {
+    let path = format!("/sys/firmware/efi/efivars/{name}-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f");
+    let bytes = fs::read(path).ok()?;
+    let pairs = bytes.get(4..)?.as_chunks().0.iter();
+    let units = Vec::from_iter(pairs.copied().map(u16::from_le_bytes));
+    Some(String::from_utf16_lossy(&units))
 }
 
 /// A process's command line.
@@ -75,6 +84,10 @@ impl Machine for Live {
             command_line: read("/proc/cmdline")?,
             in_container: Path::new("/run/systemd/container").exists(),
             selinux: Path::new("/sys/fs/selinux/enforce").exists(),
+            has_free_watchdog: hardware_watchdog::is_free(),
+            booted_by_systemd_boot: loader_variable("LoaderInfo")
+                .is_some_and(|name| name.starts_with("systemd-boot")),
+            booted_unified_image: loader_variable("StubInfo").is_some(),
         })
     }
 
@@ -158,6 +171,10 @@ impl Machine for Live {
     async fn is_shutting_down(&self) -> bool {
         let asking = async { systemd().await?.system_state().await };
         asking.await.is_ok_and(|state| state == "stopping")
+    }
+
+    async fn watchdog_has_fired(&self) -> bool {
+        hardware_watchdog::has_fired().await
     }
 
     async fn inhibitors(&self) -> Vec<String> {

@@ -4,8 +4,10 @@
 
 mod analyze;
 pub mod credentials;
+pub mod hardware_watchdog;
 mod live;
 mod peer;
+mod plugin;
 mod power;
 pub mod systemd;
 
@@ -33,6 +35,10 @@ pub struct Facts {
     pub command_line: String,
     pub in_container: bool,
     pub selinux: bool,
+    pub has_free_watchdog: bool,
+    pub booted_by_systemd_boot: bool,
+    /// Whether the kernel came as a unified kernel image.
+    pub booted_unified_image: bool,
 }
 
 /// Where tests inject faults, beside [`crate::disk::Disk`].
@@ -60,6 +66,8 @@ pub trait Machine {
     async fn job(&self, job: Job, unit: &str, timeout: Duration) -> Result<()>;
     async fn in_emergency(&self) -> bool;
     async fn is_shutting_down(&self) -> bool;
+    /// Whether the hardware watchdog ended the boot before this one.
+    async fn watchdog_has_fired(&self) -> bool;
     /// The programs that hold a lock against shutdown.
     async fn inhibitors(&self) -> Vec<String>;
     /// Asks for a reboot. `force` stops no service first.

@@ -20,6 +20,7 @@ use crate::{
 
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
+const WATCHDOG: &str = "RuntimeWatchdogUSec";
 
 /// A reload reruns every generator, which is slow on a loaded node.
 const CALL_TIMEOUT: Duration = Duration::from_secs(90);
@@ -39,6 +40,8 @@ pub struct UnitState {
     pub runs_once: bool,
     /// The units that systemd stops whenever this one stops.
     pub bound_by: Vec<String>,
+    /// The sockets, timers and paths that start it.
+    pub triggered_by: Vec<String>,
     pub pid: u32,
     /// When the main process started: microseconds by the wall clock, and since the boot.
     pub started: (u64, u64),
@@ -130,6 +133,21 @@ impl Systemd {
         Ok(SystemTime::UNIX_EPOCH + Duration::from_micros(time.try_into()?))
     }
 
+    /// After how long without systemd's sign of life the hardware watchdog resets the node.
+    /// Zero means that systemd does not use it.
+    pub async fn watchdog_timeout(&self) -> Result<Duration> {
+        let object = (MANAGER_PATH, "org.freedesktop.DBus.Properties");
+        let time: OwnedVariant = self.call(object, "Get", &(MANAGER, WATCHDOG)).await?;
+        Ok(Duration::from_micros(time.try_into()?))
+    }
+
+    /// It holds until the next boot, and for a device that has yet to appear.
+    pub async fn set_watchdog_timeout(&self, timeout: Duration) -> Result<()> {
+        let object = (MANAGER_PATH, "org.freedesktop.DBus.Properties");
+        let time = OwnedVariant::from(u64::try_from(timeout.as_micros())?);
+        self.call(object, "Set", &(MANAGER, WATCHDOG, time)).await
+    }
+
     pub async fn in_emergency(&self) -> Result<bool> {
         for name in ["emergency.service", "rescue.service"] {
             if self.unit(name).await?.is_active() {
@@ -158,6 +176,7 @@ impl Systemd {
             runs_once: all.take::<String>("Type") == "oneshot"
                 && !all.take::<bool>("RemainAfterExit"),
             bound_by: all.take("BoundBy"),
+            triggered_by: all.take("TriggeredBy"),
             pid: all.take("MainPID"),
             started: (
                 all.take("ExecMainStartTimestamp"),

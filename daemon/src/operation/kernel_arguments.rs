@@ -11,7 +11,7 @@ use crate::{
 
 impl Kind for KernelArguments {
     fn directories(&self) -> Vec<&str> {
-        vec![self.loader.directory()]
+        vec![self.directory()]
     }
 
     /// Under `--root` the boot loader is left to the node's own guard.
@@ -22,7 +22,7 @@ impl Kind for KernelArguments {
             return Ok(());
         };
         let boot = Boot::new(writer.store.tree, machine);
-        boot.disarm(self.loader).await?;
+        boot.disarm(self).await?;
         match writer.commit_began {
             true => boot.set_default(self, &self.before).await,
             false => Ok(()),
@@ -51,7 +51,7 @@ impl Kind for KernelArguments {
 
     async fn commit(&self, node: &Node<'_, impl Machine>) -> Result<()> {
         let boot = Boot::new(node.tree, node.machine);
-        boot.disarm(self.loader).await?;
+        boot.disarm(self).await?;
         boot.set_default(self, &self.after).await
     }
 }

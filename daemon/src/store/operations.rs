@@ -106,6 +106,9 @@ pub struct Checkpoints {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KernelArguments {
     pub loader: Loader,
+    /// For systemd-boot, where the partition with the entries is mounted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition: Option<String>,
     /// The default entry's arguments, less Refit's.
     pub base: Vec<String>,
     pub before: Vec<String>,
@@ -119,6 +122,7 @@ pub enum Loader {
     Debian,
     /// GRUB with BootLoaderSpec entries and `grubby`.
     Bls,
+    SystemdBoot,
 }
 
 /// The operations that write, in their order. A login's file is removed before

@@ -84,6 +84,9 @@ pub struct Trial {
     /// `None` if pods are not checked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workloads: Option<Workloads>,
+    /// After how long a hang the hardware watchdog resets the node. `None` if it is not used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watchdog: Option<Duration>,
 }
 
 /// What worked for pods before the update, and so must work after it.
@@ -190,4 +193,7 @@ pub struct Kubelet {
     /// The `--config-dir` that its unit passes.
     pub config_dir: Option<String>,
     pub max_pods: i64,
+    /// The proxy variables that its unit sets.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub proxies: BTreeMap<String, String>,
 }

@@ -20,6 +20,7 @@ use futures::StreamExt;
 use refit_support::{
     metrics::Registry,
     monitoring::{self, Readiness},
+    proxy::Proxies,
     shutdown,
 };
 
@@ -30,7 +31,7 @@ use crate::{
     layout::{Settings, View, kubelet::Launch},
     machine::credentials,
     mailbox::Mailbox,
-    store::Store,
+    store::{Kubelet, Store},
     sys::{watch::Watcher, watchdog},
 };
 
@@ -55,6 +56,8 @@ pub struct Args {
     /// Stand in for the daemon's pod; the guard passes this
     #[arg(long, hide = true)]
     standby: bool,
+    #[arg(skip = Proxies::of_this_process())]
+    proxies: Proxies,
 }
 
 pub async fn run(mut args: Args) -> Result<()> {
@@ -64,7 +67,11 @@ pub async fn run(mut args: Args) -> Result<()> {
     args.node_name = args.node_name.or(settings.node_name.clone());
     let given = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     if args.kubeconfig.is_none() && !given("KUBECONFIG") && !given("KUBERNETES_SERVICE_HOST") {
-        args.kubeconfig = Some(kubelet_credentials(&disk, &settings)?);
+        let kubelet = kubelet(&disk, &settings)?;
+        args.kubeconfig = Some(disk.outside(&kubelet.kubeconfig));
+        if args.proxies == Proxies::default() {
+            args.proxies = Proxies(kubelet.proxies);
+        }
     }
     let mailbox = Mailbox::open(&args.host_root)?;
     watchdog::ready();
@@ -108,13 +115,13 @@ pub async fn run(mut args: Args) -> Result<()> {
     mailbox.write_request(&request)
 }
 
-fn kubelet_credentials(disk: &RealDisk, settings: &Settings) -> Result<PathBuf> {
+fn kubelet(disk: &RealDisk, settings: &Settings) -> Result<Kubelet> {
     let store = Store::at(Tree(disk))?;
     let view = View::live(&store);
     let launch = Launch::find(&view, &settings.kubelet, |_| None)?;
     let launch =
         launch.context("this node has no kubelet to take credentials from; pass --kubeconfig")?;
-    Ok(disk.outside(&launch.describe(&view, &settings.kubelet)?.kubeconfig))
+    launch.describe(&view, &settings.kubelet)
 }
 
 /// Starts over with a new client after any error, which also covers a 401.
@@ -149,7 +156,7 @@ async fn follow(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) -> Re
     let (mut rotation, in_use) = (Watcher::new(files()), contents());
     let mut reports = relay.mailbox.watch_report();
 
-    let client = credentials::client(args.kubeconfig.as_deref()).await?;
+    let client = credentials::client(args.kubeconfig.as_deref(), &args.proxies)?;
     let cluster = Cluster::new(client, args.node_name.clone()).await?;
     let mut changes = pin!(cluster.changes());
     let mut connection = None;

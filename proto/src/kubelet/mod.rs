@@ -7,7 +7,11 @@ mod tls;
 
 use serde_json::{Map, Value, json};
 
-use crate::{api::KubeletConfigSpec, field::Report, quantity::seconds};
+use crate::{
+    api::KubeletConfigSpec,
+    field::{Field, Report},
+    quantity::seconds,
+};
 
 /// Merged like the kubelet's own settings, but not part of its drop-in.
 pub const AUTO_SIZING: &str = "autoSizingReserved";
@@ -45,10 +49,31 @@ pub fn read(spec: &KubeletConfigSpec, report: &Report) -> Map<String, Value> {
             }
         }
     }
+    warn_of_surprises(&settings, &field);
     if let Some(on) = spec.auto_sizing_reserved {
         settings.insert(AUTO_SIZING.into(), on.into());
     }
     settings
+}
+
+/// Settings that work on some clusters, and on most do not do what they seem to.
+fn warn_of_surprises(settings: &Map<String, Value>, field: &Field) {
+    let parallel = settings
+        .get("maxParallelImagePulls")
+        .and_then(Value::as_i64);
+    if parallel > Some(1) && !settings.contains_key("serializeImagePulls") {
+        field.get("maxParallelImagePulls").warn(
+            "the kubelet does not start with this while pulls are serialized, as they are by default",
+            "also set serializeImagePulls to false",
+        );
+    }
+    if settings.get("serverTLSBootstrap") == Some(&Value::Bool(true)) {
+        field.get("serverTLSBootstrap").warn(
+            "`kubectl logs` and `exec` fail on a node until its serving certificate is approved, \
+             and the trial does not notice",
+            "make sure that something approves requests to kubernetes.io/kubelet-serving",
+        );
+    }
 }
 
 /// A setting that the kubelet would not start with, given the others.

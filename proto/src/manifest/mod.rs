@@ -142,6 +142,7 @@ impl Manifests {
         };
         let report = self.report(kind, document);
         let translated = butane::translate(&report.field("", Some(document)), local);
+        translated.iter().for_each(|it| warn_if_large(it, &report));
         self.converted.extend(translated.clone());
         let object = translated.and_then(|config| kind.read(config, &self.checker, &report));
         self.keep(object, report, origin);
@@ -149,6 +150,7 @@ impl Manifests {
 
     fn add_object(&mut self, kind: &Kind, document: Value, origin: Origin) {
         let report = self.report(kind, &document);
+        warn_if_large(&document, &report);
         let object = kind.read(document, &self.checker, &report);
         self.keep(object, report, origin);
     }
@@ -181,6 +183,13 @@ impl Manifests {
             self.objects.insert(object);
             self.origins.insert(reference, origin);
         }
+    }
+}
+
+fn warn_if_large(object: &Value, report: &Report) {
+    if object.to_string().len() > limits::CLIENT_SIDE_APPLY_BYTES {
+        let message = "this object is over 256 KiB, which plain `kubectl apply` refuses";
+        report.warn("", message, "apply it with `kubectl apply --server-side`");
     }
 }
 

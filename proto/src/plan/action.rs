@@ -29,6 +29,8 @@ pub enum Service {
     Running(Vec<String>),
     /// A unit from the user's policy, which must exist.
     Unit(UnitName),
+    /// The pod of the manifest with this name. The kubelet restarts it unasked.
+    StaticPod(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +102,7 @@ impl fmt::Display for Service {
             Self::ContainerRuntime => f.write_str("the container runtime"),
             Self::Running(units) => write!(f, "{} if running", units.join(" or ")),
             Self::Unit(name) => name.fmt(f),
+            Self::StaticPod(file) => write!(f, "the static pod in {file}"),
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::{
 #[derive(Clone, Copy)]
 enum Rule {
     Nothing,
+    StaticPod,
     Sysctl,
     Trust,
     Kubelet,
@@ -41,7 +42,7 @@ const PATHS: &[(&str, Rule)] = &[
     ("/etc/issue.d", Rule::Nothing),
     ("/etc/issue.net", Rule::Nothing),
     ("/etc/kubernetes/credential-providers", Rule::Kubelet),
-    ("/etc/kubernetes/manifests", Rule::Nothing),
+    ("/etc/kubernetes/manifests", Rule::StaticPod),
     (
         "/etc/machine-config-daemon/no-reboot/containers-gpg.pub",
         CRIO,
@@ -50,6 +51,7 @@ const PATHS: &[(&str, Rule)] = &[
     ("/etc/motd.d", Rule::Nothing),
     ("/etc/nmstate/openshift", Rule::Nothing),
     ("/etc/pki/ca-trust/source/anchors", Rule::Trust),
+    ("/etc/pki/trust/anchors", Rule::Trust),
     ("/etc/ssh/sshd_config", SSHD),
     ("/etc/ssh/sshd_config.d", SSHD),
     ("/etc/sysctl.conf", Rule::Sysctl),
@@ -134,13 +136,20 @@ pub(super) fn for_path(
     if let Some(rule) = own.filter(|rule| rule.path.len() >= built_in_length) {
         return from_policy(&rule.actions);
     }
-    let Some((_, rule)) = built_in else {
+    let Some((directory, rule)) = built_in else {
         return vec![Action::Reboot];
     };
     let running = |units: &[&str]| Service::Running(units.iter().map(|u| u.to_string()).collect());
     let linked = matches!(old.paths.get(path), Some(Entry::Link { .. }));
     match rule {
         Rule::Nothing => vec![],
+        // The kubelet reads no hidden file, and no subdirectory.
+        Rule::StaticPod => match path.rsplit_once('/') {
+            Some((parent, file)) if parent == *directory && !file.starts_with('.') => {
+                vec![Action::Restart(Service::StaticPod(file.to_owned()))]
+            }
+            _ => vec![],
+        },
         // The kernel keeps a value that no file names any more.
         Rule::Sysctl
             if linked || !sysctl_keys(old.file(path)).is_subset(&sysctl_keys(new.file(path))) =>

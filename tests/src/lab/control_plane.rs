@@ -1,9 +1,9 @@
-//! etcd, the API server, the controller manager and the scheduler.
+//! etcd, the API server, the controller manager and the scheduler, as plain processes.
+//!
+//! The API server also has the address of the `kubernetes` Service, so that pods
+//! reach it with no kube-proxy.
 
-use std::{
-    fs,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-};
+use std::fs;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Namespace, Service};
@@ -14,10 +14,6 @@ use tokio::sync::Mutex;
 use super::{
     Command, Lab, Options, Process, eventually, pki::Authority, process, sandbox::Sandbox,
 };
-
-/// Where the API server listens, inside every lab. It also has the address of the
-/// `kubernetes` Service, so that pods reach it with no kube-proxy.
-pub const API_SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 443);
 
 /// The controllers that nodes and workloads need. Each further one costs start-up time.
 pub(super) const WORKLOAD_CONTROLLERS: &str = "daemonset,deployment,job,replicaset,statefulset,\
@@ -63,7 +59,8 @@ impl ControlPlane {
 }
 
 fn write_keys(sandbox: &Sandbox, authority: &Authority) -> Result<()> {
-    let serving = authority.server(&["192.0.2.1", "198.51.100.1", "127.0.0.1", "localhost"])?;
+    let (bridge, service) = (sandbox.family.gateway(), sandbox.family.api_service());
+    let serving = authority.server(&[&bridge.to_string(), service, "127.0.0.1", "localhost"])?;
     let accounts = KeyPair::generate()?;
     for (name, pem) in [
         ("ca.crt", authority.pem()),
@@ -94,7 +91,7 @@ fn etcd(sandbox: &Sandbox) -> Command {
 fn api_server(sandbox: &Sandbox, options: &Options) -> Command {
     let mut command = go_program(sandbox, "kube-apiserver").args([
         "--etcd-servers=http://127.0.0.1:2379",
-        "--advertise-address=192.0.2.1",
+        &format!("--advertise-address={}", sandbox.family.gateway()),
         "--secure-port=443",
         "--tls-cert-file=apiserver.crt",
         "--tls-private-key-file=apiserver.key",
@@ -105,7 +102,7 @@ fn api_server(sandbox: &Sandbox, options: &Options) -> Command {
         "--service-account-issuer=https://kubernetes.default.svc",
         "--service-account-key-file=accounts.pub",
         "--service-account-signing-key-file=accounts.key",
-        "--service-cluster-ip-range=198.51.100.0/24",
+        &format!("--service-cluster-ip-range={}", sandbox.family.services()),
         "--kubelet-preferred-address-types=InternalIP",
         "--endpoint-reconciler-type=none",
     ]);
@@ -138,23 +135,30 @@ async fn ready(sandbox: &Sandbox, client: &Client) -> Result<()> {
 }
 
 impl Lab {
+    fn processes(&self) -> Result<&ControlPlane> {
+        let processes = self.control_plane.as_ref();
+        processes.context("this lab's control plane is on its nodes")
+    }
+
     /// The process IDs of the API server and of etcd.
     pub async fn server_pids(&self) -> Result<(u32, u32)> {
-        let running = self.control_plane.api_server.lock().await;
+        let running = self.processes()?.api_server.lock().await;
         let api_server = running.as_ref().context("the API server is stopped")?;
-        Ok((api_server.pid()?, self.control_plane.etcd.pid()?))
+        Ok((api_server.pid()?, self.processes()?.etcd.pid()?))
     }
 
     /// Kills the API server.
     pub async fn stop_api_server(&self) {
-        self.control_plane.api_server.lock().await.take();
+        if let Some(processes) = &self.control_plane {
+            processes.api_server.lock().await.take();
+        }
     }
 
     /// Starts the API server, after killing any that runs, and waits until it is ready.
     pub async fn restart_api_server(&self) -> Result<()> {
-        let mut running = self.control_plane.api_server.lock().await;
+        let mut running = self.processes()?.api_server.lock().await;
         running.take();
-        let command = self.control_plane.api_server_command.clone();
+        let command = self.processes()?.api_server_command.clone();
         *running = Some(command.spawn("kube-apiserver")?);
         ready(&self.sandbox, &self.client).await
     }

@@ -11,7 +11,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{Client, Config};
 use serde_json::{Value, json};
 
-use super::{API_SERVER, Lab, pki::Authority};
+use super::{Lab, pki::Authority};
 
 /// A user or service account of the API server.
 #[derive(Clone, Debug)]
@@ -26,12 +26,13 @@ impl Identity {
     pub(super) async fn new(
         path: PathBuf,
         authority: &Authority,
+        api_inside: SocketAddr,
         api_from_outside: SocketAddr,
         user: Value,
     ) -> Result<Self> {
         let authority = authority.pem();
         let outside = serde_json::from_value(kubeconfig(api_from_outside, &authority, &user))?;
-        fs::write(&path, kubeconfig(API_SERVER, &authority, &user).to_string())?;
+        fs::write(&path, kubeconfig(api_inside, &authority, &user).to_string())?;
         let mut config = Config::from_custom_kubeconfig(outside, &Default::default()).await?;
         config.proxy_url = None;
         Ok(Self {
@@ -128,6 +129,7 @@ impl Lab {
 
     async fn identity(&self, user: Value) -> Result<Identity> {
         let path = self.dir().join(format!("{:x}.conf", fastrand::u64(..)));
-        Identity::new(path, &self.authority, self.api_from_outside, user).await
+        let (inside, outside) = (self.api_server(), self.api_from_outside);
+        Identity::new(path, &self.authority, inside, outside, user).await
     }
 }

@@ -5,9 +5,11 @@
 //! through [`Lab::command`]; the test's own code stays outside and reaches in
 //! through [`Lab::client`] and [`Lab::forward`].
 
+mod addresses;
 mod command;
 mod control_plane;
 mod identity;
+mod kubeadm;
 mod network;
 mod node;
 mod pki;
@@ -19,6 +21,7 @@ mod wait;
 
 use std::{
     fs,
+    io::Write,
     net::SocketAddr,
     path::{Path, PathBuf},
     sync::{Arc, atomic::AtomicU8},
@@ -29,13 +32,14 @@ use kube::Client;
 use tokio::sync::Mutex;
 
 pub use self::{
+    addresses::{API_SERVER, Family},
     command::{Command, Output},
-    control_plane::API_SERVER,
     identity::Identity,
-    node::{Node, NodeOptions, PAUSE_IMAGE, is_ready},
+    node::{Boot, Hypervisor, Node, NodeOptions, PAUSE_IMAGE, System, Vm, is_ready},
     pki::Credentials,
     process::Process,
     programs::{binary, checkout, target_dir},
+    tools::Kubernetes,
     wait::{consistently, eventually, eventually_within},
 };
 use self::{control_plane::ControlPlane, network::Network, pki::Authority, sandbox::Sandbox};
@@ -43,6 +47,11 @@ use self::{control_plane::ControlPlane, network::Network, pki::Authority, sandbo
 /// Which parts a lab has. The default is etcd and the API server alone.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    pub kubernetes: Kubernetes,
+    pub family: Family,
+    /// If not 0, the lab starts no control plane. So many of its first nodes
+    /// become one through kubeadm, and the others join it.
+    pub kubeadm_control_planes: u8,
     /// The controller manager's `--controllers`, such as `disruption` or `*`.
     pub controllers: Option<&'static str>,
     pub scheduler: bool,
@@ -57,7 +66,8 @@ pub struct Options {
 pub struct Lab {
     client: Client,
     admin: Identity,
-    control_plane: ControlPlane,
+    control_plane: Option<ControlPlane>,
+    kubeadm_control_planes: u8,
     network: Network,
     authority: Authority,
     api_from_outside: SocketAddr,
@@ -81,24 +91,34 @@ impl Lab {
     pub async fn start(options: Options) -> Result<Self> {
         let test = std::thread::current().name().map(|n| n.replace("::", "."));
         let name = options.name.clone().or(test).unwrap_or_default();
-        let sandbox = Arc::new(Sandbox::create(&name)?);
+        let sandbox = Arc::new(Sandbox::create(&name, options.kubernetes, options.family)?);
         let network = Network::enter(&sandbox)?;
         let authority = Authority::new()?;
-        let api_from_outside = network.forward(API_SERVER)?;
+        let api_inside = options.family.api_server();
+        let api_from_outside = network.forward(api_inside)?;
         let credentials = authority.user("admin", Some("system:masters"))?;
         let admin = Identity::new(
             sandbox.admin_kubeconfig(),
             &authority,
+            api_inside,
             api_from_outside,
             credentials.as_user(),
         )
         .await?;
         let client = admin.client()?;
-        let control_plane = ControlPlane::start(&sandbox, &authority, &client, &options).await?;
+        let control_plane = match options.kubeadm_control_planes {
+            0 => Some(ControlPlane::start(&sandbox, &authority, &client, &options).await?),
+            count => {
+                let servers = kubeadm::api_servers(options.family, count);
+                network.balance(api_inside, servers).await?;
+                None
+            }
+        };
         Ok(Self {
             client,
             admin,
             control_plane,
+            kubeadm_control_planes: options.kubeadm_control_planes,
             network,
             authority,
             api_from_outside,
@@ -112,6 +132,11 @@ impl Lab {
     /// A client for the cluster's administrator.
     pub fn client(&self) -> Client {
         self.client.clone()
+    }
+
+    /// The API server's address, inside the lab.
+    pub fn api_server(&self) -> SocketAddr {
+        self.sandbox.family.api_server()
     }
 
     pub fn admin(&self) -> &Identity {
@@ -134,6 +159,13 @@ impl Lab {
         fs::create_dir_all(path.parent().unwrap_or(self.dir()))?;
         fs::write(&path, contents).with_context(|| format!("cannot write {}", path.display()))?;
         Ok(path)
+    }
+
+    /// Adds a line to the log `NAME.log`, for a figure that a test has measured.
+    pub fn write_log(&self, name: &str, line: &str) -> Result<()> {
+        let path = self.logs().join(format!("{name}.log"));
+        let mut file = fs::File::options().create(true).append(true).open(path)?;
+        Ok(writeln!(file, "{line}")?)
     }
 
     /// Prints where the logs are, and the end of each of Refit's own.
@@ -159,6 +191,14 @@ impl Lab {
 }
 
 impl Options {
+    /// A cluster that kubeadm makes, with so many control-plane nodes.
+    pub fn kubeadm(control_planes: u8) -> Self {
+        Self {
+            kubeadm_control_planes: control_planes,
+            ..Self::default()
+        }
+    }
+
     /// The parts that real nodes and their pods need.
     pub fn cluster() -> Self {
         Self {

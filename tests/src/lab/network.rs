@@ -4,6 +4,7 @@ use std::{
     fs::File,
     net::{Ipv4Addr, SocketAddr},
     sync::mpsc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -13,6 +14,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
     runtime::{Builder, Handle},
     sync::oneshot,
+    time::timeout,
 };
 
 use super::{Lab, sandbox::Sandbox};
@@ -49,21 +51,37 @@ impl Network {
         let outside = listener.local_addr()?;
         let _context = self.runtime.enter();
         let listener = TcpListener::from_std(listener)?;
-        self.runtime.spawn(async move {
-            while let Ok((caller, _)) = listener.accept().await {
-                // A failure closes the connection, which is how the caller learns of it.
-                tokio::spawn(relay(caller, inside));
-            }
-        });
+        self.runtime.spawn(serve(listener, vec![inside]));
         Ok(outside)
+    }
+
+    /// A load balancer in the lab: each connection goes to the first server that accepts it.
+    pub async fn balance(&self, address: SocketAddr, servers: Vec<SocketAddr>) -> Result<()> {
+        let listener = self.runtime.spawn(TcpListener::bind(address)).await??;
+        self.runtime.spawn(serve(listener, servers));
+        Ok(())
     }
 }
 
-async fn relay(mut caller: TcpStream, to: SocketAddr) -> std::io::Result<(u64, u64)> {
-    let mut server = TcpStream::connect(to).await?;
-    caller.set_nodelay(true)?;
-    server.set_nodelay(true)?;
-    copy_bidirectional(&mut caller, &mut server).await
+async fn serve(listener: TcpListener, servers: Vec<SocketAddr>) {
+    while let Ok((caller, _)) = listener.accept().await {
+        // A failure closes the connection, which is how the caller learns of it.
+        tokio::spawn(relay(caller, servers.clone()));
+    }
+}
+
+async fn relay(mut caller: TcpStream, servers: Vec<SocketAddr>) -> std::io::Result<()> {
+    for (index, address) in servers.iter().enumerate() {
+        // A node between boots does not even refuse.
+        let last = index + 1 == servers.len();
+        let patience = Duration::from_millis(if last { 10_000 } else { 500 });
+        if let Ok(Ok(mut server)) = timeout(patience, TcpStream::connect(address)).await {
+            caller.set_nodelay(true)?;
+            server.set_nodelay(true)?;
+            return copy_bidirectional(&mut caller, &mut server).await.map(drop);
+        }
+    }
+    Ok(())
 }
 
 impl Lab {

@@ -31,6 +31,10 @@ impl Authority {
         self.0.pem()
     }
 
+    pub fn key_pem(&self) -> String {
+        self.0.key().serialize_pem()
+    }
+
     pub fn user(&self, name: &str, group: Option<&str>) -> Result<Credentials> {
         self.issue(subject(name, group), ExtendedKeyUsagePurpose::ClientAuth)
     }

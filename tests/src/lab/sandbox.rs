@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{Command, programs, tools};
+use super::{Command, Family, Kubernetes, programs, tools};
 
 pub(super) struct Sandbox {
     holder: Mutex<Child>,
@@ -21,13 +21,15 @@ pub(super) struct Sandbox {
     dir: PathBuf,
     logs: PathBuf,
     path: String,
+    pub family: Family,
+    pub kubernetes: Kubernetes,
 }
 
 impl Sandbox {
-    pub fn create(name: &str) -> Result<Self> {
+    pub fn create(name: &str, kubernetes: Kubernetes, family: Family) -> Result<Self> {
         tools::require_root()?;
         tools::install(tools::SANDBOX)?;
-        let kubernetes = tools::kubernetes()?;
+        let programs = kubernetes.programs()?;
         let logs = programs::target_dir()?.join("lab").join(unique(name));
         if logs.exists() {
             fs::remove_dir_all(&logs)?;
@@ -43,6 +45,7 @@ impl Sandbox {
         let mut holder = std::process::Command::new("sh")
             .args(["-c", include_str!("sandbox.sh"), "refit-lab"])
             .arg(&dir)
+            .args([&family.on_bridge(family.gateway()), family.api_service()])
             .env("PATH", tools::SYSTEM_PATH)
             .process_group(0)
             .stdin(Stdio::piped())
@@ -60,8 +63,15 @@ impl Sandbox {
             init,
             dir,
             logs,
-            path: format!("{}:{}", kubernetes.display(), tools::SYSTEM_PATH),
+            path: format!("{}:{}", programs.display(), tools::SYSTEM_PATH),
+            family,
+            kubernetes,
         })
+    }
+
+    /// Its first process, which adopts those that detach themselves.
+    pub fn init(&self) -> u32 {
+        self.init
     }
 
     pub fn dir(&self) -> &Path {

@@ -2,7 +2,9 @@
 # Holds a lab's namespaces open until standard input closes, which happens
 # however the owning process ends, and then removes what is left.
 #
-# Usage: sandbox.sh DIRECTORY. Prints the first process's ID once it is ready.
+# Usage: sandbox.sh DIRECTORY BRIDGE_ADDRESS SERVICE_ADDRESS
+#
+# Prints the first process's ID once it is ready.
 
 dir=$1
 trap '' HUP INT TERM PIPE
@@ -16,12 +18,16 @@ unshare --net --mount --pid --fork sh -ec '
   mount -t proc proc /proc
   mount -t tmpfs -o mode=755 lab /run
   ip link set lo up
+  case $1 in *:*) echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad ;; esac
   ip link add br0 address 52:54:00:00:01:00 up type bridge
-  ip address add 192.0.2.1/24 dev br0
-  ip address add 198.51.100.1/32 dev lo
+  case $1 in
+    *:*) ip address add "$1" dev br0 nodad ;;
+    *) ip address add "$1" dev br0 ;;
+  esac
+  ip address add "$2" dev lo
   echo "$pid"
   cat >/dev/null
-'
+' sandbox "$2" "$3"
 
 for cgroup in /sys/fs/cgroup/"${dir##*/}"-* /sys/fs/cgroup/*/"${dir##*/}"-*; do
   if [ -d "$cgroup" ]; then find "$cgroup" -depth -type d -exec rmdir {} +; fi

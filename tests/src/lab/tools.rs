@@ -14,9 +14,8 @@ use anyhow::{Context, Result, ensure};
 use refit_packaging::BINARIES;
 
 pub(super) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const KUBERNETES: &str = "1.34";
 
-/// Programs, each with the Debian package that has it.
+/// Programs or absolute paths, each with the Debian package that has it.
 pub type Programs = &'static [(&'static str, &'static str)];
 
 pub(super) const SANDBOX: Programs = &[("ip", "iproute2"), ("nsenter", "util-linux")];
@@ -30,19 +29,46 @@ pub fn require_root() -> Result<()> {
     Ok(())
 }
 
-/// The directory that holds etcd and the programs of Kubernetes.
-pub fn kubernetes() -> Result<PathBuf> {
-    let what = format!("etcd and Kubernetes {KUBERNETES} from conda-forge");
-    let dir = cached(&format!("kubernetes-{KUBERNETES}"), &what, |dir| {
-        let parts = ["server", "node", "client"];
-        run(Command::new(micromamba()?)
-            .args(["create", "--quiet", "--yes", "--override-channels"])
-            .args(["--channel", "conda-forge", "--prefix"])
-            .arg(dir)
-            .arg("etcd")
-            .args(parts.map(|part| format!("kubernetes-{part}={KUBERNETES}"))))
-    })?;
-    Ok(dir.join("bin"))
+/// A minor version of Kubernetes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kubernetes {
+    V1_30,
+    V1_33,
+    #[default]
+    V1_34,
+}
+
+impl Kubernetes {
+    pub fn minor(self) -> &'static str {
+        match self {
+            Self::V1_30 => "1.30",
+            Self::V1_33 => "1.33",
+            Self::V1_34 => "1.34",
+        }
+    }
+
+    /// The directory that holds its programs, and etcd.
+    pub fn programs(self) -> Result<PathBuf> {
+        let minor = self.minor();
+        let what = format!("etcd and Kubernetes {minor} from conda-forge");
+        let dir = cached(&format!("kubernetes-{minor}"), &what, |dir| {
+            let parts = ["server", "node", "client"];
+            run(Command::new(micromamba()?)
+                .args(["create", "--quiet", "--yes", "--override-channels"])
+                .args(["--channel", "conda-forge", "--prefix"])
+                .arg(dir)
+                .arg("etcd")
+                .args(parts.map(|part| format!("kubernetes-{part}={minor}"))))
+        })?;
+        Ok(dir.join("bin"))
+    }
+
+    /// The whole version of those programs, such as `v1.34.3`.
+    pub fn release(self) -> Result<String> {
+        let mut kubeadm = Command::new(self.programs()?.join("kubeadm"));
+        let output = kubeadm.args(["version", "--output=short"]).output()?;
+        Ok(String::from_utf8(output.stdout)?.trim().to_owned())
+    }
 }
 
 /// The directory of Refit's three programs as they were at a released commit.
@@ -63,10 +89,8 @@ pub fn release(commit: &str) -> Result<PathBuf> {
             .args(BINARIES.iter().flat_map(|name| ["--bin", name]))
             .current_dir(&source))?;
         for name in BINARIES {
-            let built = source
-                .join("target/x86_64-unknown-linux-gnu/debug")
-                .join(name);
-            fs::copy(built, dir.join(name))?;
+            let built = format!("target/{}-unknown-linux-gnu/debug", env::consts::ARCH);
+            fs::copy(source.join(built).join(name), dir.join(name))?;
         }
         fs::remove_dir_all(source)?;
         Ok(fs::remove_file(archive)?)
@@ -114,6 +138,20 @@ pub fn install(programs: Programs) -> Result<()> {
     announce(&format!("installing {} with apt", packages.join(", ")));
     let install = ["install", "--yes", "--no-install-recommends"];
     apt(Path::new("/"), &[&install[..], &packages].concat())
+}
+
+/// Makes a Debian system in `root`.
+pub(super) fn bootstrap(suite: &str, variant: &str, packages: &str, root: &Path) -> Result<()> {
+    install(&[("mmdebstrap", "mmdebstrap")])?;
+    fs::create_dir_all(root)?;
+    // In a namespace of its own, an interrupted build leaves no mount behind.
+    run(Command::new("unshare")
+        .args(["--mount", "mmdebstrap", "--quiet"])
+        .arg(format!("--variant={variant}"))
+        .arg(format!("--include={packages}"))
+        .arg(suite)
+        .arg(root)
+        .env("PATH", SYSTEM_PATH))
 }
 
 /// The cache's directory `name`, which `build` makes if it is not there.

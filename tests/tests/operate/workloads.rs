@@ -206,7 +206,7 @@ async fn import_next_image(lab: &Lab, node: &Node) -> Result<()> {
         }
         let mut daemon = fs::File::options().append(true).open(dir.join("refitd"))?;
         daemon.write_all(b"next")?;
-        refit_packaging::image(&dir, &archive)?;
+        refit_packaging::image(&[&dir], &archive)?;
     }
     node.import_image(&archive).await?;
     let tag = [

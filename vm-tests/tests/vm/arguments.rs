@@ -5,15 +5,15 @@ use refit_tests::{Cluster, Node, manifests, scenarios};
 
 use crate::{cluster, kernel_arguments};
 
-const ARGUMENTS: [&str; 5] = [
+pub const ARGUMENTS: [&str; 5] = [
     "hugepagesz=2M",
     "hugepages=16",
     r#"a=1 b="x y""#,
     "a=1",
     "c=$d;e",
 ];
-/// GRUB puts the quotes around the whole argument, which means the same to the kernel.
-const EXPECTED: &str = r#"hugepagesz=2M hugepages=16 a=1 "b=x y" a=1 c=$d;e"#;
+/// The boot loaders get the quotes around the whole argument, which means the same to the kernel.
+pub const EXPECTED: &str = r#"hugepagesz=2M hugepages=16 a=1 "b=x y" a=1 c=$d;e"#;
 
 /// Does to /boot what a newer kernel's package does, with the present kernel's files.
 const UPGRADE: &str = r#"
@@ -45,7 +45,7 @@ async fn a_sysctl_needs_no_reboot(cluster: &Cluster, vm: &Node) -> Result<()> {
     Ok(())
 }
 
-async fn arguments_reach_the_kernel(cluster: &Cluster, vm: &Node) -> Result<()> {
+pub async fn arguments_reach_the_kernel(cluster: &Cluster, vm: &Node) -> Result<()> {
     cluster.roll_out(&kernel_arguments(&ARGUMENTS)).await?;
     let line = vm.sh("cat /proc/cmdline").await?;
     assert!(line.contains(EXPECTED), "{line}");

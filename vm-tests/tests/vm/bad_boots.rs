@@ -2,13 +2,17 @@
 
 use anyhow::{Result, ensure};
 use refit_proto::node::{Progress, State};
-use refit_tests::{Cluster, Witness, eventually, manifests};
+use refit_tests::{
+    Cluster, Witness, eventually,
+    lab::{Hypervisor, System, Vm},
+    manifests,
+};
 use serde_json::json;
 
-use crate::{cluster, kernel_arguments};
+use crate::{cluster, cluster_on};
 
 /// Returns the node's reason.
-async fn undoes_itself(cluster: &Cluster, config: &str) -> Result<String> {
+pub async fn undoes_itself(cluster: &Cluster, config: &str) -> Result<String> {
     let vm = &cluster.nodes[0];
     let old = vm.view().await?.current;
     let witness = Witness::start(cluster).await?;
@@ -34,15 +38,24 @@ async fn undoes_itself(cluster: &Cluster, config: &str) -> Result<String> {
 }
 
 #[tokio::test]
-async fn a_kernel_argument_that_panics_the_kernel() -> Result<()> {
-    let cluster = cluster(1).await?;
+async fn a_kernel_argument_that_panics_a_guest_of_libvirt() -> Result<()> {
+    let vm = Vm {
+        hypervisor: Hypervisor::Libvirt,
+        ..Vm::default()
+    };
+    a_panic_is_undone(&cluster_on(System::Debian12, vm, 1).await?).await
+}
+
+pub async fn a_panic_is_undone(cluster: &Cluster) -> Result<()> {
     let vm = &cluster.nodes[0];
 
     // Without its initramfs this kernel finds no root file system.
-    let reason = undoes_itself(&cluster, &kernel_arguments(&["rdinit=/missing"])).await?;
+    let panics = json!({"kernelArguments": ["rdinit=/missing"]});
+    let panics = manifests::machine_config("60-panic", panics);
+    let reason = undoes_itself(cluster, &panics).await?;
     assert!(reason.contains("rdinit=/missing"), "{reason}");
     assert_eq!(vm.log().matches("Kernel panic - not syncing").count(), 1);
-    let left = "grep -rIl rdinit /boot/grub /etc/default /proc/cmdline || true";
+    let left = "grep -rIl rdinit=/missing /boot /etc/default /etc/kernel /proc/cmdline || true";
     assert_eq!(vm.sh(left).await?, "");
     Ok(())
 }

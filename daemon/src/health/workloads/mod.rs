@@ -51,13 +51,9 @@ struct Snapshot<'a> {
     now: Timestamp,
 }
 
-async fn client(kubelet: &Kubelet) -> Result<Client> {
-    credentials::client(Some(Path::new(&kubelet.kubeconfig))).await
-}
-
 impl<'a> Snapshot<'a> {
     async fn take(name: &str, kubelet: &'a Kubelet) -> Result<Self> {
-        let client = client(kubelet).await?;
+        let client = credentials::kubelet_client(kubelet).await?;
         let node = request(Api::<Node>::all(client.clone()).get(name)).await?;
         let own = ListParams::default().fields(&format!("spec.nodeName={name}"));
         let pods = request(Api::<Pod>::all(client.clone()).list(&own.match_any())).await?;
@@ -220,7 +216,7 @@ impl Monitor {
     pub async fn end(&mut self, probes: &Probes) {
         let Self { mut probe, .. } = std::mem::take(self);
         if let Some(kubelet) = probes.kubelet.as_ref().filter(|_| probe.exists()) {
-            match client(kubelet).await {
+            match credentials::kubelet_client(kubelet).await {
                 Ok(client) => probe.remove(&client).await,
                 Err(error) => tracing::warn!("cannot remove the probe pod: {error:#}"),
             }

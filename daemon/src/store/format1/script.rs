@@ -148,6 +148,7 @@ impl Trial {
             checks: old.checks.iter().map(Into::into).collect(),
         };
         store::Trial {
+            watchdog: None,
             timeout: self.timeout.0,
             reboot_timeout: self.reboot_timeout.0,
             inhibitor_timeout: self.inhibitor_timeout.0,

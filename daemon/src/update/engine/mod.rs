@@ -108,12 +108,24 @@ impl<'a, M: Observe> Engine<'a, M> {
         update.is_some_and(|update| !self.resumed || update.state.precedes_services())
     }
 
+    /// After how long a hang the node should now be reset, if at all.
+    pub fn watchdog_timeout(&mut self) -> Option<Duration> {
+        let update = self.journal.update.clone()?;
+        if matches!(
+            update.state,
+            State::Writing | State::AwaitingServer { .. } | State::UndoFailed { .. }
+        ) {
+            return None;
+        }
+        self.transaction(&update).ok()?.trial.as_ref()?.watchdog
+    }
+
     /// Takes one step. After an error, call it again.
     pub async fn advance(&mut self, request: &Request) -> Result<Next> {
         self.draining = None;
         self.sync_is_up = !request.node.is_empty() && !request.from_standby;
         if !self.resumed {
-            self.resume()?;
+            self.resume().await?;
             return Ok(Next::Now);
         }
         if self.unsaved
@@ -199,13 +211,22 @@ impl<'a, M: Observe> Engine<'a, M> {
         }
     }
 
-    fn resume(&mut self) -> Result<()> {
+    async fn resume(&mut self) -> Result<()> {
         match (self.journal.update.clone(), self.host.machine) {
             (None, _) => self.collect_garbage(),
             (Some(_), None) => {}
             (Some(update), Some(machine)) => {
                 let directory = &self.host.store.directory;
+                let boots = update.boots;
                 let mut update = update.resume(self.now());
+                if update.boots > boots.max(1)
+                    && update.state.direction() == Direction::Apply
+                    && self.watchdog_timeout().is_some()
+                    && machine.watchdog_has_fired().await
+                {
+                    let reason = "boot: it hung, and the hardware watchdog reset the node";
+                    update = update.undo(Cause::Failed, reason.into(), self.now());
+                }
                 if write::remount_writable(self.host.tree(), machine, [&**directory])?
                     && update.state.direction() == Direction::Apply
                 {

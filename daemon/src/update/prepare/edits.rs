@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use refit_proto::config::Bytes;
 
 use crate::{
-    layout::View,
+    disk::Item,
+    layout::{View, control_plane},
     store::{
         Login, ManagedLogin, ManagedPath, Record, Subject,
         operations::{LoginEdit, PathEdit},
@@ -21,6 +22,7 @@ pub struct Edits {
     pub logins: Vec<LoginEdit>,
     /// What in the config the edits are for.
     pub touched: Vec<Subject>,
+    pub notes: Vec<String>,
 }
 
 impl Edits {
@@ -65,7 +67,7 @@ impl Edits {
             if let Some(digest) = live.contents() {
                 view.objects.add_file(digest, path);
             }
-            let original = managed.map_or(&live, |managed| &managed.original).clone();
+            let original = self.original(view, path, managed, &live)?;
             let after = want.map_or(&original, |want| &want.item).clone();
             if let Some(want) = want {
                 let (wanted, subject) = (want.item.clone(), subject.cloned());
@@ -87,6 +89,49 @@ impl Edits {
             }
         }
         Ok(())
+    }
+
+    /// What the path goes back to once no config wants it. Fails if what is
+    /// wanted now would downgrade a component of the control plane.
+    fn original(
+        &mut self,
+        view: &View,
+        path: &str,
+        managed: Option<&ManagedPath>,
+        live: &Item,
+    ) -> Result<Item> {
+        let original = managed.map_or(live, |managed| &managed.original).clone();
+        let version = |item| control_plane::version(view, path, item);
+        let Some((component, running)) = control_plane::component(path).zip(version(live)?) else {
+            return Ok(original);
+        };
+        let is_older = |other| other < running;
+        let want = view.wants.get(path).map(|want| &want.item);
+        if let Some(wanted) = want
+            .map(version)
+            .transpose()?
+            .flatten()
+            .filter(|v| is_older(*v))
+        {
+            bail!(
+                "{path} would take {component} back from {running} to {wanted}; start from the \
+                 manifest that the node has now, or remove the file from the config"
+            );
+        }
+        let Some(managed) = managed else {
+            return Ok(original);
+        };
+        let was_upgraded = version(&managed.wanted)?.is_some_and(is_older);
+        let is_stale = was_upgraded || version(&managed.original)?.is_some_and(is_older);
+        if is_stale && want.is_none() {
+            self.notes.push(format!(
+                "{path} stays as it is, and is no longer managed: {component} has been upgraded to {running}"
+            ));
+        }
+        Ok(match was_upgraded || is_stale && want.is_none() {
+            true => live.clone(),
+            false => original,
+        })
     }
 
     fn find_logins(

@@ -20,7 +20,7 @@ use self::{edits::Edits, outline::outline, plan::Kubelets};
 use super::Host;
 use crate::{
     boot::Boot,
-    layout::{self, Settings, View, kubelet::Launch},
+    layout::{self, Settings, View, ineffective, kubelet::Launch},
     machine::Machine,
     mailbox::{Order, Origin, Request, Resolved},
     store::{
@@ -74,6 +74,11 @@ pub async fn prepare<M: Machine>(
     }
 
     let mut edits = Edits::find(&mut view, logins, &old, order.origin == Origin::Local)?;
+    notes.append(&mut edits.notes);
+    ineffective::refuse_overridden_for_crio(&view, &edits.paths)?;
+    if let Some((machine, launch)) = host.machine.zip(unwired) {
+        ineffective::refuse_for_old_kubelet(machine, launch, [&old_outline, &new_outline]).await?;
+    }
     if let Some(machine) = host.machine {
         notes.extend(layout::early_boot::check(machine, &view, &edits.paths).await?);
     }
@@ -132,6 +137,8 @@ pub async fn prepare<M: Machine>(
         space::note_mounts(&mut transaction, facts);
         let mut trial = trial::terms(&view, &transaction, kubelets, &plan, request, &settings)?;
         trial.from_cluster = order.origin == Origin::Cluster;
+        let may_hang = transaction.reboots() && facts.has_free_watchdog;
+        trial.watchdog = settings.watchdog_timeout().filter(|_| may_hang);
         ensure!(
             trial.before.kubelet.is_some() || !trial.from_cluster || transaction.is_empty(),
             "this node has no kubelet unit to verify an update with; name it as kubelet.unit in {SETTINGS}"

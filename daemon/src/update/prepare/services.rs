@@ -54,11 +54,21 @@ async fn unit_of(node: &Inputs<'_, impl Machine>, service: Service) -> Result<Op
             Vec::from_iter(kubelet.map(|k| k.runtime_unit.as_ref().unwrap_or(&k.unit).clone()))
         }
         Service::Running(names) => names,
+        pod @ Service::StaticPod(_) => return Ok(Some(pod)),
     };
     for name in candidates {
         let state = machine.unit(&name).await?;
         // One that has failed or keeps crashing may be what the update is to fix.
-        if state.exists() && !state.is_inactive() {
+        let mut in_use = !state.is_inactive();
+        // So is one that a socket starts, as Ubuntu's sshd: only a start shows a bad config.
+        for socket in state
+            .triggered_by
+            .iter()
+            .filter(|it| it.ends_with(".socket"))
+        {
+            in_use = in_use || machine.unit(socket).await?.is_active();
+        }
+        if state.exists() && in_use {
             return Ok(Some(Service::Unit(name.parse()?)));
         }
     }

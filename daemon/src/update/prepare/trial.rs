@@ -68,6 +68,7 @@ pub fn terms(
         after: probes(after),
         excused: BTreeSet::new(),
         from_cluster: false,
+        watchdog: None,
         replaced: checks.replaced,
         workloads: checks_workloads.then(|| Workloads {
             pressure_delay: pressure_delay(plan, transaction),

@@ -1,6 +1,8 @@
-//! GRUB and its tools, as far as Refit relies on them, in either layout.
+//! The boot loaders and their tools, as far as Refit relies on them. For
+//! systemd-boot, a `grubenv` stands in for the EFI variable.
 
 use anyhow::{Result, bail};
+use serde_json::json;
 
 use super::configs::write;
 use crate::{
@@ -36,6 +38,10 @@ pub fn install(disk: &MemoryDisk, loader: Loader) -> Result<()> {
     Tree(disk).make_directory("/etc/default/grub.d", 0o755)?;
     match loader {
         Loader::Debian => put(disk, "/boot/grub/grub.cfg", &generated(disk)),
+        Loader::SystemdBoot => {
+            put(disk, "/etc/kernel/cmdline", "ro\n")?;
+            put(disk, ENTRY, "linux /vmlinuz\noptions ro\n")
+        }
         Loader::Bls => {
             put(disk, "/boot/grub2/grub.cfg", "next_entry blscfg")?;
             put(disk, ENTRY, "linux /vmlinuz\noptions ro\n")
@@ -43,10 +49,31 @@ pub fn install(disk: &MemoryDisk, loader: Loader) -> Result<()> {
     }
 }
 
+fn listed(disk: &MemoryDisk) -> Result<String> {
+    let once = text(disk, &environment(Loader::SystemdBoot));
+    let default = format!(
+        "{}.conf",
+        once.strip_prefix("next_entry=").unwrap_or("id-6.1")
+    );
+    let ids = Tree(disk).list("/boot/loader/entries")?;
+    let entries = ids.iter().filter(|id| id.ends_with(".conf")).map(|id| {
+        let path = format!("/boot/loader/entries/{id}");
+        let is_default = *id == default;
+        json!({"id": id, "path": path, "root": "/boot", "linux": "/vmlinuz", "isDefault": is_default})
+    });
+    Ok(json!(Vec::from_iter(entries)).to_string())
+}
+
 pub fn run(disk: &MemoryDisk, loader: Loader, program: &str, arguments: &[&str]) -> Result<String> {
     match (program.replace("grub2", "grub").as_str(), arguments) {
         ("grub-probe", ["--target=fs", _]) => return Ok("ext2\n".into()),
         ("grubby", ["--info=DEFAULT"]) => return Ok("index=0\nid=\"id-6.1\"\n".into()),
+        ("bootctl", ["list", _]) => return listed(disk),
+        ("bootctl", ["set-oneshot", ""]) => put(disk, &environment(loader), "")?,
+        ("bootctl", ["set-oneshot", id]) => {
+            let once = format!("next_entry={}", id.trim_end_matches(".conf"));
+            put(disk, &environment(loader), &once)?;
+        }
         ("grub-probe", _) => {}
         ("sync", _) => disk.flush_all(),
         ("grub-reboot", [id]) => put(disk, &environment(loader), &format!("next_entry={id}"))?,
@@ -86,8 +113,8 @@ pub fn boot(disk: &MemoryDisk, loader: Loader) -> String {
     let (entry, key) = match (loader, once.strip_prefix("next_entry=")) {
         (Loader::Debian, Some(_)) => ("/boot/grub/custom.cfg".into(), "linux /vmlinuz "),
         (Loader::Debian, None) => ("/boot/grub/grub.cfg".into(), "linux /vmlinuz "),
-        (Loader::Bls, Some(id)) => (format!("/boot/loader/entries/{id}.conf"), "options "),
-        (Loader::Bls, None) => (ENTRY.into(), "options "),
+        (_, Some(id)) => (format!("/boot/loader/entries/{id}.conf"), "options "),
+        (_, None) => (ENTRY.into(), "options "),
     };
     let entry = text(disk, &entry);
     let line = entry.lines().find_map(|line| line.trim().strip_prefix(key));

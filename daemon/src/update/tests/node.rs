@@ -253,6 +253,9 @@ impl Machine for Node {
             command_line: self.system.borrow().command_line.clone(),
             in_container: false,
             selinux: false,
+            has_free_watchdog: false,
+            booted_by_systemd_boot: self.loader == Loader::SystemdBoot,
+            booted_unified_image: false,
         })
     }
 
@@ -338,6 +341,10 @@ impl Machine for Node {
     }
 
     async fn is_shutting_down(&self) -> bool {
+        false
+    }
+
+    async fn watchdog_has_fired(&self) -> bool {
         false
     }
 

@@ -45,7 +45,7 @@ fn reason(node: &Node) -> String {
 
 #[tokio::test]
 async fn kernel_arguments_stay_only_if_they_boot() {
-    for loader in [Loader::Debian, Loader::Bls] {
+    for loader in [Loader::Debian, Loader::Bls, Loader::SystemdBoot] {
         let node = Node::new(loader).await;
         let before = node.disk.snapshot("/boot");
         node.finish(&request("bad", rebooting(Some(KernelArgument))))

@@ -3,7 +3,7 @@
 use std::{
     fs,
     os::unix::fs::{PermissionsExt, symlink},
-    path::{Path, PathBuf},
+    path::Path,
     sync::atomic::Ordering,
 };
 
@@ -11,36 +11,11 @@ use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use serde_json::json;
 
-use super::{CERTIFICATE, Node, image, script};
-use crate::lab::{API_SERVER, Lab, binary, checkout, identity::kubeconfig, tools};
+use super::{CERTIFICATE, Node, NodeOptions, image, script};
+use crate::lab::{Family, Kubernetes, Lab, binary, checkout, identity::kubeconfig, tools};
 
 /// Each has one eighth of the pod network, and the first eighth is unused.
 const MAX_NODES: u8 = 7;
-
-/// What a node is like. The default is a container without Refit.
-#[derive(Clone, Debug, Default)]
-pub struct NodeOptions {
-    /// A QEMU guest that boots through GRUB, with a kernel of its own.
-    pub vm: bool,
-    /// `refitd` as a host service, from the first boot.
-    pub refitd: bool,
-    /// Image archives, imported before the kubelet starts.
-    pub images: Vec<PathBuf>,
-    /// Further files, by absolute path. They replace the lab's own.
-    pub files: Vec<(String, Vec<u8>)>,
-    /// Further flags of the kubelet, such as `--node-labels=zone=a`.
-    pub kubelet_flags: Vec<String>,
-}
-
-impl NodeOptions {
-    /// A container with `refitd` as a host service.
-    pub fn with_refitd() -> Self {
-        Self {
-            refitd: true,
-            ..Self::default()
-        }
-    }
-}
 
 impl Lab {
     /// Boots `count` nodes, and waits until they are Ready. They are named
@@ -61,48 +36,76 @@ impl Lab {
         Ok(node)
     }
 
-    /// Boots a new node, and does not wait for it.
+    /// Boots a new node. It waits only for kubeadm, in a lab that has it.
     pub async fn boot(&self, options: &NodeOptions) -> Result<Node> {
         let number = self.nodes_made.fetch_add(1, Ordering::Relaxed) + 1;
         ensure!(number <= MAX_NODES, "a lab has {MAX_NODES} nodes at most");
         let name = format!("node-{number}");
-        let (kind, programs): (_, tools::Programs) = match options.vm {
-            true => ("vm", VM_PROGRAMS),
-            false => ("container", CONTAINER_PROGRAMS),
-        };
-        tools::install(programs)?;
+        let family = self.sandbox.family;
+        let (address, pod_network) = (family.node(number), family.pods(number));
+        for programs in options.programs() {
+            tools::install(programs)?;
+        }
 
         let dir = format!("/run/{name}");
-        let files = tempfile::tempdir_in(self.dir())?;
-        self.write_files(files.path(), number, options)?;
-        let prepare = self.command(script("prepare.sh")).arg(image::root()?);
-        prepare.args([kind, &dir]).arg(files.path()).run().await?;
-        let route = [
-            "route",
-            "add",
-            &pod_network(number),
-            "via",
-            &address(number),
-        ];
+        self.prepare(&dir, number, options).await?;
+        let route = ["route", "add", &pod_network, "via", &address.to_string()];
         self.command("ip").args(route).run().await?;
 
-        // The sandbox removes the cgroups that are named after its directory.
-        let lab = self.dir().file_name().unwrap_or_default().to_string_lossy();
-        let run = self.command(script(&format!("{kind}.sh")));
-        let run = run.args([number.to_string(), dir, format!("{lab}-{name}")]);
-        let run = run.arg(self.logs().join(format!("{name}.pods")));
+        let run = self.command(script(options.supervisor()));
+        let run = run.args([number.to_string(), dir]);
+        let run = match options.vm {
+            Some(vm) => run.arg(if vm.cgroups { "2" } else { "1" }),
+            None => {
+                // The sandbox removes the cgroups that are named after its directory.
+                let lab = self.dir().file_name().unwrap_or_default().to_string_lossy();
+                run.arg(format!("{lab}-{name}"))
+                    .arg(self.logs().join(format!("{name}.pods")))
+                    .args([family.on_bridge(address), family.gateway().to_string()])
+            }
+        };
         let supervisor = run.spawn(&name)?;
         let node = Node {
             name,
-            address: address(number),
-            pod_network: pod_network(number),
-            vm: options.vm,
+            number,
+            address: address.to_string(),
+            pod_network,
+            vm: options.vm.is_some(),
             supervisor: supervisor.pid()?,
             client: self.client(),
             sandbox: self.sandbox.clone(),
         };
         self.supervisors.lock().await.push(supervisor);
+        if self.has_kubeadm() {
+            self.enlist(&node, number).await?;
+        }
         Ok(node)
+    }
+
+    fn has_kubeadm(&self) -> bool {
+        self.kubeadm_control_planes > 0
+    }
+
+    /// Makes its root file system in `dir`, and a VM's disk.
+    async fn prepare(&self, dir: &str, number: u8, options: &NodeOptions) -> Result<()> {
+        let (mut trees, mut programs) = (options.trees(), vec!["kubelet"]);
+        if self.has_kubeadm() {
+            trees.push("kubeadm");
+            programs.push("kubeadm");
+        }
+        let layer = image::layer(self.sandbox.kubernetes, &programs)?;
+        let system = image::root(options.system)?;
+        let layers = format!("{}:{}", layer.display(), system.display());
+        let files = tempfile::tempdir_in(self.dir())?;
+        self.write_files(files.path(), number, options)?;
+        let prepare = self.command(script("prepare.sh")).args([&layers, dir]);
+        let prepare = prepare.args(trees.into_iter().map(script));
+        prepare.arg(files.path()).run().await?;
+        if let Some(vm) = options.vm {
+            let disk = self.command(script("disk.sh"));
+            disk.args([dir, vm.boot.name()]).run().await?;
+        }
+        Ok(())
     }
 
     /// Writes the files that differ from node to node, in kubeadm's layout.
@@ -118,32 +121,40 @@ impl Lab {
         let name = format!("node-{number}");
         text("/etc/hostname", format!("{name}\n"))?;
         text("/etc/machine-id", format!("{:032x}\n", fastrand::u128(..)))?;
-        let flags = options.kubelet_flags.join(" ");
-        let flags = format!("KUBELET_KUBEADM_ARGS=\"{flags}\"\n");
-        text("/var/lib/kubelet/kubeadm-flags.env", flags)?;
+        let family = self.sandbox.family;
+        if !self.has_kubeadm() {
+            let mut flags = options.kubelet_flags.clone();
+            if family == Family::V6 {
+                flags.push("--node-ip=::".into());
+            }
+            if self.sandbox.kubernetes == Kubernetes::V1_30 {
+                // It takes an empty list, and not yet `none`.
+                flags.push("--enforce-node-allocatable=".into());
+            }
+            let flags = format!("KUBELET_KUBEADM_ARGS=\"{}\"\n", flags.join(" "));
+            text("/var/lib/kubelet/kubeadm-flags.env", flags)?;
 
-        let user = json!({"client-certificate": CERTIFICATE, "client-key": CERTIFICATE});
-        let config = serde_saphyr::to_string(&kubeconfig(API_SERVER, &self.ca_pem(), &user))?;
-        write("/etc/kubernetes/kubelet.conf", 0o600, config.as_bytes())?;
-        text("/etc/kubernetes/pki/ca.crt", self.ca_pem())?;
-        let first = "/var/lib/kubelet/pki/kubelet-client-first.pem";
-        write(
-            first,
-            0o600,
-            self.authority.kubelet(&name, None)?.as_bytes(),
-        )?;
-        symlink(first, root.join(&CERTIFICATE[1..]))?;
+            let user = json!({"client-certificate": CERTIFICATE, "client-key": CERTIFICATE});
+            let config = kubeconfig(self.api_server(), &self.ca_pem(), &user);
+            let config = serde_saphyr::to_string(&config)?;
+            write("/etc/kubernetes/kubelet.conf", 0o600, config.as_bytes())?;
+            text("/etc/kubernetes/pki/ca.crt", self.ca_pem())?;
+            let first = "/var/lib/kubelet/pki/kubelet-client-first.pem";
+            let certificate = self.authority.kubelet(&name, None)?;
+            write(first, 0o600, certificate.as_bytes())?;
+            symlink(first, root.join(&CERTIFICATE[1..]))?;
+        }
 
         let pods = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [{
             "type": "bridge",
             "isDefaultGateway": true,
-            "ipam": {"type": "host-local", "subnet": pod_network(number), "dataDir": "/run/cni"},
+            "ipam": {"type": "host-local", "subnet": family.pods(number), "dataDir": "/run/cni"},
         }]});
         text("/etc/cni/net.d/10-pods.conflist", pods.to_string())?;
-        if options.vm {
-            let address = address(number);
-            let network = "[Match]\nName=en*\n[Network]\nGateway=192.0.2.1";
-            let network = format!("{network}\nAddress={address}/24\n");
+        if options.vm.is_some() {
+            let (address, gateway) = (family.on_bridge(family.node(number)), family.gateway());
+            let network = "[Match]\nName=en*\n[Network]";
+            let network = format!("{network}\nGateway={gateway}\nAddress={address}\n");
             text("/etc/systemd/network/10-lab.network", network)?;
         }
         if options.refitd {
@@ -160,23 +171,4 @@ impl Lab {
         }
         Ok(())
     }
-}
-
-const CONTAINER_PROGRAMS: tools::Programs = &[
-    ("systemd-nspawn", "systemd-container"),
-    ("systemctl", "systemd"),
-];
-const VM_PROGRAMS: tools::Programs = &[
-    ("qemu-system-x86_64", "qemu-system-x86"),
-    ("strip", "binutils"),
-    ("mke2fs", "e2fsprogs"),
-    ("systemctl", "systemd"),
-];
-
-fn address(number: u8) -> String {
-    format!("192.0.2.1{number}")
-}
-
-fn pod_network(number: u8) -> String {
-    format!("203.0.113.{}/27", number * 32)
 }

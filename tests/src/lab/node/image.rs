@@ -1,47 +1,55 @@
-//! The Debian system that every node starts from.
+//! The Debian systems that nodes start from.
 
 use std::{
     fs,
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use anyhow::Result;
-use refit_packaging::{Tree, write_image};
+use refit_packaging::{Architecture, Tree, write_image};
 use serde_json::json;
 
-use crate::lab::tools;
+use super::System;
+use crate::lab::{Kubernetes, tools};
 
 /// The image of the lab's pods, and of their sandboxes. It has `/busybox`.
 pub const PAUSE_IMAGE: &str = "localhost/pause:1";
 
-/// Its name in the cache. Raise the number with any change to what this file builds.
-const NAME: &str = "node-1";
+/// Part of the names in the cache. Raise it with any change to what this file builds.
+const REVISION: u32 = 2;
 const PACKAGES: &str = "systemd systemd-sysv dbus udev kmod procps iproute2 iptables \
     containerd runc containernetworking-plugins busybox-static ca-certificates \
     openssh-server openssh-client linux-image-cloud-amd64 grub-pc-bin grub2-common";
 
-/// The system's root directory.
-pub fn root() -> Result<PathBuf> {
-    let kubelet = tools::kubernetes()?.join("kubelet");
-    let dir = tools::cached(NAME, "a Debian 12 system for nodes", |dir| {
-        tools::install(&[("mmdebstrap", "mmdebstrap")])?;
+/// A system's root directory.
+pub fn root(system: System) -> Result<PathBuf> {
+    let (suite, further) = match system {
+        System::Debian12 => ("bookworm", ""),
+        System::Debian13 => ("trixie", "grub-efi-amd64-bin systemd-boot systemd-ukify"),
+    };
+    let what = format!("Debian {suite} for nodes");
+    let dir = tools::cached(&format!("node-{suite}-{REVISION}"), &what, |dir| {
         let root = dir.join("root");
-        fs::create_dir_all(dir)?;
-        // In a namespace of its own, an interrupted build leaves no mount behind.
-        tools::run(
-            Command::new("unshare")
-                .args(["--mount", "mmdebstrap", "--quiet", "--variant=minbase"])
-                .arg(format!("--include={PACKAGES}"))
-                .arg("bookworm")
-                .arg(&root)
-                .env("PATH", tools::SYSTEM_PATH),
-        )?;
-        fs::copy(kubelet, root.join("usr/bin/kubelet"))?;
+        tools::bootstrap(suite, "minbase", &format!("{PACKAGES} {further}"), &root)?;
         fs::write(root.join("etc/resolv.conf"), "")?;
         fs::create_dir_all(root.join("opt/images"))?;
         let archive = root.join("opt/images/pause.tar");
         pause_image(&root.join("usr/bin/busybox"), &archive)
+    })?;
+    Ok(dir.join("root"))
+}
+
+/// A directory to lay over a system's root, which has these programs in `usr/bin`.
+pub fn layer(kubernetes: Kubernetes, programs: &[&str]) -> Result<PathBuf> {
+    let (source, minor) = (kubernetes.programs()?, kubernetes.minor());
+    let name = format!("node-{}-{minor}", programs.join("-"));
+    let dir = tools::cached(&name, &format!("Kubernetes {minor} for nodes"), |dir| {
+        let bin = dir.join("root/usr/bin");
+        fs::create_dir_all(&bin)?;
+        for program in programs {
+            fs::copy(source.join(program), bin.join(program))?;
+        }
+        Ok(())
     })?;
     Ok(dir.join("root"))
 }
@@ -53,5 +61,6 @@ fn pause_image(busybox: &Path, archive: &Path) -> Result<()> {
     layer.program("busybox", busybox)?;
     let wait = "trap exit TERM; /busybox sleep inf & wait";
     let config = json!({"Entrypoint": ["/busybox", "sh", "-c", wait]});
-    write_image(archive, PAUSE_IMAGE, &config, layer)
+    let layers = [(Architecture::host()?, layer.tar()?)];
+    write_image(archive, PAUSE_IMAGE, &config, &layers)
 }

@@ -5,6 +5,7 @@
 mod boot;
 mod image;
 mod object;
+mod options;
 
 use std::{
     ffi::OsStr,
@@ -18,7 +19,11 @@ use anyhow::{Context, Result};
 use kube::Client;
 use nix::sys::signal::{Signal, kill};
 
-pub use self::{boot::NodeOptions, image::PAUSE_IMAGE, object::is_ready};
+pub use self::{
+    image::PAUSE_IMAGE,
+    object::is_ready,
+    options::{Boot, Hypervisor, NodeOptions, System, Vm},
+};
 use super::{Command, Lab, checkout, process, sandbox::Sandbox};
 
 /// The capabilities that a container node lacks, because it shares this machine's kernel.
@@ -31,6 +36,7 @@ const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 #[derive(Clone)]
 pub struct Node {
     name: String,
+    number: u8,
     address: String,
     pod_network: String,
     vm: bool,
@@ -43,6 +49,10 @@ pub struct Node {
 impl Node {
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub(super) fn number(&self) -> u8 {
+        self.number
     }
 
     /// Its IP address in the lab.
@@ -72,6 +82,12 @@ impl Node {
     pub fn shell_line(&self) -> String {
         let systemd = format!("pgrep -x systemd -P $(pgrep -d, -P {})", self.supervisor);
         format!("nsenter --all --target=$({systemd}) setpriv {LIMITS} bash")
+    }
+
+    /// A command line that runs `virsh` on the libvirt of its lab.
+    pub fn virsh_line(&self) -> String {
+        let init = self.sandbox.init();
+        format!("nsenter --target={init} --mount --net --pid virsh")
     }
 
     /// Runs a shell script that must succeed, and returns its trimmed output.
@@ -173,13 +189,20 @@ impl Node {
                 name.is_ok_and(|name| name.starts_with(prefix))
             }
         };
-        let mut children = process::children(self.supervisor).into_iter();
-        match self.vm {
-            true => children.find(named("qemu")),
-            false => children
+        let children = process::children(self.supervisor).into_iter();
+        if !self.vm {
+            return children
                 .flat_map(process::children)
-                .find(named("systemd\n")),
+                .find(named("systemd\n"));
         }
+        // libvirt's QEMU detaches itself.
+        let adopted = process::children(self.sandbox.init()).into_iter();
+        let guest = format!("guest={},", self.name);
+        let is_this = |pid: &u32| {
+            let words = fs::read_to_string(format!("/proc/{pid}/cmdline"));
+            words.is_ok_and(|words| words.contains(&guest))
+        };
+        children.chain(adopted.filter(is_this)).find(named("qemu"))
     }
 }
 

@@ -1,17 +1,23 @@
 #!/bin/sh
-# Runs a node as a QEMU guest, and starts it again until it powers off.
+# Runs a node as a guest of bare QEMU, and starts it again until it powers off.
 #
-# Usage: vm.sh NUMBER DIRECTORY
+# Usage: qemu.sh NUMBER DIRECTORY PROCESSORS
 set -eu
 
-number=$1 dir=$2
+number=$1 dir=$2 processors=$3
 name=node-$number
 
 # /dev/kvm can exist with no hardware behind it.
 if [ -w /dev/kvm ] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
-  accelerator=kvm processor=host
+  set -- -accel kvm -cpu host
 else
-  accelerator=tcg processor=qemu64
+  set -- -accel tcg -cpu qemu64
+fi
+if [ -e "$dir/nvram.fd" ]; then
+  set -- "$@" -drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd \
+    -drive "if=pflash,format=raw,file=$dir/nvram.fd"
+else
+  set -- "$@" -kernel "$dir/grub.img"
 fi
 
 ip tuntap add "$name" mode tap
@@ -19,9 +25,10 @@ ip link set "$name" master br0 up
 
 # An emulated kubelet that gets less than half a core falls behind its own
 # timers for good. A kernel shares out time by session, or else by niceness.
-until setsid nice -n -10 qemu-system-x86_64 -accel "$accelerator" -cpu "$processor" -m 1536 \
-  -nodefaults -display none -serial stdio -kernel "$dir/root/opt/grub.img" \
+until setsid nice -n -10 qemu-system-x86_64 "$@" -smp "$processors" -m 1536 \
+  -nodefaults -display none -serial stdio \
   -drive "file=$dir/disk.img,format=raw,if=virtio" -device virtio-rng-pci \
+  -device i6300esb -action watchdog=reset \
   -netdev "tap,id=lan,ifname=$name,script=no,downscript=no" \
   -device "virtio-net-pci,netdev=lan,mac=52:54:00:00:00:0$number,romfile="; do
   sleep 1

@@ -1,0 +1,95 @@
+//! Settings that a node would take without a complaint, and not act on.
+
+use anyhow::{Result, bail, ensure};
+use refit_proto::{config::NodeConfig, paths::CRIO_DROP_IN_PREFIX, plan::kubelet_settings};
+use toml::{Table, Value};
+
+use super::{View, kubelet::Launch};
+use crate::{disk::parent, machine::Machine, store::operations::PathEdit};
+
+/// From this minor version on, the kubelet reads `resolvConf` in a drop-in, and k3s reads drop-ins.
+const ALL_DROP_INS: u32 = 32;
+
+/// Such as 30, from `Kubernetes v1.30.3` or `k3s version v1.30.3+k3s1`.
+fn minor_version(text: &str) -> Option<u32> {
+    text.split_once(" v1.")?.1.split('.').next()?.parse().ok()
+}
+
+/// Refuses kubelet settings that are new in `new`, where the kubelet is too old for them.
+pub async fn refuse_for_old_kubelet(
+    machine: &impl Machine,
+    launch: &Launch,
+    [old, new]: [&NodeConfig; 2],
+) -> Result<()> {
+    let (old, new) = (kubelet_settings(old), kubelet_settings(new));
+    let changed = new
+        .iter()
+        .filter(|(key, value)| old.get(*key) != Some(value));
+    let mut keys = changed.map(|(key, _)| key);
+    let key = keys.find(|key| *key == "resolvConf" || launch.is_rancher());
+    let Some((key, program)) = key.zip(launch.program.as_ref()) else {
+        return Ok(());
+    };
+    let version = machine.run(program, &["--version"]).await;
+    if let Some(minor) = version.ok().as_deref().and_then(minor_version) {
+        ensure!(
+            minor >= ALL_DROP_INS,
+            "the kubelet setting {key} would have no effect, because Kubernetes 1.{minor} on this \
+             node does not read it from a drop-in; upgrade to 1.{ALL_DROP_INS}, or pass it as a flag"
+        );
+    }
+    Ok(())
+}
+
+/// The first key that both set, to different values.
+fn overridden(ours: &Table, later: &Table) -> Option<String> {
+    ours.iter()
+        .find_map(|(key, value)| match (value, later.get(key)?) {
+            (Value::Table(ours), Value::Table(later)) => {
+                Some(format!("{key}.{}", overridden(ours, later)?))
+            }
+            (ours, later) => (ours != later).then(|| key.clone()),
+        })
+}
+
+/// CRI-O reads its drop-ins in the order of their names, and its package has one at 10.
+pub fn refuse_overridden_for_crio(view: &View, edits: &[PathEdit]) -> Result<()> {
+    let table = |path: &str| -> Result<Table> {
+        Ok(view
+            .text(path)?
+            .unwrap_or_default()
+            .parse()
+            .unwrap_or_default())
+    };
+    let paths = edits.iter().map(|edit| &edit.path);
+    for path in paths.filter(|path| path.starts_with(CRIO_DROP_IN_PREFIX)) {
+        let (directory, ours) = (parent(path), table(path)?);
+        let others = view.list(directory)?.into_iter();
+        let others = others.map(|name| format!("{directory}/{name}"));
+        // A later file of the config's own is the author's choice.
+        for other in others.filter(|other| other > path && !view.wants.contains_key(other)) {
+            if let Some(key) = overridden(&ours, &table(&other)?) {
+                bail!(
+                    "the ContainerRuntimeConfig's {key} would have no effect, because {other} \
+                     sets it too; set it with a MachineConfig, in a file whose name sorts later"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_versions_of_the_kubelet_and_of_k3s() {
+        assert_eq!(minor_version("Kubernetes v1.30.3\n"), Some(30));
+        assert_eq!(
+            minor_version("k3s version v1.31.2+k3s1 (6da2)\ngo version"),
+            Some(31)
+        );
+        assert_eq!(minor_version("usage: kubelet"), None);
+    }
+}
