@@ -173,9 +173,9 @@ fn image(kubernetes: Kubernetes, programs: &[&str]) -> Result<(String, PathBuf)>
             "--exclude=gconv",
         ];
         tar("-cf", &base, &[&unneeded[..], &["."]].concat())?;
-        let placed = ["--transform=s,^,./usr/bin/,"];
+        let placed = ["--transform=s,^,./usr/local/bin/,"];
         tar("-rf", &source, &[&placed, programs].concat())?;
-        let config = json!({"Env": ["PATH=/usr/sbin:/usr/bin"]});
+        let config = json!({"Env": ["PATH=/usr/local/bin:/usr/sbin:/usr/bin"]});
         let layers = [(Architecture::host()?, fs::read(&layer)?)];
         write_image(&dir.join("image.tar"), &name, &config, &layers)?;
         Ok(fs::remove_file(layer)?)

@@ -25,7 +25,10 @@ const PACKAGES: &str = "systemd systemd-sysv dbus udev kmod procps iproute2 ipta
 pub fn root(system: System) -> Result<PathBuf> {
     let (suite, further) = match system {
         System::Debian12 => ("bookworm", ""),
-        System::Debian13 => ("trixie", "grub-efi-amd64-bin systemd-boot systemd-ukify"),
+        System::Debian13 => (
+            "trixie",
+            "grub-efi-amd64-bin systemd-boot systemd-boot-efi systemd-ukify",
+        ),
     };
     let what = format!("Debian {suite} for nodes");
     let dir = tools::cached(&format!("node-{suite}-{REVISION}"), &what, |dir| {
