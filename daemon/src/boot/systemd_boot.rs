@@ -54,7 +54,7 @@ async fn default_entry(boot: &Boot<'_, impl Machine>) -> Result<DefaultEntry> {
         root,
         linux,
         ..
-    } = entry.context("bootctl names no default entry; it must be of systemd 254 or later")?;
+    } = entry.context("bootctl names no default entry; it must be of systemd 253 or later")?;
     let (Some(path), Some(partition)) = (path, root) else {
         bail!("the default entry, {id}, boots no Linux; choose another with `bootctl set-default`");
     };

@@ -6,7 +6,7 @@ use std::{
 
 use serde_json::json;
 
-use crate::{Root, config, fails, files, succeeds};
+use crate::{Root, config, fails, files, max_pods, succeeds};
 
 const UNITS: &str = "etc/systemd/system";
 
@@ -60,18 +60,6 @@ fn units_are_enabled_disabled_masked_and_restored() {
 
     root.apply(&config(json!({})));
     assert_eq!(root.snapshot(), before);
-}
-
-fn max_pods() -> serde_json::Value {
-    json!({
-        "apiVersion": "machineconfiguration.openshift.io/v1",
-        "kind": "KubeletConfig",
-        "metadata": {"name": "pods"},
-        "spec": {
-            "machineConfigPoolSelector": {"matchLabels": {"pools.operator.machineconfiguration.openshift.io/worker": ""}},
-            "kubeletConfig": {"maxPods": 200},
-        },
-    })
 }
 
 #[test]

@@ -3,6 +3,7 @@
 
 mod apply;
 mod formats;
+mod platforms;
 
 use std::{
     collections::BTreeMap,
@@ -108,4 +109,16 @@ fn config(mut ignition: Value) -> Value {
 fn files<'a>(paths: impl IntoIterator<Item = &'a str>, text: &str) -> Value {
     let file = |path| json!({"path": path, "mode": 0o600, "contents": {"source": format!("data:,{text}")}});
     config(json!({"storage": {"files": Vec::from_iter(paths.into_iter().map(file))}}))
+}
+
+/// A KubeletConfig or a ContainerRuntimeConfig.
+fn for_workers(kind: &str, mut spec: Value) -> Value {
+    let label = json!({"pools.operator.machineconfiguration.openshift.io/worker": ""});
+    spec["machineConfigPoolSelector"] = json!({"matchLabels": label});
+    let version = "machineconfiguration.openshift.io/v1";
+    json!({"apiVersion": version, "kind": kind, "metadata": {"name": "a"}, "spec": spec})
+}
+
+fn max_pods() -> Value {
+    for_workers("KubeletConfig", json!({"kubeletConfig": {"maxPods": 200}}))
 }

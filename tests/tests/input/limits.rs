@@ -104,3 +104,13 @@ fn at_the_limits_a_config_renders() {
         assert_eq!(output.code, 0, "{}", output.stderr);
     }
 }
+
+#[test]
+fn an_object_too_large_for_plain_kubectl_apply_is_warned_of() {
+    let of_size = |size: usize| {
+        let contents = format!("contents: {{source: 'data:,{}'}}", "a".repeat(size));
+        Repository::with(file("a", &contents)).refit("validate -f . --strict")
+    };
+    assert_eq!(of_size(255 << 10).code, 0);
+    assert_says(&of_size(256 << 10).stderr, &["kubectl apply --server-side"]);
+}

@@ -132,3 +132,17 @@ fn settings_that_would_stop_a_node_are_refused() {
         assert_refused(&repository.refit("render -f ."), &[words]);
     }
 }
+
+#[test]
+fn settings_that_need_another_step_are_warned_of() {
+    for (settings, remedy) in [
+        ("maxParallelImagePulls: 5", "serializeImagePulls to false"),
+        ("serverTLSBootstrap: true", "approve"),
+    ] {
+        let output = Repository::with(kubelet("a", settings)).refit("validate -f .");
+        assert_eq!(output.code, 0);
+        assert_says(&output.stderr, &["warning", remedy]);
+    }
+    let parallel = kubelet("a", "maxParallelImagePulls: 5, serializeImagePulls: false");
+    assert!(Repository::with(parallel).problems().is_empty());
+}

@@ -124,13 +124,15 @@ fn all_changes() -> Vec<Change> {
 }
 
 /// Every change at once, with and without those that reboot, kept and undone.
-async fn four_updates(stride: usize) {
+/// Then kernel arguments alone, for the third boot loader.
+async fn five_updates(stride: usize) {
     let (without, all) = (&Change::WITHOUT_REBOOT[..], &all_changes()[..]);
     for (loader, changes, bad) in [
         (Loader::Debian, without, None),
         (Loader::Debian, without, Some(Change::KubeletSetting)),
         (Loader::Debian, all, None),
         (Loader::Bls, all, Some(Change::Sshd)),
+        (Loader::SystemdBoot, &[Change::KernelArgument], None),
     ] {
         survives_faults(loader, changes, bad, stride).await;
     }
@@ -138,13 +140,13 @@ async fn four_updates(stride: usize) {
 
 #[tokio::test]
 async fn a_sample_of_all_faults() {
-    four_updates(13).await;
+    five_updates(13).await;
 }
 
 #[tokio::test]
 #[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn every_fault_at_every_call() {
-    four_updates(1).await;
+    five_updates(1).await;
 }
 
 #[tokio::test]
@@ -154,11 +156,12 @@ async fn seeded_updates_of_all_kinds_together() {
     let nodes = [
         Node::new(Loader::Debian).await,
         Node::new(Loader::Bls).await,
+        Node::new(Loader::SystemdBoot).await,
     ];
     for seed in 0..UPDATES {
         let mut dice = fastrand::Rng::with_seed(seed);
         let (changes, bad) = configs::generate(&mut dice);
-        let scenario = Scenario::new(&nodes[dice.usize(..2)], &changes, bad).await;
+        let scenario = Scenario::new(&nodes[dice.usize(..nodes.len())], &changes, bad).await;
         let calls = scenario.calls.count.get();
         for _ in 0..RUNS_EACH {
             let faults = [(); 2].map(|()| (dice.usize(..calls), FAULTS[dice.usize(..4)]));
