@@ -22,7 +22,11 @@ pub async fn run(cluster: &Cluster, workers: &[Node]) -> Result<()> {
         ensure!(node.boot_id().await? != boot && !node.is_cordoned().await?);
         ensure!(node.read("/etc/version").await? == "2" && node.pod_capacity().await? == 150);
     }
+    roll_back(cluster).await
+}
 
+/// A setting with which the kubelet cannot start, on the pool `worker`.
+pub async fn roll_back(cluster: &Cluster) -> Result<()> {
     let greedy = json!({"systemReserved": {"memory": "900Gi"}});
     let reason = undone(
         cluster,

@@ -126,6 +126,15 @@ pub async fn base(
         command_line::line(added)
     );
     let entry = default_entry(boot).await?;
+    for partition in [&entry.partition, "/efi", "/boot/efi"] {
+        let path = format!("{partition}/loader/loader.conf");
+        let text = boot.tree.text(&path)?.unwrap_or_default();
+        let is_saved = |line: &str| line.split_whitespace().eq(["default", "@saved"]);
+        ensure!(
+            !text.lines().any(is_saved),
+            "{path} has `default @saved`, so an entry on trial would become the default; name an entry there"
+        );
+    }
     let base = command_line::without(options(&entry.text), added);
     Ok((base, Some(entry.partition)))
 }

@@ -38,7 +38,9 @@ impl Places {
         };
         let mount = statvfs(&disk.outside(&store.directory));
         let [mut program, mut unused] = PROGRAMS;
-        if mount.is_ok_and(|mount| mount.flags().contains(FsFlags::ST_NOEXEC)) {
+        // Once moved it stays, since an undo may bring `noexec` back.
+        let has_moved = store.tree.stat(&store.tree.resolve(unused)?)?.is_some();
+        if has_moved || mount.is_ok_and(|mount| mount.flags().contains(FsFlags::ST_NOEXEC)) {
             std::mem::swap(&mut program, &mut unused);
         }
         Ok(Self {

@@ -34,7 +34,7 @@ pub struct Container {
     pub restarts: u32,
     /// How its newest run ended, if it has.
     pub exit_code: Option<i32>,
-    /// The log of its last run that ended.
+    /// The log of its last run that ended, if that one failed.
     pub last_log: Option<String>,
 }
 
@@ -185,7 +185,7 @@ impl Runtime {
             name: name.clone(),
             restarts: newest.metadata.attempt,
             exit_code: exit_code.filter(|_| newest.state == CONTAINER_EXITED),
-            last_log: status.map(|status| status.log_path),
+            last_log: status.filter(|it| it.exit_code != 0).map(|it| it.log_path),
         }
     }
 }

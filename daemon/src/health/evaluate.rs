@@ -13,6 +13,8 @@ const CRASHES: u32 = 3;
 const CRASHES_IN_A_BOOT: u32 = 5;
 /// How long a kubelet may need to report once the API server is back.
 const CATCH_UP: Duration = Duration::from_secs(60);
+/// How long a changed static pod may take to start a container while the API server is away.
+const START_IN_AN_OUTAGE: Duration = Duration::from_secs(45);
 
 /// How far past its timeout a trial goes on only to watch.
 const LONGEST_OBSERVATION: Duration = Duration::from_secs(30);
@@ -44,6 +46,8 @@ struct Seen {
     last_unreachable: Option<Duration>,
     /// By check, the restarts at first sight and at the last.
     restarts: BTreeMap<String, (u32, u32)>,
+    /// By check, since when a changed static pod has run nothing, with the API server away.
+    absent_since: BTreeMap<String, Duration>,
 }
 
 impl Evaluator {
@@ -59,7 +63,10 @@ impl Evaluator {
     pub fn evaluate(&mut self, findings: &[Finding], elapsed: Duration) -> Verdict {
         let counted = findings.iter().filter(|f| !self.excused.contains(&f.check));
         let counted: Vec<_> = counted.cloned().collect();
-        let findings: Vec<_> = counted.into_iter().map(|f| self.with_history(f)).collect();
+        let findings: Vec<_> = counted
+            .into_iter()
+            .map(|f| self.with_history(f, elapsed))
+            .collect();
         let first = |levels: &[Level]| findings.iter().find(|f| levels.contains(&f.level));
         if let Some(failed) = first(&[Level::Failed]).filter(|_| !self.wait_for_timeout) {
             return Verdict::Unhealthy(failed.clone());
@@ -97,12 +104,23 @@ impl Evaluator {
     }
 
     /// Adds what only the earlier findings of the same check can show.
-    fn with_history(&mut self, finding: Finding) -> Finding {
+    fn with_history(&mut self, finding: Finding, elapsed: Duration) -> Finding {
         let replaced = self.replaced.get(&finding.check);
         if finding.version.is_some() && finding.version.as_ref() == replaced {
             return finding.with(Level::Starting, "the old pod still runs");
         }
         let now = finding.restarts;
+        // It may be the API server itself, with an image that does not exist.
+        if replaced.is_some() && finding.level == Level::Unreachable && now == 0 {
+            let since = self.seen.absent_since.entry(finding.check.clone());
+            let is_overdue = elapsed >= *since.or_insert(elapsed) + START_IN_AN_OUTAGE;
+            if is_overdue && !self.after_boot && !self.wait_for_timeout {
+                let level = Level::Failed;
+                return Finding { level, ..finding };
+            }
+        } else {
+            self.seen.absent_since.remove(&finding.check);
+        }
         let entry = self.seen.restarts.entry(finding.check.clone());
         let (first, last) = entry.or_insert((now, now));
         // The count starts anew with a new pod, or a restart by hand.
@@ -178,6 +196,15 @@ mod tests {
         ] {
             assert_eq!(trial(evaluator(), &series), expected, "{series:?}");
         }
+    }
+
+    #[test]
+    fn a_changed_static_pod_gets_little_time_to_start_while_the_api_server_is_away() {
+        let mut evaluator = Evaluator::new(Duration::from_secs(300), Duration::ZERO);
+        let absent = [(Unreachable, 0)];
+        assert_eq!(trial(evaluator.clone(), &absent), (Some(Unreachable), 300));
+        evaluator.replaced.insert("it".into(), "old".into());
+        assert_eq!(trial(evaluator, &absent), (Some(Failed), 45));
     }
 
     #[test]

@@ -122,9 +122,7 @@ fn last_words<'a>(lines: &[&'a str]) -> Option<&'a str> {
     };
     let lines = || lines.iter().copied();
     let marked = lines().rfind(is_marked);
-    marked
-        .or_else(|| lines().rfind(is_complaint))
-        .or(lines().next_back())
+    marked.or_else(|| lines().rfind(is_complaint))
 }
 
 fn pick(log: &Log, text: &str) -> Option<String> {
@@ -166,7 +164,8 @@ fn pick(log: &Log, text: &str) -> Option<String> {
             } else {
                 of_systemd
             };
-            last_words(&lines).into_iter().chain(exit).collect()
+            let last = last_words(&lines).or(lines.last().copied());
+            last.into_iter().chain(exit).collect()
         }
     };
     let picked: Vec<_> = picked

@@ -78,6 +78,14 @@ async fn static_pod(
         Ok(running) => running,
         Err(error) => return finding.with(Level::Failing, format!("{error:#}")),
     };
+    // The kubelet complains of a pod that it has accepted by the pod's name.
+    let finding = match running {
+        Some(_) => finding.with_log(Log::Mentioning {
+            unit: kubelet.unit.clone(),
+            word: name.clone(),
+        }),
+        None => finding,
+    };
     let mirror = match client.map(|client| Api::<Pod>::namespaced(client.clone(), namespace)) {
         None => Mirror::Unreachable,
         Some(api) => match request(api.get(&name)).await {
@@ -107,6 +115,10 @@ fn assess(mut finding: Finding, name: &str, running: Option<cri::Pod>, mirror: &
     let Some(running) = running.filter(|running| running.is_up || has_finished) else {
         return finding.with(bad, format!("no pod {name} runs"));
     };
+    if running.containers.is_empty() {
+        finding.version = Some(running.uid);
+        return finding.with(bad, format!("no container of {name} has started"));
+    }
     let crash = |container: &cri::Container| container.exit_code.filter(|code| *code != 0);
     let containers = || running.containers.iter();
     finding.restarts = containers()
@@ -163,6 +175,10 @@ mod tests {
 
     #[test]
     fn the_runtime_counts_for_more_than_the_mirror() {
+        let without_image = Some(cri::Pod {
+            is_up: true,
+            ..Default::default()
+        });
         for (running, mirror, expected) in [
             (running(0, None), ready("new"), (Level::Good, 0)),
             (running(0, None), ready("old"), (Level::Failing, 0)),
@@ -173,6 +189,7 @@ mod tests {
                 (Level::Unreachable, 2),
             ),
             (None, ready("new"), (Level::Failing, 0)),
+            (without_image, Mirror::Unreachable, (Level::Unreachable, 0)),
         ] {
             let finding = assess(Finding::good("it"), "a/b", running.clone(), &mirror);
             assert_eq!((finding.level, finding.restarts), expected, "{running:?}");

@@ -47,8 +47,15 @@ pub async fn set(timeout: Option<Duration>) -> Result<()> {
     }
     let systemd = Systemd::connect(Path::new("/")).await?;
     let Some(timeout) = timeout else {
-        systemd.set_watchdog_timeout(Duration::ZERO).await?;
-        tracing::info!("stopped the hardware watchdog");
+        // A config may have set `nowayout` since. Left unfed, the device would reset the node.
+        if attribute("nowayout").is_some_and(|value| value == "1") {
+            tracing::warn!(
+                "the hardware watchdog cannot be stopped, so systemd goes on feeding it"
+            );
+        } else {
+            systemd.set_watchdog_timeout(Duration::ZERO).await?;
+            tracing::info!("stopped the hardware watchdog");
+        }
         return Ok(fs::remove_file(BORROWED)?);
     };
     if systemd.watchdog_timeout().await?.is_zero() {

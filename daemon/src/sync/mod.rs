@@ -56,8 +56,9 @@ pub struct Args {
     /// Stand in for the daemon's pod; the guard passes this
     #[arg(long, hide = true)]
     standby: bool,
-    #[arg(skip = Proxies::of_this_process())]
-    proxies: Proxies,
+    /// Whether the credentials are the kubelet's, and so the proxies too.
+    #[arg(skip)]
+    follows_kubelet: bool,
 }
 
 pub async fn run(mut args: Args) -> Result<()> {
@@ -67,11 +68,8 @@ pub async fn run(mut args: Args) -> Result<()> {
     args.node_name = args.node_name.or(settings.node_name.clone());
     let given = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     if args.kubeconfig.is_none() && !given("KUBECONFIG") && !given("KUBERNETES_SERVICE_HOST") {
-        let kubelet = kubelet(&disk, &settings)?;
-        args.kubeconfig = Some(disk.outside(&kubelet.kubeconfig));
-        if args.proxies == Proxies::default() {
-            args.proxies = Proxies(kubelet.proxies);
-        }
+        args.kubeconfig = Some(disk.outside(&kubelet(&disk)?.kubeconfig));
+        args.follows_kubelet = true;
     }
     let mailbox = Mailbox::open(&args.host_root)?;
     watchdog::ready();
@@ -115,13 +113,22 @@ pub async fn run(mut args: Args) -> Result<()> {
     mailbox.write_request(&request)
 }
 
-fn kubelet(disk: &RealDisk, settings: &Settings) -> Result<Kubelet> {
-    let store = Store::at(Tree(disk))?;
+fn kubelet(disk: &RealDisk) -> Result<Kubelet> {
+    let (settings, store) = (Settings::load(Tree(disk))?, Store::at(Tree(disk))?);
     let view = View::live(&store);
     let launch = Launch::find(&view, &settings.kubelet, |_| None)?;
     let launch =
         launch.context("this node has no kubelet to take credentials from; pass --kubeconfig")?;
     launch.describe(&view, &settings.kubelet)
+}
+
+/// Read for each connection, since a config may change the kubelet's.
+fn proxies(args: &Args) -> Result<Proxies> {
+    let own = Proxies::of_this_process();
+    if !args.follows_kubelet || own != Proxies::default() {
+        return Ok(own);
+    }
+    Ok(Proxies(kubelet(&RealDisk::open(&args.host_root)?)?.proxies))
 }
 
 /// Starts over with a new client after any error, which also covers a 401.
@@ -156,7 +163,7 @@ async fn follow(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) -> Re
     let (mut rotation, in_use) = (Watcher::new(files()), contents());
     let mut reports = relay.mailbox.watch_report();
 
-    let client = credentials::client(args.kubeconfig.as_deref(), &args.proxies)?;
+    let client = credentials::client(args.kubeconfig.as_deref(), &proxies(args)?)?;
     let cluster = Cluster::new(client, args.node_name.clone()).await?;
     let mut changes = pin!(cluster.changes());
     let mut connection = None;

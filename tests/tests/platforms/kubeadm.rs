@@ -55,7 +55,13 @@ async fn one_control_plane_node() -> Result<()> {
 async fn one_control_plane_node_with_a_broken_etcd_and_the_main_job() -> Result<()> {
     let cluster = &cluster(Options::kubeadm(1), 2).await?;
     a_bad_flag_is_undone(cluster, ETCD, "not defined: -no-such-flag").await?;
-    main_job::run(cluster, &cluster.nodes[1..]).await
+    main_job::run(cluster, &cluster.nodes[1..]).await?;
+
+    let manifest = cluster.nodes[0].read(API_SERVER).await?;
+    let manifest = manifest.replace("/kube-apiserver:", "/kube-apiservr:");
+    let typo = for_master(&manifests::files("50-flag", &[(API_SERVER, &manifest)]));
+    let reason = is_undone(cluster, API_SERVER, &typo).await?;
+    mentions(&reason, &["no container of kube-system/kube-apiserver"])
 }
 
 async fn waiting_outlasts_a_restart_of_the_api_server(cluster: &Cluster) -> Result<()> {
@@ -85,16 +91,32 @@ async fn waiting_outlasts_a_restart_of_the_api_server(cluster: &Cluster) -> Resu
     )
 }
 
-/// The pool is left halted on a config that the node has undone.
 async fn a_bad_flag_is_undone(cluster: &Cluster, path: &str, complaint: &str) -> Result<()> {
-    let node = &cluster.nodes[0];
-    let (before, config) = (
-        node.read(path).await?,
-        with_flag(cluster, path, "--no-such-flag").await?,
+    let config = with_flag(cluster, path, "--no-such-flag").await?;
+    let reason = is_undone(cluster, path, &config).await?;
+    let file = path.rsplit('/').next().unwrap_or_default();
+    mentions(
+        &reason,
+        &[&format!("static pod {file}: crash loop"), complaint],
+    )?;
+    let logs = cluster.nodes[0]
+        .sh("cat /var/log/pods/refit-system_refit-agent*/agent/*.log")
+        .await?;
+    mentions(&logs, &["waiting for the API server"])?;
+    ensure!(
+        !logs.contains("refit install") && !logs.contains("cannot watch"),
+        "{logs}"
     );
-    let target = cluster.retarget("master", cluster.apply(&config)).await?;
+    Ok(())
+}
+
+/// Returns the reason. The pool is left halted on a config that the node has undone.
+async fn is_undone(cluster: &Cluster, path: &str, config: &str) -> Result<String> {
+    let node = &cluster.nodes[0];
+    let before = node.read(path).await?;
+    let target = cluster.retarget("master", cluster.apply(config)).await?;
     eventually("the bad manifest", async || {
-        mentions(&node.read(path).await?, &["no-such-flag"])
+        Ok(ensure!(node.read(path).await? != before))
     })
     .await?;
     let written = Instant::now();
@@ -108,28 +130,10 @@ async fn a_bad_flag_is_undone(cluster: &Cluster, path: &str, complaint: &str) ->
     })
     .await?;
     let outage = written.elapsed();
-    cluster.write_log(
-        "outage",
-        &format!("{path}: undone after {undone:.0?}, back after {outage:.0?}"),
-    )?;
+    println!("{path}: undone after {undone:.0?}, back after {outage:.0?}");
     // The trial's timeout is longer, so this shows that the runtime was asked.
     ensure!(outage < Duration::from_secs(120), "{outage:?}");
-
-    let reason = main_job::failure(cluster, &target).await?;
-    let file = path.rsplit('/').next().unwrap_or_default();
-    mentions(
-        &reason,
-        &[&format!("static pod {file}: crash loop"), complaint],
-    )?;
-    let logs = node
-        .sh("cat /var/log/pods/refit-system_refit-agent*/agent/*.log")
-        .await?;
-    mentions(&logs, &["waiting for the API server"])?;
-    ensure!(
-        !logs.contains("refit install") && !logs.contains("cannot watch"),
-        "{logs}"
-    );
-    Ok(())
+    main_job::failure(cluster, &target).await
 }
 
 /// Whether the node's member of etcd can make a read that needs a quorum.
@@ -201,7 +205,11 @@ async fn three_control_plane_nodes_reboot_and_etcd_keeps_its_quorum() -> Result<
         assert_ne!(node.boot_id().await?, boot);
         has_quorum(cluster, node).await?;
     }
-    Ok(())
+
+    let greedy = json!({"systemReserved": {"memory": "900Gi"}});
+    let greedy = for_master(&manifests::kubelet_config("greedy", greedy));
+    let reason = main_job::undone(cluster, "master", &greedy).await?;
+    mentions(&reason, &["kubelet: "])
 }
 
 #[tokio::test]

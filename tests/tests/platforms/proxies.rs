@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use refit_tests::{
     Cluster, Lab, NodeOptions,
     lab::{API_SERVER, Command},
-    manifests,
+    main_job, manifests,
 };
 use serde_json::{Value, json};
 use tokio::{
@@ -155,5 +155,5 @@ async fn the_agent_and_the_daemon_work_through_a_proxy() -> Result<()> {
         .roll_out(&manifests::kubelet_config("pods", json!({"maxPods": 150})))
         .await?;
     assert_eq!(cluster.nodes[0].pod_capacity().await?, 150);
-    Ok(())
+    main_job::roll_back(&cluster).await
 }

@@ -53,6 +53,9 @@ pub struct Node {
     /// Until when systemd answers no question.
     pub silent_until: Cell<Duration>,
     pub broken_program: Option<&'static str>,
+    /// With a hardware watchdog, whether it ended the last boot.
+    pub watchdog: Cell<Option<bool>>,
+    pub boots_unified_image: bool,
     /// Whether `sync` fails, once, when GRUB's default has changed.
     pub broken_after_generating: Cell<bool>,
     /// The jobs that systemd was given.
@@ -98,6 +101,8 @@ impl Node {
             trouble: Cell::default(),
             silent_until: Cell::default(),
             broken_program: None,
+            watchdog: Cell::default(),
+            boots_unified_image: false,
             broken_after_generating: Cell::default(),
             jobs: RefCell::default(),
             seed: 0,
@@ -253,9 +258,9 @@ impl Machine for Node {
             command_line: self.system.borrow().command_line.clone(),
             in_container: false,
             selinux: false,
-            has_free_watchdog: false,
+            has_free_watchdog: self.watchdog.get().is_some(),
             booted_by_systemd_boot: self.loader == Loader::SystemdBoot,
-            booted_unified_image: false,
+            booted_unified_image: self.boots_unified_image,
         })
     }
 
@@ -345,7 +350,7 @@ impl Machine for Node {
     }
 
     async fn watchdog_has_fired(&self) -> bool {
-        false
+        self.watchdog.get() == Some(true)
     }
 
     async fn inhibitors(&self) -> Vec<String> {

@@ -13,6 +13,7 @@ use super::{
     snapshot::Snapshot,
 };
 use crate::{
+    disk::{Meta, Tree},
     health::Level,
     store::{
         Journal, Restored, State, Step,
@@ -119,6 +120,35 @@ async fn an_update_that_keeps_rebooting_the_node_is_undone() {
     }
     node.finish(&looping).await;
     assert!(reason(&node).starts_with("the node booted 5 times"));
+}
+
+#[tokio::test]
+async fn a_reset_by_the_watchdog_undoes_the_update_at_once() {
+    let node = Node::new(Loader::Debian).await;
+    node.watchdog.set(Some(false));
+    let hanging = request("hang", configs::with(&[UnknownFile], None));
+    assert!(node.run(&hanging, at(Step::Verifying)).await);
+    node.watchdog.set(Some(true));
+    node.boot();
+    node.finish(&hanging).await;
+    assert!(reason(&node).contains("the hardware watchdog reset the node"));
+}
+
+#[tokio::test]
+async fn kernel_arguments_that_could_not_be_tried_once_are_refused() {
+    let (mut unified, saved) = (
+        Node::new(Loader::SystemdBoot).await,
+        Node::new(Loader::SystemdBoot).await,
+    );
+    unified.boots_unified_image = true;
+    let (path, text) = ("/boot/loader/loader.conf", "default  @saved\n");
+    configs::write(Tree(&saved.disk), path, text, Meta::root(0o644)).unwrap();
+    for (node, words) in [(unified, "unified kernel image"), (saved, "@saved")] {
+        node.finish(&request("good", rebooting(None))).await;
+        let outcome = node.outcome();
+        let is_refused = matches!(&outcome, Outcome::Refused { reason } if reason.contains(words));
+        assert!(is_refused, "{outcome:?}");
+    }
 }
 
 #[tokio::test]
