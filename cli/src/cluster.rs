@@ -76,10 +76,9 @@ pub fn refusal(error: &anyhow::Error) -> Option<u16> {
 /// Whether the API server is unreachable or busy, so that asking again may help.
 fn is_transient(error: &anyhow::Error) -> bool {
     matches!(refusal(error), Some(410 | 429 | 500..))
-        || matches!(
-            error.downcast_ref(),
-            Some(kube::Error::Service(_) | kube::Error::HyperError(_))
-        )
+        || error
+            .downcast_ref()
+            .is_some_and(refit_support::cluster::is_away)
 }
 
 /// Tells which errors of a long wait are worth waiting out. An update may restart the API server.

@@ -86,3 +86,9 @@ fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
     let each = CertificateDer::pem_slice_iter(&pem).map(|der| der.map(|der| der.to_vec()));
     Ok(Some(each.collect::<Result<_, _>>()?))
 }
+
+/// Whether the request got no answer at all.
+pub fn is_away(error: &kube::Error) -> bool {
+    use kube::Error::{HyperError, ReadEvents, Service};
+    matches!(error, Service(_) | HyperError(_) | ReadEvents(_))
+}

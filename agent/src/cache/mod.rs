@@ -14,6 +14,7 @@ use kube::{
     api::{ListParams, PartialObjectMeta},
     runtime::watcher::{self, Event},
 };
+use refit_support::cluster::is_away;
 use serde::de::DeserializeOwned;
 use tokio::{sync::watch, time};
 
@@ -155,10 +156,10 @@ where
 fn is_refusal(error: &watcher::Error) -> bool {
     use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
     match error {
-        InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => !matches!(
-            cause,
-            kube::Error::Service(_) | kube::Error::HyperError(_) | kube::Error::ReadEvents(_)
-        ),
+        InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => {
+            // One that has just started answers 429 until it has filled its caches.
+            !is_away(cause) && !matches!(cause, kube::Error::Api(status) if status.code == 429)
+        }
         _ => true,
     }
 }

@@ -141,6 +141,11 @@ impl Controller {
                 let written = match result {
                     Ok(written) => Some(*written),
                     Err(error) if has_code(&error, 409) || has_code(&error, 404) => None,
+                    // The election reports that, once.
+                    Err(error) if refit_support::cluster::is_away(&error) => {
+                        self.back_off(&error.into());
+                        None
+                    }
                     Err(error) => {
                         let failure = Failure::from(error);
                         tracing::warn!(

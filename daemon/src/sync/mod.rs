@@ -18,6 +18,7 @@ use std::{
 use anyhow::{Context, Result};
 use futures::StreamExt;
 use refit_support::{
+    cluster::is_away,
     metrics::Registry,
     monitoring::{self, Readiness},
     proxy::Proxies,
@@ -138,6 +139,9 @@ async fn serve(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) {
         let began = Instant::now();
         match follow(relay, args, readiness).await {
             Ok(()) => tracing::info!("the credentials have changed"),
+            Err(error) if error.downcast_ref().is_some_and(is_away) => {
+                tracing::warn!("waiting for the API server: {}", error.root_cause());
+            }
             Err(error) => tracing::warn!("{error:#}"),
         }
         readiness.set(false);

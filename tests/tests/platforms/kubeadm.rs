@@ -104,7 +104,9 @@ async fn a_bad_flag_is_undone(cluster: &Cluster, path: &str, complaint: &str) ->
         .await?;
     mentions(&logs, &["waiting for the API server"])?;
     ensure!(
-        !logs.contains("refit install") && !logs.contains("cannot watch"),
+        !["refit install", "cannot watch", "cannot write to the pool"]
+            .iter()
+            .any(|noise| logs.contains(noise)),
         "{logs}"
     );
     Ok(())
