@@ -13,8 +13,12 @@ const CRASHES: u32 = 3;
 const CRASHES_IN_A_BOOT: u32 = 5;
 /// How long a kubelet may need to report once the API server is back.
 const CATCH_UP: Duration = Duration::from_secs(60);
-/// How long a changed static pod may take to start a container while the API server is away.
-const START_IN_AN_OUTAGE: Duration = Duration::from_secs(45);
+/// With etcd away the kubelet waits 34 s for the API server before each start, so few must do.
+const CRASHES_IN_AN_OUTAGE: u32 = 2;
+/// How long a changed static pod may lack its sandbox while the API server is away: two such waits, and more.
+const SANDBOX_IN_AN_OUTAGE: Duration = Duration::from_secs(90);
+/// How long it may then lack a container.
+const CONTAINER_IN_AN_OUTAGE: Duration = Duration::from_secs(45);
 
 /// How far past its timeout a trial goes on only to watch.
 const LONGEST_OBSERVATION: Duration = Duration::from_secs(30);
@@ -46,8 +50,8 @@ struct Seen {
     last_unreachable: Option<Duration>,
     /// By check, the restarts at first sight and at the last.
     restarts: BTreeMap<String, (u32, u32)>,
-    /// By check, since when a changed static pod has run nothing, with the API server away.
-    absent_since: BTreeMap<String, Duration>,
+    /// By check, since when a changed static pod has run nothing, and with which version.
+    idle: BTreeMap<String, (Duration, Option<String>)>,
 }
 
 impl Evaluator {
@@ -109,17 +113,11 @@ impl Evaluator {
         if finding.version.is_some() && finding.version.as_ref() == replaced {
             return finding.with(Level::Starting, "the old pod still runs");
         }
-        let now = finding.restarts;
-        // It may be the API server itself, with an image that does not exist.
-        if replaced.is_some() && finding.level == Level::Unreachable && now == 0 {
-            let since = self.seen.absent_since.entry(finding.check.clone());
-            let is_overdue = elapsed >= *since.or_insert(elapsed) + START_IN_AN_OUTAGE;
-            if is_overdue && !self.after_boot && !self.wait_for_timeout {
-                let level = Level::Failed;
-                return Finding { level, ..finding };
-            }
-        } else {
-            self.seen.absent_since.remove(&finding.check);
+        let (is_changed, now) = (replaced.is_some(), finding.restarts);
+        let in_outage = is_changed && finding.level == Level::Unreachable;
+        if self.never_starts(&finding, in_outage && now == 0, elapsed) {
+            let level = Level::Failed;
+            return Finding { level, ..finding };
         }
         let entry = self.seen.restarts.entry(finding.check.clone());
         let (first, last) = entry.or_insert((now, now));
@@ -127,9 +125,10 @@ impl Evaluator {
         *first = now.min(*first);
         let (crashes, crashed_again) = (now - *first, now > std::mem::replace(last, now));
         // Control-plane pods crash for others' reasons, such as a lost election.
-        let is_our_change = finding.version.is_none() || replaced.is_some();
+        let is_our_change = finding.version.is_none() || is_changed;
         let limit = match self.after_boot {
             true => CRASHES_IN_A_BOOT,
+            false if in_outage => CRASHES_IN_AN_OUTAGE,
             false => CRASHES,
         };
         if crashes >= limit && is_our_change && !self.wait_for_timeout {
@@ -139,6 +138,23 @@ impl Evaluator {
         } else {
             finding
         }
+    }
+
+    /// The pod may be the API server itself, with an image that does not exist.
+    fn never_starts(&mut self, finding: &Finding, is_idle: bool, elapsed: Duration) -> bool {
+        let earlier = self.seen.idle.remove(&finding.check);
+        if !is_idle || self.after_boot || self.wait_for_timeout {
+            return false;
+        }
+        let earlier = earlier.filter(|(_, version)| *version == finding.version);
+        let since = earlier.map_or(elapsed, |(since, _)| since);
+        let seen = (since, finding.version.clone());
+        self.seen.idle.insert(finding.check.clone(), seen);
+        let limit = match finding.version {
+            Some(_) => CONTAINER_IN_AN_OUTAGE,
+            None => SANDBOX_IN_AN_OUTAGE,
+        };
+        elapsed >= since + limit
     }
 }
 
@@ -204,7 +220,9 @@ mod tests {
         let absent = [(Unreachable, 0)];
         assert_eq!(trial(evaluator.clone(), &absent), (Some(Unreachable), 300));
         evaluator.replaced.insert("it".into(), "old".into());
-        assert_eq!(trial(evaluator, &absent), (Some(Failed), 45));
+        assert_eq!(trial(evaluator.clone(), &absent), (Some(Failed), 90));
+        let crashing = [(Unreachable, 0), (Unreachable, 1), (Unreachable, 2)];
+        assert_eq!(trial(evaluator, &crashing), (Some(Failed), 2));
     }
 
     #[test]

@@ -54,6 +54,10 @@ async fn one_control_plane_node() -> Result<()> {
 #[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn one_control_plane_node_with_a_broken_etcd_and_the_main_job() -> Result<()> {
     let cluster = &cluster(Options::kubeadm(1), 2).await?;
+    // The kubelet is slow to start even a good etcd, which must not count against it.
+    let good = with_flag(cluster, ETCD, "--log-level=info").await?;
+    cluster.retarget("master", cluster.apply(&good)).await?;
+    cluster.refit(&["wait", "master"]).run().await?;
     a_bad_flag_is_undone(cluster, ETCD, "not defined: -no-such-flag").await?;
     main_job::run(cluster, &cluster.nodes[1..]).await?;
 
@@ -134,7 +138,8 @@ async fn is_undone(cluster: &Cluster, path: &str, config: &str) -> Result<String
     let outage = written.elapsed();
     println!("{path}: undone after {undone:.0?}, back after {outage:.0?}");
     // The trial's timeout is longer, so this shows that the runtime was asked.
-    ensure!(outage < Duration::from_secs(120), "{outage:?}");
+    let limit = if path == ETCD { 180 } else { 120 };
+    ensure!(outage < Duration::from_secs(limit), "{outage:?}");
     main_job::failure(cluster, &target).await
 }
 
