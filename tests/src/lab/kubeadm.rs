@@ -125,7 +125,14 @@ impl Lab {
             _ => upgrade.arg("node"),
         };
         let upgrade = upgrade.args([UNCHECKED, "--skip-phases=addon/coredns"]);
-        upgrade.run().await?;
+        // The first node's new kubelet may be restarting the API server.
+        match node.number() {
+            1 => upgrade.run().await?,
+            _ => {
+                node.eventually("its upgrade", async || upgrade.clone().run().await)
+                    .await?
+            }
+        };
         install("kubelet").await?;
         node.sh("systemctl restart kubelet").await.map(drop)
     }

@@ -7,7 +7,7 @@ mod tasks;
 mod verify;
 mod write;
 
-use std::{rc::Rc, time::Duration};
+use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use anyhow::{Context, Result};
 use refit_proto::node::{Assignment, Outcome, Phase};
@@ -60,6 +60,8 @@ struct Scratch {
     tried_units: bool,
     /// What the user should know of the last findings.
     notes: Vec<String>,
+    /// The checks that the log has named as holding up the trial.
+    awaited: BTreeSet<String>,
 }
 
 /// An update in progress on a running node.

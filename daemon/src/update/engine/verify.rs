@@ -22,6 +22,8 @@ const POLL: Duration = Duration::from_millis(500);
 const BOOT_POLL: Duration = Duration::from_secs(2);
 /// For a wait that can last for days.
 const SLOW_POLL: Duration = Duration::from_secs(5);
+/// From when on the log says what a trial waits for.
+const LONG: Duration = Duration::from_secs(30);
 
 /// The failed check, what it found, and the cause from the log.
 async fn explain(machine: &impl Observe, finding: &Finding, within: Duration) -> String {
@@ -86,6 +88,12 @@ impl<M: Observe> Engine<'_, M> {
             .get_or_insert_with(|| trial.evaluator(update));
         let elapsed = run.machine.now().since(&update.since);
         let verdict = evaluator.evaluate(&findings, elapsed);
+        let counts = |f: &&Finding| f.level.is_unhealthy() && !trial.excused.contains(&f.check);
+        for Finding { check, detail, .. } in findings.iter().filter(counts) {
+            if elapsed > LONG && scratch.awaited.insert(check.clone()) {
+                tracing::info!("waiting for the check {check}: {detail}");
+            }
+        }
         // A state that waits for health keeps its probe pod, or it would start one at every poll.
         let is_final = verdict == Verdict::Healthy
             || verdict != Verdict::Undecided && update.state.step().is_some();

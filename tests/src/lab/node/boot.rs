@@ -148,6 +148,8 @@ impl Lab {
         let pods = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [{
             "type": "bridge",
             "isDefaultGateway": true,
+            // There the API server may be on another node, which has no route to these pods.
+            "ipMasq": self.has_kubeadm(),
             "ipam": {"type": "host-local", "subnet": family.pods(number), "dataDir": "/run/cni"},
         }]});
         text("/etc/cni/net.d/10-pods.conflist", pods.to_string())?;
