@@ -18,7 +18,7 @@ const LINE_LIMIT: usize = 400;
 const TAIL: u64 = 64 << 10;
 
 /// What systemd says of every unit that starts, stops or fails.
-const ROUTINE: [&str; 14] = [
+const ROUTINE: [&str; 15] = [
     "Starting ",
     "Started ",
     "Stopping ",
@@ -33,6 +33,7 @@ const ROUTINE: [&str; 14] = [
     "Start request repeated",
     "Deactivated successfully",
     "Consumed ",
+    "Referenced but unset environment variable",
 ];
 const RESTART: &str = "Scheduled restart job";
 const EXIT: &str = "process exited, code=";

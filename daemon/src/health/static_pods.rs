@@ -78,11 +78,11 @@ async fn static_pod(
         Ok(running) => running,
         Err(error) => return finding.with(Level::Failing, format!("{error:#}")),
     };
-    // The kubelet complains of a pod that it has accepted by the pod's name.
+    // The kubelet names a pod so where its container fails to start, and otherwise in other lines.
     let finding = match running {
         Some(_) => finding.with_log(Log::Mentioning {
             unit: kubelet.unit.clone(),
-            word: name.clone(),
+            word: format!("{name}_{namespace}("),
         }),
         None => finding,
     };

@@ -65,7 +65,13 @@ async fn one_control_plane_node_with_a_broken_etcd_and_the_main_job() -> Result<
     let manifest = manifest.replace("/kube-apiserver:", "/kube-apiservr:");
     let typo = for_master(&manifests::files("50-flag", &[(API_SERVER, &manifest)]));
     let reason = is_undone(cluster, API_SERVER, &typo).await?;
-    mentions(&reason, &["no container of kube-system/kube-apiserver"])
+    mentions(
+        &reason,
+        &[
+            "no container of kube-system/kube-apiserver",
+            "kube-apiservr",
+        ],
+    )
 }
 
 async fn waiting_outlasts_a_restart_of_the_api_server(cluster: &Cluster) -> Result<()> {
@@ -260,13 +266,10 @@ async fn an_upgrade_keeps_the_kubelet_s_settings_and_is_never_taken_back() -> Re
     }
     let upgraded = master.read(API_SERVER).await?;
     mentions(&upgraded, &[&release])?;
-    let view = master
-        .wait_view("the drift", |view| view.drift.is_some())
+    let reported = format!("{API_SERVER} (a manifest of the control plane is never repaired)");
+    master
+        .wait_view("the drift", |view| view.drift.as_ref() == Some(&reported))
         .await?;
-    mentions(
-        &view.drift.unwrap_or_default(),
-        &[API_SERVER, "never repaired"],
-    )?;
 
     // A further change to the stale copy is refused. Deleting it leaves kubeadm's file.
     let stale = upgraded.replace(&release, &Kubernetes::V1_33.release()?);
