@@ -139,7 +139,12 @@ async fn serve(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) {
         let began = Instant::now();
         match follow(relay, args, readiness).await {
             Ok(()) => tracing::info!("the credentials have changed"),
-            Err(error) if error.downcast_ref().is_some_and(is_away) => {
+            Err(error)
+                if error
+                    .chain()
+                    .filter_map(|it| it.downcast_ref())
+                    .any(is_away) =>
+            {
                 tracing::warn!("waiting for the API server: {}", error.root_cause());
             }
             Err(error) => tracing::warn!("{error:#}"),

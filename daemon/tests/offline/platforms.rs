@@ -60,6 +60,10 @@ fn a_kubelet_arg_of_k3s_shadows_a_setting() {
         let root = Root::new();
         let unit = format!("[Service]\nExecStart=/usr/local/bin/k3s agent {arguments}\n");
         root.write("etc/systemd/system/k3s-agent.service", &unit);
+        root.write(
+            "etc/systemd/system/multi-user.target.wants/k3s-agent.service",
+            "",
+        );
         root.write("etc/rancher/k3s/config.yaml", file);
         let refusal = fails(&mut root.applying(&max_pods()));
         assert!(refusal.contains("the flag --max-pods"), "{refusal}");

@@ -237,7 +237,7 @@ async fn an_upgrade_keeps_the_kubelet_s_settings_and_is_never_taken_back() -> Re
     let settings = |name| manifests::kubelet_config(name, json!({"maxPods": 150}));
     let flag = with_flag(cluster, API_SERVER, "--event-ttl=2h").await?;
     cluster
-        .patch_pool("master", json!({"rollout": {"drift": {"mode": "Repair"}}}))
+        .patch_pool("master", json!({"drift": {"mode": "Repair"}}))
         .await?;
     for config in [&flag, &for_master(&settings("masters"))] {
         cluster.retarget("master", cluster.apply(config)).await?;
