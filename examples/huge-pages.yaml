@@ -1,5 +1,5 @@
-# 2 GiB of huge pages. Each node is drained, and boots once on trial with these
-# arguments before they become its default.
+# 128 MiB of huge pages, which even a small guest can spare. Each node is drained,
+# and boots once on trial with these arguments before they become its default.
 apiVersion: machineconfiguration.openshift.io/v1
 kind: MachineConfig
 metadata:
@@ -9,4 +9,4 @@ metadata:
 spec:
   kernelArguments:
     - hugepagesz=2M
-    - hugepages=1024
+    - hugepages=64

@@ -4,7 +4,10 @@ use std::{fmt::Debug, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use kube::{Api, Client, api::ListParams};
-use refit_support::proxy::Proxies;
+use refit_support::{
+    cluster::is_away,
+    proxy::{self, Proxies},
+};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
@@ -75,10 +78,10 @@ pub fn refusal(error: &anyhow::Error) -> Option<u16> {
 
 /// Whether the API server is unreachable or busy, so that asking again may help.
 fn is_transient(error: &anyhow::Error) -> bool {
+    let lacks_credentials =
+        proxy::complaint(error).is_some_and(|it| it == proxy::NEEDS_CREDENTIALS);
     matches!(refusal(error), Some(410 | 429 | 500..))
-        || error
-            .downcast_ref()
-            .is_some_and(refit_support::cluster::is_away)
+        || error.downcast_ref().is_some_and(is_away) && !lacks_credentials
 }
 
 /// Tells which errors of a long wait are worth waiting out. An update may restart the API server.

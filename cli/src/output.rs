@@ -100,6 +100,11 @@ pub fn describe(error: &anyhow::Error) -> String {
                 break;
             }
             Some(kube::Error::Service(_) | kube::Error::HyperError(_)) => {
+                if let Some(complaint) = refit_support::proxy::complaint(error) {
+                    parts.push("the proxy of proxy-url or HTTPS_PROXY failed".to_owned());
+                    parts.push(complaint);
+                    break;
+                }
                 "the API server does not answer".to_owned()
             }
             _ => cause.to_string(),

@@ -8,6 +8,8 @@ use ipnet::IpNet;
 
 /// Each can also be written in lower case, which counts second.
 const VARIABLES: [&str; 3] = ["HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"];
+/// The [`complaint`] that waiting does not mend.
+pub const NEEDS_CREDENTIALS: &str = "it answers 407; give it the right USER:PASSWORD@ in its URL";
 
 /// The proxy variables of an environment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,16 +53,42 @@ impl Proxies {
 /// An error does not quote the URL, which may hold a password.
 pub fn parse(url: &str, source: &str) -> Result<Uri> {
     let remedy = || format!("{source} is not a proxy's URL; write it as http://HOST:PORT");
-    let scheme = if url.contains("://") { "" } else { "http://" };
-    let url: Uri = format!("{scheme}{}", url.trim())
-        .parse()
-        .with_context(remedy)?;
+    let (scheme, rest) = url.trim().split_once("://").unwrap_or(("http", url.trim()));
+    // Go ends the credentials at the last `@`, and kube at the first.
+    let (credentials, address) = rest.split_at(rest.rfind('@').unwrap_or_default());
+    ensure!(
+        !credentials.contains(['/', '?', '#']),
+        "{source} has /, ? or # in its credentials; write them as %2F, %3F and %23"
+    );
+    let url = format!("{scheme}://{}{address}", credentials.replace('@', "%40"));
+    let url: Uri = url.parse().with_context(remedy)?;
+    // kube would take a port that is no number for the default one.
+    let host = url.host().unwrap_or_default();
+    let has_no_port = url
+        .authority()
+        .is_some_and(|it| it.as_str().ends_with(host));
+    ensure!(
+        has_no_port || url.port_u16().is_some(),
+        "{}, with a port of at most 65535",
+        remedy()
+    );
     let is_known = matches!(
         url.scheme_str(),
         Some("http" | "https" | "socks5" | "socks5h")
     );
     ensure!(is_known, "{}, or with https or socks5", remedy());
     Ok(url)
+}
+
+/// What went wrong at an HTTP proxy, if the error arose there. hyper does not export its type.
+pub fn complaint(error: &anyhow::Error) -> Option<String> {
+    let mut causes = error.chain().map(ToString::to_string);
+    let said = causes.find_map(|it| Some(it.strip_prefix("tunnel error: ")?.to_owned()))?;
+    Some(match said.as_str() {
+        "proxy authorization required" => NEEDS_CREDENTIALS.to_owned(),
+        "unsuccessful" => "it refuses to connect to the API server".to_owned(),
+        _ => error.root_cause().to_string(),
+    })
 }
 
 /// Whether one entry of `NO_PROXY` covers the server.
@@ -124,8 +152,20 @@ mod tests {
     }
 
     #[test]
+    fn a_password_may_hold_an_at_sign() {
+        let found = proxy(&[("HTTPS_PROXY", "me:p@ss@[::2]")], "https://api");
+        assert_eq!(found.unwrap().unwrap(), "http://me:p%40ss@[::2]/");
+    }
+
+    #[test]
     fn an_error_keeps_the_password_to_itself() {
-        for url in ["ftp://user:secret@proxy", "http://user:secret @proxy"] {
+        for url in [
+            "ftp://user:secret@proxy",
+            "http://user:secret @proxy",
+            "http://user:secret#1@proxy",
+            "http://user:secret@proxy:99999",
+            "user:secret@proxy:3128x",
+        ] {
             let error = proxy(&[("HTTPS_PROXY", url)], "https://api").unwrap_err();
             let error = format!("{error:#}");
             assert!(

@@ -50,14 +50,18 @@ pub async fn run(args: Args) -> Result<()> {
             cluster.nodes.iter().map(shell).collect(),
         ),
     };
+    let manifest = match args.libvirt {
+        true => "examples/huge-pages.yaml",
+        false => "demo/manifests/max-pods.yaml",
+    };
     println!(
         "\n{}
 
   export KUBECONFIG={}
   export PATH={}:{}:$PATH
   kubectl get nodes,mcp
-  refit plan -f demo/manifests/max-pods.yaml
-  kubectl apply -f demo/manifests/max-pods.yaml
+  refit plan -f {manifest}
+  kubectl apply -f {manifest}
   refit status --watch
 
 {access}:

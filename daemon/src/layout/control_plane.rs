@@ -4,11 +4,11 @@
 
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
 use super::View;
-use crate::disk::Item;
+use crate::disk::{Item, parent};
 
 const COMPONENTS: [&str; 4] = [
     "etcd",
@@ -43,27 +43,77 @@ pub fn component(path: &str) -> Option<&'static str> {
     known.filter(|_| directory.ends_with("manifests"))
 }
 
-/// The version that an item at this path would run, going by its image's tag.
-pub fn version(view: &View, path: &str, item: &Item) -> Result<Option<Version>> {
-    let Some((component, contents)) = component(path).zip(item.contents()) else {
+/// The image of a component in its manifest.
+#[derive(PartialEq, Eq)]
+pub struct Image(String);
+
+fn manifest(view: &View, item: &Item) -> Result<Option<Manifest>> {
+    let Some(contents) = item.contents() else {
         return Ok(None);
     };
-    let manifest = view.store.read(contents, &view.objects)?;
-    Ok(Version::of(component, &String::from_utf8_lossy(&manifest)))
+    let text = view.store.read(contents, &view.objects)?;
+    Ok(serde_saphyr::from_str(&String::from_utf8_lossy(&text)).ok())
 }
 
-impl Version {
-    fn of(component: &str, manifest: &str) -> Option<Self> {
-        let Manifest { spec } = serde_saphyr::from_str(manifest).ok()?;
-        spec.containers.iter().find_map(|Container { image }| {
-            let name = image.split('@').next()?.rsplit('/').next()?;
-            let tag = name.strip_prefix(component)?.split_once(':')?.1;
-            let numbers = tag
-                .trim_start_matches('v')
-                .split(|c: char| !c.is_ascii_digit());
-            let mut numbers = numbers.map(|number| number.parse().ok());
-            Some(Self([numbers.next()??, numbers.next()??, numbers.next()??]))
-        })
+/// The image that an item would run as this component.
+pub fn image(view: &View, component: &str, item: &Item) -> Result<Option<Image>> {
+    Ok(manifest(view, item)?.and_then(|manifest| manifest.image(component)))
+}
+
+/// Refuses a new manifest that the kubelet could not read, or that is a second one of its component.
+pub fn refuse_unusable(view: &View, path: &str, live: &Item, wanted: &Item) -> Result<()> {
+    let is_new = wanted.contents().is_some() && wanted.contents() != live.contents();
+    let Some(name) = component(path).filter(|_| is_new) else {
+        return Ok(());
+    };
+    // The parser's message would quote the file.
+    ensure!(
+        manifest(view, wanted)?.is_some(),
+        "{path} is not the YAML of a Pod with containers, so {name} would stop; \
+         check it with `kubectl apply --dry-run=client`"
+    );
+    let directory = parent(path);
+    let mut others = view
+        .list(directory)?
+        .into_iter()
+        .map(|file| format!("{directory}/{file}"));
+    let other = others.find(|other| other != path && component(other) == Some(name));
+    match other.filter(|_| live.contents().is_none()) {
+        Some(other) => {
+            bail!("{path} would be a second manifest of {name}; write to {other} instead")
+        }
+        None => Ok(()),
+    }
+}
+
+impl Manifest {
+    fn image(self, component: &str) -> Option<Image> {
+        let mut images = self.spec.containers.into_iter().map(|it| Image(it.image));
+        images.find(|image| image.name_and_tag().starts_with(component))
+    }
+}
+
+impl Image {
+    fn name_and_tag(&self) -> &str {
+        let undigested = self.0.split('@').next().unwrap_or_default();
+        undigested.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The first three numbers of its tag.
+    pub fn version(&self) -> Option<Version> {
+        let tag = self
+            .name_and_tag()
+            .split_once(':')?
+            .1
+            .trim_start_matches('v');
+        let mut numbers = tag
+            .split(|c: char| !c.is_ascii_digit())
+            .map(|number| number.parse().ok());
+        Some(Version([
+            numbers.next()??,
+            numbers.next()??,
+            numbers.next()??,
+        ]))
     }
 }
 
@@ -91,8 +141,9 @@ mod tests {
         ] {
             let manifest =
                 format!("spec: {{containers: [{{image: 'log:9.9.9'}}, {{image: '{image}'}}]}}");
+            let manifest: Manifest = serde_saphyr::from_str(&manifest).unwrap();
             assert_eq!(
-                Version::of("etcd", &manifest),
+                manifest.image("etcd").unwrap().version(),
                 expected.map(Version),
                 "{image}"
             );

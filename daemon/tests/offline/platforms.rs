@@ -42,6 +42,28 @@ fn what_kubeadm_has_upgraded_is_not_taken_back() {
 }
 
 #[test]
+fn an_image_with_no_version_is_not_taken_back() {
+    let root = control_plane();
+    let pinned = api_server("1.34.3", "--ours").replace(":v1.34.3", "@sha256:12");
+    root.apply(&managing(&pinned));
+    root.apply(&files([], ""));
+    assert_eq!(root.read(MANIFEST), pinned);
+}
+
+#[test]
+fn a_manifest_that_cannot_be_read_or_is_a_second_one_is_refused() {
+    let root = control_plane();
+    for text in ["foo: [", ""] {
+        let refusal = fails(&mut root.applying(&managing(text)));
+        assert!(refusal.contains("is not the YAML of a Pod"), "{refusal}");
+    }
+    let second = managing(&api_server("1.33.4", "--ours")).to_string();
+    let second = serde_json::from_str(&second.replace(".yaml", ".yml")).unwrap();
+    let refusal = fails(&mut root.applying(&second));
+    assert!(refusal.contains("a second manifest"), "{refusal}");
+}
+
+#[test]
 fn an_upgraded_manifest_becomes_the_original() {
     let (root, upgraded) = (control_plane(), api_server("1.34.3", "--own"));
     root.write(MANIFEST, &upgraded);

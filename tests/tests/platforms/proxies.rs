@@ -31,6 +31,10 @@ async fn proxy(lab: &Lab) -> Result<Arc<AtomicUsize>> {
             ensure!(caller.read_line(&mut head).await? > 0);
         }
         ensure!(head.starts_with("CONNECT "));
+        // It needs no credentials, and of any that are given takes only me:p@ss.
+        if head.contains("Basic ") && !head.contains("Basic bWU6cEBzcw==") {
+            return Ok(caller.write_all(b"HTTP/1.1 407 No\r\n\r\n").await?);
+        }
         count.fetch_add(1, Ordering::SeqCst);
         let mut server = TcpStream::connect(API_SERVER).await?;
         caller.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
@@ -98,6 +102,7 @@ async fn the_cli_takes_the_way_that_kubectl_takes() -> Result<()> {
             &[("HTTPS_PROXY", &url), ("NO_PROXY", "192.0.2.1:6443")],
             true,
         ),
+        (&[("HTTPS_PROXY", &format!("http://me:p@ss@{PROXY}"))], true),
         (&[("HTTP_PROXY", &url)], false),
         (&[("KUBECONFIG", &own), ("NO_PROXY", "*")], true),
     ] {
@@ -106,6 +111,9 @@ async fn the_cli_takes_the_way_that_kubectl_takes() -> Result<()> {
             assert_eq!(found, expected, "{variables:?} {command:?}");
         }
     }
+    let wait = lab.refit(&["wait", "worker"]);
+    let wait = wait.env("HTTPS_PROXY", format!("me:wrong@{PROXY}"));
+    mentions(&wait.output().await?.stderr, &["the proxy of", "407"])?;
     let bad = lab.refit(&["status"]).env("HTTPS_PROXY", "ftp://proxy");
     mentions(
         &bad.output().await?.stderr,

@@ -101,34 +101,52 @@ impl Edits {
         live: &Item,
     ) -> Result<Item> {
         let original = managed.map_or(live, |managed| &managed.original).clone();
-        let version = |item| control_plane::version(view, path, item);
-        let Some((component, running)) = control_plane::component(path).zip(version(live)?) else {
+        let Some(component) = control_plane::component(path) else {
             return Ok(original);
         };
-        let is_older = |other| other < running;
         let want = view.wants.get(path).map(|want| &want.item);
+        want.map(|wanted| control_plane::refuse_unusable(view, path, live, wanted))
+            .transpose()?;
+        let image = |item| control_plane::image(view, component, item);
+        let Some(running) = image(live)? else {
+            return Ok(original);
+        };
+        // Whether an item has an older image than the one that runs, or another that may be older.
+        let may_be_older = |item| -> Result<bool> {
+            Ok(
+                image(item)?.is_some_and(|other| match other.version().zip(running.version()) {
+                    Some((other, running)) => other < running,
+                    None => other != running,
+                }),
+            )
+        };
         if let Some(wanted) = want
-            .map(version)
-            .transpose()?
-            .flatten()
-            .filter(|v| is_older(*v))
+            && may_be_older(wanted)?
         {
-            bail!(
-                "{path} would take {component} back from {running} to {wanted}; start from the \
-                 manifest that the node has now, or remove the file from the config"
-            );
+            if let Some((wanted, running)) = image(wanted)?
+                .and_then(|it| it.version())
+                .zip(running.version())
+            {
+                bail!(
+                    "{path} would take {component} back from {running} to {wanted}; start from the \
+                     manifest that the node has now, or remove the file from the config"
+                );
+            }
+            self.notes.push(format!(
+                "{path} changes the image of {component}; a downgrade was not ruled out, since one of the two has no version in its tag"
+            ));
         }
         let Some(managed) = managed else {
             return Ok(original);
         };
-        let was_upgraded = version(&managed.wanted)?.is_some_and(is_older);
-        let is_stale = was_upgraded || version(&managed.original)?.is_some_and(is_older);
-        if is_stale && want.is_none() {
+        let was_upgraded = may_be_older(&managed.wanted)?;
+        let stays = want.is_none() && (was_upgraded || may_be_older(&managed.original)?);
+        if stays {
             self.notes.push(format!(
-                "{path} stays as it is, and is no longer managed: {component} has been upgraded to {running}"
+                "{path} stays as it is, and is no longer managed: the original could take {component} back a version"
             ));
         }
-        Ok(match was_upgraded || is_stale && want.is_none() {
+        Ok(match was_upgraded || stays {
             true => live.clone(),
             false => original,
         })
