@@ -128,17 +128,20 @@ async fn is_undone(cluster: &Cluster, path: &str, config: &str) -> Result<String
     let before = node.read(path).await?;
     let target = cluster.retarget("master", cluster.apply(config)).await?;
     eventually("the bad manifest", async || {
-        Ok(ensure!(node.read(path).await? != before))
+        ensure!(node.read(path).await? != before);
+        Ok(())
     })
     .await?;
     let written = Instant::now();
     eventually("the undo", async || {
-        Ok(ensure!(node.read(path).await? == before))
+        ensure!(node.read(path).await? == before);
+        Ok(())
     })
     .await?;
     let undone = written.elapsed();
     eventually("the API server", async || {
-        Ok(ensure!(is_serving(cluster).await))
+        ensure!(is_serving(cluster).await);
+        Ok(())
     })
     .await?;
     let outage = written.elapsed();
@@ -253,9 +256,8 @@ async fn an_upgrade_keeps_the_kubelet_s_settings_and_is_never_taken_back() -> Re
                 .await?
                 .status
                 .and_then(|status| status.node_info);
-            Ok(ensure!(
-                info.is_some_and(|info| info.kubelet_version == release)
-            ))
+            ensure!(info.is_some_and(|info| info.kubelet_version == release));
+            Ok(())
         })
         .await?;
         assert_eq!(

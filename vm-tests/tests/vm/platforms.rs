@@ -100,7 +100,8 @@ async fn cgroups_as_in_production() -> Result<()> {
         );
         let check = async || {
             let found = vm.sh(&script).await?;
-            Ok(ensure!(found == expected, "{found}"))
+            ensure!(found == expected, "{found}");
+            Ok(())
         };
         vm.eventually("the pod's cgroup", check).await
     };
