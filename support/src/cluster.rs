@@ -46,7 +46,9 @@ fn from_kubeconfig(file: &Kubeconfig, context: Option<&str>, proxies: &Proxies) 
         name.context("it has no current-context; choose one with `kubectl config use-context`")?;
     let named = file.contexts.iter().find(|it| it.name == name);
     let context = named.and_then(|it| it.context.as_ref());
-    let context = context.with_context(|| format!("it has no context {name}"))?;
+    let context = context.with_context(|| {
+        format!("the context {name} is not in it; see `kubectl config get-contexts`")
+    })?;
     let named = file.clusters.iter().find(|it| it.name == context.cluster);
     let cluster = named.and_then(|it| it.cluster.as_ref());
     let cluster = cluster.with_context(|| format!("it has no cluster {}", context.cluster))?;
