@@ -72,13 +72,16 @@ pub fn refuse_unusable(view: &View, path: &str, live: &Item, wanted: &Item) -> R
         "{path} is not the YAML of a Pod with containers, so {name} would stop; \
          check it with `kubectl apply --dry-run=client`"
     );
+    if live.contents().is_some() {
+        return Ok(());
+    }
     let directory = parent(path);
     let mut others = view
         .list(directory)?
         .into_iter()
         .map(|file| format!("{directory}/{file}"));
     let other = others.find(|other| other != path && component(other) == Some(name));
-    match other.filter(|_| live.contents().is_none()) {
+    match other {
         Some(other) => {
             bail!("{path} would be a second manifest of {name}; write to {other} instead")
         }
@@ -97,6 +100,14 @@ impl Image {
     fn name_and_tag(&self) -> &str {
         let undigested = self.0.split('@').next().unwrap_or_default();
         undigested.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Without two versions to compare, any other image may be.
+    pub fn may_be_older_than(&self, other: &Self) -> bool {
+        match self.version().zip(other.version()) {
+            Some((own, other)) => own < other,
+            None => self != other,
+        }
     }
 
     /// The first three numbers of its tag.

@@ -21,7 +21,6 @@ mod wait;
 
 use std::{
     fs,
-    io::Write,
     net::SocketAddr,
     path::{Path, PathBuf},
     sync::{Arc, atomic::AtomicU8},
@@ -159,13 +158,6 @@ impl Lab {
         fs::create_dir_all(path.parent().unwrap_or(self.dir()))?;
         fs::write(&path, contents).with_context(|| format!("cannot write {}", path.display()))?;
         Ok(path)
-    }
-
-    /// Adds a line to the log `NAME.log`, for a figure that a test has measured.
-    pub fn write_log(&self, name: &str, line: &str) -> Result<()> {
-        let path = self.logs().join(format!("{name}.log"));
-        let mut file = fs::File::options().create(true).append(true).open(path)?;
-        Ok(writeln!(file, "{line}")?)
     }
 
     /// Prints where the logs are, and the end of each of Refit's own.

@@ -105,28 +105,18 @@ impl Edits {
             return Ok(original);
         };
         let want = view.wants.get(path).map(|want| &want.item);
-        want.map(|wanted| control_plane::refuse_unusable(view, path, live, wanted))
-            .transpose()?;
+        if let Some(wanted) = want {
+            control_plane::refuse_unusable(view, path, live, wanted)?;
+        }
         let image = |item| control_plane::image(view, component, item);
         let Some(running) = image(live)? else {
             return Ok(original);
         };
-        // Whether an item has an older image than the one that runs, or another that may be older.
-        let may_be_older = |item| -> Result<bool> {
-            Ok(
-                image(item)?.is_some_and(|other| match other.version().zip(running.version()) {
-                    Some((other, running)) => other < running,
-                    None => other != running,
-                }),
-            )
-        };
+        let older = |item| image(item).map(|it| it.filter(|it| it.may_be_older_than(&running)));
         if let Some(wanted) = want
-            && may_be_older(wanted)?
+            && let Some(wanted) = older(wanted)?
         {
-            if let Some((wanted, running)) = image(wanted)?
-                .and_then(|it| it.version())
-                .zip(running.version())
-            {
+            if let Some((wanted, running)) = wanted.version().zip(running.version()) {
                 bail!(
                     "{path} would take {component} back from {running} to {wanted}; start from the \
                      manifest that the node has now, or remove the file from the config"
@@ -139,8 +129,8 @@ impl Edits {
         let Some(managed) = managed else {
             return Ok(original);
         };
-        let was_upgraded = may_be_older(&managed.wanted)?;
-        let stays = want.is_none() && (was_upgraded || may_be_older(&managed.original)?);
+        let was_upgraded = older(&managed.wanted)?.is_some();
+        let stays = want.is_none() && (was_upgraded || older(&managed.original)?.is_some());
         if stays {
             self.notes.push(format!(
                 "{path} stays as it is, and is no longer managed: the original could take {component} back a version"
