@@ -42,7 +42,7 @@ spec:
         'machineconfiguration.openshift.io/reason',
         'machineconfiguration.openshift.io/desiredDrain',
         'refit/ended', 'refit/phase', 'refit/drift', 'refit/reboot-required', 'refit/unhealthy',
-        'refit/features']
+        'refit/notes', 'refit/features']
     - name: before
       expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
     - name: after

@@ -4,7 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::api::{
+    coordination::v1::{Lease, LeaseSpec},
+    core::v1::Pod,
+};
 use kube::{Api, Client};
 use refit_proto::api::names;
 
@@ -40,6 +43,14 @@ pub async fn absence(client: &Client) -> Option<String> {
             "the agent has not reached the API server since {renewed:.0}, so the status is stale"
         )
     })
+}
+
+/// The node that the leading agent runs on, for someone who may read its Lease and its pod.
+pub async fn leader_node(client: &Client) -> Option<String> {
+    let holder = read(client).await.ok()??.holder_identity?;
+    let (pod, _) = holder.rsplit_once('_')?;
+    let pods = Api::<Pod>::namespaced(client.clone(), names::NAMESPACE);
+    pods.get(pod).await.ok()?.spec?.node_name
 }
 
 /// Finds out over repeated reads that the agent is gone, without trusting its clock.

@@ -3,14 +3,13 @@
 use crate::{
     boot::{command_line, grub_script},
     disk::block,
-    layout,
     operation::login,
 };
 
 /// Reads the bytes as each kind of file. Returns whether splitting them lost nothing.
 pub fn read_all(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
-    layout::assignments(&text);
+    refit_proto::unit_file::parse(&text);
     let words = command_line::words(&text);
     if let Some(entry) = grub_script::default_entry(&text, "/vmlinuz") {
         entry.copy("id", &entry.arguments(), &grub_script::quote(&words));

@@ -24,6 +24,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
                 "units",
                 json!({"name": "a.service", "contents": text}),
             ),
+            json!({"files": [{"path": "/a", "text": text}, {"path": "/a", "block": "b", "text": "c"}]}),
+            json!({"units": [{"name": "a.service", "text": text, "enabled": true}]}),
             json!({"kernelArguments": [text]}),
         ],
     };

@@ -2,6 +2,7 @@
 //! reads a clock, so a preview cannot disagree with a rollout.
 
 pub mod api;
+pub mod block;
 pub mod butane;
 pub mod config;
 pub mod early_boot;
@@ -13,9 +14,12 @@ pub mod manifest;
 mod named_enum;
 pub mod node;
 pub mod paths;
+mod plain;
 pub mod plan;
 pub mod problem;
 pub mod quantity;
 pub mod render;
 pub mod rollout;
 pub mod text;
+pub mod unit_file;
+pub mod unread;

@@ -1,5 +1,7 @@
 //! Places on a node that rendering and the daemon both know.
 
+/// The directory of drop-ins that Refit makes the kubelet read.
+pub const KUBELET_CONFIG_DIR: &str = "/etc/kubernetes/kubelet.conf.d";
 /// The one kubelet drop-in of a rendered config. It holds JSON.
 pub const KUBELET_DROP_IN: &str = "/etc/kubernetes/kubelet.conf.d/50-refit.conf";
 /// Asks the node to size `systemReserved` from its own memory and cores, when
@@ -80,6 +82,12 @@ pub fn is_virtual(path: &str) -> bool {
     ["/dev", "/proc", "/sys"]
         .iter()
         .any(|dir| is_within(path, dir))
+}
+
+/// Whether the directory is one in which administrators put programs of their own.
+pub fn is_program_directory(directory: &str) -> bool {
+    let usual = "/opt/bin /usr/local/bin /usr/local/libexec /usr/local/sbin /var/usrlocal/bin";
+    usual.split(' ').any(|listed| listed == directory)
 }
 
 /// Whether the unit is one of Refit's own.

@@ -5,9 +5,21 @@ use serde_json::Value;
 
 const REDACTED: &str = "(redacted)";
 
-/// In an Ignition config only the text under these keys is kept, so that
+/// In a MachineConfig only the text under these keys is kept, so that
 /// contents under a misspelt or misplaced key stay out too.
-const IGNITION_KEYS: &[&str] = &["version", "path", "name", "compression", "mode", "target"];
+const OUTLINE_KEYS: &[&str] = &[
+    "version",
+    "path",
+    "name",
+    "compression",
+    "mode",
+    "target",
+    "block",
+    "user",
+    "group",
+    "restart",
+    "reload",
+];
 /// In any kind, the text under a key that ends so, in any letter case.
 const SECRET_ENDINGS: &[&str] = &[
     "password",
@@ -56,7 +68,10 @@ pub fn object(object: &mut Value) {
         .as_str()
         .and_then(|v| v.split('/').next());
     let (fields, kept): (&[&str], _) = match (group, object["kind"].as_str()) {
-        (Some(names::GROUP), Some("MachineConfig")) => (&["/spec/config"], IGNITION_KEYS),
+        (Some(names::GROUP), Some("MachineConfig")) => (
+            &["/spec/config", "/spec/files", "/spec/units"],
+            OUTLINE_KEYS,
+        ),
         (_, Some("ConfigMap" | "Secret")) => (&["/data", "/binaryData", "/stringData"], &[]),
         _ => (&[], &[]),
     };
@@ -75,7 +90,11 @@ fn hide(value: &mut Value, kept: &[&str]) {
         Value::Array(items) => items.iter_mut().for_each(|item| hide(item, kept)),
         Value::Object(fields) => {
             for (key, value) in fields {
-                if !(value.is_string() && kept.contains(&key.as_str())) {
+                let is_names = matches!(&**key, "restart" | "reload")
+                    && value
+                        .as_array()
+                        .is_some_and(|all| all.iter().all(Value::is_string));
+                if !((value.is_string() || is_names) && kept.contains(&key.as_str())) {
                     hide(value, kept);
                 }
             }
@@ -106,7 +125,7 @@ fn scrub(value: &mut Value) {
     }
 }
 
-/// Hides the user and password of every URL, as in a proxy's.
+/// Hides the user and password of every URL, and of a proxy that is given with no scheme.
 pub fn text(text: &str) -> String {
     let mut parts = text.split("://");
     let mut out = parts.next().unwrap_or_default().to_owned();
@@ -119,7 +138,19 @@ pub fn text(text: &str) -> String {
             None => out += part,
         }
     }
-    out
+    let words = out.split_inclusive(|c: char| c.is_whitespace() || c == '"');
+    words.map(without_login).collect()
+}
+
+/// For `user:password@host`, or an assignment of that. An image's `name:tag@sha256:…` stays.
+fn without_login(word: &str) -> String {
+    let found = word.rsplit_once('@').and_then(|(login, host)| {
+        let (user, _) = login.split_once(':')?;
+        let key = &user[..user.rfind('=').map_or(0, |at| at + 1)];
+        (!login.ends_with(REDACTED) && !login.contains("://") && !host.starts_with("sha256:"))
+            .then(|| format!("{key}{REDACTED}@{host}"))
+    });
+    found.unwrap_or_else(|| word.to_owned())
 }
 
 #[cfg(test)]
@@ -143,7 +174,10 @@ mod tests {
                 "packed": "HIDDEN".repeat(30),
                 "owner": "team-a",
             }},
-            "spec": {"kernelArguments": ["nosmt"], "config": {
+            "spec": {"kernelArguments": ["nosmt"],
+            "files": [{"path": "/etc/c", "block": "lines", "text": "HIDDEN", "onChange": {"reload": ["c.service"]}}],
+            "units": [{"name": "b.service", "text": "HIDDEN"}],
+            "config": {
                 "storage": {"files": [
                     {"path": "/etc/a", "mode": 420, "contents": {"source": "data:,HIDDEN"}},
                     {"path": "/etc/b", "contnets": {"inline": "HIDDEN"}},
@@ -153,7 +187,15 @@ mod tests {
             }},
         }));
         assert!(!text.contains("HIDDEN"), "{text}");
-        for kept in ["/etc/a", "420", "a.service", "nosmt", "team-a"] {
+        for kept in [
+            "/etc/a",
+            "420",
+            "a.service",
+            "nosmt",
+            "team-a",
+            "lines",
+            "c.service",
+        ] {
             assert!(text.contains(kept), "{kept} in {text}");
         }
     }
@@ -163,6 +205,7 @@ mod tests {
         for value in [
             json!({"kind": "ConfigMap", "data": {"name": "HIDDEN"}}),
             json!({"spec": {"proxy": {"httpProxy": "http://me:HIDDEN@@proxy:3128/"}}}),
+            json!({"spec": {"proxy": {"httpProxy": "me:HIDDEN=@@proxy:3128"}}}),
             json!({"spec": {"additionalTrustBundle": "HIDDEN"}}),
             json!({"spec": {"kubeletConfig": {"staticPodURLHeader": {"a": ["HIDDEN"]}}}}),
             json!({"spec": {"containers": [{"env": [{"name": "A", "value": "HIDDEN"}]}]}}),
@@ -187,5 +230,7 @@ mod tests {
     fn urls_keep_their_host() {
         let found = text("a https://u:p@h/x@y b://c d@e");
         assert_eq!(found, "a https://(redacted)@h/x@y b://c d@e");
+        let found = text("P=u:p@h:1 r:1/a:b@sha256:c");
+        assert_eq!(found, "P=(redacted)@h:1 r:1/a:b@sha256:c");
     }
 }

@@ -1,9 +1,12 @@
 //! One change as lines for people to read, with secrets left out.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use refit_proto::{
-    config::{Account, Entry, HostPath, NodeConfig, Unit, User},
+    config::{Account, Attributes, Entry, HostPath, NodeConfig, OnChange, Unit, User},
     paths::PROXY_DROP_IN,
     plan::{Change, Subject, kubelet_settings},
 };
@@ -87,6 +90,22 @@ impl<'a> Differ<'a> {
             .configs
             .map(|config| config.file(path).unwrap_or_default());
         diff.contents(contents, secret && !self.show_secrets);
+        diff.values(
+            self.configs
+                .map(|config| config.on_change.get(path).map(on_change)),
+        );
+        let files = self.configs.map(|config| config.blocks.get(path));
+        for name in BTreeSet::from_iter(files.iter().flatten().flat_map(|all| all.keys())) {
+            let blocks = files.map(|all| all?.get(name));
+            if blocks[0] != blocks[1] {
+                diff.lines.push(format!("# block {name}"));
+                diff.values(blocks.map(|it| it?.text.is_none().then(|| "absent".to_owned())));
+                let texts =
+                    blocks.map(|it| it.and_then(|it| it.text.as_deref()).unwrap_or_default());
+                diff.contents(texts.map(str::as_bytes), secret && !self.show_secrets);
+                diff.values(blocks.map(|it| it?.on_change.as_ref().map(on_change)));
+            }
+        }
     }
 
     fn unit(&self, units: &[Unit; 2], diff: &mut Diff) {
@@ -201,11 +220,22 @@ fn readable(bytes: &[u8]) -> Option<&str> {
 /// Whether others cannot read the file, by its own mode or a directory's above it.
 fn is_private(config: &NodeConfig, path: &HostPath) -> bool {
     let mut lineage = std::iter::successors(Some(path.clone()), HostPath::parent);
-    lineage.any(|path| match config.paths.get(&path) {
-        Some(Entry::File { mode, .. }) => mode & 0o004 == 0,
-        Some(Entry::Directory { mode, .. }) => mode & 0o001 == 0,
-        _ => path.file_name() == "root" && path.parent().is_none(),
+    lineage.any(|path| {
+        let entry = config.paths.get(&path);
+        match entry.and_then(|entry| Some((entry.mode()?, entry.is_directory()))) {
+            Some((mode, true)) => mode & 0o001 == 0,
+            Some((mode, false)) => mode & 0o004 == 0,
+            None => path.file_name() == "root" && path.parent().is_none(),
+        }
     })
+}
+
+fn account(account: &Account) -> String {
+    match account {
+        Account::Id(0) => "root".to_owned(),
+        Account::Id(id) => id.to_string(),
+        Account::Name(name) => name.clone(),
+    }
 }
 
 fn attributes(entry: &Entry) -> String {
@@ -213,13 +243,44 @@ fn attributes(entry: &Entry) -> String {
         Entry::File { mode, owner, .. } => (format!("file, mode {mode:04o}"), owner),
         Entry::Directory { mode, owner } => (format!("directory, mode {mode:04o}"), owner),
         Entry::Link { target, owner } => (format!("link to {target}"), owner),
+        Entry::Absent => return "absent".to_owned(),
+        Entry::Attributes(Attributes {
+            directory,
+            mode,
+            user,
+            group,
+        }) => {
+            let parts = [
+                Some(
+                    if *directory {
+                        "directory"
+                    } else {
+                        "file with the node's contents"
+                    }
+                    .to_owned(),
+                ),
+                mode.map(|mode| format!("mode {mode:04o}")),
+                user.as_ref().map(|user| format!("user {}", account(user))),
+                group
+                    .as_ref()
+                    .map(|group| format!("group {}", account(group))),
+            ];
+            return Vec::from_iter(parts.into_iter().flatten()).join(", ");
+        }
     };
-    let [user, group] = [&owner.user, &owner.group].map(|account| match account {
-        Account::Id(0) => "root".to_owned(),
-        Account::Id(id) => id.to_string(),
-        Account::Name(name) => name.clone(),
-    });
+    let [user, group] = [&owner.user, &owner.group].map(account);
     format!("{what}, owner {user}:{group}")
+}
+
+fn on_change(asked: &OnChange) -> String {
+    let mut steps = Vec::from_iter(asked.drain.then(|| "drain".to_owned()));
+    steps.extend(asked.restart.iter().map(|unit| format!("restart {unit}")));
+    steps.extend(asked.reload.iter().map(|unit| format!("reload {unit}")));
+    steps.extend(asked.reboot.then(|| "reboot".to_owned()));
+    match steps.is_empty() {
+        true => "onChange: nothing".to_owned(),
+        false => format!("onChange: {}", steps.join(", ")),
+    }
 }
 
 /// A line for each value at or below a setting: `systemReserved.memory: "1Gi"`.

@@ -10,10 +10,10 @@ use refit_proto::{
     manifest::Objects,
     node::{Feature, Features, NodeView, Progress},
     paths::CRIO_DROP_IN_PREFIX,
-    plan::{Disruption, plan},
+    plan::{Comparison, Disruption, OnNode, plan},
     problem::{ObjectRef, Problem, Problems, Severity},
     render::{self, Change, Inputs, Parts},
-    rollout::{commands, describe_missing_features, membership},
+    rollout::{NodeState, commands, describe_missing_features, membership, place_in_queue},
     text::some_of,
 };
 
@@ -28,14 +28,14 @@ use super::{
 pub struct Live {
     pub objects: Objects,
     pub nodes: Vec<Member>,
+    /// The node that runs the leading agent.
+    pub agent_node: Option<String>,
     /// Rendered configs by name.
     pub configs: BTreeMap<String, NodeConfig>,
 }
 
 pub struct Member {
-    pub name: String,
-    pub labels: BTreeMap<String, String>,
-    pub view: NodeView,
+    pub state: NodeState,
     pub runs_containerd: bool,
 }
 
@@ -46,11 +46,18 @@ impl From<Node> for Member {
             .as_ref()
             .and_then(|status| status.node_info.as_ref());
         Self {
-            name: node.name_any(),
-            view: NodeView::read(node.annotations()),
             runs_containerd: info
                 .is_some_and(|i| i.container_runtime_version.starts_with("containerd")),
-            labels: node.metadata.labels.unwrap_or_default(),
+            state: NodeState {
+                name: node.name_any(),
+                view: NodeView::read(node.annotations()),
+                created: node
+                    .creation_timestamp()
+                    .map(|time| time.0)
+                    .unwrap_or_default(),
+                labels: node.metadata.labels.unwrap_or_default(),
+                ..NodeState::default()
+            },
         }
     }
 }
@@ -141,13 +148,13 @@ impl<'a> Forecast<'a> {
         let (mut members, mut orphans) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for node in &self.live.nodes {
             let pool_in =
-                |inputs: &Inputs| membership(inputs.pools.iter().copied(), &node.labels).pool;
+                |inputs: &Inputs| membership(inputs.pools.iter().copied(), &node.state.labels).pool;
             match (pool_in(&self.before), pool_in(&self.after)) {
                 (old, Some(new)) => {
                     let moves = old.as_ref() != Some(&new);
                     members.entry(new).or_default().push((node, moves));
                 }
-                (Some(_), None) => orphans.push(&node.name),
+                (Some(_), None) => orphans.push(&node.state.name),
                 (None, None) => {}
             }
         }
@@ -179,7 +186,9 @@ impl<'a> Forecast<'a> {
         let (retargeted, old) = (old_name.as_ref() != Some(&name), old.unwrap_or_default());
         (report.from, report.to) = (old_name, Some(name));
         let moving = members.iter().filter(|(_, moves)| retargeted || *moves);
-        let moving: Vec<_> = moving.map(|(node, _)| *node).collect();
+        let mut moving: Vec<_> = moving.map(|(node, _)| *node).collect();
+        let agent_node = self.live.agent_node.as_deref();
+        moving.sort_by_key(|node| place_in_queue(&pool.spec.rollout, agent_node, &node.state));
         if !retargeted && moving.is_empty() {
             return report;
         }
@@ -205,13 +214,22 @@ impl<'a> Forecast<'a> {
             .max_by_key(|cost| cost.action);
         report.cost = match worst {
             Some(cost) => cost.clone(),
-            None if moving.iter().any(|node| node.view.current == report.to) => Cost::default(),
-            None => Cost::of(&between_targets),
+            None if moving
+                .iter()
+                .any(|node| node.state.view.current == report.to) =>
+            {
+                Cost::default()
+            }
+            None => self.cost(&old, &new),
         };
         self.check_runtime(pool, &moving, &new);
         let changes_nodes = !report.changes.is_empty() || report.cost.action != Disruption::None;
         report.notes.extend(holds(pool, changes_nodes));
         report
+    }
+
+    fn cost(&self, old: &NodeConfig, new: &NodeConfig) -> Cost {
+        Cost::of(&Comparison::new(old, new, &self.policy, &OnNode::default()))
     }
 
     /// The pool's target afterwards, unless its sources do not render.
@@ -287,23 +305,28 @@ impl<'a> Forecast<'a> {
     ) {
         let (mut starts, mut silent) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         let required = Features::of(&Feature::needed_by(new));
-        let behind = moving.iter().filter(|node| node.view.current != report.to);
+        let behind = moving
+            .iter()
+            .filter(|node| node.state.view.current != report.to);
         let (able, unable): (Vec<&&Member>, Vec<_>) =
-            behind.partition(|node| node.view.features.covers(&required));
+            behind.partition(|node| node.state.view.features.covers(&required));
         if !unable.is_empty() {
             let config = report.to.as_deref().unwrap_or_default();
-            let nodes = unable.iter().map(|node| (&*node.name, &node.view.features));
+            let nodes = unable
+                .iter()
+                .map(|node| (&*node.state.name, &node.state.view.features));
             report
                 .notes
                 .push(describe_missing_features(config, &required, nodes));
         }
         for node in able {
+            report.nodes.push(node.state.name.clone());
             starts
-                .entry(node.view.current.clone())
+                .entry(node.state.view.current.clone())
                 .or_default()
-                .push(node.name.clone());
-            if node.view.progress() == Progress::Unannounced {
-                silent.push(&node.name);
+                .push(node.state.name.clone());
+            if node.state.view.progress() == Progress::Unannounced {
+                silent.push(&node.state.name);
             }
         }
         if !silent.is_empty() {
@@ -322,7 +345,7 @@ impl<'a> Forecast<'a> {
                     old
                 })
             });
-            let cost = Cost::of(&plan(start, new, &self.policy));
+            let cost = self.cost(start, new);
             report.node_count += nodes.len();
             report.groups.push(Group { from, cost, nodes });
         }
@@ -330,7 +353,7 @@ impl<'a> Forecast<'a> {
 
     fn check_runtime(&mut self, pool: &MachineConfigPool, moving: &[&Member], new: &NodeConfig) {
         let refusing = moving.iter().filter(|node| node.runs_containerd);
-        let names: Vec<_> = refusing.map(|node| &node.name).collect();
+        let names: Vec<_> = refusing.map(|node| &node.state.name).collect();
         if !names.is_empty()
             && new
                 .paths

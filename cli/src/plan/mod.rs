@@ -36,7 +36,7 @@ use self::{
 };
 use crate::{
     cluster::{Cluster, list},
-    input,
+    input, lease,
     live::Sources,
     output::{self, Format},
 };
@@ -109,6 +109,7 @@ async fn read(client: &Client) -> Result<Live> {
     Ok(Live {
         objects,
         nodes,
+        agent_node: lease::leader_node(client).await,
         configs,
     })
 }
@@ -121,7 +122,9 @@ async fn rendered_configs(
 ) -> Result<BTreeMap<String, NodeConfig>> {
     let targets = pools.iter().filter_map(MachineConfigPool::target);
     let pinned = pools.iter().filter_map(commands::pin).map(|pin| pin.to);
-    let running = nodes.iter().filter_map(|node| node.view.current.as_deref());
+    let running = nodes
+        .iter()
+        .filter_map(|node| node.state.view.current.as_deref());
     let api = Api::<MachineConfig>::all(client.clone());
     let mut configs = BTreeMap::new();
     for name in targets

@@ -1,7 +1,7 @@
 //! A plan as data. This is what `-o json` prints: add fields, and change none.
 
 use refit_proto::{
-    plan::{ChangeKind, Disruption, Plan, Subject},
+    plan::{ChangeKind, Comparison, Disruption, Subject},
     problem::Problem,
 };
 use serde::Serialize;
@@ -38,6 +38,8 @@ pub struct PoolPlan {
     pub cost: Cost,
     /// How many nodes would update.
     pub node_count: usize,
+    /// Their names, in the order in which they would go.
+    pub nodes: Vec<String>,
     /// How many of them at once.
     pub max_unavailable: usize,
     /// Between the two targets.
@@ -53,20 +55,35 @@ pub struct PoolPlan {
 #[serde(rename_all = "camelCase")]
 pub struct Cost {
     pub action: Disruption,
-    /// The change that makes the action necessary.
+    /// One of `causes`.
     pub forced_by: Option<String>,
+    /// Every change that makes the action necessary.
+    pub causes: Vec<Cause>,
     pub steps: Vec<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Cause {
+    pub change: String,
+    /// Why it reboots, and how to avoid that.
+    pub reason: Option<String>,
+}
+
 impl Cost {
-    pub fn of(plan: &Plan) -> Self {
+    pub fn of(comparison: &Comparison) -> Self {
+        let plan = comparison.plan();
         let action = plan.disruption();
         let cause = plan.forced_by().filter(|_| action != Disruption::None);
+        let causes = plan.forcing().map(|change| Cause {
+            change: change.subject.to_string(),
+            reason: comparison.why_reboot(&change.subject),
+        });
         let drain = plan.drains().then(|| "drain".to_owned());
         let rest = plan.actions().into_iter().map(|step| step.to_string());
         Self {
             action,
             forced_by: cause.map(|change| change.subject.to_string()),
+            causes: causes.collect(),
             steps: drain.into_iter().chain(rest).collect(),
         }
     }

@@ -1,5 +1,7 @@
 //! A plan as text: for each pool the diff, and last what it costs.
 
+use std::collections::BTreeMap;
+
 use console::{Style, style};
 use refit_proto::{
     plan::Disruption,
@@ -40,12 +42,18 @@ fn pool(plan: &PoolPlan, layout: Layout) -> Vec<String> {
         |label, style: Style, text: &str| lines.extend(layout.row(label, &style.bold(), text));
     if plan.outcome == Outcome::Changed {
         row("Action", colour(plan.cost.action), &cost(&plan.cost));
-        let names = plan.groups.iter().flat_map(|group| &group.nodes);
+        for (reason, changes) in reasons(&plan.cost) {
+            row(
+                "Reboot",
+                Style::new().red(),
+                &format!("{}: {reason}", changes.join(", ")),
+            );
+        }
         let nodes = match plan.node_count {
             0 => "none would update".to_owned(),
             count => {
                 let (count, pace) = (counted(count, "node"), plan.max_unavailable);
-                format!("{count}, {pace} at a time: {}", some_of(names, 5))
+                format!("{count}, {pace} at a time: {}", some_of(&plan.nodes, 5))
             }
         };
         row("Nodes", Style::new(), &nodes);
@@ -81,10 +89,26 @@ fn pool(plan: &PoolPlan, layout: Layout) -> Vec<String> {
 }
 
 fn cost(cost: &Cost) -> String {
-    match &cost.forced_by {
-        Some(cause) => format!("{}, forced by {cause}", cost.steps.join(", then ")),
-        None => "nothing is restarted".to_owned(),
+    let changes = Vec::from_iter(cost.causes.iter().map(|cause| &*cause.change));
+    match changes.is_empty() {
+        true => "nothing is restarted".to_owned(),
+        false => format!(
+            "{}, forced by {}",
+            cost.steps.join(", then "),
+            changes.join(", ")
+        ),
     }
+}
+
+/// Each reason for the reboot, with the changes that it holds for.
+fn reasons(cost: &Cost) -> BTreeMap<&str, Vec<&str>> {
+    let mut reasons = BTreeMap::<_, Vec<_>>::new();
+    for cause in &cost.causes {
+        if let Some(reason) = &cause.reason {
+            reasons.entry(&**reason).or_default().push(&*cause.change);
+        }
+    }
+    reasons
 }
 
 fn colour(action: Disruption) -> Style {

@@ -107,6 +107,12 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
             row(label, &yellow, message);
         }
     }
+    for note in &status.notes {
+        let mut nodes = note.nodes.join(", ");
+        let others = (note.node_count as usize).saturating_sub(note.nodes.len());
+        nodes.extend((others > 0).then(|| format!(" and {others} more")));
+        row("Note", &yellow, format!("{nodes}: {}", note.message));
+    }
     row(
         "Target",
         &dim,

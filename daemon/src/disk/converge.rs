@@ -1,7 +1,7 @@
 //! Putting many paths into a recorded state. An update, its undo, the recovery
 //! of either and the repair of drift are all this one function.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, io};
 
 use anyhow::{Context, Result};
 use refit_proto::paths::is_within;
@@ -48,10 +48,13 @@ pub fn converge(
         }
     }
     // Also where nothing was to do: an earlier attempt may have died before its flush.
+    let in_place = targets.iter().filter(|(_, item)| item.is_attributes());
+    let in_place = BTreeSet::from_iter(in_place.map(|(path, _)| *path));
     let touched = targets.iter().flat_map(|&(path, _)| [path, parent(path)]);
     for path in touched.collect::<BTreeSet<_>>() {
         note(tree.kind(path).and_then(|kind| match kind {
             Some(Kind::Directory) => tree.sync(path),
+            Some(Kind::File) if in_place.contains(path) => tree.sync(path),
             _ => Ok(()),
         }))?;
     }
@@ -67,12 +70,16 @@ fn stage(
 ) -> Result<bool> {
     tree.unstage(path)?;
     // What cannot be read is not what is wanted, and replacing it may still work.
-    if tree.item(path).is_ok_and(|live| live.satisfies(item)) {
+    if tree.satisfies(path, item) {
         return Ok(false);
     }
     if *item != Item::Absent {
         tree.make_directory(parent(path), 0o755)?;
     }
+    let set_meta = |meta| {
+        let changed = tree.0.set_meta(path, meta);
+        changed.with_context(|| format!("cannot set the mode and owner of {path}"))
+    };
     match item {
         Item::Absent => {}
         Item::Link { target, meta } => tree.stage(path, Body::Link(target), meta)?,
@@ -80,10 +87,12 @@ fn stage(
             contents: digest,
             meta,
         } => tree.stage(path, Body::File(&mut contents(digest)?), meta)?,
-        Item::Directory { meta } if tree.kind(path)? == Some(Kind::Directory) => {
-            let changed = tree.0.set_meta(path, meta);
-            changed.with_context(|| format!("cannot set the mode and owner of {path}"))?;
+        Item::Directory { meta } if tree.kind(path)? == Some(Kind::Directory) => set_meta(meta)?,
+        // Another program may have the file open, so it is not replaced.
+        Item::Attributes { meta } if tree.kind(path)? == Some(Kind::File) => {
+            return set_meta(meta).map(|()| false);
         }
+        Item::Attributes { meta } => tree.stage(path, Body::File(&mut io::empty()), meta)?,
         Item::Directory { meta } => {
             tree.discard(path)?;
             tree.create(path, Body::Directory, meta)?;

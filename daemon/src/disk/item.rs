@@ -32,6 +32,11 @@ impl Meta {
         }
     }
 
+    /// The mode and the owner alone.
+    pub const fn plain(&self) -> Self {
+        Self::new(self.mode, self.uid, self.gid)
+    }
+
     /// The SELinux label, as an extended attribute.
     pub fn label(&self) -> Option<(String, Bytes)> {
         let label = self.xattrs.get(SELINUX_LABEL)?;
@@ -47,9 +52,21 @@ impl Meta {
 #[serde(tag = "type", rename_all = "camelCase")]
 pub enum Item {
     Absent,
-    File { contents: Digest, meta: Meta },
-    Directory { meta: Meta },
-    Link { target: String, meta: Meta },
+    File {
+        contents: Digest,
+        meta: Meta,
+    },
+    Directory {
+        meta: Meta,
+    },
+    Link {
+        target: String,
+        meta: Meta,
+    },
+    /// A file with any contents.
+    Attributes {
+        meta: Meta,
+    },
 }
 
 impl Item {
@@ -73,6 +90,20 @@ impl Item {
         matches!(self, Self::Directory { .. })
     }
 
+    pub fn meta(&self) -> Option<&Meta> {
+        match self {
+            Self::Absent => None,
+            Self::File { meta, .. }
+            | Self::Directory { meta }
+            | Self::Link { meta, .. }
+            | Self::Attributes { meta } => Some(meta),
+        }
+    }
+
+    pub fn is_attributes(&self) -> bool {
+        matches!(self, Self::Attributes { .. })
+    }
+
     pub fn contents(&self) -> Option<&Digest> {
         match self {
             Self::File { contents, .. } => Some(contents),
@@ -91,7 +122,11 @@ impl Item {
         };
         match (self, wanted) {
             (Self::Absent, Self::Absent) => true,
-            (Self::Directory { meta: a }, Self::Directory { meta: b }) => covers(a, b),
+            (Self::Directory { meta: a }, Self::Directory { meta: b })
+            | (
+                Self::File { meta: a, .. } | Self::Attributes { meta: a },
+                Self::Attributes { meta: b },
+            ) => covers(a, b),
             (Self::File { meta: a, .. }, Self::File { meta: b, .. }) => {
                 self.contents() == wanted.contents() && covers(a, b)
             }

@@ -279,7 +279,13 @@ impl Disk for MemoryDisk {
     fn set_meta(&self, path: &str, meta: &Meta) -> io::Result<()> {
         self.pass()?;
         let at = self.find(path)?;
-        self.inodes.borrow_mut()[at].live.contents.meta = meta.clone();
+        let own = &mut self.inodes.borrow_mut()[at].live.contents.meta;
+        let mut xattrs = std::mem::take(&mut own.xattrs);
+        xattrs.extend(meta.xattrs.clone());
+        *own = Meta {
+            xattrs,
+            ..meta.plain()
+        };
         Ok(())
     }
 

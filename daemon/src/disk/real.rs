@@ -216,7 +216,13 @@ impl Disk for RealDisk {
     }
 
     fn set_meta(&self, path: &str, meta: &Meta) -> io::Result<()> {
-        self.set_attributes(&self.file(path, OFlag::O_DIRECTORY)?, meta)
+        let file = self.file(path, OFlag::O_RDONLY)?;
+        // A user could make a hard link to a file of root's, in order to be given it.
+        let found = file.metadata()?;
+        if !found.is_dir() && found.nlink() > 1 {
+            return Err(io::Error::other("it has more than one hard link"));
+        }
+        self.set_attributes(&file, meta)
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

@@ -108,6 +108,26 @@ impl Tree<'_> {
         })
     }
 
+    /// What is at the path, as far as it matters to `other`: a file is not read for its attributes.
+    pub fn item_like(self, path: &str, other: &Item) -> Result<Item> {
+        if other.is_attributes()
+            && let Some(Stat {
+                kind: Kind::File,
+                meta,
+                ..
+            }) = self.stat(path)?
+        {
+            return Ok(Item::Attributes { meta: meta.plain() });
+        }
+        self.item(path)
+    }
+
+    /// Whether the path can be read, and is all that `wanted` asks for.
+    pub fn satisfies(self, path: &str, wanted: &Item) -> bool {
+        self.item_like(path, wanted)
+            .is_ok_and(|live| live.satisfies(wanted))
+    }
+
     pub fn open(self, path: &str) -> Result<Stream> {
         self.0
             .open_file(path)

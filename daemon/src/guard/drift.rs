@@ -9,9 +9,9 @@ use anyhow::Result;
 use refit_proto::{api::DriftMode, paths::STATE_DIR, text};
 
 use crate::{
-    disk::{Digest, Item, OnError, converge},
+    disk::{Digest, Item, OnError, block, converge},
     layout::control_plane,
-    store::{Marker, Record, Store},
+    store::{Marker, Objects, Record, SharedFile, Store},
 };
 
 /// A path that needs more repairs than this within [`WINDOW`] has another owner.
@@ -41,13 +41,29 @@ fn items(record: &Record) -> impl Iterator<Item = (&str, &Item)> {
 
 pub fn paths(record: &Record) -> impl Iterator<Item = &str> {
     let logins = record.logins.iter().map(|managed| managed.login.path());
-    items(record).map(|(path, _)| path).chain(logins)
+    let shared = record.shared.keys().map(String::as_str);
+    items(record)
+        .map(|(path, _)| path)
+        .chain(shared)
+        .chain(logins)
+}
+
+fn has_its_blocks(store: &Store, path: &str, file: &SharedFile) -> bool {
+    let Ok(text) = store.tree.read(path).map(Option::unwrap_or_default) else {
+        return false;
+    };
+    file.blocks.iter().all(|(name, wanted)| {
+        refit_proto::block::read(&text, name).is_ok_and(|live| live.map(Digest::of) == *wanted)
+    })
 }
 
 fn scan(store: &Store, record: &Record) -> BTreeSet<String> {
     let tree = store.tree;
-    let items = items(record)
-        .filter(|(path, wanted)| !tree.item(path).is_ok_and(|live| live.satisfies(wanted)));
+    let items = items(record).filter(|(path, wanted)| !tree.satisfies(path, wanted));
+    let shared = record
+        .shared
+        .iter()
+        .filter(|(path, file)| !has_its_blocks(store, path, file));
     let logins = record.logins.iter().filter(|managed| {
         !managed
             .login
@@ -56,19 +72,37 @@ fn scan(store: &Store, record: &Record) -> BTreeSet<String> {
     });
     let paths = items
         .map(|(path, _)| path)
+        .chain(shared.map(|(path, _)| path.as_str()))
         .chain(logins.map(|managed| managed.login.path()));
     paths.map(str::to_owned).collect()
 }
 
 fn repair(store: &Store, record: &Record, path: &str) -> Result<()> {
     if let Some(managed) = record.paths.get(path) {
-        let live = store.tree.item(path).unwrap_or(Item::Absent);
+        let live = store
+            .tree
+            .item_like(path, &managed.wanted)
+            .unwrap_or(Item::Absent);
         let wanted = managed.wanted.clone().labelled_like(&live);
         converge(
             store.tree,
             &[(path, &wanted)],
             |digest| store.open(digest),
             OnError::Stop,
+        )?;
+    }
+    if let Some(file) = record.shared.get(path) {
+        let mut blocks = Vec::new();
+        for (name, digest) in &file.blocks {
+            let text = digest
+                .as_ref()
+                .map(|it| store.read(it, &Objects::default()));
+            blocks.push((name.as_str(), text.transpose()?));
+        }
+        block::rewrite(
+            store.tree,
+            path,
+            blocks.iter().map(|(name, text)| (*name, text.as_deref())),
         )?;
     }
     let mut logins = record

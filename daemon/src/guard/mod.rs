@@ -81,7 +81,8 @@ impl Guard<'_> {
                 bail!("{STATE_DIR} is gone; starting over");
             }
             let next = self.advance(&request).await;
-            let at_rest = next == Next::Idle && !self.engine.journal().is_busy();
+            let only_watches = next == Next::Idle || self.engine.is_checking_boot();
+            let at_rest = only_watches && !self.engine.journal().is_busy();
             let mut paths = at_rest.then(|| self.check_at_rest(&request));
             self.follow_soak(at_rest && request.soak).await;
             if let Err(error) = mailbox.write_report(&self.report()) {

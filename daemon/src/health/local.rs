@@ -13,6 +13,8 @@ use crate::{
     sys::program,
 };
 
+pub const BOOT: &str = "boot";
+pub const START_UP: &str = "start-up";
 pub const RUNTIME: &str = "container runtime";
 pub const KUBELET: &str = "kubelet";
 
@@ -20,7 +22,7 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Also says whether the node is shutting down, when no other finding means anything.
 pub async fn boot(systemd: &Systemd) -> (Finding, bool) {
-    let finding = Finding::good("boot").with_log(Log::Boot);
+    let finding = Finding::good(BOOT).with_log(Log::Boot);
     let state = systemd.system_state().await.unwrap_or_default();
     let finding = if systemd.in_emergency().await.unwrap_or(false) {
         finding.with(Level::Failed, "it ended in emergency mode")
@@ -30,7 +32,7 @@ pub async fn boot(systemd: &Systemd) -> (Finding, bool) {
         finding.with(Level::Failing, "the node is shutting down")
     } else {
         // A check of its own: a boot that never finishes must not excuse an emergency.
-        Finding::good("start-up").with(Level::Starting, format!("systemd is {state}"))
+        Finding::good(START_UP).with(Level::Starting, format!("systemd is {state}"))
     };
     (finding, state == "stopping")
 }

@@ -24,6 +24,15 @@ use crate::{
     sys::watchdog,
 };
 
+/// The checks that show whether a boot has worked, whatever the rest of the cluster does.
+pub const BOOT_CHECKS: [&str; 5] = [
+    local::BOOT,
+    local::START_UP,
+    local::RUNTIME,
+    local::KUBELET,
+    cluster::NODE,
+];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Level {
     #[default]

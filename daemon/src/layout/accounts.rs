@@ -1,5 +1,7 @@
 //! The node's users and groups, as `/etc/passwd` and `/etc/group` list them.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use refit_proto::config::Bytes;
 
@@ -10,8 +12,10 @@ use crate::{
 };
 
 pub struct Accounts {
-    passwd: String,
-    group: String,
+    pub passwd: String,
+    pub group: String,
+    /// The users of the config's own `sysusers.d` files.
+    pub declared: BTreeSet<String>,
 }
 
 fn row<'a>(table: &'a str, name: &str) -> Option<Vec<&'a str>> {
@@ -36,12 +40,28 @@ impl Accounts {
         Ok(Self {
             passwd: view.text("/etc/passwd")?.unwrap_or_default(),
             group: view.text("/etc/group")?.unwrap_or_default(),
+            declared: BTreeSet::new(),
         })
     }
 
+    pub fn uid(&self, user: &Account) -> Result<u32> {
+        id(user, &self.passwd, "/etc/passwd")
+    }
+
+    pub fn gid(&self, group: &Account) -> Result<u32> {
+        id(group, &self.group, "/etc/group")
+    }
+
     pub fn ids(&self, owner: &Owner) -> Result<(u32, u32)> {
-        let uid = id(&owner.user, &self.passwd, "/etc/passwd")?;
-        Ok((uid, id(&owner.group, &self.group, "/etc/group")?))
+        Ok((self.uid(&owner.user)?, self.gid(&owner.group)?))
+    }
+
+    pub fn is_to_come(&self, user: &str) -> bool {
+        self.declared.contains(user) && row(&self.passwd, user).is_none()
+    }
+
+    pub fn has_group(&self, name: &str) -> bool {
+        row(&self.group, name).is_some()
     }
 
     /// The user's logins, with the text for each.
@@ -54,10 +74,13 @@ impl Accounts {
                 *row.get(5)?,
             ))
         };
-        let missing = "this node has no such account, and Refit creates none; name one that exists";
+        let missing = "this node has no such account; name one that exists, or create it with a file in /etc/sysusers.d";
         let mut logins = Vec::new();
         if !user.ssh_keys.is_empty() {
             let (uid, gid, home) = account().context(missing)?;
+            if self.declared.contains(name) {
+                view.want_directory(&view.resolve(home)?, Meta::new(0o700, uid, gid))?;
+            }
             let has_home = view.kind(&view.resolve(home)?)? == Some(Kind::Directory);
             ensure!(has_home, "the home directory {home} is missing; create it");
             let path = view.resolve(&format!("{home}/.ssh/authorized_keys"))?;
@@ -73,7 +96,10 @@ impl Accounts {
         }
         if let Some(hash) = &user.password_hash {
             let shadow = view.text("/etc/shadow")?.unwrap_or_default();
-            row(&shadow, name).context(missing)?;
+            row(&shadow, name).context(match self.declared.contains(name) {
+                true => "sysusers.d has yet to create the account; give it its password in a later change",
+                false => missing,
+            })?;
             ensure!(
                 !hash.iter().any(|byte| b":\n".contains(byte)),
                 "passwordHash has a colon or a line break; make it with mkpasswd"

@@ -10,6 +10,16 @@ use crate::{disk::parent, machine::Machine, store::operations::PathEdit};
 /// From this minor version on, the kubelet reads `resolvConf` in a drop-in, and k3s reads drop-ins.
 const ALL_DROP_INS: u32 = 32;
 
+/// The settings that a kubelet before this minor version ignores.
+#[rustfmt::skip]
+const SINCE: [(u32, &str); 4] = [
+    (31, "failCgroupV1"),
+    (ALL_DROP_INS, "crashLoopBackOff resolvConf singleProcessOOMKill"),
+    (33, "imagePullCredentialsVerificationPolicy mergeDefaultEvictionSettings \
+        preloadedImagesVerificationAllowlist userNamespaces"),
+    (35, "memoryReservationPolicy tlsCurvePreferences"),
+];
+
 /// Such as 30, from `Kubernetes v1.30.3` or `k3s version v1.30.3+k3s1`.
 fn minor_version(text: &str) -> Option<u32> {
     text.split_once(" v1.")?.1.split('.').next()?.parse().ok()
@@ -25,17 +35,24 @@ pub async fn refuse_for_old_kubelet(
     let changed = new
         .iter()
         .filter(|(key, value)| old.get(*key) != Some(value));
-    let mut keys = changed.map(|(key, _)| key);
-    let key = keys.find(|key| *key == "resolvConf" || launch.is_rancher());
-    let Some((key, program)) = key.zip(launch.program.as_ref()) else {
+    let needs = changed.filter_map(|(key, _)| {
+        let listed = SINCE
+            .iter()
+            .find(|(_, keys)| keys.split_whitespace().any(|it| it == key));
+        let since = listed
+            .map(|(since, _)| *since)
+            .max(launch.is_rancher().then_some(ALL_DROP_INS));
+        Some((since?, key))
+    });
+    let Some(((since, key), program)) = needs.max().zip(launch.program.as_ref()) else {
         return Ok(());
     };
     let version = machine.run(program, &["--version"]).await;
     if let Some(minor) = version.ok().as_deref().and_then(minor_version) {
         ensure!(
-            minor >= ALL_DROP_INS,
+            minor >= since,
             "the kubelet setting {key} would have no effect, because Kubernetes 1.{minor} on this \
-             node does not read it from a drop-in; upgrade to 1.{ALL_DROP_INS}, or pass it as a flag"
+             node does not read it from a drop-in; upgrade to 1.{since}, or remove the setting"
         );
     }
     Ok(())

@@ -3,14 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use refit_proto::unit_file;
 use refit_support::proxy::Proxies;
 use serde::Deserialize;
 
-use super::{
-    View,
-    settings::KubeletSettings,
-    unit_file::{self, UnitFile},
-};
+use super::{View, settings::KubeletSettings, unit_file::UnitFile};
 use crate::store::Kubelet;
 
 const KUBELET_UNIT: &str = "kubelet.service";
@@ -151,6 +148,7 @@ impl Launch {
         };
         let mut variables = BTreeMap::new();
         for word in file
+            .settings
             .values("Service", "Environment")
             .into_iter()
             .flat_map(words)
@@ -159,7 +157,7 @@ impl Launch {
             variables.extend(assignment.map(|(k, v)| (k.to_owned(), v.replace("%%", "%"))));
         }
         let mut config_args = Some(variables.get(CONFIG_ARGS).cloned().unwrap_or_default());
-        for path in file.values("Service", "EnvironmentFile") {
+        for path in file.settings.values("Service", "EnvironmentFile") {
             let text = view.text(path.trim_start_matches('-'))?.unwrap_or_default();
             for (_, key, value) in unit_file::parse(&text) {
                 config_args.take_if(|_| key == CONFIG_ARGS);
@@ -167,6 +165,7 @@ impl Launch {
             }
         }
         let line = file
+            .settings
             .values("Service", "ExecStart")
             .pop()
             .unwrap_or_default();

@@ -4,61 +4,74 @@
 //! come down to paths, so that one transaction covers them. Nothing here writes.
 
 mod accounts;
+mod blocks;
+pub mod checkers;
 pub mod control_plane;
 pub mod early_boot;
 pub mod ineffective;
 pub mod kubelet;
+mod paths;
 mod settings;
+mod sysusers;
 mod unit_file;
 pub mod units;
+pub mod unread;
 mod view;
 mod wiring;
 
 use anyhow::{Context, Result};
 use refit_proto::config::Bytes;
 
+pub use blocks::Blocks;
 pub use settings::Settings;
-pub use unit_file::parse as assignments;
+pub use unit_file::UnitFile;
 pub use view::View;
 pub use wiring::{is_kubelet_subject, kubelet_subject, wire};
 
 use crate::{
-    disk::{Item, Meta},
-    store::{Config, Entry, Login, Subject},
+    machine::Machine,
+    store::{Config, Login, Record},
 };
 
-/// Asks the view for the config's paths and units, and returns its logins.
-pub fn lay_out(view: &mut View, config: &Config) -> Result<Vec<(Login, Bytes)>> {
-    let accounts = accounts::Accounts::read(view)?;
+/// What a config means besides the paths that it asks the view for.
+pub struct Layout {
+    pub logins: Vec<(Login, Bytes)>,
+    pub blocks: Blocks,
+    pub notes: Vec<String>,
+}
+
+/// `repair` is whether blocks that have drifted are written again.
+pub async fn lay_out(
+    view: &mut View<'_>,
+    machine: Option<&impl Machine>,
+    config: &Config,
+    old: &Record,
+    repair: bool,
+) -> Result<Layout> {
+    let mut accounts = accounts::Accounts::read(view)?;
+    sysusers::foresee(&mut accounts, view, machine, config).await?;
     for (path, entry) in &config.paths {
-        let meta = |mode, owner| -> Result<Meta> {
-            let (uid, gid) = accounts.ids(owner).with_context(|| path.clone())?;
-            Ok(Meta::new(mode, uid, gid))
-        };
-        let item = match entry {
-            Entry::File {
-                contents,
-                mode,
-                owner,
-            } => Item::File {
-                contents: contents.clone(),
-                meta: meta(*mode, owner)?,
-            },
-            Entry::Directory { mode, owner } => Item::Directory {
-                meta: meta(*mode, owner)?,
-            },
-            Entry::Link { target, owner } => Item::Link {
-                target: target.clone(),
-                meta: meta(Meta::LINK_MODE, owner)?,
-            },
-        };
-        view.want(path, item, &Subject::Path(path.clone()))?;
+        paths::lay_out(view, &accounts, path, entry)?;
     }
-    units::lay_out(view, &config.units)?;
+    let blocks = blocks::lay_out(view, config, &old.shared, repair)?;
+    let mut notes = units::lay_out(view, &config.units)?;
     let mut logins = Vec::new();
     for (name, user) in &config.users {
+        if machine.is_none() && accounts.is_to_come(name) {
+            notes.push(format!(
+                "user {name} waits for the running node, which creates the account"
+            ));
+            continue;
+        }
         let own = accounts.logins(view, name, user);
         logins.extend(own.with_context(|| format!("user {name}"))?);
     }
-    Ok(logins)
+    if config.users.values().any(|user| !user.ssh_keys.is_empty()) {
+        notes.extend(unread::authorized_keys(view)?);
+    }
+    Ok(Layout {
+        logins,
+        blocks,
+        notes,
+    })
 }

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use refit_proto::paths::UNIT_DIR;
+use refit_proto::{
+    paths::UNIT_DIR,
+    unit_file::{Settings, template_of},
+};
 
 use super::View;
 
 /// Where systemd looks for units, strongest first.
-const SEARCH: [&str; 6] = [
+pub(super) const SEARCH: [&str; 6] = [
     UNIT_DIR,
     "/run/systemd/system",
     "/run/systemd/generator",
@@ -19,21 +22,13 @@ const SEARCH: [&str; 6] = [
 
 pub struct UnitFile {
     pub path: String,
-    /// Section, key and value.
-    settings: Vec<(String, String, String)>,
-}
-
-/// For `a@b.service`: `a`, `b` and `service`.
-pub fn split_instance(name: &str) -> Option<(&str, &str, &str)> {
-    let (prefix, rest) = name.split_once('@')?;
-    let (instance, kind) = rest.rsplit_once('.')?;
-    Some((prefix, instance, kind))
+    pub settings: Settings,
 }
 
 impl UnitFile {
     /// `None` if the unit has no file, or is masked.
     pub fn find(view: &View, name: &str) -> Result<Option<Self>> {
-        let template = split_instance(name).map(|(prefix, _, kind)| format!("{prefix}@.{kind}"));
+        let template = template_of(name);
         let names: Vec<&str> = [name].into_iter().chain(template.as_deref()).collect();
         let places = |suffix: &'static str| {
             let names = names.iter();
@@ -58,46 +53,11 @@ impl UnitFile {
                 }
             }
         }
-        let mut settings = parse(&text);
+        let mut texts = vec![text];
         for path in drop_ins.values() {
-            settings.extend(parse(&view.text(path)?.unwrap_or_default()));
+            texts.extend(view.text(path)?);
         }
+        let settings = Settings::of(texts);
         Ok(Some(Self { path, settings }))
     }
-
-    /// The values of a setting that accumulates. An empty one starts the list anew.
-    pub fn values(&self, section: &str, key: &str) -> Vec<&str> {
-        let mut values = Vec::new();
-        for (_, _, value) in self
-            .settings
-            .iter()
-            .filter(|(s, k, _)| s == section && k == key)
-        {
-            match value.as_str() {
-                "" => values.clear(),
-                value => values.push(value),
-            }
-        }
-        values
-    }
-}
-
-/// The assignments of a unit file or an environment file.
-pub fn parse(text: &str) -> Vec<(String, String, String)> {
-    let (mut settings, mut section, mut line) = (Vec::new(), String::new(), String::new());
-    let lines = text.lines().map(str::trim).chain([""]);
-    for piece in lines.filter(|piece| !piece.starts_with(['#', ';'])) {
-        if let Some(start) = piece.strip_suffix('\\') {
-            line.extend([start, " "]);
-            continue;
-        }
-        line.push_str(piece);
-        if let Some(name) = line.strip_prefix('[').and_then(|l| l.strip_suffix(']')) {
-            section = name.to_owned();
-        } else if let Some((key, value)) = line.split_once('=') {
-            settings.push((section.clone(), key.trim().into(), value.trim().into()));
-        }
-        line.clear();
-    }
-    settings
 }

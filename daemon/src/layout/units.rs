@@ -3,11 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
-use refit_proto::{config::UnitName, paths::UNIT_DIR};
+use refit_proto::{
+    config::UnitName,
+    paths::{PROXY_DROP_IN, UNIT_DIR},
+    unit_file::{DEPENDENCIES, split_instance},
+};
 
 use super::{
     View,
-    unit_file::{UnitFile, split_instance},
+    unit_file::{SEARCH, UnitFile},
 };
 use crate::{
     disk::{Item, Kind},
@@ -16,43 +20,147 @@ use crate::{
 
 const MASK: &str = "/dev/null";
 
-/// The settings of `[Install]` that make links, with their directories' suffixes.
-const DEPENDENCIES: [(&str, &str); 3] = [
-    ("WantedBy", ".wants"),
-    ("RequiredBy", ".requires"),
-    ("UpheldBy", ".upholds"),
-];
-
-pub fn lay_out(view: &mut View, units: &BTreeMap<String, Unit>) -> Result<()> {
+/// Returns a note for each unit that will not do what its entry seems to say.
+pub fn lay_out(view: &mut View, units: &BTreeMap<String, Unit>) -> Result<Vec<String>> {
     for (name, unit) in units {
         files(view, name, unit).with_context(|| format!("unit {name}"))?;
     }
+    let mut notes = Vec::new();
     for (name, unit) in units {
-        let Some(enabled) = unit.enabled else {
+        let own = own_name(view, name)?;
+        if let Some(enabled) = unit.enabled {
+            let subject = Subject::Unit(name.clone());
+            set_enabled(view, units, (&own, unit), enabled, &subject)?;
+        }
+        notes.extend(problem(view, &own, unit)?.map(|problem| format!("unit {name}: {problem}")));
+    }
+    Ok(notes)
+}
+
+/// The name of the unit that an alias stands for, or else the name itself.
+fn own_name(view: &View, name: &str) -> Result<String> {
+    let file = UnitFile::find(view, name)?.filter(|_| !name.contains('@'));
+    let path = file.map(|file| view.resolve(&file.path)).transpose()?;
+    Ok(
+        match path.as_deref().and_then(|path| path.rsplit('/').next()) {
+            Some(own)
+                if own != name
+                    && !own.contains('@')
+                    && own.parse::<UnitName>().is_ok()
+                    && exists(view, own)? =>
+            {
+                own.to_owned()
+            }
+            _ => name.to_owned(),
+        },
+    )
+}
+
+fn set_enabled(
+    view: &mut View,
+    units: &BTreeMap<String, Unit>,
+    (name, unit): (&str, &Unit),
+    enabled: bool,
+    subject: &Subject,
+) -> Result<()> {
+    let (mut left, mut seen) = (vec![name.to_owned()], BTreeSet::new());
+    while let Some(next) = left.pop() {
+        // What the config says of a unit counts for more than another unit's `Also=`.
+        let explicit = units.get(next.as_str()).and_then(|unit| unit.enabled);
+        if explicit.is_some() && next != name || !seen.insert(next.clone()) {
             continue;
-        };
-        let subject = Subject::Unit(name.clone());
-        let (mut left, mut seen) = (vec![name.clone()], BTreeSet::new());
-        while let Some(next) = left.pop() {
-            // What the config says of a unit counts for more than another unit's `Also=`.
-            let explicit = units.get(next.as_str()).and_then(|unit| unit.enabled);
-            if explicit.is_some() && next != *name || !seen.insert(next.clone()) {
-                continue;
+        }
+        let file = UnitFile::find(view, &next)?;
+        left.extend(file.iter().flat_map(|file| install(file, &next, "Also")));
+        match file {
+            file if !enabled => disable(view, &next, file.as_ref(), subject)?,
+            Some(file) => {
+                enable(view, &next, &file, subject)?;
+                if next == name
+                    && unit.contents.is_some()
+                    && !name.contains('@')
+                    && file.settings.wanted_by().next().is_some()
+                {
+                    remove_stale_links(view, name, subject)?;
+                }
             }
-            let file = UnitFile::find(view, &next)?;
-            left.extend(file.iter().flat_map(|file| install(file, &next, "Also")));
-            match file {
-                file if !enabled => disable(view, &next, file.as_ref(), &subject)?,
-                Some(file) => enable(view, &next, &file, &subject)?,
-                None if next != *name || unit.mask == Some(true) => {}
-                None => bail!(
-                    "unit {name} cannot be enabled: this node has no such unit, or masks it; \
-                     give it `contents`, or `mask: false`"
-                ),
-            }
+            None if next != name || unit.mask == Some(true) => {}
+            None => bail!(
+                "unit {name} cannot be enabled: this node has no such unit, or masks it; \
+                 give it its text, or `mask: false`"
+            ),
         }
     }
     Ok(())
+}
+
+/// As `systemctl reenable` does, for a unit whose `[Install]` has been replaced.
+fn remove_stale_links(view: &mut View, name: &str, subject: &Subject) -> Result<()> {
+    for path in dependency_links(view, UNIT_DIR, name)? {
+        if !view.wants.contains_key(&view.locate(&path)?) {
+            view.want(&path, Item::Absent, subject)?;
+        }
+    }
+    Ok(())
+}
+
+/// Rendering has warned of what the config's own text shows.
+fn problem(view: &View, name: &str, unit: &Unit) -> Result<Option<String>> {
+    let Some(file) = UnitFile::find(view, name)? else {
+        let has_drop_ins = unit.drop_ins.keys().any(|file| file != PROXY_DROP_IN);
+        let is_single = !name.contains("-.") && unit.mask != Some(true);
+        let is_lost = is_single && (has_drop_ins || unit.enabled == Some(false) && unit.live);
+        return Ok(is_lost.then(|| "this node has no such unit; check its name".to_owned()));
+    };
+    match unit.enabled {
+        Some(true) => {
+            let problem = file.settings.enabling_problem(&name.parse()?);
+            if let Some((problem, remedy)) = problem.filter(|_| unit.contents.is_none()) {
+                return Ok(Some(format!("{problem}; {remedy}")));
+            }
+            for by in DEPENDENCIES
+                .iter()
+                .flat_map(|(key, _)| install(&file, name, key))
+            {
+                if by.ends_with(".target") && !exists(view, &by)? {
+                    return Ok(Some(format!(
+                        "this node has no {by}, so no boot starts it; use WantedBy=multi-user.target"
+                    )));
+                }
+            }
+        }
+        Some(false) => {
+            for directory in SEARCH.iter().filter(|it| it.contains("/lib/")) {
+                if let Some(link) = dependency_links(view, directory, name)?.first() {
+                    return Ok(Some(format!(
+                        "it still starts at boot, because of its package's link {link}; use Ignition's `mask: true`"
+                    )));
+                }
+            }
+        }
+        None => {}
+    }
+    Ok(None)
+}
+
+/// The links in a directory of units that make other units start this one.
+fn dependency_links(view: &View, units: &str, name: &str) -> Result<Vec<String>> {
+    let is_it = |link: &str| match (split_instance(name), split_instance(link)) {
+        (Some((prefix, "", kind)), Some(other)) => (prefix, kind) == (other.0, other.2),
+        _ => link == name,
+    };
+    let mut links = Vec::new();
+    for directory in view.list(units)? {
+        if DEPENDENCIES.iter().any(|(_, s)| directory.ends_with(s)) {
+            for link in view.list(&format!("{units}/{directory}"))? {
+                let path = format!("{units}/{directory}/{link}");
+                if is_it(&link) && view.link(&path)?.is_some() {
+                    links.push(path);
+                }
+            }
+        }
+    }
+    Ok(links)
 }
 
 pub fn exists(view: &View, name: &str) -> Result<bool> {
@@ -100,16 +208,15 @@ fn install(file: &UnitFile, name: &str, key: &str) -> Vec<String> {
         let specifiers = specifiers.iter();
         specifiers.fold(word.to_owned(), |word, (from, to)| word.replace(from, to))
     };
-    let words = file.values("Install", key).into_iter();
+    let words = file.settings.words("Install", key);
     words
-        .flat_map(str::split_whitespace)
         .map(expand)
         .filter(|word| word.parse::<UnitName>().is_ok())
         .collect()
 }
 
 fn enable(view: &mut View, name: &str, file: &UnitFile, subject: &Subject) -> Result<()> {
-    let default = file.values("Install", "DefaultInstance").pop();
+    let default = file.settings.values("Install", "DefaultInstance").pop();
     let name = match (split_instance(name), default) {
         (Some((prefix, "", kind)), Some(instance)) => {
             let name: UnitName = format!("{prefix}@{instance}.{kind}").parse()?;
@@ -118,7 +225,11 @@ fn enable(view: &mut View, name: &str, file: &UnitFile, subject: &Subject) -> Re
         _ => name.to_owned(),
     };
     for (key, suffix) in DEPENDENCIES {
-        for by in install(file, &name, key) {
+        // Only another template can start a template's instances.
+        for by in install(file, &name, key)
+            .iter()
+            .filter(|by| !name.contains("@.") || by.contains('@'))
+        {
             let path = format!("{UNIT_DIR}/{by}{suffix}/{name}");
             // systemd reads only the name of such a link, so the node's own will do.
             let present = view.link(&path)?.filter(|target| target != MASK);
@@ -140,18 +251,7 @@ fn enable(view: &mut View, name: &str, file: &UnitFile, subject: &Subject) -> Re
 }
 
 fn disable(view: &mut View, name: &str, file: Option<&UnitFile>, subject: &Subject) -> Result<()> {
-    let is_it = |link: &str| match (split_instance(name), split_instance(link)) {
-        (Some((prefix, "", kind)), Some(other)) => (prefix, kind) == (other.0, other.2),
-        _ => link == name,
-    };
-    let mut links = Vec::new();
-    for directory in view.list(UNIT_DIR)? {
-        if DEPENDENCIES.iter().any(|(_, s)| directory.ends_with(s)) {
-            let directory = format!("{UNIT_DIR}/{directory}");
-            let names = view.list(&directory)?.into_iter().filter(|l| is_it(l));
-            links.extend(names.map(|link| format!("{directory}/{link}")));
-        }
-    }
+    let mut links = dependency_links(view, UNIT_DIR, name)?;
     if let Some(file) = file {
         for alias in install(file, name, "Alias").iter().filter(|a| *a != name) {
             let path = format!("{UNIT_DIR}/{alias}");

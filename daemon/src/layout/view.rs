@@ -8,7 +8,7 @@ use refit_proto::paths;
 
 use crate::{
     disk::{Item, Kind, Meta, parent, resolve},
-    store::{ManagedPath, Objects, Store, Subject},
+    store::{ManagedPath, Objects, Store, Subject, operations::PathEdit},
 };
 
 pub struct Want {
@@ -20,6 +20,8 @@ pub struct View<'a> {
     pub store: &'a Store<'a>,
     managed: &'a BTreeMap<String, ManagedPath>,
     pub wants: BTreeMap<String, Want>,
+    /// The files in which blocks change, as they will be unless they are wanted whole.
+    pub shared: BTreeMap<String, Item>,
     pub objects: Objects,
 }
 
@@ -29,6 +31,7 @@ impl<'a> View<'a> {
             store,
             managed,
             wants: BTreeMap::new(),
+            shared: BTreeMap::new(),
             objects: Objects::default(),
         }
     }
@@ -39,9 +42,37 @@ impl<'a> View<'a> {
         Self::new(store, &NOTHING)
     }
 
-    fn overlay(&self, path: &str) -> Option<&Item> {
+    /// The tree as it is, with these edits made. A path that has drifted stays so.
+    pub fn with_edits(&self, edits: &[PathEdit]) -> Self {
+        let wants = edits.iter().map(|edit| {
+            let (item, subject) = (edit.after.clone(), None);
+            (edit.path.clone(), Want { item, subject })
+        });
+        Self {
+            wants: wants.collect(),
+            objects: self.objects.clone(),
+            ..Self::live(self.store)
+        }
+    }
+
+    fn layers(&self, path: &str) -> impl Iterator<Item = &Item> {
         let wanted = self.wants.get(path).map(|want| &want.item);
-        wanted.or_else(|| self.managed.get(path).map(|managed| &managed.original))
+        let original = self.managed.get(path).map(|managed| &managed.original);
+        [wanted, self.shared.get(path), original]
+            .into_iter()
+            .flatten()
+    }
+
+    fn overlay(&self, path: &str) -> Option<&Item> {
+        self.layers(path).find(|item| !item.is_attributes())
+    }
+
+    /// The attributes of a path with no links in it, if it exists.
+    pub fn meta(&self, path: &str) -> Result<Option<Meta>> {
+        Ok(match self.layers(path).next() {
+            Some(item) => item.meta().cloned(),
+            None => self.store.tree.stat(path)?.map(|stat| stat.meta),
+        })
     }
 
     /// What is at a path that has no links above it.
@@ -49,7 +80,7 @@ impl<'a> View<'a> {
         Ok(match self.overlay(path) {
             None => self.store.tree.kind(path)?,
             Some(Item::Absent) => None,
-            Some(Item::File { .. }) => Some(Kind::File),
+            Some(Item::File { .. } | Item::Attributes { .. }) => Some(Kind::File),
             Some(Item::Directory { .. }) => Some(Kind::Directory),
             Some(Item::Link { target, .. }) => Some(Kind::Link(target.clone())),
         })
@@ -78,16 +109,20 @@ impl<'a> View<'a> {
         })
     }
 
-    pub fn text(&self, path: &str) -> Result<Option<String>> {
+    pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         let path = self.resolve(path)?;
         let Some(item) = self.overlay(&path) else {
-            return self.store.tree.text(&path);
+            return self.store.tree.read(&path);
         };
-        let Some(digest) = item.contents() else {
-            return Ok(None);
-        };
-        let bytes = self.store.read(digest, &self.objects)?;
-        Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+        let contents = item.contents();
+        contents
+            .map(|digest| self.store.read(digest, &self.objects))
+            .transpose()
+    }
+
+    pub fn text(&self, path: &str) -> Result<Option<String>> {
+        let bytes = self.read(path)?;
+        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
     pub fn list(&self, directory: &str) -> Result<BTreeSet<String>> {
@@ -97,7 +132,10 @@ impl<'a> View<'a> {
         let below = |path: &&String| path.starts_with(&prefix);
         let managed = self.managed.range(prefix.clone()..).map(|(path, _)| path);
         let wanted = self.wants.range(prefix.clone()..).map(|(path, _)| path);
-        let overlaid = managed.take_while(below).chain(wanted.take_while(below));
+        let overlaid = managed
+            .take_while(below)
+            .chain(wanted.take_while(below))
+            .chain(self.shared.keys().filter(below));
         for path in overlaid.filter(|path| parent(path) == directory) {
             let name = &path[prefix.len()..];
             match self.overlay(path) {
@@ -122,7 +160,7 @@ impl<'a> View<'a> {
         };
         let path = match (directory, &item) {
             (Some(path), Item::Directory { .. }) => path,
-            (Some(path), Item::File { .. } | Item::Link { .. })
+            (Some(path), _)
                 if (path == located || item.contents().is_some())
                     && !self.list(&path)?.is_empty() =>
             {
@@ -130,15 +168,21 @@ impl<'a> View<'a> {
             }
             _ => located,
         };
-        let in_store = paths::is_within(&path, &self.store.directory);
-        let names = [&*path, given, if in_store { paths::STATE_DIR } else { "/" }];
+        self.refuse_protected(given, &path)?;
+        self.want_own(path, item, subject)
+    }
+
+    /// `path` is where `given` leads.
+    pub fn refuse_protected(&self, given: &str, path: &str) -> Result<()> {
+        let in_store = paths::is_within(path, &self.store.directory);
+        let names = [path, given, if in_store { paths::STATE_DIR } else { "/" }];
         if let Some(why) = names.into_iter().find_map(paths::protected) {
             bail!("{given} cannot be changed: {why}");
         }
-        if path == "/" || paths::is_virtual(&path) {
+        if path == "/" || paths::is_virtual(path) {
             bail!("{given} is not a file on a disk; use a sysctl file, a udev rule or a unit");
         }
-        self.want_own(path, item, subject)
+        Ok(())
     }
 
     /// Asks for a path with no links in it, which may be one of Refit's own.

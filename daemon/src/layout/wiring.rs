@@ -1,9 +1,9 @@
 //! Making the kubelet read Refit's drop-ins, while its own config stays as it is.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use refit_proto::{
     config::NodeConfig,
-    paths::{AUTO_SIZING, AUTO_SIZING_ON, KUBELET_DROP_IN, SETTINGS, UNIT_DIR},
+    paths::{AUTO_SIZING, AUTO_SIZING_ON, KUBELET_CONFIG_DIR, KUBELET_DROP_IN, SETTINGS, UNIT_DIR},
     plan::kubelet_settings,
     text::environment_line,
 };
@@ -18,22 +18,42 @@ use crate::{
     disk::{Item, parent},
     machine::Size,
     store::Subject,
+    sys,
 };
 
 /// It sorts before the rendered drop-in, so that explicit settings win.
 const SIZING_DROP_IN: &str = "/etc/kubernetes/kubelet.conf.d/40-refit-auto-sizing.conf";
 
-/// Settings whose flag is not their own name with dashes.
-const FLAGS: [(&str, &str); 9] = [
+/// Settings whose flag is not their own name with dashes. A slash leads into a setting.
+#[rustfmt::skip]
+const FLAGS: &[(&str, &str)] = &[
+    ("authentication/anonymous/enabled", "anonymous-auth"),
+    ("authentication/webhook/cacheTTL", "authentication-token-webhook-cache-ttl"),
+    ("authentication/webhook/enabled", "authentication-token-webhook"),
+    ("authentication/x509/clientCAFile", "client-ca-file"),
+    ("authorization/mode", "authorization-mode"),
+    ("authorization/webhook/cacheAuthorizedTTL", "authorization-webhook-cache-authorized-ttl"),
+    ("authorization/webhook/cacheUnauthorizedTTL", "authorization-webhook-cache-unauthorized-ttl"),
+    ("contentType", "kube-api-content-type"),
     ("eventRecordQPS", "event-qps"),
     ("imageGCHighThresholdPercent", "image-gc-high-threshold"),
     ("imageGCLowThresholdPercent", "image-gc-low-threshold"),
     ("imageMinimumGCAge", "minimum-image-ttl-duration"),
+    ("logging/flushFrequency", "log-flush-frequency"),
+    ("logging/format", "logging-format"),
+    ("logging/options/json/infoBufferSize", "log-json-info-buffer-size"),
+    ("logging/options/json/splitStream", "log-json-split-stream"),
+    ("logging/options/text/infoBufferSize", "log-text-info-buffer-size"),
+    ("logging/options/text/splitStream", "log-text-split-stream"),
+    ("logging/verbosity", "v"),
+    ("logging/vmodule", "vmodule"),
     ("podPidsLimit", "pod-max-pids"),
     ("registryPullQPS", "registry-qps"),
     ("reservedSystemCPUs", "reserved-cpus"),
     ("serverTLSBootstrap", "rotate-server-certificates"),
     ("staticPodPath", "pod-manifest-path"),
+    ("staticPodURL", "manifest-url"),
+    ("staticPodURLHeader", "manifest-url-header"),
 ];
 
 /// Upstream's formulas for `systemReserved`.
@@ -70,10 +90,15 @@ fn refuse_shadowed(launch: &Launch, config: &NodeConfig, sized: bool) -> Result<
         settings.entry("systemReserved".into()).or_default();
     }
     for (key, value) in settings {
+        let is_set = |setting: &str| {
+            let inner = setting.strip_prefix(&*key);
+            inner.is_some_and(|inner| value.pointer(inner).is_some())
+        };
         let shadows = |flag: &&str| {
-            FLAGS.contains(&(&key, flag))
+            FLAGS
+                .iter()
+                .any(|(setting, its)| its == flag && is_set(setting))
                 || flag.replace('-', "").eq_ignore_ascii_case(&key)
-                || *flag == "v" && key == "logging" && value.get("verbosity").is_some()
         };
         if let Some(flag) = launch.flags().find(shadows) {
             bail!(
@@ -115,28 +140,54 @@ pub fn wire(
         }
     }
     let sized = !drop_ins.is_empty();
-    drop_ins.extend(config.file(KUBELET_DROP_IN).map(|_| KUBELET_DROP_IN));
-    let launch = match launch {
-        _ if drop_ins.is_empty() => return Ok(notes),
-        Some(launch) => launch,
-        None if size.is_some() => {
-            bail!("this node has no kubelet unit; name it as kubelet.unit in {SETTINGS}")
-        }
+    let is_rendered = sized || config.file(KUBELET_DROP_IN).is_some();
+    let is_drop_in = |path: &&str| parent(path) == KUBELET_CONFIG_DIR && path.ends_with(".conf");
+    let files = config
+        .paths
+        .keys()
+        .map(|path| &**path)
+        .filter(|path| config.file(path).is_some());
+    drop_ins.extend(files.filter(is_drop_in));
+    let connected = match launch {
+        _ if drop_ins.is_empty() => Ok(()),
+        Some(launch) => refuse_shadowed(launch, config, sized)
+            .and_then(|()| connect(view, launch, settings, &drop_ins)),
+        None if size.is_some() => Err(anyhow!(
+            "this node has no kubelet unit; name it as kubelet.unit in {SETTINGS}"
+        )),
         None => {
             notes
                 .push("the tree has no kubelet unit, so nothing reads the kubelet settings".into());
-            return Ok(notes);
+            Ok(())
         }
     };
-    refuse_shadowed(launch, config, sized)?;
-    let own = parent(KUBELET_DROP_IN);
+    match connected {
+        // The author of a file may have a way of their own to make the kubelet read it.
+        Err(error) if !is_rendered && !sys::is_transient(&error) => {
+            notes.push(format!(
+                "the kubelet may not read {KUBELET_CONFIG_DIR}: {error:#}"
+            ));
+        }
+        connected => connected?,
+    }
+    Ok(notes)
+}
+
+/// Makes the kubelet read these files of [`KUBELET_CONFIG_DIR`].
+fn connect(
+    view: &mut View,
+    launch: &Launch,
+    settings: &KubeletSettings,
+    drop_ins: &[&str],
+) -> Result<()> {
+    let (subject, own) = (kubelet_subject(), KUBELET_CONFIG_DIR);
     let known = launch.config_dir(settings);
     let directory = known.as_deref().unwrap_or(own);
     refuse_unread(view, launch, directory)?;
     if view.resolve(directory)? != view.resolve(own)? {
         for target in drop_ins {
             let link = format!("{directory}{}", &target[own.len()..]);
-            view.want(&link, Item::link(target), &subject)?;
+            view.want(&link, Item::link(*target), &subject)?;
         }
     }
     match add_flag(launch, directory) {
@@ -153,7 +204,7 @@ pub fn wire(
             launch.unit
         ),
     }
-    Ok(notes)
+    Ok(())
 }
 
 /// Settings in a directory that the kubelet does not read would pass their trial unseen.

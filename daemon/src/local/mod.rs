@@ -113,6 +113,7 @@ fn show(prepared: &Prepared) -> Result<()> {
     for change in &prepared.plan.changes {
         say(format_args!("{:7}{}", change.kind.verb(), change.subject))?;
     }
+    note(&prepared.reasons);
     let drain = prepared.transaction.drains().then(|| "drain".to_owned());
     let actions: Vec<_> = drain
         .into_iter()

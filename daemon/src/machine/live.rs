@@ -11,7 +11,7 @@ use nix::{
 use refit_proto::paths::is_within;
 
 use super::{
-    Facts, Machine, Size, UnitDirectory, analyze, hardware_watchdog, power,
+    CopyFiles, CopyOutput, CopyRun, Facts, Machine, Size, copy, hardware_watchdog, power,
     systemd::{Systemd, UnitState},
 };
 use crate::{
@@ -139,6 +139,17 @@ impl Machine for Live {
         remounted.with_context(|| format!("cannot make {point} writable"))
     }
 
+    /// The kernel lists a route that rejects everything on `lo`.
+    fn has_default_route(&self) -> bool {
+        [("route", 7, "00000000"), ("ipv6_route", 1, "00")]
+            .into_iter()
+            .any(|(file, column, no_prefix)| {
+                let routes = read(&format!("/proc/net/{file}")).unwrap_or_default();
+                let mut routes = routes.lines().filter(|route| !route.ends_with(" lo"));
+                routes.any(|route| route.split_whitespace().nth(column) == Some(no_prefix))
+            })
+    }
+
     fn has_program(&self, name: &str) -> bool {
         program::find(name).is_some()
     }
@@ -147,8 +158,12 @@ impl Machine for Live {
         program::run(program, arguments, PROGRAM_TIMEOUT).await
     }
 
-    async fn verify_units(&self, units: &UnitDirectory, targets: &[&str]) -> Result<String> {
-        analyze::verify(units, targets).await
+    async fn run_on_copy(&self, files: &CopyFiles, run: &CopyRun<'_>) -> Result<CopyOutput> {
+        copy::run(files, run).await
+    }
+
+    async fn active_services(&self) -> Result<Vec<String>> {
+        systemd().await?.active_services().await
     }
 
     async fn unit(&self, name: &str) -> Result<UnitState> {

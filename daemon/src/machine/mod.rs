@@ -2,7 +2,7 @@
 //! credentials.
 //! A tree under `--root` has no machine.
 
-mod analyze;
+mod copy;
 pub mod credentials;
 pub mod hardware_watchdog;
 mod live;
@@ -15,7 +15,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 
-pub use analyze::{UnitDirectory, UnitEntry};
+pub use copy::{COPY, CopyEntry, CopyFiles, CopyOutput, CopyRun};
 pub use live::{Live, arguments_of};
 
 use crate::store::{Moment, operations::Job};
@@ -54,12 +54,14 @@ pub trait Machine {
     fn set_sysctl(&self, key: &str, value: &str) -> Result<()>;
     /// Mounts again the file system that holds the path.
     fn make_writable(&self, path: &str) -> Result<()>;
+    fn has_default_route(&self) -> bool;
     fn has_program(&self, name: &str) -> bool;
     /// Runs a program with no shell, and returns its standard output.
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String>;
+    /// Runs a program on a private copy of these files, however it exits.
+    async fn run_on_copy(&self, files: &CopyFiles, run: &CopyRun<'_>) -> Result<CopyOutput>;
 
-    /// What systemd would say about starting these targets, if it had only these units.
-    async fn verify_units(&self, units: &UnitDirectory, targets: &[&str]) -> Result<String>;
+    async fn active_services(&self) -> Result<Vec<String>>;
     async fn unit(&self, name: &str) -> Result<systemd::UnitState>;
     async fn reload_systemd(&self) -> Result<()>;
     /// Waits for the job's result.

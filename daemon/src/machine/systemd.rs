@@ -34,6 +34,8 @@ pub struct UnitState {
     pub active: String,
     pub sub: String,
     pub result: String,
+    /// Whether it could be enabled, and is not.
+    pub is_disabled: bool,
     /// Restarts that systemd made by itself.
     pub restarts: u32,
     /// Whether it is inactive again once it has done its work.
@@ -157,6 +159,25 @@ impl Systemd {
         Ok(self.system_state().await? == "maintenance")
     }
 
+    pub async fn active_services(&self) -> Result<Vec<String>> {
+        type Row = (
+            String,
+            String,
+            String,
+            String,
+            String,
+            String,
+            OwnedObjectPath,
+            u32,
+            String,
+            OwnedObjectPath,
+        );
+        let body = (vec!["active"], vec!["*.service"]);
+        let rows = self.manager::<Vec<Row>>("ListUnitsByPatterns", &body).await;
+        let rows = rows.context("cannot ask systemd for its services")?;
+        Ok(rows.into_iter().map(|(name, ..)| name).collect())
+    }
+
     pub async fn unit(&self, name: &str) -> Result<UnitState> {
         let read = async {
             let path: OwnedObjectPath = self.manager("LoadUnit", &name).await?;
@@ -172,6 +193,7 @@ impl Systemd {
             active: all.take("ActiveState"),
             sub: all.take("SubState"),
             result: all.take("Result"),
+            is_disabled: all.take::<String>("UnitFileState") == "disabled",
             restarts: all.take("NRestarts"),
             runs_once: all.take::<String>("Type") == "oneshot"
                 && !all.take::<bool>("RemainAfterExit"),

@@ -2,12 +2,13 @@
 //! and replaces only its own part, also when it undoes an update.
 
 use anyhow::{Context, Result, bail};
+use refit_proto::block::lines;
 
 use super::{Direction, Kind, Writer, selinux};
 use crate::{
     disk::{
         self, Body, Digest, Meta, Tree,
-        block::{self, Split, lines},
+        block::{self, Split},
     },
     machine::Machine,
     store::{Login, LoginText, operations::LoginEdit},

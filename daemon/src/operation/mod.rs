@@ -7,12 +7,13 @@
 mod checkpoints;
 mod daemon_reload;
 mod kernel_arguments;
+mod load;
 pub mod login;
 mod paths;
 pub mod schedule;
 mod selinux;
 mod service;
-mod sysctls;
+pub mod sysctls;
 pub mod trust;
 
 use std::{
@@ -84,6 +85,8 @@ pub struct Checks {
     pub stable_for: Duration,
     /// Whether the update could keep pods from working.
     pub workloads: bool,
+    /// Whether the update runs a unit that could leave anything behind.
+    pub runs_any_unit: bool,
 }
 
 impl Checks {
@@ -195,6 +198,7 @@ macro_rules! dispatch {
             Operation::Service($kind) => $call,
             Operation::Checkpoints($kind) => $call,
             Operation::KernelArguments($kind) => $call,
+            Operation::Load($kind) => $call,
         }
     };
 }

@@ -3,16 +3,19 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use refit_proto::paths::is_within;
+use refit_proto::{block::Damaged, paths::is_within};
 use serde_json::Value;
 
 use super::{Checks, Direction, Kind, Writer, selinux};
 use crate::{
-    disk::{Digest, Item, OnError, converge},
+    disk::{Digest, Item, OnError, Tree, block, converge},
     health::static_pod_check,
     layout::{View, units},
     machine::Machine,
-    store::{Kubelet, operations::Paths},
+    store::{
+        Kubelet,
+        operations::{PathEdit, Paths},
+    },
 };
 
 /// The kubelet rereads static pods every 20 s, and asks for the network's state every 5 s.
@@ -37,6 +40,25 @@ fn affects_pod_network(path: &str) -> bool {
 fn parsed(view: &View, path: &str) -> Result<Option<Value>> {
     let text = view.text(path)?;
     Ok(text.map(|text| serde_saphyr::from_str(&text).unwrap_or_default()))
+}
+
+/// Whether nobody else has changed the file.
+fn is_as_prepared(tree: Tree, edit: &PathEdit) -> Result<bool> {
+    let live = tree.item(&edit.path)?;
+    Ok(live.satisfies(&edit.before) || live.satisfies(&edit.after))
+}
+
+fn write_blocks(tree: Tree, edit: &PathEdit, direction: Direction) -> Result<()> {
+    let blocks = edit.blocks.iter();
+    let blocks = blocks.map(|it| (&*it.name, direction.pick(&it.before, &it.after).as_deref()));
+    match block::rewrite(tree, &edit.path, blocks) {
+        // No attempt would do better, and the file is then reported as drifted.
+        Err(error) if direction == Direction::Undo && error.is::<Damaged>() => {
+            tracing::warn!("{error:#}");
+            Ok(())
+        }
+        result => result,
+    }
 }
 
 impl Kind for Paths {
@@ -91,10 +113,19 @@ impl Kind for Paths {
     async fn write(&self, writer: &Writer<'_, impl Machine>) -> Result<()> {
         let (store, direction) = (writer.store, writer.direction);
         let edits = self.edits.iter().filter(|e| writer.can_reach(&e.path));
-        let targets = edits.map(|e| (&*e.path, direction.pick(&e.before, &e.after)));
+        let (mut targets, mut changed_since) = (Vec::new(), Vec::new());
+        for edit in edits {
+            match edit.blocks.is_empty() || is_as_prepared(store.tree, edit)? {
+                true => targets.push((&*edit.path, direction.pick(&edit.before, &edit.after))),
+                false => changed_since.push(edit),
+            }
+        }
         let on_error = direction.pick(OnError::GoOn, OnError::Stop);
         let contents = |digest: &Digest| store.open(digest);
-        converge(store.tree, &Vec::from_iter(targets), contents, on_error)?;
+        converge(store.tree, &targets, contents, on_error)?;
+        for edit in changed_since {
+            write_blocks(store.tree, edit, direction)?;
+        }
         let new = self.edits.iter().filter(|e| e.before == Item::Absent);
         selinux::label(writer, &Vec::from_iter(new.map(|e| &*e.path))).await
     }

@@ -1,5 +1,5 @@
-//! A unit that reads what the update changes, that the update removes, or that
-//! is bound to one that it stops.
+//! A unit that reads what the update changes, that the update starts or stops, or
+//! that is bound to one that it stops.
 
 use anyhow::Result;
 
@@ -32,9 +32,13 @@ impl Kind for Service {
         Vec::from_iter(self.start_after_boot.then_some(&*self.unit))
     }
 
-    fn add_checks(&self, checks: &mut Checks, _: &View, _: Option<&Kubelet>) -> Result<()> {
+    fn add_checks(&self, checks: &mut Checks, _: &View, kubelet: Option<&Kubelet>) -> Result<()> {
+        let may_do_harm = !HARMLESS_TO_PODS.contains(&&*self.unit);
+        let is_known = kubelet
+            .is_some_and(|it| it.unit == self.unit || it.runtime_unit.as_ref() == Some(&self.unit));
         checks.units.insert(self.unit.clone());
-        checks.workloads |= !HARMLESS_TO_PODS.contains(&&*self.unit);
+        checks.workloads |= may_do_harm;
+        checks.runs_any_unit |= may_do_harm && !is_known && self.apply.is_some();
         checks.hold_for(Checks::AFTER_ACTION);
         Ok(())
     }

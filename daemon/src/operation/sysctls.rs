@@ -1,6 +1,6 @@
 //! Sysctls: what they were, setting them, and whether that took effect.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use refit_proto::{plan::sysctl_settings, text};
@@ -39,32 +39,42 @@ fn expand(machine: &impl Machine, pattern: &str) -> Vec<String> {
     keys
 }
 
-impl Sysctls {
-    /// Notes the present value of every key that the files will set.
-    pub fn read_present(&mut self, machine: &impl Machine, view: &View) -> Result<()> {
-        for path in &self.files {
-            let text = view.text(path)?.unwrap_or_default();
-            let patterns = sysctl_settings(&text).into_keys();
-            for key in patterns.flat_map(|pattern| expand(machine, &pattern)) {
-                let value = machine.sysctl(&key);
-                self.before.insert(key, value);
-            }
-        }
-        Ok(())
-    }
+/// The keys that one file sets on this machine.
+pub fn keys(machine: &impl Machine, view: &View, path: &str) -> Result<BTreeSet<String>> {
+    let text = view.text(path)?.unwrap_or_default();
+    let patterns = sysctl_settings(&text).into_keys();
+    Ok(patterns
+        .flat_map(|pattern| expand(machine, &pattern))
+        .collect())
+}
 
-    /// A key that is gone, as with a pod's interface, needs nothing.
-    fn restore(&self, machine: &impl Machine) -> Result<()> {
-        let mut results = BTreeMap::new();
-        // Setting `all` or `default` changes other interfaces too, hence a second round.
-        for (key, before) in self.before.iter().chain(&self.before) {
-            if let Some((before, now)) = before.as_ref().zip(machine.sysctl(key))
-                && *before != now
-            {
-                results.insert(key, machine.set_sysctl(key, before));
-            }
+/// A key that is gone, as with a pod's interface, needs nothing.
+fn set_all<'a>(
+    machine: &impl Machine,
+    values: impl Iterator<Item = (&'a String, &'a String)> + Clone,
+) -> Result<()> {
+    let mut results = BTreeMap::new();
+    // Setting `all` or `default` changes other interfaces too, hence a second round.
+    for (key, value) in values.clone().chain(values) {
+        if machine.sysctl(key).is_some_and(|now| now != *value) {
+            results.insert(key, machine.set_sysctl(key, value));
         }
-        results.into_values().collect()
+    }
+    results.into_values().collect()
+}
+
+impl Sysctls {
+    /// Notes the present value of every key that the update will set.
+    pub fn read_present(&mut self, machine: &impl Machine, view: &View) -> Result<()> {
+        let mut all = BTreeSet::from_iter(self.reset.keys().cloned());
+        for path in &self.files {
+            all.extend(keys(machine, view, path)?);
+        }
+        self.before = all
+            .iter()
+            .map(|key| (key.clone(), machine.sysctl(key)))
+            .collect();
+        Ok(())
     }
 }
 
@@ -83,6 +93,10 @@ impl Kind for Sysctls {
             return Ok(());
         }
         tracing::info!("apply the sysctls");
+        if node.direction == Direction::Apply {
+            // First, since a file of the node's own may set such a key too.
+            set_all(node.machine, self.reset.iter())?;
+        }
         let prefixes = Vec::from_iter(self.before.keys().map(|key| format!("--prefix=/{key}")));
         let prefixes = Vec::from_iter(prefixes.iter().map(String::as_str));
         let loaded = node
@@ -92,7 +106,13 @@ impl Kind for Sysctls {
             .map(drop);
         match node.direction {
             Direction::Apply => loaded,
-            Direction::Undo => self.restore(node.machine).and(loaded),
+            Direction::Undo => {
+                let known = self
+                    .before
+                    .iter()
+                    .filter_map(|(key, value)| Some((key, value.as_ref()?)));
+                set_all(node.machine, known).and(loaded)
+            }
         }
     }
 

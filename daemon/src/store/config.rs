@@ -17,6 +17,28 @@ pub struct Config {
     pub units: BTreeMap<String, Unit>,
     pub users: BTreeMap<String, User>,
     pub kernel_arguments: Vec<String>,
+    /// By path and name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub blocks: BTreeMap<String, BTreeMap<String, Block>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub on_change: BTreeMap<String, OnChange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Block {
+    /// `None` is a block that must not exist.
+    pub text: Option<Digest>,
+    pub on_change: Option<OnChange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OnChange {
+    pub restart: Vec<String>,
+    pub reload: Vec<String>,
+    pub drain: bool,
+    pub reboot: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +56,14 @@ pub enum Entry {
     Link {
         target: String,
         owner: Owner,
+    },
+    Absent,
+    /// A file or directory of which all else stays as the node has it.
+    Attributes {
+        directory: bool,
+        mode: Option<u32>,
+        user: Option<Account>,
+        group: Option<Account>,
     },
 }
 
@@ -60,6 +90,9 @@ pub struct Unit {
     pub mask: Option<bool>,
     /// By file name. `None` is a file that must not exist.
     pub drop_ins: BTreeMap<String, Option<Digest>>,
+    /// Whether it is started and stopped with no reboot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub live: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,7 +111,15 @@ impl Config {
             units,
             users,
             kernel_arguments,
+            blocks,
+            on_change,
         } = config;
+        let blocks = blocks.into_iter().map(|(path, blocks)| {
+            let each = blocks.into_iter();
+            let each = each.map(|(name, block)| (name, Block::resolve(block, objects)));
+            (path.to_string(), each.collect())
+        });
+        let (blocks, on_change) = (blocks.collect(), on_change.into_iter());
         let (paths, units, users) = (paths.into_iter(), units.into_iter(), users.into_iter());
         Self {
             paths: paths
@@ -89,6 +130,10 @@ impl Config {
                 .collect(),
             users: users.map(|(name, user)| (name, user.into())).collect(),
             kernel_arguments,
+            blocks,
+            on_change: on_change
+                .map(|(path, it)| (path.to_string(), it.into()))
+                .collect(),
         }
     }
 
@@ -96,10 +141,44 @@ impl Config {
     pub fn contents(&self) -> impl Iterator<Item = &Digest> {
         let files = self.paths.values().filter_map(|entry| match entry {
             Entry::File { contents, .. } => Some(contents),
-            Entry::Directory { .. } | Entry::Link { .. } => None,
+            _ => None,
         });
+        let blocks = self.blocks.values().flat_map(BTreeMap::values);
         let units = self.units.values();
-        files.chain(units.flat_map(|unit| unit.drop_ins.values().flatten().chain(&unit.contents)))
+        files
+            .chain(blocks.flat_map(|block| &block.text))
+            .chain(units.flat_map(|unit| unit.drop_ins.values().flatten().chain(&unit.contents)))
+    }
+}
+
+impl Block {
+    fn resolve(
+        declared::Block { text, on_change }: declared::Block,
+        objects: &mut Objects,
+    ) -> Self {
+        Self {
+            text: text.map(|text| objects.add(text.into_bytes())),
+            on_change: on_change.map(Into::into),
+        }
+    }
+}
+
+impl From<declared::OnChange> for OnChange {
+    fn from(on_change: declared::OnChange) -> Self {
+        let declared::OnChange {
+            restart,
+            reload,
+            drain,
+            reboot,
+        } = on_change;
+        let [restart, reload] =
+            [restart, reload].map(|units| units.iter().map(ToString::to_string).collect());
+        Self {
+            restart,
+            reload,
+            drain,
+            reboot,
+        }
     }
 }
 
@@ -123,6 +202,18 @@ impl Entry {
                 target,
                 owner: owner.into(),
             },
+            declared::Entry::Absent => Self::Absent,
+            declared::Entry::Attributes(declared::Attributes {
+                directory,
+                mode,
+                user,
+                group,
+            }) => Self::Attributes {
+                directory,
+                mode,
+                user: user.map(Into::into),
+                group: group.map(Into::into),
+            },
         }
     }
 }
@@ -134,6 +225,7 @@ impl Unit {
             enabled,
             mask,
             drop_ins,
+            live,
         } = unit;
         let mut add = |text: String| objects.add(text.into_bytes());
         Self {
@@ -142,18 +234,25 @@ impl Unit {
             mask,
             drop_ins: drop_ins
                 .into_iter()
-                .map(|(name, text)| (name, (!text.is_empty()).then(|| add(text))))
+                .map(|(name, text)| (name, Some(add(text))))
                 .collect(),
+            live,
+        }
+    }
+}
+
+impl From<declared::Account> for Account {
+    fn from(account: declared::Account) -> Self {
+        match account {
+            declared::Account::Id(id) => Self::Id(id),
+            declared::Account::Name(name) => Self::Name(name),
         }
     }
 }
 
 impl From<declared::Owner> for Owner {
     fn from(declared::Owner { user, group }: declared::Owner) -> Self {
-        let [user, group] = [user, group].map(|account| match account {
-            declared::Account::Id(id) => Account::Id(id),
-            declared::Account::Name(name) => Account::Name(name),
-        });
+        let (user, group) = (user.into(), group.into());
         Self { user, group }
     }
 }

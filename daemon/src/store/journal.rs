@@ -21,6 +21,35 @@ pub struct Journal {
     pub failed_reboots: u64,
     /// The `rebootWhen` file that outlived its reboot, and has not been removed since.
     pub answered_reboot: Option<String>,
+    /// `None` if the node has booted on its current config.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<Fallback>,
+}
+
+/// The last config that booted, and what the next boot is checked against.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fallback {
+    /// Its name and its [`super::Config`]. Both are `None` for the empty one.
+    pub name: Option<String>,
+    pub config: Option<Digest>,
+    /// The boot that needs no check.
+    pub boot: String,
+    /// Whether an update was kept in a later boot, which thus did not begin on the current config.
+    pub updated_since: bool,
+    /// The [`super::Transaction`] whose trial was the last to pass.
+    pub transaction: Digest,
+    pub had_default_route: bool,
+    /// Present while the journal's update is the one back to this config.
+    pub attempt: Option<FallbackAttempt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FallbackAttempt {
+    /// What was wrong with the boot.
+    pub reason: String,
+    /// The update whose undo had failed, if there was one.
+    pub interrupted: Option<Update>,
 }
 
 impl Default for Journal {
@@ -33,6 +62,7 @@ impl Default for Journal {
             rollbacks: 0,
             failed_reboots: 0,
             answered_reboot: None,
+            fallback: None,
         }
     }
 }
@@ -42,6 +72,13 @@ impl Journal {
     pub fn is_busy(&self) -> bool {
         let update = self.update.as_ref();
         update.is_some_and(|update| !matches!(update.state, State::UndoFailed { .. }))
+    }
+
+    /// Whether the update is the one back to the last config that booted.
+    pub fn is_falling_back(&self) -> bool {
+        self.fallback
+            .as_ref()
+            .is_some_and(|it| it.attempt.is_some())
     }
 }
 
@@ -149,6 +186,17 @@ pub struct Undo {
     pub cause: Cause,
     pub reason: String,
     pub reached: Reached,
+    /// The reboot that follows when the old files alone have not made the node healthy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reboot: Option<UndoReboot>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum UndoReboot {
+    AfterDrain,
+    /// The node is drained already, or cannot ask for a drain.
+    AtOnce,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

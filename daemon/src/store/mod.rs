@@ -158,7 +158,11 @@ impl<'a> Store<'a> {
     }
 
     pub fn config(&self, record: &Record) -> Result<Config> {
-        let digest = record.config.as_ref();
+        self.config_at(record.config.as_ref())
+    }
+
+    /// `None` is the empty config.
+    pub fn config_at(&self, digest: Option<&Digest>) -> Result<Config> {
         digest.map_or_else(|| Ok(Config::default()), |digest| self.value(digest))
     }
 
@@ -173,7 +177,7 @@ impl<'a> Store<'a> {
         self.tree.discard(&self.path("reserve"))
     }
 
-    /// Removes all that the current config does not need. Call it between updates.
+    /// Removes all that neither the current config nor the last that booted needs. Call it between updates.
     pub fn collect_garbage(&self, journal: &Journal) -> Result<()> {
         self.release_reserve()?;
         if self.has_unsaved_conversion() {
@@ -182,15 +186,22 @@ impl<'a> Store<'a> {
         }
         let record = self.record(journal)?;
         let config = self.config(&record)?;
+        let fallback = journal.fallback.as_ref();
+        let booted = self.config_at(fallback.and_then(|it| it.config.as_ref()))?;
         let current = journal.current.iter();
         let current =
             current.flat_map(|current| current.transaction.iter().chain([&current.record]));
         let failed_undo = journal.update.iter().map(|update| &update.transaction);
+        let fallback = fallback
+            .into_iter()
+            .flat_map(|it| it.config.iter().chain([&it.transaction]));
         let needed: BTreeSet<_> = record
             .objects()
             .chain(config.contents())
             .chain(current)
             .chain(failed_undo)
+            .chain(fallback)
+            .chain(booted.contents())
             .map(Digest::as_str)
             .collect();
         let directory = self.path("objects");

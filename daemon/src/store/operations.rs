@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use refit_proto::{config::Bytes, plan};
 use serde::{Deserialize, Serialize};
 
 use super::{Kubelet, Login, LoginText};
@@ -20,6 +21,7 @@ pub enum Operation {
     Service(Service),
     Checkpoints(Checkpoints),
     KernelArguments(KernelArguments),
+    Load(Load),
 }
 
 /// Files, directories and links. They are one operation so that all are
@@ -35,6 +37,48 @@ pub struct PathEdit {
     pub path: String,
     pub before: Item,
     pub after: Item,
+    /// If there are any, the rest of the file belongs to others, who may have changed it since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blocks: Vec<BlockEdit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlockEdit {
+    pub name: String,
+    pub before: Option<Bytes>,
+    pub after: Option<Bytes>,
+}
+
+/// Has a program put the files of one of its directories into effect.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    pub rules: Rules,
+    /// Those that the update changes.
+    pub files: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Rules {
+    Libraries,
+    Modules,
+    Sysusers,
+    Tmpfiles,
+    Udev,
+    Audit,
+}
+
+impl From<plan::Rules> for Rules {
+    fn from(rules: plan::Rules) -> Self {
+        match rules {
+            plan::Rules::Libraries => Self::Libraries,
+            plan::Rules::Modules => Self::Modules,
+            plan::Rules::Sysusers => Self::Sysusers,
+            plan::Rules::Tmpfiles => Self::Tmpfiles,
+            plan::Rules::Udev => Self::Udev,
+            plan::Rules::Audit => Self::Audit,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,13 +97,16 @@ pub struct DaemonReload {}
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trust {}
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sysctls {
     /// The sysctl files that the update changes.
     pub files: Vec<String>,
     /// The keys to set, as paths below `/proc/sys`, with their values before
     /// the update. `None` where that cannot be read.
     pub before: BTreeMap<String, Option<String>>,
+    /// Those of the keys that no file sets any more, with the values that they go back to.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reset: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -144,9 +191,7 @@ impl Sysctls {
     /// The sysctl files among the edits.
     pub fn files_in(edits: &[PathEdit]) -> Vec<String> {
         let paths = edits.iter().map(|edit| edit.path.clone());
-        let is_one =
-            |path: &String| path == "/etc/sysctl.conf" || path.starts_with("/etc/sysctl.d/");
-        paths.filter(is_one).collect()
+        paths.filter(|path| plan::is_sysctl_file(path)).collect()
     }
 }
 

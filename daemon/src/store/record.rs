@@ -16,6 +16,24 @@ pub struct Record {
     pub paths: BTreeMap<String, ManagedPath>,
     pub logins: Vec<ManagedLogin>,
     pub kernel: ManagedArguments,
+    /// The files that have blocks of the config, by path with all links resolved.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shared: BTreeMap<String, SharedFile>,
+    /// What each sysctl was before a config first set it, by its path below `/proc/sys`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sysctls: BTreeMap<String, String>,
+}
+
+/// A file of which Refit manages only some blocks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SharedFile {
+    pub subject: Subject,
+    /// By name. `None` is a block that must not exist.
+    pub blocks: BTreeMap<String, Option<Digest>>,
+    /// What the first block did besides adding its lines, and the last one takes back.
+    pub created: bool,
+    pub added_line_break: bool,
 }
 
 impl Record {

@@ -87,6 +87,9 @@ pub struct Trial {
     /// After how long a hang the hardware watchdog resets the node. `None` if it is not used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watchdog: Option<Duration>,
+    /// Whether a unit may leave behind what only a reboot removes, such as firewall rules.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub undo_may_reboot: bool,
 }
 
 /// What worked for pods before the update, and so must work after it.

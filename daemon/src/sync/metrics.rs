@@ -3,7 +3,7 @@
 use refit_proto::node::{Outcome, Phase, State};
 use refit_support::metrics::{Counter, Gauge, Labelled, Registry};
 
-use crate::{layout::assignments, mailbox::Report};
+use crate::mailbox::Report;
 
 pub struct Metrics {
     state: Labelled<Gauge, 2>,
@@ -63,7 +63,7 @@ impl Metrics {
     }
 
     pub(crate) fn show_os(&self, os_release: &str) {
-        let settings = assignments(os_release);
+        let settings = refit_proto::unit_file::parse(os_release);
         let value = |name: &str| {
             let setting = settings.iter().find(|(_, key, _)| key == name);
             setting.map_or("", |(.., value)| value.trim_matches(['"', '\'']))

@@ -11,6 +11,7 @@ use kube::ResourceExt;
 use refit_proto::{
     node::{Assignment, Attempt, Feature, NodeView, Patch, PoolStamp, Transition},
     paths::FIRST_CONFIG,
+    text,
 };
 use serde_json::Value;
 
@@ -72,7 +73,7 @@ impl Relay<'_> {
             // The guard ends this process when it sees that.
             return self.set_marker(Marker::SyncInPod, false);
         }
-        announce_features(cluster, &node).await;
+        announce(cluster, &node, Transition::Features(Feature::ALL.into())).await;
         let idle = |report: &Report| report.activity.is_none();
         if self
             .mailbox
@@ -103,6 +104,9 @@ impl Relay<'_> {
             return self.send();
         }
 
+        if let Some(last) = report.last.as_ref().filter(|_| idle(&report)) {
+            announce(cluster, &node, Transition::Notes(last.notes.clone())).await;
+        }
         let decision = decide(&view, cluster::is_cordoned(&node), &report);
         self.write(cluster, &node, &decision.writes, &report)
             .await?;
@@ -227,14 +231,13 @@ impl Relay<'_> {
 
 /// This is a write of its own, and may fail: the admission policy of an earlier
 /// release refuses the annotation, and the node must still be able to report.
-async fn announce_features(cluster: &Cluster, node: &Node) {
-    let patch = unwritten(node, &[Transition::Features(Feature::ALL.into())]);
+async fn announce(cluster: &Cluster, node: &Node, write: Transition) {
+    let patch = unwritten(node, &[write]);
     if !patch.is_empty()
         && let Err(error) = cluster.annotate(&patch).await
     {
-        tracing::warn!(
-            "cannot announce this daemon's features; upgrade Refit's manifests: {error:#}"
-        );
+        let keys = text::some_of(patch.keys(), 2);
+        tracing::warn!("cannot write {keys}; upgrade Refit's manifests: {error:#}");
     }
 }
 

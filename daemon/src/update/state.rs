@@ -6,7 +6,7 @@ use refit_proto::node::{Assignment, Outcome, Phase};
 use crate::{
     disk::Digest,
     operation::Direction,
-    store::{BootedOn, Cause, Moment, Reached, Restored, State, Step, Undo, Update},
+    store::{BootedOn, Cause, Moment, Reached, Restored, State, Step, Undo, UndoReboot, Update},
 };
 
 /// One boot is planned. The others allow for power cuts, and end a reboot loop.
@@ -56,6 +56,7 @@ impl Update {
             cause,
             reason,
             reached,
+            reboot: None,
         };
         Self {
             starts: 0,
@@ -85,6 +86,19 @@ impl Update {
     /// Whether an undo may reboot once more.
     pub fn may_reboot(&self) -> bool {
         self.boots < MAX_BOOTS
+    }
+
+    /// The reboot that an undo goes on to when the old files have not helped, if it may still.
+    pub fn undo_by_reboot(&self, undo: &Undo, reboot: UndoReboot) -> Option<State> {
+        let is_untried = undo.reboot.is_none() && self.boots == 0 && undo.reached_services(false);
+        (is_untried && undo.cause != Cause::Superseded).then(|| State::Undoing {
+            step: Step::Rebooting,
+            undo: Undo {
+                reboot: Some(reboot),
+                ..undo.clone()
+            },
+            restored: Restored::All,
+        })
     }
 
     /// What follows an undo after which the node is not healthy.
@@ -168,6 +182,7 @@ impl State {
             cause: Cause::ServerUnreachable,
             reason,
             reached: Reached::Boot(BootedOn::Old),
+            reboot: None,
         };
         Self::Undoing {
             step: Step::Verifying,

@@ -70,7 +70,7 @@ pub struct SshKeyPolicy {
     pub actions: PolicyActions,
 }
 
-const UNIT_NAME: &str = r"^[a-zA-Z0-9:._\\@-]+\.(service|socket|device|mount|automount|swap|target|path|timer|slice|scope)$";
+pub(super) const UNIT_NAME: &str = r"^[a-zA-Z0-9:._\\@-]+\.(service|socket|device|mount|automount|swap|target|path|timer|slice|scope)$";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]

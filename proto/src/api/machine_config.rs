@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    names,
+    PlainFile, PlainUnit, names,
     schema::{any_object, null_as_default},
 };
+use crate::limits;
 
 /// Ignition's sections, which belong under `spec.config` and often end up under `spec`.
 pub const STRAY_KEYS: [&str; 4] = ["ignition", "passwd", "storage", "systemd"];
@@ -41,7 +42,23 @@ pub const STRAY_KEYS: [&str; 4] = ["ignition", "passwd", "storage", "systemd"];
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = refuse_strays)]
 pub struct MachineConfigSpec {
-    /// An Ignition config, of version 2.0 to 2.2 or 3.0 to 3.5.
+    /// Files, or blocks of lines in them, as plain text.
+    #[serde(
+        default,
+        deserialize_with = "null_as_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    #[schemars(length(max = limits::PATHS))]
+    pub files: Vec<PlainFile>,
+    /// systemd units, which are started, restarted and stopped on the running node.
+    #[serde(
+        default,
+        deserialize_with = "null_as_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    #[schemars(length(max = limits::PATHS))]
+    pub units: Vec<PlainUnit>,
+    /// An Ignition config, of version 2.0 to 2.2 or 3.0 to 3.6.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
     pub config: Option<Value>,

@@ -64,6 +64,9 @@ pub struct MachineConfigPoolStatus {
     /// The nodes on which the target failed. They stay here until a retry or a new target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_target: Option<FailedTarget>,
+    /// Up to ten of the members' notes on their last updates, the most widespread first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<Note>,
     /// The last ten targets, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<HistoryEntry>,
@@ -75,6 +78,18 @@ pub struct MachineConfigPoolStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "anything")]
     pub pool_synchronizers_status: Option<serde_json::Value>,
+}
+
+/// What some nodes found that stopped no update.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Note {
+    /// The finding, and its remedy.
+    pub message: String,
+    /// Up to three of the nodes.
+    pub nodes: Vec<String>,
+    /// How many there are.
+    pub node_count: u32,
 }
 
 fn anything(_: &mut SchemaGenerator) -> Schema {

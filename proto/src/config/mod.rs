@@ -1,7 +1,6 @@
 //! The decoded meaning of a rendered config: what a node should look like.
 //!
-//! Rendering produces a [`NodeConfig`] and the daemon consumes one. Its serde
-//! form is part of the node's on-disk format: add only fields with defaults.
+//! Rendering produces a [`NodeConfig`] and the daemon consumes one.
 
 mod bytes;
 mod names;
@@ -22,6 +21,12 @@ pub struct NodeConfig {
     pub users: BTreeMap<String, User>,
     /// One argument each, in order, with repeats and quotes kept.
     pub kernel_arguments: Vec<String>,
+    /// By path and name, the blocks in files that others write too.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub blocks: BTreeMap<HostPath, BTreeMap<String, Block>>,
+    /// For those of `paths` that say what a change takes.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub on_change: BTreeMap<HostPath, OnChange>,
 }
 
 impl NodeConfig {
@@ -52,6 +57,37 @@ pub enum Entry {
         target: String,
         owner: Owner,
     },
+    /// No file or link.
+    Absent,
+    Attributes(Attributes),
+}
+
+/// A file with no given contents, or a directory with no given mode or owner. It is
+/// created if it is missing. Otherwise all that is unset stays as the node has it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attributes {
+    pub directory: bool,
+    pub mode: Option<u32>,
+    pub user: Option<Account>,
+    pub group: Option<Account>,
+}
+
+/// Marked lines in a file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Block {
+    /// Whole lines. `None` is a block that must not exist.
+    pub text: Option<String>,
+    pub on_change: Option<OnChange>,
+}
+
+/// What puts a change of a file into effect.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OnChange {
+    pub restart: Vec<UnitName>,
+    pub reload: Vec<UnitName>,
+    pub drain: bool,
+    pub reboot: bool,
 }
 
 impl Entry {
@@ -61,6 +97,22 @@ impl Entry {
             contents: contents.into().into(),
             mode: 0o644,
             owner: Owner::default(),
+        }
+    }
+
+    pub fn is_directory(&self) -> bool {
+        match self {
+            Self::Attributes(attributes) => attributes.directory,
+            entry => matches!(entry, Self::Directory { .. }),
+        }
+    }
+
+    /// The mode, if it gives one.
+    pub fn mode(&self) -> Option<u32> {
+        match self {
+            Self::File { mode, .. } | Self::Directory { mode, .. } => Some(*mode),
+            Self::Attributes(attributes) => attributes.mode,
+            Self::Link { .. } | Self::Absent => None,
         }
     }
 }
@@ -93,8 +145,19 @@ pub struct Unit {
     pub contents: Option<String>,
     pub enabled: Option<bool>,
     pub mask: Option<bool>,
-    /// By file name. Empty contents mean that the file must not exist.
+    /// By file name. An empty one hides a package's drop-in of that name.
     pub drop_ins: BTreeMap<String, String>,
+    /// Whether it comes from `spec.units`, and so is started and stopped with no reboot.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub live: bool,
+}
+
+impl Unit {
+    /// The texts of the unit file and its drop-ins, in the order in which systemd reads them.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        let texts = self.contents.iter().chain(self.drop_ins.values());
+        texts.map(String::as_str)
+    }
 }
 
 /// Login settings of an account that already exists on the node.

@@ -106,6 +106,18 @@ fn unit_problem(text: &str) -> Option<&'static str> {
     }
 }
 
+impl UnitName {
+    /// The name without its type, and the type: `a@b` and `service`.
+    pub fn split(&self) -> (&str, &str) {
+        self.0.rsplit_once('.').unwrap_or((&self.0, ""))
+    }
+
+    /// Whether it is like `a@.service`, of which only instances can run.
+    pub fn is_template(&self) -> bool {
+        self.split().0.ends_with('@')
+    }
+}
+
 impl HostPath {
     /// The directory that holds this path, unless that is `/`.
     pub fn parent(&self) -> Option<Self> {

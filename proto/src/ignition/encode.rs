@@ -6,20 +6,20 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Map, Value, json};
 
-use crate::config::{Account, Entry, NodeConfig, Owner, Unit, User};
+use crate::config::{Account, Attributes, Entry, NodeConfig, Owner, Unit, User};
 
 /// A config with less content than this stays readable with `base64 -d` alone.
 const COMPRESS_CONFIG_FROM: usize = 128 << 10;
 /// Below this, gzip's header and the `compression` key outweigh the gain.
 const COMPRESS_FILE_FROM: usize = 256;
 
-/// Everything but the kernel arguments, which a MachineConfig holds beside it.
+/// All that Ignition can say. That leaves out kernel arguments, blocks, absent files and `onChange`.
 pub fn encode(config: &NodeConfig) -> Value {
     let contents = config.paths.keys().filter_map(|path| config.file(path));
     let compress = contents.map(<[u8]>::len).sum::<usize>() >= COMPRESS_CONFIG_FROM;
     let (mut files, mut directories, mut links) = (Vec::new(), Vec::new(), Vec::new());
     for (path, entry) in &config.paths {
-        let node = |Owner { user, group }: &Owner, own: Vec<(&str, Value)>| {
+        let node = |[user, group]: [Option<&Account>; 2], own: Vec<(&str, Value)>| {
             let shared = [
                 ("path", json!(path)),
                 ("user", account(user)),
@@ -27,7 +27,11 @@ pub fn encode(config: &NodeConfig) -> Value {
             ];
             object(shared.into_iter().chain(own))
         };
-        let overwrite = ("overwrite", json!(true));
+        let replacing = |Owner { user, group }: &Owner, mut own: Vec<(&str, Value)>| {
+            own.push(("overwrite", json!(true)));
+            let owner = [user, group].map(|it| Some(it).filter(|it| **it != Account::Id(0)));
+            node(owner, own)
+        };
         match entry {
             Entry::File {
                 contents,
@@ -35,18 +39,33 @@ pub fn encode(config: &NodeConfig) -> Value {
                 owner,
             } => {
                 let contents = ("contents", data_source(contents, compress));
-                files.push(node(
-                    owner,
-                    vec![contents, ("mode", json!(mode)), overwrite],
-                ));
+                files.push(replacing(owner, vec![contents, ("mode", json!(mode))]));
             }
             // At a first boot, `overwrite` would empty a directory that exists.
             Entry::Directory { mode, owner } => {
+                let owner = [Some(&owner.user), Some(&owner.group)];
                 directories.push(node(owner, vec![("mode", json!(mode))]));
             }
             Entry::Link { target, owner } => {
-                links.push(node(owner, vec![("target", json!(target)), overwrite]));
+                links.push(replacing(owner, vec![("target", json!(target))]));
             }
+            Entry::Attributes(Attributes {
+                directory,
+                mode,
+                user,
+                group,
+            }) => {
+                let list = if *directory {
+                    &mut directories
+                } else {
+                    &mut files
+                };
+                list.push(node(
+                    [user.as_ref(), group.as_ref()],
+                    vec![("mode", json!(mode))],
+                ));
+            }
+            Entry::Absent => {}
         }
     }
     let storage = [
@@ -82,11 +101,11 @@ fn gzip(bytes: &[u8]) -> Option<Vec<u8>> {
     encoder.finish().ok()
 }
 
-fn account(account: &Account) -> Value {
+fn account(account: Option<&Account>) -> Value {
     match account {
-        Account::Id(0) => Value::Null,
-        Account::Id(id) => json!({"id": id}),
-        Account::Name(name) => json!({"name": name}),
+        None => Value::Null,
+        Some(Account::Id(id)) => json!({"id": id}),
+        Some(Account::Name(name)) => json!({"name": name}),
     }
 }
 

@@ -1,11 +1,11 @@
-//! Ignition configs, 2.0 to 3.5: what one asks for, and how a node's config
+//! Ignition configs, 2.0 to 3.6: what one asks for, and how a node's config
 //! is written as one.
 
 mod encode;
-mod passwd;
+pub(crate) mod passwd;
 mod source;
-mod storage;
-mod systemd;
+pub(crate) mod storage;
+pub(crate) mod systemd;
 mod unit_syntax;
 
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ pub use encode::{data_source, encode};
 pub use source::Budget;
 
 use crate::{
-    config::{Account, Bytes, HostPath, UnitName, User},
+    config::{Account, Block, Bytes, HostPath, OnChange, UnitName, User},
     field::{Field, Strays},
 };
 
@@ -24,6 +24,8 @@ pub struct Fragment {
     pub paths: BTreeMap<HostPath, Declared<PathSpec>>,
     pub units: BTreeMap<UnitName, Declared<UnitSpec>>,
     pub users: BTreeMap<String, User>,
+    /// By path and name.
+    pub blocks: BTreeMap<(HostPath, String), Declared<Block>>,
 }
 
 /// A value, and the field that declares it.
@@ -38,6 +40,9 @@ pub struct PathSpec {
     pub mode: Option<u32>,
     pub user: Option<Account>,
     pub group: Option<Account>,
+    /// Whether what the node has at the path goes, even where this entry gives nothing in its place.
+    pub overwrite: bool,
+    pub on_change: Option<OnChange>,
 }
 
 #[derive(Default, PartialEq)]
@@ -46,6 +51,7 @@ pub enum PathKind {
     #[default]
     Directory,
     Link(Option<String>),
+    Absent,
 }
 
 #[derive(Default)]
@@ -54,6 +60,7 @@ pub struct UnitSpec {
     pub enabled: Option<bool>,
     pub mask: Option<bool>,
     pub drop_ins: BTreeMap<String, String>,
+    pub live: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,7 +70,8 @@ enum Version {
 }
 
 const BUTANE: &str = "that is Butane's spelling: write a Butane file (variant: openshift) and pass it through `refit convert`, or use Ignition's own field";
-const INLINE: &str = "that is Butane's spelling: use contents.source with a data: URL, or write a Butane file (variant: openshift) and pass it through `refit convert`";
+const INLINE: &str = "that is Butane's spelling: give the file as `text` in spec.files, or write a Butane file (variant: openshift) and pass it through `refit convert`";
+const PLAIN: &str = "it belongs in an entry of spec.files or spec.units, not in Ignition's";
 const UNDER_SPEC: &str = "move it directly under spec";
 
 /// Where the keys that people misplace belong.
@@ -72,10 +80,16 @@ pub const STRAYS: Strays = &[
     ("storage", "move it to spec.config.storage"),
     ("systemd", "move it to spec.config.systemd"),
     ("passwd", "move it to spec.config.passwd"),
-    ("files", "move it to spec.config.storage.files"),
+    (
+        "files",
+        "move it to spec.files, or Ignition's to spec.config.storage.files",
+    ),
     ("directories", "move it to spec.config.storage.directories"),
     ("links", "move it to spec.config.storage.links"),
-    ("units", "move it to spec.config.systemd.units"),
+    (
+        "units",
+        "move it to spec.units, or Ignition's to spec.config.systemd.units",
+    ),
     ("users", "move it to spec.config.passwd.users"),
     ("dropins", "move it into an entry of systemd.units"),
     ("sshAuthorizedKeys", "move it into an entry of passwd.users"),
@@ -97,6 +111,10 @@ pub const STRAYS: Strays = &[
     ("extensions", UNDER_SPEC),
     ("fips", UNDER_SPEC),
     ("osImageURL", UNDER_SPEC),
+    ("text", PLAIN),
+    ("block", PLAIN),
+    ("absent", PLAIN),
+    ("onChange", PLAIN),
     ("inline", INLINE),
     ("local", INLINE),
     ("contents_local", BUTANE),
@@ -127,6 +145,7 @@ pub fn read(config: &Field, budget: &mut Budget) -> Fragment {
         paths: storage::read(&config.get("storage"), version, budget),
         units: systemd::read(&config.get("systemd"), version, budget),
         users: passwd::read(&config.get("passwd")),
+        blocks: BTreeMap::new(),
     }
 }
 
@@ -144,7 +163,7 @@ fn header(ignition: &Field) -> Version {
         }
     }
     let field = ignition.get("version");
-    let remedy = "use 3.5.0, or one of 2.0.0, 2.1.0, 2.2.0 and 3.0.0 to 3.4.0";
+    let remedy = "use 3.5.0, or one of 2.0.0, 2.1.0, 2.2.0 and 3.0.0 to 3.6.0";
     let unsupported = |version: &dyn std::fmt::Display| {
         let message = format!("Ignition version {version} is not supported");
         field.error(message, remedy);
@@ -155,7 +174,7 @@ fn header(ignition: &Field) -> Version {
     }
     match field.required_text(remedy) {
         Some("2.0.0" | "2.1.0" | "2.2.0") => return Version::V2,
-        Some("3.0.0" | "3.1.0" | "3.2.0" | "3.3.0" | "3.4.0" | "3.5.0") | None => {}
+        Some("3.0.0" | "3.1.0" | "3.2.0" | "3.3.0" | "3.4.0" | "3.5.0" | "3.6.0") | None => {}
         Some(other) => unsupported(&other),
     }
     Version::V3

@@ -51,7 +51,7 @@ pub(super) fn read(passwd: &Field) -> BTreeMap<String, User> {
     users
 }
 
-pub(super) fn account_name<'a>(field: &Field<'a>) -> Option<&'a str> {
+pub(crate) fn account_name<'a>(field: &Field<'a>) -> Option<&'a str> {
     let name = field.filled_text()?;
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-@$".contains(c);
     let valid = name.len() <= 255 && name.chars().all(allowed) && !name.starts_with(['-', '.']);

@@ -24,7 +24,7 @@ impl Default for Budget {
 }
 
 impl Budget {
-    pub(super) fn spend(&mut self, bytes: usize, field: &Field) -> Option<()> {
+    pub(crate) fn spend(&mut self, bytes: usize, field: &Field) -> Option<()> {
         self.left = self.left?.checked_sub(bytes);
         if self.left.is_none() {
             let limit = limits::CONTENT_BYTES >> 20;
@@ -42,7 +42,7 @@ pub(super) fn read(contents: &Field, budget: &mut Budget) -> Option<Bytes> {
     if contents.value.is_string() {
         contents.refuse(
             "a file's contents cannot be plain text",
-            "use contents.source with a data: URL, or contents.inline in a Butane file",
+            "give the file as `text` in spec.files, or use contents.source with a data: URL",
         );
         return None;
     }

@@ -28,18 +28,21 @@ pub(super) fn read(
     }
     let mut declared = BTreeMap::new();
     let mut add = |entry: Field, kind, mode| {
+        // Ignition 2 replaces a file unless it is told not to.
+        let by_default = version == Version::V2 && kind != PathKind::Directory;
+        let overwrite = entry.get("overwrite").value.as_bool();
         let spec = PathSpec {
+            overwrite: overwrite.unwrap_or(by_default),
+            on_change: None,
             kind,
             mode,
             user: account(&entry.get("user")),
             group: account(&entry.get("group")),
         };
-        check_placement(&entry, version);
+        check_placement(&entry, &spec.kind, version);
         if let Some(path) = path(&entry.get("path")) {
-            if let PathKind::File(Some(contents)) = &spec.kind
-                && let Err(refusal) = early_boot::check(&path, contents)
-            {
-                entry.get("contents").error(refusal.message, refusal.remedy);
+            if let PathKind::File(Some(contents)) = &spec.kind {
+                check_early_boot(&entry.get("contents"), &path, contents);
             }
             let field = entry.path.clone();
             if declared.insert(path, Declared { field, spec }).is_some() {
@@ -50,7 +53,7 @@ pub(super) fn read(
     for file in entries(storage, "files", "mode contents append") {
         file.get("append").refuse(
             "append cannot be undone or repeated safely",
-            "give the whole file in contents, or use a drop-in directory",
+            "use `block` in spec.files, or a drop-in directory",
         );
         let contents = source::read(&file.get("contents"), budget);
         let mode = mode(&file.get("mode"), false);
@@ -84,7 +87,7 @@ fn entries<'a>(storage: &Field<'a>, list: &str, keys: &str) -> impl Iterator<Ite
         .filter(|entry| entry.value.is_object())
 }
 
-fn check_placement(entry: &Field, version: Version) {
+fn check_placement(entry: &Field, kind: &PathKind, version: Version) {
     let filesystem = entry.get("filesystem");
     match (filesystem.filled_text(), version) {
         (None, Version::V3) | (Some("root"), Version::V2) => {}
@@ -101,7 +104,8 @@ fn check_placement(entry: &Field, version: Version) {
         ),
     }
     let overwrite = entry.get("overwrite");
-    if overwrite.boolean() == Some(false) {
+    let replaces = !matches!(kind, PathKind::File(None) | PathKind::Directory);
+    if overwrite.boolean() == Some(false) && replaces {
         overwrite.ignored(
             "what is at this path is replaced all the same, and restored when the entry goes",
             "remove `overwrite: false`",
@@ -109,7 +113,13 @@ fn check_placement(entry: &Field, version: Version) {
     }
 }
 
-fn path(field: &Field) -> Option<HostPath> {
+pub(crate) fn check_early_boot(field: &Field, path: &str, contents: &[u8]) {
+    if let Err(refusal) = early_boot::check(path, contents) {
+        field.error(refusal.message, refusal.remedy);
+    }
+}
+
+pub(crate) fn path(field: &Field) -> Option<HostPath> {
     let text = field.required_text("give an absolute path")?;
     let parsed = text.parse::<HostPath>();
     let path = parsed
@@ -134,19 +144,26 @@ fn account(field: &Field) -> Option<Account> {
         return None;
     }
     field.expect_keys("id name", STRAYS);
+    account_id(&field.get("id")).or_else(|| named_account(&field.get("name")))
+}
+
+pub(crate) fn account_id(field: &Field) -> Option<Account> {
     // The highest id means "leave unchanged" to chown.
-    let id = field.get("id").integer_in(0, i64::from(u32::MAX - 1));
-    let id = id.and_then(|id| u32::try_from(id).ok()).map(Account::Id);
-    id.or_else(|| match passwd::account_name(&field.get("name"))? {
+    let id = field.integer_in(0, i64::from(u32::MAX - 1))?;
+    u32::try_from(id).ok().map(Account::Id)
+}
+
+pub(crate) fn named_account(field: &Field) -> Option<Account> {
+    match passwd::account_name(field)? {
         "root" => Some(Account::Id(0)),
         name => Some(Account::Name(name.to_owned())),
-    })
+    }
 }
 
 /// Valid as decimal numbers, but far more often octal ones that lost their zero.
 const LIKELY_OCTAL: [i64; 6] = [400, 404, 440, 444, 500, 505];
 
-fn mode(field: &Field, directory: bool) -> Option<u32> {
+pub(crate) fn mode(field: &Field, directory: bool) -> Option<u32> {
     let number = match field.value.as_str() {
         Some(text) => {
             let parsed = match text.strip_prefix("0o") {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Budget, Declared, STRAYS, UnitSpec, Version, repeated, unit_syntax};
+use super::{Budget, Declared, STRAYS, UnitSpec, Version, repeated, storage, unit_syntax};
 use crate::{
     config::{HostPath, UnitName},
-    early_boot,
-    field::Field,
+    field::{Field, closest},
     paths::{self, UNIT_DIR},
+    unit_file::Settings,
 };
 
 pub(super) fn read(
@@ -31,8 +31,9 @@ pub(super) fn read(
             enabled: enabled(&unit, version),
             mask: unit.get("mask").boolean(),
             drop_ins: drop_ins(&unit.get("dropins"), &name, version, budget),
+            live: false,
         };
-        check_enablement(&unit, &spec);
+        check_enablement(&unit, &name, &spec);
         check_early_boot(&unit.get("contents"), &format!("{UNIT_DIR}/{name}"));
         if let Some(mut earlier) = units.remove(&name) {
             repeated(&unit.get("name"), version);
@@ -45,7 +46,7 @@ pub(super) fn read(
     units
 }
 
-fn name(field: &Field) -> Option<UnitName> {
+pub(crate) fn name(field: &Field) -> Option<UnitName> {
     let text = field.required_text("name the unit, like example.service")?;
     let parsed = text.parse::<UnitName>();
     let name = parsed
@@ -60,18 +61,16 @@ fn name(field: &Field) -> Option<UnitName> {
     Some(name)
 }
 
-fn text(field: &Field, unit: &UnitName, budget: &mut Budget) -> Option<String> {
+pub(crate) fn text(field: &Field, unit: &UnitName, budget: &mut Budget) -> Option<String> {
     let text = field.text()?;
     budget.spend(text.len(), field)?;
     unit_syntax::check(text, unit, field);
     Some(text.to_owned())
 }
 
-fn check_early_boot(contents: &Field, path: &str) {
+pub(crate) fn check_early_boot(contents: &Field, path: &str) {
     let text = contents.value.as_str().unwrap_or_default();
-    if let Err(refusal) = early_boot::check(path, text.as_bytes()) {
-        contents.error(refusal.message, refusal.remedy);
-    }
+    storage::check_early_boot(contents, path, text.as_bytes());
 }
 
 fn enabled(unit: &Field, version: Version) -> Option<bool> {
@@ -83,19 +82,33 @@ fn enabled(unit: &Field, version: Version) -> Option<bool> {
     unit.get("enabled").boolean().or(enable)
 }
 
-fn check_enablement(unit: &Field, spec: &UnitSpec) {
+/// The targets that most units are wanted by. A name close to one of them is a typo.
+const USUAL_TARGETS: &str = "basic.target default.target graphical.target local-fs.target \
+    multi-user.target network-online.target network.target paths.target remote-fs.target \
+    sockets.target sysinit.target timers.target";
+
+pub(crate) fn check_enablement(unit: &Field, name: &UnitName, spec: &UnitSpec) {
     if spec.enabled != Some(true) {
         return;
     }
-    let mut texts = spec.contents.iter().chain(spec.drop_ins.values());
     if spec.mask == Some(true) {
         let message = "a masked unit never starts, though it is enabled";
-        unit.get("mask").warn(message, "remove one of the two");
-    } else if spec.contents.is_some() && !texts.any(|text| text.contains("[Install]")) {
-        unit.get("enabled").warn(
-            "the unit has no [Install] section, so enabling it does nothing",
-            "add one, such as WantedBy=multi-user.target",
-        );
+        return unit.get("mask").warn(message, "remove one of the two");
+    }
+    let Some(contents) = &spec.contents else {
+        return;
+    };
+    let settings = Settings::of([contents].into_iter().chain(spec.drop_ins.values()));
+    let field = unit.get("enabled");
+    if let Some((message, remedy)) = settings.enabling_problem(name) {
+        return field.warn(message, remedy);
+    }
+    for target in settings.wanted_by() {
+        let usual = closest(target, USUAL_TARGETS.split_whitespace());
+        if let Some(meant) = usual.filter(|meant| *meant != target) {
+            let message = format!("no boot starts {target}, which [Install] names");
+            field.warn(message, format!("did you mean {meant}?"));
+        }
     }
 }
 

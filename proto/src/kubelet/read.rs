@@ -53,10 +53,13 @@ pub fn structure(field: &Field, members: Members) -> Map<String, Value> {
             let remedy = format!("did you mean {meant}?");
             member.error(format!("unknown kubelet setting {key}"), remedy);
         } else if !member.value.is_null() {
-            member.warn(
-                format!("unknown kubelet setting {key} is passed on unchecked"),
-                "remove it, unless your version of the kubelet has it",
+            let without_unit = key.strip_suffix("Seconds").filter(|k| names.contains(k));
+            let remedy = without_unit.map_or_else(
+                || "remove it, unless your version of the kubelet has it".to_owned(),
+                |meant| format!("the kubelet ignores it; write {meant}"),
             );
+            let message = format!("unknown kubelet setting {key} is passed on unchecked");
+            member.warn(message, remedy);
             read.insert(key.to_owned(), member.value.clone());
         }
     }

@@ -75,7 +75,7 @@ pub const KUBELET: Members = &[
     (COUNT, "containerLogMaxFiles containerLogMaxWorkers eventBurst eventRecordQPS kubeAPIBurst \
         kubeAPIQPS maxParallelImagePulls maxPods nodeLeaseDurationSeconds podsPerCore \
         registryBurst registryPullQPS"),
-    (INT32, "evictionMaxPodGracePeriodSeconds"),
+    (INT32, "evictionMaxPodGracePeriod"),
     (Integer(0, 31), "iptablesDropBit iptablesMasqueradeBit"),
     (Integer(0, 100), "imageGCHighThresholdPercent imageGCLowThresholdPercent"),
     (Integer(0, 65535), "healthzPort port readOnlyPort"),

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps as Schema;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    JSONSchemaProps as Schema, JSONSchemaPropsOrArray,
+};
 use serde_json::{Value, json};
 
 use super::{Object, metadata, rules, schema::Checker};
@@ -31,6 +33,9 @@ static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
         }
         let names = ["name", "labels", "annotations"].map(|key| (key.into(), Schema::default()));
         properties.get_mut("metadata")?.properties = Some(BTreeMap::from(names));
+        let spec = properties.get_mut("spec")?.properties.iter_mut().flatten();
+        spec.filter(|(key, _)| ["files", "units"].contains(&key.as_str()))
+            .for_each(|(_, list)| keep_only_types(list));
         Some(Kind {
             name: crd.names.kind,
             api_version: format!("{}/{}", crd.group, version.name),
@@ -39,6 +44,16 @@ static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
     });
     kinds.collect()
 });
+
+/// Rendering checks the values of `spec.files` and `spec.units`, with better words than a pattern has.
+fn keep_only_types(schema: &mut Schema) {
+    (schema.pattern, schema.minimum, schema.maximum) = (None, None, None);
+    if let Some(JSONSchemaPropsOrArray::Schema(each)) = &mut schema.items {
+        keep_only_types(each);
+    }
+    let members = schema.properties.iter_mut().flatten();
+    members.for_each(|(_, member)| keep_only_types(member));
+}
 
 pub enum DocumentType {
     Empty,

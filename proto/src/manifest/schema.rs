@@ -9,7 +9,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use crate::{field::Field, ignition, kubelet};
+use crate::{
+    field::{Field, closest},
+    ignition, kubelet, plain,
+};
 
 /// Checks the objects of one run, and compiles each pattern once.
 #[derive(Default)]
@@ -151,7 +154,14 @@ fn within(field: &Field, count: usize, least: Option<i64>, most: Option<i64>, wh
 fn unknown(field: &Field, key: &str, schema: &Schema, parent: Option<&Schema>) {
     let members = || schema.properties.iter().flatten();
     let of_config = property(schema, "config").is_some() || property(schema, "spec").is_some();
-    let strays = if of_config { ignition::STRAYS } else { &[] };
+    // Only the entries of `spec.files` and `spec.units` have this key.
+    let has_text = |schema| property(schema, "text").is_some();
+    let is_plain = has_text(schema);
+    let strays = match (of_config, is_plain) {
+        (true, _) => ignition::STRAYS,
+        (_, true) => plain::STRAYS,
+        _ => &[],
+    };
     let below = members().find(|(name, member)| {
         property(member, key).is_some() || *name == "kubeletConfig" && kubelet::is_setting(key)
     });
@@ -167,7 +177,14 @@ fn unknown(field: &Field, key: &str, schema: &Schema, parent: Option<&Schema>) {
         Some(remedy) => field.error(format!("{key} would have no effect here"), remedy),
         None => {
             let known: Vec<_> = members().map(|(name, _)| name.as_str()).collect();
-            field.unknown(key, &known, strays);
+            let has_advice = strays.iter().any(|(stray, _)| *stray == key)
+                || closest(key, known.iter().copied()).is_some();
+            if !has_advice && (is_plain || parent.is_some_and(has_text)) {
+                let remedy = format!("use {}", known.join(", "));
+                field.error(format!("unknown key {key}"), remedy);
+            } else {
+                field.unknown(key, &known, strays);
+            }
         }
     }
 }

@@ -20,6 +20,9 @@ const MAPPING_BYTES: usize = 640;
 /// Past this many problems, the rest of a file is not read.
 const MOST_PROBLEMS: usize = 200;
 
+const NO_BREAK_INDENTATION: &str = "this is indented with a no-break space";
+const PLAIN_SPACE: &str = "replace it with a plain space";
+
 /// A document, or a part of one.
 #[derive(Clone, Default)]
 pub struct Node {
@@ -34,6 +37,7 @@ pub fn documents(text: &str, mut each: impl FnMut(Node)) -> Vec<Problem> {
         let options = granit_parser::options! { emit_comments: false };
         let mut reader = Reader {
             parser: Parser::new_from_str_with_options(part, options),
+            text: part,
             anchors: HashMap::new(),
             state: &mut state,
         };
@@ -83,6 +87,7 @@ struct Anchored {
 
 struct Reader<'t, 's> {
     parser: Parser<'t, StrInput<'t>>,
+    text: &'t str,
     anchors: HashMap<usize, Anchored>,
     state: &'s mut State,
 }
@@ -124,6 +129,16 @@ impl<'t> Reader<'t, '_> {
         // The scanner reads ahead, and may meet its own limit before the values meet ours.
         if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
             return self.too_deep(self.state.lines_before + line);
+        }
+        // The parser may stumble only some lines after the cause.
+        let mut lines = self.text.lines().take(line).enumerate();
+        let is_indentation = |c: char| c == ' ' || c == '-';
+        if let Some((index, _)) = lines.find(|(_, text)| {
+            let rest = text.trim_start_matches(is_indentation);
+            rest.starts_with('\u{a0}')
+        }) {
+            let line = self.state.lines_before + index + 1;
+            return self.fail(line, NO_BREAK_INDENTATION, PLAIN_SPACE);
         }
         let message = format!(
             "not valid YAML or JSON at column {column}: {}",
@@ -325,14 +340,10 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
 
 /// Text that was copied from a web page looks right, but YAML does not count these as spaces.
 fn no_break_space(text: &str) -> Option<Problem> {
-    let remedy = "replace it with a plain space";
     if text.starts_with('\u{a0}') {
-        return Some(Problem::error(
-            "this is indented with a no-break space",
-            remedy,
-        ));
+        return Some(Problem::error(NO_BREAK_INDENTATION, PLAIN_SPACE));
     }
-    let after_colon = || Problem::warning("a no-break space follows a colon", remedy);
+    let after_colon = || Problem::warning("a no-break space follows a colon", PLAIN_SPACE);
     text.contains(":\u{a0}").then(after_colon)
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::config::NodeConfig;
+use crate::config::{Entry, NodeConfig};
 
 /// Stands for the empty list, since an empty annotation reads as absent.
 const NONE: &str = "none";
@@ -17,11 +17,22 @@ pub enum Feature {
     /// SSH keys and password hashes of existing accounts.
     Users,
     KernelArguments,
+    /// Blocks, absent files, `onChange` and `spec.units`.
+    PlainText,
+    /// Entries that leave part of a file or directory as the node has it.
+    Attributes,
 }
 
 impl Feature {
     /// Everything that this release can apply.
-    pub const ALL: &[Self] = &[Self::Files, Self::Units, Self::Users, Self::KernelArguments];
+    pub const ALL: &[Self] = &[
+        Self::Files,
+        Self::Units,
+        Self::Users,
+        Self::KernelArguments,
+        Self::PlainText,
+        Self::Attributes,
+    ];
 
     /// The name in annotations. It never changes.
     pub fn as_str(self) -> &'static str {
@@ -30,6 +41,8 @@ impl Feature {
             Self::Units => "units",
             Self::Users => "users",
             Self::KernelArguments => "kernel-arguments",
+            Self::PlainText => "plain-text",
+            Self::Attributes => "attributes",
         }
     }
 
@@ -41,12 +54,21 @@ impl Feature {
             units,
             users,
             kernel_arguments,
+            blocks,
+            on_change,
         } = config;
+        let is_plain = !blocks.is_empty()
+            || !on_change.is_empty()
+            || paths.values().any(|entry| *entry == Entry::Absent)
+            || units.values().any(|unit| unit.live);
+        let is_partial = |entry: &Entry| matches!(entry, Entry::Attributes(_));
         let used = [
             (Self::Files, !paths.is_empty()),
             (Self::Units, !units.is_empty()),
             (Self::Users, !users.is_empty()),
             (Self::KernelArguments, !kernel_arguments.is_empty()),
+            (Self::PlainText, is_plain),
+            (Self::Attributes, paths.values().any(is_partial)),
         ];
         let used = used.into_iter().filter(|(_, used)| *used);
         used.map(|(feature, _)| feature).collect()

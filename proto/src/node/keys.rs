@@ -73,6 +73,8 @@ keys!(
             "Present while the pool's `rebootWhen` asks for a reboot. The value changes with each new request.";
         UNHEALTHY = "refit/unhealthy",
             "During a soak: `Failing: TEXT` while a check of the node's workloads fails, and `Failed: TEXT` once that has lasted for the trial's timeout.";
+        NOTES = "refit/notes",
+            "What the last update found that stopped nothing, such as a file that has no effect on this node. One note a line, in at most 2,000 characters.";
         FEATURES = "refit/features",
             "What the daemon can apply, separated by commas. Absent means `files,units,users,kernel-arguments`.";
     }

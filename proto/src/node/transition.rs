@@ -55,6 +55,8 @@ pub enum Transition {
     Unhealthy(Option<Unhealthy>),
     /// Daemon: what it can apply.
     Features(Vec<Feature>),
+    /// Daemon: what the user should know of the last update.
+    Notes(Vec<String>),
 }
 
 fn shown<T: ToString>(value: Option<T>) -> Option<String> {
@@ -139,6 +141,11 @@ impl Transition {
             Self::Unhealthy(found) => {
                 let text = shown(found.as_ref());
                 one(keys::UNHEALTHY, text.as_deref().map(bounded))
+            }
+            Self::Notes(notes) => {
+                let lines = Vec::from_iter(notes.iter().map(|note| text::printable(note)));
+                let all = text::truncate(&lines.join("\n"), REASON_LIMIT);
+                one(keys::NOTES, Some(all).filter(|all| !all.is_empty()))
             }
             Self::Features(features) => one(keys::FEATURES, shown(Some(Features::of(features)))),
         }

@@ -226,6 +226,8 @@ pub struct NodeView {
     pub drift: Option<String>,
     pub reboot_required: Option<String>,
     pub unhealthy: Option<Unhealthy>,
+    /// One a line.
+    pub notes: Option<String>,
     /// What its daemon can apply.
     pub features: Features,
 }
@@ -267,6 +269,7 @@ impl NodeView {
             drift: owned(keys::DRIFT),
             reboot_required: owned(keys::REBOOT_REQUIRED),
             unhealthy: get(keys::UNHEALTHY).and_then(Unhealthy::parse),
+            notes: owned(keys::NOTES),
             features: Features::read(get(keys::FEATURES)),
         }
     }

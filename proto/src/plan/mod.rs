@@ -2,8 +2,13 @@
 //! for each the least disruptive actions that are safe.
 
 mod action;
+mod files;
 mod kubelet;
+mod policy;
+mod sysctl;
 mod table;
+mod units;
+mod uses;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,13 +17,18 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-pub use action::{Action, Disruption, Service};
+pub use action::{Action, Disruption, Rules, Service};
+pub use files::{reads_contents, unit_of_file};
 pub use kubelet::kubelet_settings;
-pub use table::{reads_contents, sysctl_settings};
+pub use sysctl::sysctl_settings;
+pub use table::{is_containerd_file, is_sysctl_file, rules_of};
+pub use units::belongs_to_boot;
+pub use uses::Uses;
 
+use self::policy::{from_on_change, from_policy};
 use crate::{
     api::NodeDisruptionPolicy,
-    config::{HostPath, NodeConfig, UnitName},
+    config::{Entry, HostPath, NodeConfig, UnitName},
     paths::KUBELET_DROP_IN,
 };
 
@@ -96,6 +106,13 @@ impl Plan {
         self.changes.iter().rev().max_by_key(|c| c.disruption())
     }
 
+    /// All of the most disruptive changes, unless none needs an action.
+    pub fn forcing(&self) -> impl Iterator<Item = &Change> {
+        let most = Some(self.disruption()).filter(|most| *most != Disruption::None);
+        let changes = self.changes.iter();
+        changes.filter(move |change| Some(change.disruption()) == most)
+    }
+
     pub fn disruption(&self) -> Disruption {
         self.forced_by().map(Change::disruption).unwrap_or_default()
     }
@@ -115,6 +132,8 @@ impl Plan {
                 actions.push(action.clone());
             }
         }
+        let all = actions.clone();
+        actions.retain(|action| !all.iter().any(|other| action.yields_to(other)));
         actions.sort_by_key(Action::order);
         actions
     }
@@ -136,45 +155,172 @@ fn differences<'a, K: Ord, V: PartialEq>(
 
 /// Compares two configs. `policy` extends and overrides the built-in table.
 pub fn plan(old: &NodeConfig, new: &NodeConfig, policy: &NodeDisruptionPolicy) -> Plan {
-    let mut changes = Vec::new();
-    let mut note = |subject, kind, actions| {
-        changes.push(Change {
-            subject,
-            kind,
-            actions,
-        });
-    };
-    for (path, kind) in differences(&old.paths, &new.paths) {
-        let settings = (**path == *KUBELET_DROP_IN).then(|| kubelet::changes(old, new));
-        match settings.filter(|settings| !settings.is_empty()) {
-            Some(settings) => {
-                for (key, kind, needed) in settings {
-                    let actions = table::for_kubelet(needed, policy);
-                    note(Subject::KubeletSetting(key), kind, actions);
-                }
-            }
-            None => {
-                let actions = table::for_path(path, old, new, policy);
-                note(Subject::Path(path.clone()), kind, actions);
-            }
+    Comparison::new(old, new, policy, &OnNode::default()).plan()
+}
+
+/// What only a node can know of the paths and units that change.
+#[derive(Clone, Debug, Default)]
+pub struct OnNode {
+    /// What the node's own units use.
+    pub uses: Uses,
+    /// The units that belong to this node's boot, and why.
+    pub boot_units: BTreeMap<UnitName, String>,
+    /// The paths that need more here than the table says, and why.
+    pub needs_reboot: BTreeMap<HostPath, String>,
+    /// The paths that nothing reads here.
+    pub unread: BTreeSet<HostPath>,
+}
+
+/// The actions for one change.
+#[derive(Default)]
+struct Cost {
+    actions: Vec<Action>,
+    /// Why one of them is a reboot that the user did not ask for.
+    reason: Option<String>,
+}
+
+impl Cost {
+    fn reboot(reason: impl ToString) -> Self {
+        Self {
+            actions: vec![Action::Reboot],
+            reason: Some(reason.to_string()),
         }
     }
-    for (name, kind) in differences(&old.units, &new.units) {
-        let actions = table::for_unit(name, old, new, policy);
-        note(Subject::Unit(name.clone()), kind, actions);
+
+    /// The cost of a unit, as that of a file that it uses.
+    fn on_behalf_of(mut self, unit: &UnitName) -> Self {
+        self.reason = self.reason.map(|why| format!("{unit} uses it, and {why}"));
+        self
     }
-    for (name, kind) in differences(&old.users, &new.users) {
-        note(Subject::User(name.clone()), kind, table::for_user(policy));
+}
+
+impl From<Vec<Action>> for Cost {
+    fn from(actions: Vec<Action>) -> Self {
+        let reason = None;
+        Self { actions, reason }
     }
-    if old.kernel_arguments != new.kernel_arguments {
-        let kind = match (&*old.kernel_arguments, &*new.kernel_arguments) {
-            ([], _) => ChangeKind::Added,
-            (_, []) => ChangeKind::Removed,
-            _ => ChangeKind::Modified,
+}
+
+impl FromIterator<Self> for Cost {
+    fn from_iter<I: IntoIterator<Item = Self>>(costs: I) -> Self {
+        let mut sum = Self::default();
+        for cost in costs {
+            sum.actions.retain(|action| !cost.actions.contains(action));
+            sum.actions.extend(cost.actions);
+            sum.reason = sum.reason.or(cost.reason);
+        }
+        sum
+    }
+}
+
+/// Two configs, and all that decides what their differences cost.
+pub struct Comparison<'a> {
+    old: &'a NodeConfig,
+    new: &'a NodeConfig,
+    policy: &'a NodeDisruptionPolicy,
+    node: &'a OnNode,
+    /// What the units of the two configs use.
+    uses: Uses,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(
+        old: &'a NodeConfig,
+        new: &'a NodeConfig,
+        policy: &'a NodeDisruptionPolicy,
+        node: &'a OnNode,
+    ) -> Self {
+        let mut uses = Uses::default();
+        for config in [old, new] {
+            let of_files = config.paths.keys().filter_map(|path| unit_of_file(path));
+            for name in BTreeSet::from_iter(config.units.keys().cloned().chain(of_files)) {
+                uses.add(&name, &units::settings(config, &name));
+            }
+        }
+        Self {
+            old,
+            new,
+            policy,
+            node,
+            uses,
+        }
+    }
+
+    pub fn plan(&self) -> Plan {
+        let (old, new) = (self.old, self.new);
+        let mut changes = Vec::new();
+        let mut note = |subject, kind, actions| {
+            changes.push(Change {
+                subject,
+                kind,
+                actions,
+            });
         };
-        note(Subject::KernelArguments, kind, vec![Action::Reboot]);
+        for (path, kind) in self.changed_paths() {
+            let settings = (**path == *KUBELET_DROP_IN).then(|| kubelet::changes(old, new));
+            match settings.filter(|settings| !settings.is_empty()) {
+                Some(settings) => {
+                    for (key, kind, needed) in settings {
+                        let actions = [needed, self.added_for_kubelet()].concat();
+                        note(Subject::KubeletSetting(key), kind, actions);
+                    }
+                }
+                None => note(Subject::Path(path.clone()), kind, self.path(path).actions),
+            }
+        }
+        for (name, kind) in differences(&old.units, &new.units) {
+            note(Subject::Unit(name.clone()), kind, self.unit(name).actions);
+        }
+        for (name, kind) in differences(&old.users, &new.users) {
+            let rule = self.policy.sshkey.as_ref();
+            let actions = rule.map_or_else(Vec::new, |rule| from_policy(&rule.actions));
+            note(Subject::User(name.clone()), kind, actions);
+        }
+        if old.kernel_arguments != new.kernel_arguments {
+            let kind = match (&*old.kernel_arguments, &*new.kernel_arguments) {
+                ([], _) => ChangeKind::Added,
+                (_, []) => ChangeKind::Removed,
+                _ => ChangeKind::Modified,
+            };
+            note(Subject::KernelArguments, kind, vec![Action::Reboot]);
+        }
+        Plan { changes }
     }
-    Plan { changes }
+
+    /// Why a change of the subject reboots, and how to avoid that where it can be avoided.
+    pub fn why_reboot(&self, subject: &Subject) -> Option<String> {
+        match subject {
+            Subject::Path(path) => self.path(path).reason,
+            Subject::Unit(name) => self.unit(name).reason,
+            _ => None,
+        }
+    }
+
+    /// The paths at which an entry or a block differs.
+    fn changed_paths(&self) -> BTreeMap<&HostPath, ChangeKind> {
+        let (old, new) = (self.old, self.new);
+        let mut paths = BTreeMap::from_iter(differences(&old.paths, &new.paths));
+        for (path, kind) in &mut paths {
+            if new.paths.get(*path) == Some(&Entry::Absent) {
+                *kind = ChangeKind::Removed;
+            } else if old.paths.get(*path) == Some(&Entry::Absent) {
+                *kind = ChangeKind::Added;
+            }
+        }
+        let blocks = differences(&old.blocks, &new.blocks);
+        paths.extend(blocks.map(|(path, _)| (path, ChangeKind::Modified)));
+        paths
+    }
+
+    /// A policy for the drop-in's exact path adds to what a setting needs, and so does its
+    /// `onChange`. Neither can take away, or a setting would be reported as applied and not be.
+    fn added_for_kubelet(&self) -> Vec<Action> {
+        let mut rules = self.policy.files.iter();
+        let rule = rules.find(|rule| rule.path == KUBELET_DROP_IN);
+        let by_policy = rule.map(|rule| from_policy(&rule.actions));
+        let by_entry = self.new.on_change.get(KUBELET_DROP_IN).map(from_on_change);
+        by_entry.or(by_policy).unwrap_or_default()
+    }
 }
 
 #[cfg(test)]

@@ -1,204 +1,168 @@
-//! The actions for each kind of change: the user's policy, then the built-in
-//! table, then a reboot.
+//! The table of costs: who reads each path of a Linux server, and when.
 
-use std::collections::{BTreeMap, BTreeSet};
+use super::{Action, Rules, Service};
+use crate::paths::{AUTO_SIZING, KUBELET_CONFIG_DIR, KUBELET_DROP_IN, is_within};
 
-use super::{Action, Service};
-use crate::{
-    api::{NodeDisruptionPolicy, PolicyActionType, PolicyActions, PolicyService},
-    config::{Entry, NodeConfig, Unit},
-    paths::{AUTO_SIZING, KUBELET_DROP_IN, PROXY_DROP_IN, is_within},
-};
-
-#[derive(Clone, Copy)]
-enum Rule {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rule {
+    /// Programs read it anew each time.
     Nothing,
     StaticPod,
     Sysctl,
     Trust,
+    Load(Rules),
+    /// The names that distributions give the unit, separated by spaces.
+    Reload(&'static str),
+    Restart(&'static str),
     Kubelet,
     DrainKubelet,
-    Reload(&'static [&'static str]),
-    Restart(&'static [&'static str]),
+    /// It may set anything for the kubelet, even what needs a reboot.
+    AnyKubeletSetting,
+    Containerd,
+    /// The same for the runtime.
+    AnyRuntimeSetting,
 }
 
-const CHRONY: Rule = Rule::Restart(&["chronyd.service", "chrony.service"]);
-const TIMESYNCD: Rule = Rule::Restart(&["systemd-timesyncd.service"]);
-const JOURNALD: Rule = Rule::Restart(&["systemd-journald.service"]);
-const SSHD: Rule = Rule::Reload(&["sshd.service", "ssh.service"]);
-const CRIO: Rule = Rule::Reload(&["crio.service"]);
-
-const PATHS: &[(&str, Rule)] = &[
-    ("/etc/chrony", CHRONY),
-    ("/etc/chrony.conf", CHRONY),
-    ("/etc/chrony.d", CHRONY),
-    ("/etc/containerd/certs.d", Rule::Nothing),
-    ("/etc/containers/policy.json", CRIO),
-    ("/etc/containers/registries.conf", CRIO),
-    ("/etc/containers/registries.conf.d", CRIO),
-    ("/etc/containers/registries.d", CRIO),
-    ("/etc/crio/policies", CRIO),
-    ("/etc/issue", Rule::Nothing),
-    ("/etc/issue.d", Rule::Nothing),
-    ("/etc/issue.net", Rule::Nothing),
-    ("/etc/kubernetes/credential-providers", Rule::Kubelet),
-    ("/etc/kubernetes/manifests", Rule::StaticPod),
-    (
-        "/etc/machine-config-daemon/no-reboot/containers-gpg.pub",
-        CRIO,
-    ),
-    ("/etc/motd", Rule::Nothing),
-    ("/etc/motd.d", Rule::Nothing),
-    ("/etc/nmstate/openshift", Rule::Nothing),
-    ("/etc/pki/ca-trust/source/anchors", Rule::Trust),
-    ("/etc/pki/trust/anchors", Rule::Trust),
-    ("/etc/ssh/sshd_config", SSHD),
-    ("/etc/ssh/sshd_config.d", SSHD),
-    ("/etc/sysctl.conf", Rule::Sysctl),
-    ("/etc/sysctl.d", Rule::Sysctl),
-    ("/etc/systemd/journald.conf", JOURNALD),
-    ("/etc/systemd/journald.conf.d", JOURNALD),
-    ("/etc/systemd/timesyncd.conf", TIMESYNCD),
-    ("/etc/systemd/timesyncd.conf.d", TIMESYNCD),
-    ("/usr/local/share/ca-certificates", Rule::Trust),
-    ("/var/lib/kubelet/config.json", Rule::Nothing),
-    (AUTO_SIZING, Rule::DrainKubelet),
-    (KUBELET_DROP_IN, Rule::DrainKubelet),
+/// Paths, separated by spaces. A rule holds for all below its path, and the longest path wins.
+#[rustfmt::skip]
+const PATHS: &[(Rule, &str)] = &[
+    // Logins and shells
+    (Rule::Nothing, "/etc/bash.bashrc /etc/bash_completion.d /etc/bashrc /etc/default/useradd \
+        /etc/environment /etc/gitconfig /etc/inputrc /etc/issue /etc/issue.d /etc/issue.net \
+        /etc/krb5.conf /etc/krb5.conf.d /etc/login.defs /etc/motd /etc/motd.d /etc/nanorc \
+        /etc/pam.d /etc/profile /etc/profile.d /etc/securetty /etc/security /etc/shells /etc/skel \
+        /etc/ssh/ssh_config /etc/ssh/ssh_config.d /etc/ssh/ssh_known_hosts /etc/sudo.conf \
+        /etc/sudoers /etc/sudoers.d /etc/tmux.conf /etc/update-motd.d /etc/vim /etc/vimrc \
+        /etc/zsh /home /root"),
+    // Scheduled jobs
+    (Rule::Nothing, "/etc/anacrontab /etc/at.allow /etc/at.deny /etc/cron.allow /etc/cron.d \
+        /etc/cron.daily /etc/cron.deny /etc/cron.hourly /etc/cron.monthly /etc/cron.weekly \
+        /etc/crontab /etc/logrotate.conf /etc/logrotate.d /etc/updatedb.conf"),
+    // Names and time zones
+    (Rule::Nothing, "/etc/gai.conf /etc/host.conf /etc/hosts /etc/hosts.allow /etc/hosts.deny \
+        /etc/localtime /etc/nsswitch.conf /etc/resolv.conf /etc/services /etc/timezone"),
+    // Packages
+    (Rule::Nothing, "/etc/apt /etc/dnf /etc/dpkg /etc/needrestart /etc/pki/rpm-gpg /etc/yum.conf \
+        /etc/yum.repos.d /etc/zypp /usr/share/keyrings"),
+    // Tools, and what is read for each pod or pull
+    (Rule::Nothing, "/etc/containerd/certs.d /etc/containers/certs.d /etc/crictl.yaml \
+        /etc/nmstate/openshift /etc/systemd/coredump.conf /etc/systemd/coredump.conf.d \
+        /var/lib/kubelet/config.json /var/lib/kubelet/seccomp"),
+    (Rule::Sysctl, "/etc/sysctl.conf /etc/sysctl.d"),
+    (Rule::Trust, "/etc/pki/ca-trust/source/anchors /etc/pki/trust/anchors \
+        /usr/local/share/ca-certificates"),
+    (Rule::Load(Rules::Audit), "/etc/audit/rules.d"),
+    (Rule::Load(Rules::Libraries), "/etc/ld.so.conf /etc/ld.so.conf.d"),
+    (Rule::Load(Rules::Modules), "/etc/modules /etc/modules-load.d"),
+    (Rule::Load(Rules::Sysusers), "/etc/sysusers.d"),
+    (Rule::Load(Rules::Tmpfiles), "/etc/tmpfiles.d"),
+    (Rule::Load(Rules::Udev), "/etc/udev/rules.d"),
+    (Rule::Reload("apparmor.service"), "/etc/apparmor.d"),
+    (Rule::Reload("crio.service"), "/etc/containers/policy.json /etc/containers/registries.conf \
+        /etc/containers/registries.conf.d /etc/containers/registries.d /etc/crio/policies \
+        /etc/machine-config-daemon/no-reboot/containers-gpg.pub"),
+    (Rule::Reload("fail2ban.service"), "/etc/fail2ban"),
+    (Rule::Reload("multipathd.service"), "/etc/multipath.conf /etc/multipath/conf.d"),
+    (Rule::Reload("sshd.service ssh.service"), "/etc/ssh/sshd_config /etc/ssh/sshd_config.d"),
+    (Rule::Restart("chronyd.service chrony.service"), "/etc/chrony /etc/chrony.conf /etc/chrony.d \
+        /etc/chrony.keys /etc/default/chrony /etc/sysconfig/chronyd"),
+    (Rule::Restart("irqbalance.service"), "/etc/default/irqbalance /etc/sysconfig/irqbalance"),
+    (Rule::Restart("ntpsec.service ntpd.service"), "/etc/ntp.conf /etc/ntpsec"),
+    (Rule::Restart("rsyslog.service"), "/etc/rsyslog.conf /etc/rsyslog.d"),
+    (Rule::Restart("smartd.service smartmontools.service"), "/etc/smartd.conf /etc/smartmontools"),
+    (Rule::Restart("snmpd.service"), "/etc/snmp/snmpd.conf /etc/snmp/snmpd.conf.d"),
+    (Rule::Restart("sssd.service"), "/etc/sssd"),
+    (Rule::Restart("systemd-journald.service"), "/etc/systemd/journald.conf \
+        /etc/systemd/journald.conf.d"),
+    (Rule::Restart("systemd-resolved.service"), "/etc/systemd/resolved.conf \
+        /etc/systemd/resolved.conf.d"),
+    (Rule::Restart("systemd-timesyncd.service"), "/etc/systemd/timesyncd.conf \
+        /etc/systemd/timesyncd.conf.d"),
+    (Rule::StaticPod, "/etc/kubernetes/manifests"),
+    (Rule::Kubelet, "/etc/kubernetes/credential-providers"),
+    (Rule::DrainKubelet, AUTO_SIZING),
+    (Rule::DrainKubelet, KUBELET_DROP_IN),
+    (Rule::AnyKubeletSetting, KUBELET_CONFIG_DIR),
+    (Rule::AnyKubeletSetting, "/etc/default/kubelet /etc/sysconfig/kubelet \
+        /etc/systemd/system/kubelet.service /etc/systemd/system/kubelet.service.d \
+        /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env"),
+    (Rule::Containerd, "/etc/containerd/conf.d /etc/containerd/config.toml"),
+    (Rule::AnyRuntimeSetting, "/etc/crio/crio.conf /etc/crio/crio.conf.d \
+        /etc/systemd/system/containerd.service /etc/systemd/system/containerd.service.d \
+        /etc/systemd/system/crio.service /etc/systemd/system/crio.service.d"),
 ];
 
-/// A policy that cannot be understood reboots, as no policy would.
-fn from_policy(actions: &PolicyActions) -> Vec<Action> {
-    let unit = |service: &Option<PolicyService>, action: fn(Service) -> Action| {
-        let name = service.as_ref().and_then(|s| s.service_name.parse().ok());
-        name.map_or(Action::Reboot, |name| action(Service::Unit(name)))
-    };
-    let each = actions.0.iter().filter_map(|action| match action.kind {
-        PolicyActionType::None => None,
-        PolicyActionType::Reboot => Some(Action::Reboot),
-        PolicyActionType::Drain => Some(Action::Drain),
-        PolicyActionType::DaemonReload => Some(Action::DaemonReload),
-        PolicyActionType::Reload => Some(unit(&action.reload, Action::Reload)),
-        PolicyActionType::Restart => Some(unit(&action.restart, Action::Restart)),
-    });
-    each.collect()
+/// The rule for a path, and the path that it is listed under.
+pub(super) fn lookup(path: &str) -> Option<(Rule, &'static str)> {
+    let rows = PATHS.iter();
+    let all = rows.flat_map(|(rule, paths)| paths.split_whitespace().map(|dir| (*rule, dir)));
+    all.filter(|(_, directory)| is_within(path, directory))
+        .max_by_key(|(_, directory)| directory.len())
 }
 
-/// A sysctl's name as a path below `/proc/sys`. Its first separator tells which one it uses.
-fn sysctl_path(name: &str) -> String {
-    let dotted = name.matches(['.', '/']).next() == Some(".");
-    let swap = |c| match c {
-        '.' if dotted => '/',
-        '/' if dotted => '.',
-        c => c,
-    };
-    name.trim_start_matches('/').chars().map(swap).collect()
+/// Whether the file is one of `systemd-sysctl`'s.
+pub fn is_sysctl_file(path: &str) -> bool {
+    matches!(lookup(path), Some((Rule::Sysctl, _)))
 }
 
-/// What a sysctl file sets, as paths below `/proc/sys`.
-pub fn sysctl_settings(text: &str) -> BTreeMap<String, &str> {
-    let settings = text.lines().map(str::trim);
-    settings
-        .filter(|line| !line.starts_with(['#', ';']))
-        .filter_map(|line| line.split_once('='))
-        .map(|(key, value)| {
-            (
-                sysctl_path(key.trim().trim_start_matches('-')),
-                value.trim(),
-            )
-        })
-        .collect()
+/// Whether the file is part of containerd's own config.
+pub fn is_containerd_file(path: &str) -> bool {
+    matches!(lookup(path), Some((Rule::Containerd, _)))
 }
 
-fn sysctl_keys(file: Option<&[u8]>) -> BTreeSet<String> {
-    let text = String::from_utf8_lossy(file.unwrap_or_default());
-    sysctl_settings(&text).into_keys().collect()
-}
-
-/// Whether anything depends on what this file says, and not only on whether it
-/// changes. For every other file, a digest may stand in for the contents.
-pub fn reads_contents(path: &str) -> bool {
-    let is_sysctl =
-        |(dir, rule): &(&str, Rule)| matches!(rule, Rule::Sysctl) && is_within(path, dir);
-    path == KUBELET_DROP_IN || path == AUTO_SIZING || PATHS.iter().any(is_sysctl)
-}
-
-pub(super) fn for_path(
-    path: &str,
-    old: &NodeConfig,
-    new: &NodeConfig,
-    policy: &NodeDisruptionPolicy,
-) -> Vec<Action> {
-    let own = policy.files.iter().filter(|r| is_within(path, &r.path));
-    let own = own.max_by_key(|rule| rule.path.len());
-    let built_in = PATHS.iter().filter(|(dir, _)| is_within(path, dir));
-    let built_in = built_in.max_by_key(|(dir, _)| dir.len());
-    let built_in_length = built_in.map_or(0, |(dir, _)| dir.len());
-    if let Some(rule) = own.filter(|rule| rule.path.len() >= built_in_length) {
-        return from_policy(&rule.actions);
+/// The rules that the file is one of.
+pub fn rules_of(path: &str) -> Option<Rules> {
+    match lookup(path)? {
+        (Rule::Load(rules), _) => Some(rules),
+        _ => None,
     }
-    let Some((directory, rule)) = built_in else {
-        return vec![Action::Reboot];
-    };
-    let running = |units: &[&str]| Service::Running(units.iter().map(|u| u.to_string()).collect());
-    let linked = matches!(old.paths.get(path), Some(Entry::Link { .. }));
-    match rule {
-        Rule::Nothing => vec![],
-        // The kubelet reads no hidden file, and no subdirectory.
-        Rule::StaticPod => match path.rsplit_once('/') {
-            Some((parent, file)) if parent == *directory && !file.starts_with('.') => {
-                vec![Action::Restart(Service::StaticPod(file.to_owned()))]
+}
+
+impl Rule {
+    /// What it takes short of a reboot. `directory` is what the rule is listed under.
+    pub(super) fn actions(self, path: &str, directory: &str) -> Vec<Action> {
+        let running = |units: &str| Service::Running(units.split(' ').map(Into::into).collect());
+        let runtime = Action::Restart(Service::ContainerRuntime);
+        match self {
+            Self::Nothing => vec![],
+            // The kubelet reads no hidden file, and no subdirectory.
+            Self::StaticPod => match path.rsplit_once('/') {
+                Some((parent, file)) if parent == directory && !file.starts_with('.') => {
+                    vec![Action::Restart(Service::StaticPod(file.to_owned()))]
+                }
+                _ => vec![],
+            },
+            Self::Sysctl => vec![Action::ApplySysctls],
+            Self::Trust => vec![Action::UpdateTrust, runtime],
+            Self::Load(rules) => vec![Action::Load(rules)],
+            Self::Reload(units) => vec![Action::Reload(running(units))],
+            Self::Restart(units) => vec![Action::Restart(running(units))],
+            Self::Kubelet => vec![Action::Restart(Service::Kubelet)],
+            Self::DrainKubelet | Self::AnyKubeletSetting => {
+                vec![Action::Drain, Action::Restart(Service::Kubelet)]
             }
-            _ => vec![],
-        },
-        // The kernel keeps a value that no file names any more.
-        Rule::Sysctl
-            if linked || !sysctl_keys(old.file(path)).is_subset(&sysctl_keys(new.file(path))) =>
-        {
-            vec![Action::Reboot]
+            Self::Containerd | Self::AnyRuntimeSetting => vec![runtime],
         }
-        Rule::Sysctl => vec![Action::ApplySysctls],
-        Rule::Trust => vec![
-            Action::UpdateTrust,
-            Action::Restart(Service::ContainerRuntime),
-        ],
-        Rule::Kubelet => vec![Action::Restart(Service::Kubelet)],
-        Rule::DrainKubelet => vec![Action::Drain, Action::Restart(Service::Kubelet)],
-        Rule::Reload(units) => vec![Action::Reload(running(units))],
-        Rule::Restart(units) => vec![Action::Restart(running(units))],
     }
-}
 
-/// A policy for the drop-in's exact path adds to what a setting needs. It
-/// cannot take away, or a setting would be reported as applied and not be.
-pub(super) fn for_kubelet(mut needed: Vec<Action>, policy: &NodeDisruptionPolicy) -> Vec<Action> {
-    let own = policy.files.iter().find(|r| r.path == KUBELET_DROP_IN);
-    needed.extend(own.into_iter().flat_map(|rule| from_policy(&rule.actions)));
-    needed
-}
-
-pub(super) fn for_unit(
-    name: &str,
-    old: &NodeConfig,
-    new: &NodeConfig,
-    policy: &NodeDisruptionPolicy,
-) -> Vec<Action> {
-    if let Some(rule) = policy.units.iter().find(|rule| rule.name == name) {
-        return from_policy(&rule.actions);
+    /// Whether a policy for a directory above the listed path comes first.
+    pub(super) fn yields_to_policy(self) -> bool {
+        matches!(
+            self,
+            Self::Nothing
+                | Self::Load(_)
+                | Self::AnyKubeletSetting
+                | Self::AnyRuntimeSetting
+                | Self::Containerd
+        )
     }
-    let without_proxy = |config: &NodeConfig| -> Unit {
-        let mut unit = config.units.get(name).cloned().unwrap_or_default();
-        unit.drop_ins.remove(PROXY_DROP_IN);
-        unit
-    };
-    if without_proxy(old) == without_proxy(new) {
-        let service = Service::Running(vec![name.to_owned()]);
-        vec![Action::DaemonReload, Action::Restart(service)]
-    } else {
-        vec![Action::Reboot]
-    }
-}
 
-pub(super) fn for_user(policy: &NodeDisruptionPolicy) -> Vec<Action> {
-    let own = policy.sshkey.as_ref();
-    own.map_or_else(Vec::new, |rule| from_policy(&rule.actions))
+    /// Whether the kubelet or the runtime needs the actions, so that `onChange` only adds to them.
+    pub(super) fn is_required(self) -> bool {
+        match self {
+            Self::Nothing | Self::Sysctl | Self::Load(_) | Self::Restart(_) => false,
+            Self::Reload(units) => units == "crio.service",
+            _ => true,
+        }
+    }
 }

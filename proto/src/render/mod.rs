@@ -33,7 +33,7 @@ use self::{merge::Merge, templates::Templates};
 use crate::{
     api::{
         ContainerRuntimeConfig, ControllerConfigSpec, KubeletConfig, MachineConfig,
-        MachineConfigPool, MachineConfigSpec,
+        MachineConfigPool,
         names::{
             GENERATED_BY_ANNOTATION, GENERATED_LABEL, GENERATED_RENDERED, GENERATED_SOURCE,
             ROLE_LABEL, WORKER,
@@ -42,9 +42,10 @@ use crate::{
     },
     config::{Entry, NodeConfig},
     field::Report,
-    ignition::{self, Budget},
+    ignition::Budget,
     kubelet, limits,
     paths::{AUTO_SIZING, AUTO_SIZING_ON, KUBELET_DROP_IN},
+    plain,
     problem::{ObjectRef, Problem, Problems},
     text::some_of,
 };
@@ -222,12 +223,7 @@ fn generated(name: &str, role: &str, config: &NodeConfig) -> MachineConfig {
 }
 
 fn stamped(name: &str, kind: &str, config: &NodeConfig) -> MachineConfig {
-    let spec = MachineConfigSpec {
-        config: Some(ignition::encode(config)),
-        kernel_arguments: config.kernel_arguments.clone(),
-        ..MachineConfigSpec::default()
-    };
-    let mut stamped = MachineConfig::new(name, spec);
+    let mut stamped = MachineConfig::new(name, plain::encode(config));
     let version = env!("CARGO_PKG_VERSION");
     stamped.metadata.labels = Some([(GENERATED_LABEL.into(), kind.into())].into());
     stamped.metadata.annotations = Some([(GENERATED_BY_ANNOTATION.into(), version.into())].into());

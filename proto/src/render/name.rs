@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use sha2::{Digest, Sha256};
 
-use crate::config::{Account, Entry, NodeConfig, Owner, Unit, User};
+use crate::config::{Account, Attributes, Block, Entry, NodeConfig, OnChange, Owner, Unit, User};
 
 #[derive(Default)]
 pub(super) struct Records(pub Sha256);
@@ -27,12 +27,56 @@ impl Records {
         }
     }
 
+    fn account(&mut self, role: &str, account: &Account) {
+        match account {
+            Account::Id(id) => self.put(&format!("{role}-id"), id.to_be_bytes()),
+            Account::Name(name) => self.put(&format!("{role}-name"), name),
+        }
+    }
+
     fn owner(&mut self, Owner { user, group }: &Owner) {
-        for account in [user, group] {
-            match account {
-                Account::Id(id) => self.put("owner-id", id.to_be_bytes()),
-                Account::Name(name) => self.put("owner-name", name),
-            }
+        self.account("owner", user);
+        self.account("owner", group);
+    }
+
+    fn attributes(&mut self, path: &str, attributes: &Attributes) {
+        let Attributes {
+            directory,
+            mode,
+            user,
+            group,
+        } = attributes;
+        self.put("attributes", path);
+        self.flag("directory", Some(*directory));
+        if let Some(mode) = mode {
+            self.put("mode", mode.to_be_bytes());
+        }
+        user.iter().for_each(|user| self.account("user", user));
+        group.iter().for_each(|group| self.account("group", group));
+    }
+
+    pub fn on_change(&mut self, path: &str, on_change: &OnChange) {
+        let OnChange {
+            restart,
+            reload,
+            drain,
+            reboot,
+        } = on_change;
+        self.put("on-change", path);
+        restart.iter().for_each(|unit| self.put("restart", &**unit));
+        reload.iter().for_each(|unit| self.put("reload", &**unit));
+        self.flag("drain", drain.then_some(true));
+        self.flag("reboot", reboot.then_some(true));
+    }
+
+    pub fn block(&mut self, path: &str, name: &str, Block { text, on_change }: &Block) {
+        self.put("block", path);
+        self.put("name", name);
+        if let Some(text) = text {
+            self.put("contents", text);
+        }
+        if let Some(on_change) = on_change {
+            self.on_change("", on_change);
         }
     }
 
@@ -58,6 +102,8 @@ impl Records {
                 self.put("target", target);
                 self.owner(owner);
             }
+            Entry::Absent => self.put("absent", path),
+            Entry::Attributes(attributes) => self.attributes(path, attributes),
         }
     }
 
@@ -67,6 +113,7 @@ impl Records {
             enabled,
             mask,
             drop_ins,
+            live,
         } = unit;
         self.put("unit", name);
         if let Some(contents) = contents {
@@ -74,6 +121,7 @@ impl Records {
         }
         self.flag("enabled", *enabled);
         self.flag("mask", *mask);
+        self.flag("live", live.then_some(true));
         for (name, contents) in drop_ins {
             self.put("drop-in", name);
             self.put("contents", contents);
@@ -103,6 +151,8 @@ pub fn rendered_name(pool: &str, config: &NodeConfig) -> String {
         units,
         users,
         kernel_arguments,
+        blocks,
+        on_change,
     } = config;
     let mut records = Records::default();
     for (path, entry) in paths {
@@ -116,6 +166,14 @@ pub fn rendered_name(pool: &str, config: &NodeConfig) -> String {
     }
     for argument in kernel_arguments {
         records.put("kernel-argument", argument);
+    }
+    for (path, blocks) in blocks {
+        for (name, block) in blocks {
+            records.block(path, name, block);
+        }
+    }
+    for (path, on_change) in on_change {
+        records.on_change(path, on_change);
     }
     let digest = records.0.finalize();
     format!("rendered-{pool}-{}", hex::encode(&digest[..16]))

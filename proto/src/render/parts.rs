@@ -16,7 +16,7 @@ use crate::{
 /// At nine bytes each, a seventh of what an object's annotations may hold.
 const LIMIT: usize = 4096;
 
-/// A short hash of each path, unit, account, kernel argument and kubelet setting.
+/// A short hash of each path, block, unit, account, kernel argument and kubelet setting.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Parts(BTreeSet<u32>);
 
@@ -46,6 +46,8 @@ impl Parts {
             units,
             users,
             kernel_arguments,
+            blocks,
+            on_change,
         } = config;
         let mut parts = BTreeSet::new();
         for (path, entry) in paths {
@@ -71,6 +73,12 @@ impl Parts {
                 .iter()
                 .map(|a| hash(|r| r.put("kernel-argument", a))),
         );
+        for (path, blocks) in blocks {
+            let each = blocks.iter();
+            parts.extend(each.map(|(name, block)| hash(|r| r.block(path, name, block))));
+        }
+        let on_change = on_change.iter();
+        parts.extend(on_change.map(|(path, actions)| hash(|r| r.on_change(path, actions))));
         Self(parts.into_iter().take(LIMIT).collect())
     }
 

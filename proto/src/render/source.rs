@@ -1,6 +1,7 @@
 //! One MachineConfig as a source: whether it is one, and what it asks for.
 
 use kube::ResourceExt;
+use serde_json::json;
 
 use super::merge::Merge;
 use crate::{
@@ -10,6 +11,7 @@ use crate::{
     },
     field::Report,
     ignition::{self, Budget},
+    plain,
     problem::{ObjectRef, Problem},
 };
 
@@ -52,7 +54,13 @@ pub fn add(config: &MachineConfig, merge: &mut Merge, budget: &mut Budget) {
 
 pub fn add_spec(spec: &MachineConfigSpec, report: Report, merge: &mut Merge, budget: &mut Budget) {
     refuse_unsupported(spec, &report);
-    let fragment = ignition::read(&report.field("spec.config", spec.config.as_ref()), budget);
+    let mut fragment = ignition::read(&report.field("spec.config", spec.config.as_ref()), budget);
+    plain::read(
+        &report.field("spec.files", Some(&json!(spec.files))),
+        &report.field("spec.units", Some(&json!(spec.units))),
+        &mut fragment,
+        budget,
+    );
     for (index, text) in spec.kernel_arguments.iter().enumerate() {
         match split_arguments(text) {
             Ok(arguments) => merge.kernel_arguments.extend(arguments),

@@ -11,11 +11,14 @@ use crate::{
     config::NodeConfig,
     field::Report,
     ignition::Budget,
+    plain,
     problem::{ObjectRef, Problems},
 };
 
 /// The fields of [`MachineConfigSpec`]. Serde would drop any other silently.
-const SPEC_KEYS: [&str; 8] = [
+const SPEC_KEYS: [&str; 10] = [
+    "files",
+    "units",
     "config",
     "kernelArguments",
     "extensions",
@@ -38,6 +41,7 @@ pub fn decode_json(object: &Value) -> Result<NodeConfig, Problems> {
     for (key, field) in spec.entries().filter(|(key, _)| !SPEC_KEYS.contains(key)) {
         field.unknown(key, &[], &[]);
     }
+    plain::check_keys(&spec);
     let mut merge = Merge::default();
     match serde_path_to_error::deserialize::<_, MachineConfigSpec>(spec.value) {
         Ok(spec) => source::add_spec(&spec, report, &mut merge, &mut Budget::default()),
@@ -67,6 +71,8 @@ mod tests {
             "metadata": {"name": "rendered-a", "managedFields": [{"anything": 1}]},
             "spec": {
                 "osImageURL": "",
+                "files": [{"path": "/etc/b", "text": SECRET, "onChange": {}}],
+                "units": [{"name": "b.service", "enabled": true}],
                 "config": {
                     "ignition": {"version": "3.5.0", "timeouts": {}},
                     "storage": {"files": [{"path": "/etc/a", "contents": contents}]},
@@ -88,14 +94,16 @@ mod tests {
         let file = "/spec/config/storage/files/0";
         let contents = "/spec/config/storage/files/0/contents";
         for (parent, key, value) in [
-            ("/spec", "files", json!([{"text": SECRET}])),
+            ("/spec/files/0", "later", json!(SECRET)),
+            ("/spec/files/0/onChange", "later", json!([])),
+            ("/spec/units/0", "later", json!(SECRET)),
             ("/spec", "packages", json!([])),
             ("/spec", "KernelArguments", json!(["quiet"])),
             ("/spec", "kernelArguments", json!(SECRET)),
             ("/spec", "selector", json!({"matchLabels": {"a": "b"}})),
             ("/spec", "config", json!({"later": {}})),
             ("/spec/config", "later", json!(SECRET)),
-            ("/spec/config/ignition", "version", json!("3.6.0")),
+            ("/spec/config/ignition", "version", json!("3.7.0")),
             ("/spec/config/ignition", "proxy", json!({"httpProxy": "a"})),
             ("/spec/config/systemd/units/0", "template", json!(SECRET)),
             ("/spec/config/passwd/users/0", "shouldExist", json!(true)),

@@ -10,7 +10,7 @@ use super::{
     input::{Input, Render},
     member::{Member, Work},
     node::{ASSIGNED, NodeState},
-    record, silence,
+    notes, record, silence,
     time::{after, whole_second},
     waves,
 };
@@ -49,6 +49,7 @@ pub(super) fn write(input: &Input<'_>, members: &[Member<'_>], decision: &mut De
     status.ready_machine_count = count(|m| m.is_updated() && m.node.is_healthy());
     status.unavailable_machine_count = count(is_unavailable);
     status.degraded_machine_count = count(is_degraded);
+    status.notes = notes::gather(members);
     let updated =
         input.pool.target().is_some() && status.ready_machine_count == status.machine_count;
     if updated && !record::is_halted(status) {

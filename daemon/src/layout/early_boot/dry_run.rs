@@ -3,11 +3,14 @@
 //! A boot whose jobs cannot be planned starts nothing, not even the guard. In an
 //! ordering cycle systemd drops a job of its choice, which may differ at each boot.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use refit_proto::text;
 
 use super::unit::Units;
-use crate::{layout::View, machine::Machine};
+use crate::{
+    layout::View,
+    machine::{COPY, CopyRun, Machine},
+};
 
 const TARGETS: [&str; 2] = ["default.target", "reboot.target"];
 
@@ -18,6 +21,30 @@ enum Problem {
     NoPlan,
 }
 
+/// What `systemd-analyze verify` says about starting these units, if the node had this tree.
+pub async fn verify(machine: &impl Machine, view: &View<'_>, units: &[&str]) -> Result<String> {
+    let mut arguments = vec!["verify".into(), "--man=no".into()];
+    arguments.extend(units.iter().map(|unit| format!("{COPY}/{unit}")));
+    let run = CopyRun {
+        program: "systemd-analyze",
+        arguments,
+        variables: &[("SYSTEMD_UNIT_PATH", COPY)],
+        ..CopyRun::default()
+    };
+    let output = machine
+        .run_on_copy(&Units::list(view)?.merged()?, &run)
+        .await?;
+    let kinds = units
+        .iter()
+        .filter_map(|unit| Some(&unit[unit.rfind('.')?..]));
+    ensure!(
+        output.succeeded || kinds.into_iter().any(|kind| output.said.contains(kind)),
+        "systemd-analyze failed: {}",
+        text::truncate(output.said.trim(), 300)
+    );
+    Ok(output.said)
+}
+
 /// Fails if `after` is worse than `before`. Returns a note if systemd could not be
 /// asked: that must not keep a fix from a sick node.
 pub async fn check(
@@ -26,8 +53,7 @@ pub async fn check(
     after: &View<'_>,
 ) -> Result<Option<String>> {
     let ask = async |view: &View| {
-        let directory = Units::list(view)?.merged()?;
-        let said = machine.verify_units(&directory, &TARGETS).await?;
+        let said = verify(machine, view, &TARGETS).await?;
         anyhow::Ok(problem(&said))
     };
     let (found, words) = match ask(after).await {

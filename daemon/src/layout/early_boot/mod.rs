@@ -11,7 +11,8 @@ mod unit;
 use anyhow::Result;
 use refit_proto::{early_boot, paths};
 
-use super::{View, view::Want};
+pub(super) use self::dry_run::verify;
+use super::View;
 use crate::{machine::Machine, store::operations::PathEdit};
 
 /// `view` has the contents that `edits` write. Returns a note on what could not be checked.
@@ -24,17 +25,12 @@ pub async fn check(
     if !edits.iter().any(|edit| concerns_boot(&edit.path)) {
         return Ok(None);
     }
-    let (before, mut after) = (View::live(view.store), View::live(view.store));
-    after.objects = view.objects.clone();
-    for edit in edits {
-        let (item, subject) = (edit.after.clone(), None);
-        after
-            .wants
-            .insert(edit.path.clone(), Want { item, subject });
-    }
+    let (before, after) = (View::live(view.store), view.with_edits(edits));
     // Rendering cannot see through a link. What is put back is the node's own.
     let wanted = edits.iter().map(|edit| &edit.path);
-    for path in wanted.filter(|path| view.wants.contains_key(*path)) {
+    for path in
+        wanted.filter(|path| view.wants.contains_key(*path) || view.shared.contains_key(*path))
+    {
         check_settings(&after, path)?;
         if paths::below_unit_directory(path).is_some() && after.link(path)?.is_some() {
             for name in after.list(path)? {

@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use refit_proto::{early_boot::drop_in_directories, paths::UNIT_SEARCH_PATH};
+use refit_proto::{early_boot::drop_in_directories, paths::UNIT_SEARCH_PATH, unit_file};
 
 use crate::{
     disk::Kind,
-    layout::{View, unit_file},
-    machine::{UnitDirectory, UnitEntry},
+    layout::View,
+    machine::{CopyEntry, CopyFiles},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,12 +67,12 @@ impl<'a> Units<'a> {
     }
 
     /// The whole search path as one directory, which systemd reads to the same effect.
-    pub fn merged(&self) -> Result<UnitDirectory> {
+    pub fn merged(&self) -> Result<CopyFiles> {
         let lasting = self
             .directories
             .iter()
             .filter(|(dir, _)| !dir.ends_with("/transient"));
-        let mut merged = UnitDirectory::new();
+        let mut merged = CopyFiles::new();
         for name in BTreeSet::from_iter(lasting.flat_map(|(_, names)| names)) {
             let Some(path) = self.places(name).into_iter().next() else {
                 continue;
@@ -83,15 +83,15 @@ impl<'a> Units<'a> {
                 for (inner, path) in self.entries(std::slice::from_ref(name))? {
                     // In `.wants` and its like, the link is the dependency.
                     let entry = match self.view.link(&path)? {
-                        Some(target) if !name.ends_with(".d") => UnitEntry::Link(target),
-                        _ => UnitEntry::Text(text(self.view, &path)?),
+                        Some(target) if !name.ends_with(".d") => CopyEntry::Link(target),
+                        _ => CopyEntry::Text(text(self.view, &path)?),
                     };
                     merged.insert(format!("{name}/{inner}"), entry);
                 }
             } else if real != name && !self.places(real).is_empty() {
-                merged.insert(name.clone(), UnitEntry::Link(real.to_owned()));
+                merged.insert(name.clone(), CopyEntry::Link(real.to_owned()));
             } else {
-                merged.insert(name.clone(), UnitEntry::Text(text(self.view, &path)?));
+                merged.insert(name.clone(), CopyEntry::Text(text(self.view, &path)?));
             }
         }
         Ok(merged)

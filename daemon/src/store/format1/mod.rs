@@ -103,6 +103,7 @@ impl Journal {
             rollbacks: self.rollbacks,
             failed_reboots: self.failed_reboots,
             answered_reboot: self.answered_reboot,
+            fallback: None,
         })
     }
 }
@@ -129,6 +130,7 @@ fn convert_record(store: &Store, digest: &Digest, objects: &mut Objects) -> Resu
         paths: old.paths,
         logins: logins.collect(),
         kernel: old.kernel,
+        ..store::Record::default()
     };
     objects.add_value(&record)
 }
@@ -171,6 +173,7 @@ impl Update {
         let undo = store::Undo {
             reason: reason.clone(),
             reached: self.reached(),
+            reboot: None,
             cause: match (old.superseded, old.server_was_away) {
                 (true, _) => Cause::Superseded,
                 (false, true) => Cause::ServerUnreachable,

@@ -124,6 +124,7 @@ impl Script {
             Action::ApplySysctls => Operation::Sysctls(Sysctls {
                 files: Sysctls::files_in(&self.edits),
                 before: self.sysctls.clone(),
+                ..Sysctls::default()
             }),
             Action::Reload(plan::Service::Unit(unit)) => service(unit, Job::Reload),
             Action::Restart(plan::Service::Unit(unit)) => service(unit, Job::Restart),
@@ -132,7 +133,7 @@ impl Script {
                 return Checkpoints::of(store.tree, before, after)
                     .map(|found| found.map(Operation::Checkpoints));
             }
-            Action::Reload(_) | Action::Restart(_) => {
+            _ => {
                 bail!("the stored update is damaged: it names no unit for \"{action}\"")
             }
         }))
@@ -149,6 +150,7 @@ impl Trial {
         };
         store::Trial {
             watchdog: None,
+            undo_may_reboot: false,
             timeout: self.timeout.0,
             reboot_timeout: self.reboot_timeout.0,
             inhibitor_timeout: self.inhibitor_timeout.0,

@@ -49,7 +49,7 @@ impl<M: Observe> Engine<'_, M> {
         let started = match self.stage(request, order).await {
             Ok(Start::AwaitDrain) => {
                 self.draining = Some(assignment);
-                return Ok(Next::Idle);
+                return Ok(self.unchecked_boot().map_or(Next::Idle, |_| Next::Now));
             }
             Ok(Start::Nothing(record, notes)) => self.amend(|journal| {
                 if let Some(record) = record {

@@ -3,6 +3,7 @@
 
 mod activate;
 mod begin;
+mod fallback;
 mod tasks;
 mod verify;
 mod write;
@@ -17,7 +18,9 @@ use crate::{
     health::{Evaluator, Observe, workloads::Monitor},
     mailbox::{Order, Request},
     operation::{Direction, Kind, Node},
-    store::{Cause, Current, Ended, Journal, Moment, State, Step, Transaction, Trial, Update},
+    store::{
+        Cause, Current, Ended, Journal, Moment, State, Step, Transaction, Trial, UndoReboot, Update,
+    },
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -46,6 +49,8 @@ pub struct Engine<'a, M> {
     draining: Option<Assignment>,
     /// The assignment whose preparation keeps meeting transient errors, and since when.
     retrying: Option<(Assignment, Moment)>,
+    /// The check of this boot, while it lasts, and when it began.
+    boot_check: Option<(Evaluator, Moment)>,
     scratch: Scratch,
 }
 
@@ -87,6 +92,7 @@ impl<'a, M: Observe> Engine<'a, M> {
             sync_is_up: false,
             draining: None,
             retrying: None,
+            boot_check: None,
             scratch: Scratch::default(),
         })
     }
@@ -124,7 +130,7 @@ impl<'a, M: Observe> Engine<'a, M> {
 
     /// Takes one step. After an error, call it again.
     pub async fn advance(&mut self, request: &Request) -> Result<Next> {
-        self.draining = None;
+        let draining = self.draining.take();
         self.sync_is_up = !request.node.is_empty() && !request.from_standby;
         if !self.resumed {
             self.resume().await?;
@@ -142,16 +148,29 @@ impl<'a, M: Observe> Engine<'a, M> {
         };
         let order = request.order.as_ref().filter(unanswered);
         let retrying = self.retrying.take();
-        if let Some(order) = order.filter(|_| !self.journal.is_busy()) {
+        // The check of the boot comes first, since a node whose boot has failed may never drain.
+        let is_undrained =
+            |it: &Assignment| order.is_some_and(|o| o.assignment == *it && !o.drained);
+        let draining = draining.filter(|it| is_undrained(it) && self.unchecked_boot().is_some());
+        if let Some(order) = order.filter(|_| !self.journal.is_busy() && draining.is_none()) {
             let retrying = retrying.filter(|(assignment, _)| *assignment == order.assignment);
             return self
                 .begin(request, order, retrying.map(|(_, since)| since))
                 .await;
         }
+        if let Some(next) = self.check_boot().await? {
+            self.draining = draining.filter(|_| !self.journal.is_busy());
+            return Ok(next);
+        }
         let Some(update) = self.journal.update.clone() else {
             return Ok(Next::Idle);
         };
-        let (transaction, order) = (self.transaction(&update)?, request.order.as_ref());
+        // A node that has not booted runs nothing to drain, and takes other work once it has.
+        let order = request
+            .order
+            .as_ref()
+            .filter(|_| !self.journal.is_falling_back());
+        let transaction = self.transaction(&update)?;
         match self.take_step(update.clone(), &transaction, order).await {
             Err(error) if update.state.direction() == Direction::Apply => {
                 self.undo(update, Cause::Failed, format!("{error:#}"))
@@ -200,6 +219,16 @@ impl<'a, M: Observe> Engine<'a, M> {
         };
         match state {
             State::Writing => self.write(run).await,
+            State::Undoing {
+                step: Step::Rebooting,
+                undo,
+                ..
+            } if undo.reboot == Some(UndoReboot::AfterDrain)
+                && self.scratch.reboot_asked.is_none()
+                && (other.is_some() || order.is_none_or(|order| !order.drained)) =>
+            {
+                self.await_drain(run, undo, other)
+            }
             State::Restoring { undo, again } => self.restore(run, undo, again).await,
             State::Trying { step, .. } | State::Undoing { step, .. } => match step {
                 Step::Activating => self.activate(run).await,
@@ -317,6 +346,9 @@ impl<'a, M: Observe> Engine<'a, M> {
 
     /// Makes the new config the current one, or closes the undo.
     fn end(&mut self, update: Update, transaction: &Transaction) -> Result<Next> {
+        if self.journal.is_falling_back() {
+            return self.end_fallback(update, transaction);
+        }
         let asked = transaction.reboot_when.as_deref();
         let asked = asked.filter(|_| transaction.reboots());
         let answered = asked.map(|path| reboot_request::token(self.host.tree(), path));
@@ -324,8 +356,12 @@ impl<'a, M: Observe> Engine<'a, M> {
         let direction = update.state.direction();
         let ending = direction.pick("undone", "kept");
         tracing::info!(config = %update.assignment, "the update is {ending}");
+        let fallback = match direction {
+            Direction::Apply => self.fallback_after(&update, transaction)?,
+            Direction::Undo => self.journal.fallback.clone(),
+        };
         self.amend(|journal| {
-            journal.update = None;
+            (journal.update, journal.fallback) = (None, fallback);
             let current = journal.current.as_ref().map(|current| &*current.name);
             let Some(outcome) = update.outcome(current) else {
                 return;
@@ -354,9 +390,13 @@ impl<'a, M: Observe> Engine<'a, M> {
                 notes,
             });
         })?;
-        (self.transaction, self.scratch) = (None, Scratch::default());
+        Ok(self.forget_update())
+    }
+
+    fn forget_update(&mut self) -> Next {
+        (self.transaction, self.boot_check, self.scratch) = (None, None, Scratch::default());
         self.collect_garbage();
-        Ok(Next::Now)
+        Next::Now
     }
 
     fn collect_garbage(&self) {

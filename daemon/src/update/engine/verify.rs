@@ -10,7 +10,7 @@ use crate::{
     health::{Finding, Level, Observe, Verdict},
     mailbox::Order,
     operation::{Direction, Kind},
-    store::{Cause, Ended, Restored, State, Trial},
+    store::{Cause, Ended, Restored, State, Trial, Undo, UndoReboot, Update},
     sys::watchdog,
 };
 
@@ -19,14 +19,14 @@ pub(super) const SYNC_CHECK: &str = "refitd";
 
 const POLL: Duration = Duration::from_millis(500);
 /// A booting node has better uses for its processors.
-const BOOT_POLL: Duration = Duration::from_secs(2);
+pub(super) const BOOT_POLL: Duration = Duration::from_secs(2);
 /// For a wait that can last for days.
-const SLOW_POLL: Duration = Duration::from_secs(5);
+pub(super) const SLOW_POLL: Duration = Duration::from_secs(5);
 /// From when on the log says what a trial waits for.
 const LONG: Duration = Duration::from_secs(30);
 
 /// The failed check, what it found, and the cause from the log.
-async fn explain(machine: &impl Observe, finding: &Finding, within: Duration) -> String {
+pub(super) async fn explain(machine: &impl Observe, finding: &Finding, within: Duration) -> String {
     let cause = match &finding.log {
         Some(log) => machine.cause(log, within).await,
         None => None,
@@ -83,9 +83,12 @@ impl<M: Observe> Engine<'_, M> {
         }
         let scratch = &mut self.scratch;
         scratch.notes = Vec::from_iter(findings.iter().filter_map(|f| note_if_ignored(f, trial)));
-        let evaluator = scratch
-            .evaluator
-            .get_or_insert_with(|| trial.evaluator(update));
+        let evaluator = scratch.evaluator.get_or_insert_with(|| {
+            let mut evaluator = trial.evaluator(update);
+            // The last config that booted is still to be tried, so a failed undo is not the end.
+            evaluator.wait_for_timeout &= update.boots == 0 || self.journal.fallback.is_none();
+            evaluator
+        });
         let elapsed = run.machine.now().since(&update.since);
         let verdict = evaluator.evaluate(&findings, elapsed);
         let counts = |f: &&Finding| f.level.is_unhealthy() && !trial.excused.contains(&f.check);
@@ -105,6 +108,7 @@ impl<M: Observe> Engine<'_, M> {
 
     pub(super) async fn verify(&mut self, run: Run<'_, M>) -> Result<Next> {
         let operations = &run.transaction.operations;
+        let is_falling_back = self.journal.is_falling_back();
         let undo = match run.update.state.clone() {
             State::Undoing {
                 undo,
@@ -119,6 +123,9 @@ impl<M: Observe> Engine<'_, M> {
                 None
             }
         };
+        if is_falling_back {
+            return self.verify_fallback(run).await;
+        }
         let (finding, findings) = match self.evaluate(&run).await {
             (Verdict::Undecided, _) if run.update.boots > 0 => return Ok(Next::After(BOOT_POLL)),
             (Verdict::Undecided, _) => return Ok(Next::After(POLL)),
@@ -147,11 +154,49 @@ impl<M: Observe> Engine<'_, M> {
             };
             return self.undo(update, cause, reason);
         };
+        let can_ask = run.trial.from_cluster && server_is_reachable(&findings);
+        let reboot = match can_ask && !run.transaction.drains() {
+            true => UndoReboot::AfterDrain,
+            false => UndoReboot::AtOnce,
+        };
+        if let Some(state) = update
+            .undo_by_reboot(&undo, reboot)
+            .filter(|_| run.trial.undo_may_reboot)
+        {
+            tracing::warn!("the undo goes on to a reboot, because still: {reason}");
+            return self.enter(update, state);
+        }
         let state = update.after_failed_undo(&undo, outage);
         let reason = format!(
             "{}. The old config is back, and still: {reason}",
             undo.reason
         );
+        self.give_up(update, state, reason)
+    }
+
+    /// Holds back the reboot of an undo until the node is drained. Other work ends the wait.
+    pub(super) fn await_drain(
+        &mut self,
+        run: Run<'_, M>,
+        undo: Undo,
+        other: Option<&Order>,
+    ) -> Result<Next> {
+        if other.is_none() && run.machine.now().since(&run.update.since) < run.trial.reboot_timeout
+        {
+            self.draining = Some(run.update.assignment);
+            return Ok(Next::After(SLOW_POLL));
+        }
+        let state = run.update.after_failed_undo(&undo, false);
+        let reason = format!(
+            "{}. The old config is back and has not helped, and the node was not drained for a reboot",
+            undo.reason
+        );
+        self.give_up(run.update, state, reason)
+    }
+
+    /// Goes on to a state that only waits.
+    fn give_up(&mut self, update: Update, state: State, reason: String) -> Result<Next> {
+        let now = self.now();
         tracing::error!("{reason}");
         self.amend(|journal| {
             if matches!(state, State::UndoFailed { .. }) {

@@ -1,16 +1,16 @@
 //! The difference between what a config wants and what the disk has.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 use refit_proto::config::Bytes;
 
 use crate::{
-    disk::Item,
-    layout::{View, control_plane},
+    disk::{Item, Meta},
+    layout::{Layout, View, control_plane},
     store::{
         Login, ManagedLogin, ManagedPath, Record, Subject,
-        operations::{LoginEdit, PathEdit},
+        operations::{BlockEdit, LoginEdit, PathEdit},
     },
 };
 
@@ -27,67 +27,120 @@ pub struct Edits {
 
 impl Edits {
     /// What has drifted, and is wanted as it was before, is edited only to `repair` it.
-    pub fn find(
-        view: &mut View,
-        logins: Vec<(Login, Bytes)>,
-        old: &Record,
-        repair: bool,
-    ) -> Result<Self> {
-        let mut edits = Self::default();
-        edits.find_paths(view, &old.paths, repair)?;
+    pub fn find(view: &mut View, layout: Layout, old: &Record, repair: bool) -> Result<Self> {
+        let Layout {
+            logins,
+            mut blocks,
+            notes,
+        } = layout;
+        let mut edits = Self {
+            notes,
+            ..Self::default()
+        };
+        let paths = old
+            .paths
+            .keys()
+            .chain(view.wants.keys())
+            .chain(blocks.edits.keys());
+        for path in BTreeSet::from_iter(paths.cloned()) {
+            edits.find_path(
+                view,
+                &path,
+                old.paths.get(&path),
+                blocks.edits.remove(&path),
+                repair,
+            )?;
+        }
+        edits.record.shared = blocks.files;
         edits.find_logins(view, logins, &old.logins, repair)?;
         Ok(edits)
     }
 
-    fn find_paths(
+    fn find_path(
         &mut self,
         view: &mut View,
-        old: &BTreeMap<String, ManagedPath>,
+        path: &str,
+        managed: Option<&ManagedPath>,
+        blocks: Option<(Subject, Vec<BlockEdit>)>,
         repair: bool,
     ) -> Result<()> {
-        let paths: BTreeSet<_> = old.keys().chain(view.wants.keys()).collect();
-        for path in paths {
-            let (managed, want) = (old.get(path), view.wants.get(path));
-            let subject = want.and_then(|want| want.subject.as_ref());
-            if let (Some(managed), Some(want)) = (managed, want)
-                && managed.wanted == want.item
-                && !(repair && subject.is_some())
-            {
-                let subject = subject.cloned();
-                self.record.paths.insert(
-                    path.clone(),
-                    ManagedPath {
-                        subject,
-                        ..managed.clone()
-                    },
-                );
-                continue;
-            }
-            let live = view.store.tree.item(path)?;
-            if let Some(digest) = live.contents() {
-                view.objects.add_file(digest, path);
-            }
-            let original = self.original(view, path, managed, &live)?;
-            let after = want.map_or(&original, |want| &want.item).clone();
-            if let Some(want) = want {
-                let (wanted, subject) = (want.item.clone(), subject.cloned());
-                let managed = ManagedPath {
-                    original,
-                    wanted,
+        let want = view.wants.get(path);
+        let (wanted, subject) = (
+            want.map(|it| it.item.clone()),
+            want.and_then(|it| it.subject.clone()),
+        );
+        if let Some(managed) = managed
+            && Some(&managed.wanted) == wanted.as_ref()
+            && !(repair && subject.is_some())
+        {
+            self.record.paths.insert(
+                path.to_owned(),
+                ManagedPath {
                     subject,
-                };
-                self.record.paths.insert(path.clone(), managed);
-            }
-            if !live.satisfies(&after) {
-                let before = managed.and_then(|managed| managed.subject.as_ref());
-                self.touched.extend(subject.or(before).cloned());
-                self.paths.push(PathEdit {
-                    path: path.clone(),
-                    after: after.labelled_like(&live),
-                    before: live,
-                });
+                    ..managed.clone()
+                },
+            );
+            return Ok(());
+        }
+        // A file is not read unless its contents are managed, before or after.
+        let asked = [
+            wanted.as_ref(),
+            managed.map(|it| &it.wanted),
+            view.shared.get(path),
+        ];
+        let live = match asked
+            .into_iter()
+            .flatten()
+            .min_by_key(|it| it.is_attributes())
+        {
+            Some(item) => view.store.tree.item_like(path, item)?,
+            None => view.store.tree.item(path)?,
+        };
+        if let Some(digest) = live.contents() {
+            view.objects.add_file(digest, path);
+        }
+        let mut original = self.original(view, path, managed, &live)?;
+        if managed.is_some_and(|it| it.wanted.is_attributes()) {
+            original = with_live_contents(view, path, original, &live)?;
+        }
+        if let Some(shared) = view.shared.get(path) {
+            original = shared.clone();
+        }
+        let mut after = wanted.clone().unwrap_or(original.clone());
+        if let Item::Attributes { meta } = after.clone()
+            && live.contents().is_some()
+        {
+            // The config no longer gives the contents, so the node's own come back.
+            let contents = original
+                .contents()
+                .cloned()
+                .unwrap_or_else(|| view.objects.add(""));
+            after = Item::File { contents, meta };
+            if let Item::File { meta, .. } = &original {
+                original = Item::Attributes { meta: meta.plain() };
             }
         }
+        let (of_blocks, blocks) = blocks.unzip();
+        let only_blocks = wanted.is_none() && managed.is_none();
+        if !live.satisfies(&after) {
+            let before = managed.and_then(|managed| managed.subject.clone());
+            self.touched
+                .extend(subject.clone().or(of_blocks).or(before));
+            self.paths.push(PathEdit {
+                path: path.to_owned(),
+                after: after.labelled_like(&live),
+                before: live,
+                blocks: blocks.filter(|_| only_blocks).unwrap_or_default(),
+            });
+        }
+        let managed = wanted.map(|wanted| ManagedPath {
+            original,
+            wanted,
+            subject,
+        });
+        self.record
+            .paths
+            .extend(managed.map(|it| (path.to_owned(), it)));
         Ok(())
     }
 
@@ -194,6 +247,36 @@ impl Edits {
         }
         Ok(())
     }
+}
+
+/// The original of a file of which Refit has set only the attributes. Its contents are others'.
+fn with_live_contents(view: &View, path: &str, original: Item, live: &Item) -> Result<Item> {
+    let is_used = || {
+        Ok::<_, anyhow::Error>(
+            view.store
+                .tree
+                .stat(path)?
+                .is_some_and(|stat| stat.size > 0),
+        )
+    };
+    Ok(match (original, live) {
+        (Item::Attributes { .. }, Item::Absent) => Item::Absent,
+        (
+            Item::Attributes { meta },
+            Item::File {
+                contents,
+                meta: now,
+            },
+        ) => Item::File {
+            contents: contents.clone(),
+            meta: Meta {
+                xattrs: now.xattrs.clone(),
+                ..meta
+            },
+        },
+        (Item::Absent, _) if is_used()? => live.clone(),
+        (original, _) => original,
+    })
 }
 
 /// The owner that a file of keys has and the one that it needs, if it was left

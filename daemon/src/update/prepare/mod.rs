@@ -3,11 +3,13 @@
 
 mod edits;
 mod first_boot;
+mod on_node;
 mod operations;
 mod outline;
 mod plan;
 mod services;
 mod space;
+mod sysctls;
 mod trial;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -33,6 +35,8 @@ pub struct Prepared {
     /// The changes that this node lacks, and the actions for them, to be shown.
     pub plan: Plan,
     pub actions: Vec<Action>,
+    /// Why it reboots, where the notes do not say.
+    pub reasons: Vec<String>,
     pub transaction: Transaction,
     pub objects: Objects,
     /// The bytes to set aside for the undo.
@@ -61,7 +65,8 @@ pub async fn prepare<M: Machine>(
     };
     let mut view = View::new(store, &old.paths);
     view.objects = contents.clone();
-    let logins = layout::lay_out(&mut view, config)?;
+    let (configs, repair) = ([&old_outline, &new_outline], order.origin == Origin::Local);
+    let layout = layout::lay_out(&mut view, host.machine, config, &old, repair).await?;
     let (unwired, size) = (launch(&view)?, facts.as_ref().map(|facts| facts.size));
     let unwired = unwired.as_ref();
     let mut notes = layout::wire(&mut view, &new_outline, unwired, &settings.kubelet, size)?;
@@ -73,14 +78,18 @@ pub async fn prepare<M: Machine>(
         refuse_unsuitable(&view, kubelet)?;
     }
 
-    let mut edits = Edits::find(&mut view, logins, &old, order.origin == Origin::Local)?;
+    let mut edits = Edits::find(&mut view, layout, &old, repair)?;
     notes.append(&mut edits.notes);
     ineffective::refuse_overridden_for_crio(&view, &edits.paths)?;
     if let Some((machine, launch)) = host.machine.zip(unwired) {
-        ineffective::refuse_for_old_kubelet(machine, launch, [&old_outline, &new_outline]).await?;
+        ineffective::refuse_for_old_kubelet(machine, launch, configs).await?;
     }
     if let Some(machine) = host.machine {
         notes.extend(layout::early_boot::check(machine, &view, &edits.paths).await?);
+        notes.extend(layout::checkers::check(machine, &view, &edits.paths).await?);
+        edits
+            .touched
+            .extend(on_node::out_of_step(machine, configs, repair).await?);
     }
     if let Some(machine) = host.machine
         && journal.current.is_none()
@@ -90,8 +99,21 @@ pub async fn prepare<M: Machine>(
     }
     let wanted = &config.kernel_arguments;
     let (kernel, managed) = kernel_arguments(host, &old.kernel, wanted, &mut notes).await?;
+    let sysctls = sysctls::track(host.machine, &view, &old, &mut edits)?;
+    let mut node = on_node::find(
+        host.machine,
+        &view,
+        kubelets.before.as_ref(),
+        &edits,
+        &sysctls,
+    )
+    .await?;
+    let unread = layout::unread::find(&view, host.machine, configs)?;
+    node.unread = unread.paths;
+    notes.extend(unread.notes);
     let change = plan::Change {
-        configs: [&old_outline, &new_outline],
+        configs,
+        node: &node,
         policy: &request.policy.disruption,
         kubelets: &kubelets,
         touched: &edits.touched,
@@ -100,7 +122,13 @@ pub async fn prepare<M: Machine>(
             None => old_outline.kernel_arguments != *wanted,
         },
     };
-    let plan = change.plan();
+    let (plan, mut reasons) = (change.plan(), Vec::new());
+    for (reason, is_unforeseen) in change.reasons(&plan) {
+        match is_unforeseen {
+            true => notes.push(reason),
+            false => reasons.push(reason),
+        }
+    }
     let reboots = plan::reboots(&plan) || order.assignment.is_reboot();
     let disruption = Disruption::of(plan.drains(), reboots);
     let mut actions = plan::actions(&plan, &edits.paths);
@@ -110,13 +138,16 @@ pub async fn prepare<M: Machine>(
         let node = operations::Inputs {
             machine,
             view: &view,
+            config: &new_outline,
+            policy: &request.policy.disruption,
+            edits: &edits.paths,
             kubelets: &kubelets,
             disruption,
             // `refitd apply` drains nothing, so only its reboot ends the pods.
             ends_pods: reboots || plan.drains() && order.origin != Origin::Local,
         };
         actions = services::resolve(&node, actions, &mut notes).await?;
-        on_machine = operations::on_machine(&node, &actions, &edits.paths).await?;
+        on_machine = operations::on_machine(&node, &actions, sysctls.reset).await?;
     }
     let mut operations = on_disk(kernel, edits.paths, edits.logins);
     operations.extend(on_machine);
@@ -148,6 +179,7 @@ pub async fn prepare<M: Machine>(
     Ok(Prepared {
         reserve: space::check(store, &transaction, &view.objects)?,
         plan,
+        reasons,
         actions: plan::shown(actions, reboots),
         transaction,
         objects: view.objects,
@@ -159,7 +191,7 @@ fn refuse_unsuitable(view: &View, kubelet: &Kubelet) -> Result<()> {
         view.locate(&kubelet.kubeconfig)?,
         view.resolve(&kubelet.kubeconfig)?,
     ];
-    for path in view.wants.keys() {
+    for path in view.wants.keys().chain(view.shared.keys()) {
         if credentials.contains(path) {
             bail!("{path} cannot be changed: it holds the kubelet's credentials");
         }

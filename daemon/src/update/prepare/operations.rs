@@ -1,7 +1,13 @@
 //! From a plan's actions to the operations on a running machine.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
-use refit_proto::plan::{self, Action};
+use refit_proto::{
+    api::NodeDisruptionPolicy,
+    config::NodeConfig,
+    plan::{self, Action, rules_of},
+};
 
 use super::plan::Kubelets;
 use crate::{
@@ -11,7 +17,7 @@ use crate::{
     store::{
         Disruption,
         operations::{
-            Checkpoints, DaemonReload, Job, Operation, PathEdit, Service, Sysctls, Trust,
+            Checkpoints, DaemonReload, Job, Load, Operation, PathEdit, Service, Sysctls, Trust,
         },
     },
 };
@@ -20,6 +26,9 @@ pub struct Inputs<'a, M> {
     pub machine: &'a M,
     /// The tree after the update.
     pub view: &'a View<'a>,
+    pub config: &'a NodeConfig,
+    pub policy: &'a NodeDisruptionPolicy,
+    pub edits: &'a [PathEdit],
     pub kubelets: &'a Kubelets,
     pub disruption: Disruption,
     /// Whether the node's workloads are gone when the kubelet starts again.
@@ -31,7 +40,7 @@ pub struct Inputs<'a, M> {
 pub async fn on_machine(
     node: &Inputs<'_, impl Machine>,
     actions: &[Action],
-    edits: &[PathEdit],
+    reset_sysctls: BTreeMap<String, String>,
 ) -> Result<Vec<Operation>> {
     let (has, reboots) = (
         |a| actions.contains(&a),
@@ -41,14 +50,27 @@ pub async fn on_machine(
     if has(Action::DaemonReload) || reboots {
         operations.push(Operation::DaemonReload(DaemonReload {}));
     }
+    for action in actions {
+        if let Action::Load(rules) = action {
+            let paths = node.edits.iter().map(|edit| edit.path.clone());
+            let files = paths
+                .filter(|path| rules_of(path) == Some(*rules))
+                .collect();
+            operations.push(Operation::Load(Load {
+                rules: (*rules).into(),
+                files,
+            }));
+        }
+    }
     if has(Action::UpdateTrust) {
         operations.push(Operation::Trust(Trust {}));
     }
     let mut sysctls = Sysctls {
-        files: Sysctls::files_in(edits),
-        before: Default::default(),
+        files: Sysctls::files_in(node.edits),
+        ..Sysctls::default()
     };
     if has(Action::ApplySysctls) {
+        sysctls.reset = reset_sysctls;
         sysctls.read_present(node.machine, node.view)?;
     }
     if !sysctls.files.is_empty() {
@@ -61,12 +83,14 @@ pub async fn on_machine(
         let (job, unit) = match action {
             Action::Reload(plan::Service::Unit(unit)) => (Job::Reload, &**unit),
             Action::Restart(plan::Service::Unit(unit)) => (Job::Restart, &**unit),
+            Action::Start(unit) => (Job::Start, &**unit),
+            Action::Stop(unit) => (Job::Stop, &**unit),
             _ => continue,
         };
         let is_kubelet = after.as_ref().is_some_and(|kubelet| kubelet.unit == unit);
         stops_kubelet |= is_kubelet && job == Job::Restart;
         operations.push(Operation::Service(
-            service(node, edits, unit, job, is_kubelet).await?,
+            service(node, unit, job, is_kubelet).await?,
         ));
     }
     if has(Action::ResetKubeletState) || node.ends_pods && stops_kubelet {
@@ -107,7 +131,6 @@ async fn bound_units(machine: &impl Machine, operations: &[Operation]) -> Result
 /// `must_run` is for a unit that an undo starts even if it was stopped.
 async fn service(
     node: &Inputs<'_, impl Machine>,
-    edits: &[PathEdit],
     unit: &str,
     job: Job,
     must_run: bool,
@@ -117,11 +140,20 @@ async fn service(
     // A unit that runs once is inactive at rest, and must run again to act on the old files.
     let was_in_use = state.exists() && (must_run || !state.is_inactive() || state.runs_once);
     // Where the update changes the unit itself, it may well mean it not to run.
-    let mut changed = edits.iter().filter_map(|edit| units::named_by(&edit.path));
+    let mut changed = node
+        .edits
+        .iter()
+        .filter_map(|edit| units::named_by(&edit.path));
     Ok(Service {
         unit: unit.to_owned(),
         apply: Some(if is_removed { Job::Stop } else { job }),
-        undo: if was_in_use { job } else { Job::Stop },
-        start_after_boot: !is_removed && !changed.any(|name| [unit, &state.id].contains(&&*name)),
+        undo: match job {
+            Job::Start | Job::Stop if state.is_active() => Job::Start,
+            Job::Reload | Job::Restart if was_in_use => job,
+            _ => Job::Stop,
+        },
+        start_after_boot: !is_removed
+            && job != Job::Stop
+            && !changed.any(|name| [unit, &state.id].contains(&&*name)),
     })
 }

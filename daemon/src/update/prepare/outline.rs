@@ -8,19 +8,38 @@ use refit_proto::{
 
 use crate::{
     disk::Digest,
-    store::{Account, Config, Entry, Objects, Owner, Store},
+    store::{Account, Config, Entry, Objects, OnChange, Owner, Store},
 };
 
-fn owner(Owner { user, group }: &Owner) -> declared::Owner {
-    let [user, group] = [user, group].map(|account| match account {
+fn account(account: &Account) -> declared::Account {
+    match account {
         Account::Id(id) => declared::Account::Id(*id),
         Account::Name(name) => declared::Account::Name(name.clone()),
-    });
+    }
+}
+
+fn owner(Owner { user, group }: &Owner) -> declared::Owner {
+    let [user, group] = [user, group].map(account);
     declared::Owner { user, group }
 }
 
+fn on_change(stored: &OnChange) -> Result<declared::OnChange> {
+    let units = |names: &[String]| {
+        names
+            .iter()
+            .map(|name| name.parse())
+            .collect::<Result<_, _>>()
+    };
+    Ok(declared::OnChange {
+        restart: units(&stored.restart)?,
+        reload: units(&stored.reload)?,
+        drain: stored.drain,
+        reboot: stored.reboot,
+    })
+}
+
 /// The config with each digest standing in for its contents, which compares the
-/// same. Only the few files whose contents decide the cost are read.
+/// same. Only units, and the few files whose contents decide the cost, are read.
 pub fn outline(store: &Store, config: &Config, pending: &Objects) -> Result<NodeConfig> {
     let mut outline = NodeConfig {
         kernel_arguments: config.kernel_arguments.clone(),
@@ -48,19 +67,51 @@ pub fn outline(store: &Store, config: &Config, pending: &Objects) -> Result<Node
                 target: target.clone(),
                 owner: owner(of),
             },
+            Entry::Absent => declared::Entry::Absent,
+            Entry::Attributes {
+                directory,
+                mode,
+                user,
+                group,
+            } => declared::Entry::Attributes(declared::Attributes {
+                directory: *directory,
+                mode: *mode,
+                user: user.as_ref().map(account),
+                group: group.as_ref().map(account),
+            }),
         };
         outline.paths.insert(path.parse()?, entry);
     }
+    for (path, stored) in &config.on_change {
+        outline.on_change.insert(path.parse()?, on_change(stored)?);
+    }
+    for (path, blocks) in &config.blocks {
+        let file = outline.blocks.entry(path.parse()?).or_default();
+        for (name, block) in blocks {
+            let block = declared::Block {
+                text: block.text.as_ref().map(Digest::to_string),
+                on_change: block.on_change.as_ref().map(on_change).transpose()?,
+            };
+            file.insert(name.clone(), block);
+        }
+    }
+    let text = |digest: &Option<Digest>| {
+        let bytes = digest
+            .as_ref()
+            .map(|it| store.read(it, pending))
+            .transpose()?;
+        anyhow::Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    };
     for (name, unit) in &config.units {
-        let text = |digest: &Option<Digest>| digest.as_ref().map(Digest::to_string);
         let drop_ins = unit.drop_ins.iter();
         let drop_ins =
-            drop_ins.map(|(name, digest)| (name.clone(), text(digest).unwrap_or_default()));
+            drop_ins.map(|(name, digest)| Ok((name.clone(), text(digest)?.unwrap_or_default())));
         let unit = declared::Unit {
-            contents: text(&unit.contents),
+            contents: text(&unit.contents)?,
             enabled: unit.enabled,
             mask: unit.mask,
-            drop_ins: drop_ins.collect(),
+            drop_ins: drop_ins.collect::<Result<_>>()?,
+            live: unit.live,
         };
         outline.units.insert(name.parse()?, unit);
     }

@@ -7,7 +7,7 @@ use refit_proto::{
     api::NodeDisruptionPolicy,
     config::NodeConfig,
     paths::UNIT_DIR,
-    plan::{self, Action, ChangeKind, Disruption, Plan, Service, Subject},
+    plan::{self, Action, ChangeKind, Comparison, Disruption, OnNode, Plan, Service, Subject},
 };
 
 use crate::{
@@ -31,6 +31,7 @@ pub struct Change<'a> {
     pub configs: [&'a NodeConfig; 2],
     pub policy: &'a NodeDisruptionPolicy,
     pub kubelets: &'a Kubelets,
+    pub node: &'a OnNode,
     pub touched: &'a [store::Subject],
     pub reboots_for_kernel: bool,
 }
@@ -55,7 +56,9 @@ impl Change<'_> {
         // What is written although the configs agree on it costs what adding it would.
         let empty = NodeConfig::default();
         for (from, to) in [(old, new), (&empty, new), (old, &empty)] {
-            let mut found = plan::plan(from, to, self.policy).changes;
+            let mut found = Comparison::new(from, to, self.policy, self.node)
+                .plan()
+                .changes;
             found.retain(|change| open.contains(&group(&(&change.subject).into())));
             for change in &found {
                 open.remove(&group(&(&change.subject).into()));
@@ -72,6 +75,10 @@ impl Change<'_> {
         if open.contains(&store::Subject::KernelArguments) {
             add(Subject::KernelArguments, vec![Action::Reboot]);
         }
+        if open.contains(&kubelet_subject()) {
+            let actions = vec![Action::Drain, Action::Restart(Service::Kubelet)];
+            add(Subject::KubeletSetting("--config-dir".into()), actions);
+        }
         if let (Some(before), Some(after)) = (&self.kubelets.before, &self.kubelets.after)
             && after.max_pods < before.max_pods
         {
@@ -87,6 +94,24 @@ impl Change<'_> {
             }
         }
         Plan { changes }
+    }
+
+    /// Why each change that reboots does, and whether only this node could know that.
+    pub fn reasons(&self, plan: &Plan) -> Vec<(String, bool)> {
+        let ([old, new], nothing) = (self.configs, OnNode::default());
+        let [here, anywhere] =
+            [self.node, &nothing].map(|node| Comparison::new(old, new, self.policy, node));
+        let rebooting = plan
+            .changes
+            .iter()
+            .filter(|it| it.disruption() == Disruption::Reboot);
+        let reason = |subject: &Subject| {
+            let reason = format!("{subject} needs a reboot: {}", here.why_reboot(subject)?);
+            Some((reason, anywhere.why_reboot(subject).is_none()))
+        };
+        rebooting
+            .filter_map(|change| reason(&change.subject))
+            .collect()
     }
 }
 

@@ -69,6 +69,7 @@ pub fn terms(
         excused: BTreeSet::new(),
         from_cluster: false,
         watchdog: None,
+        undo_may_reboot: checks.runs_any_unit && !transaction.reboots(),
         replaced: checks.replaced,
         workloads: checks_workloads.then(|| Workloads {
             pressure_delay: pressure_delay(plan, transaction),

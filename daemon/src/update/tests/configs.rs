@@ -2,7 +2,7 @@
 
 use refit_proto::{
     api::NodeDisruptionPolicy,
-    config::{Account, Entry, NodeConfig, Owner, Unit, User},
+    config::{Account, Attributes, Block, Entry, NodeConfig, OnChange, Owner, Unit, User},
     paths::{KUBELET_DROP_IN, PROXY_DROP_IN},
 };
 use serde_json::{Value, json};
@@ -15,6 +15,10 @@ pub const SSHD: &str = "/etc/ssh/sshd_config.d/50-a.conf";
 pub const ANCHOR: &str = "/etc/pki/ca-trust/source/anchors/a.crt";
 /// Stands for a reservation that the kubelet gets in a way that Refit does not know.
 pub const RESERVED: &str = "/etc/default/kubelet";
+
+/// A file that the kubelet reads, and that Refit does not know.
+pub const LATENT: &str = "/etc/latent";
+pub const LIBRARIES: &str = "/etc/ld.so.conf.d/a.conf";
 
 pub fn write(tree: Tree, path: &str, text: &str, meta: Meta) -> anyhow::Result<()> {
     tree.make_directory(parent(path), 0o755)?;
@@ -29,6 +33,9 @@ pub fn install(tree: Tree) {
         ("/home/ada/.profile", ""),
         ("/lib/systemd/system/kubelet.service", kubelet),
         ("/etc/systemd/system/own.service", "[Service]\n"),
+        ("/etc/hosts", "the node's own"),
+        ("/etc/shells", "the node's own"),
+        ("/etc/profile", "the node's own"),
         ("/data/own", ""),
         ("/var/lib/own", ""),
     ] {
@@ -98,6 +105,11 @@ pub fn first() -> NodeConfig {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     Files,
+    /// A block, a file that must not exist, and only the mode of another.
+    SharedFiles,
+    Libraries,
+    /// A service of `spec.units`.
+    LiveService,
     Logins,
     KubeletSetting,
     CpuManager,
@@ -119,8 +131,11 @@ pub enum Change {
 }
 
 impl Change {
-    pub const WITHOUT_REBOOT: [Self; 13] = [
+    pub const WITHOUT_REBOOT: [Self; 16] = [
         Self::Files,
+        Self::SharedFiles,
+        Self::Libraries,
+        Self::LiveService,
         Self::Logins,
         Self::KubeletSetting,
         Self::CpuManager,
@@ -144,10 +159,13 @@ impl Change {
     /// Whether a service or the kernel reads its text.
     pub fn can_fail(self) -> bool {
         use Change::*;
-        !matches!(self, Files | Logins | Sysctls | TimerRemoved | UnknownFile)
+        !matches!(
+            self,
+            Files | SharedFiles | Libraries | Logins | Sysctls | TimerRemoved | UnknownFile
+        )
     }
 
-    fn make(self, config: &mut NodeConfig, text: &str) {
+    pub fn make(self, config: &mut NodeConfig, text: &str) {
         match self {
             Self::Files => {
                 let owner = Owner {
@@ -166,6 +184,28 @@ impl Change {
                 };
                 put(config, "/etc/issue.d", Entry::Directory { mode, owner });
                 put(config, "/etc/issue.d/link", link);
+            }
+            Self::SharedFiles => {
+                let block = Block {
+                    text: Some(format!("{text}\n")),
+                    on_change: None,
+                };
+                config
+                    .blocks
+                    .insert("/etc/hosts".parse().unwrap(), [("a".into(), block)].into());
+                put(config, "/etc/profile", Entry::Absent);
+                let mode = Attributes {
+                    directory: false,
+                    mode: Some(0o600),
+                    user: None,
+                    group: None,
+                };
+                put(config, "/etc/shells", Entry::Attributes(mode));
+            }
+            Self::Libraries => file(config, LIBRARIES, text),
+            Self::LiveService => {
+                enabled_unit(config, "live.service", text);
+                config.units.get_mut("live.service").unwrap().live = true;
             }
             Self::Logins => {
                 let user = User {
@@ -214,6 +254,16 @@ pub fn with(changes: &[Change], bad: Option<Change>) -> NodeConfig {
     if let Some(bad) = bad {
         bad.make(&mut config, POISON);
     }
+    config
+}
+
+/// A config whose file needs no action, though the kubelet reads it at its next start.
+pub fn with_latent(text: &str) -> NodeConfig {
+    let mut config = first();
+    file(&mut config, LATENT, text);
+    config
+        .on_change
+        .insert(LATENT.parse().unwrap(), OnChange::default());
     config
 }
 

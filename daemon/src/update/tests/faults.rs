@@ -86,7 +86,7 @@ impl Scenario {
 }
 
 /// To die or to run out of space at a read is to do so at the next call.
-fn each_fault(calls: &Faults, from: usize) -> Vec<(usize, Fault)> {
+pub fn each_fault(calls: &Faults, from: usize) -> Vec<(usize, Fault)> {
     let all = (from..calls.count.get()).flat_map(|at| FAULTS.map(|fault| (at, fault)));
     let reads = calls.reads.borrow();
     all.filter(|(at, fault)| *fault == Fault::Error || !reads.contains(at))

@@ -1,6 +1,7 @@
 //! The engine on a simulated node, where any system call or job can be made to fail.
 
 mod configs;
+mod fallback;
 mod faults;
 mod format1;
 mod format2;

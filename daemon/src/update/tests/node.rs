@@ -24,7 +24,7 @@ use crate::{
         memory::{Fault, MemoryDisk},
     },
     health::{Finding, Level, Log, Observe},
-    machine::{Facts, Machine, Size, UnitDirectory, systemd::UnitState},
+    machine::{CopyFiles, CopyOutput, CopyRun, Facts, Machine, Size, systemd::UnitState},
     mailbox::{Order, Origin, Policy, Request, Resolved, Target},
     store::{
         Journal, Moment, Probes, Store,
@@ -53,6 +53,8 @@ pub struct Node {
     /// Until when systemd answers no question.
     pub silent_until: Cell<Duration>,
     pub broken_program: Option<&'static str>,
+    /// Whether the runtime fails on any config.
+    pub broken_runtime: Cell<bool>,
     /// With a hardware watchdog, whether it ended the last boot.
     pub watchdog: Cell<Option<bool>>,
     pub boots_unified_image: bool,
@@ -101,6 +103,7 @@ impl Node {
             trouble: Cell::default(),
             silent_until: Cell::default(),
             broken_program: None,
+            broken_runtime: Cell::default(),
             watchdog: Cell::default(),
             boots_unified_image: false,
             broken_after_generating: Cell::default(),
@@ -295,6 +298,10 @@ impl Machine for Node {
         self.pass()
     }
 
+    fn has_default_route(&self) -> bool {
+        true
+    }
+
     fn has_program(&self, _: &str) -> bool {
         true
     }
@@ -308,13 +315,23 @@ impl Machine for Node {
         match program {
             "systemd-sysctl" => self.system.borrow_mut().load_sysctls(&self.disk, arguments),
             "update-ca-trust" => self.system.borrow_mut().update_trust(&self.disk),
+            "ldconfig" => self.system.borrow_mut().cache_libraries(&self.disk),
             _ => return grub::run(&self.disk, self.loader, program, arguments),
         }
         Ok(String::new())
     }
 
-    async fn verify_units(&self, _: &UnitDirectory, _: &[&str]) -> Result<String> {
-        self.pass().map(|()| String::new())
+    async fn run_on_copy(&self, _: &CopyFiles, _: &CopyRun<'_>) -> Result<CopyOutput> {
+        self.pass()?;
+        Ok(CopyOutput {
+            succeeded: true,
+            ..CopyOutput::default()
+        })
+    }
+
+    async fn active_services(&self) -> Result<Vec<String>> {
+        self.pass()?;
+        Ok(self.system.borrow().services.keys().cloned().collect())
     }
 
     async fn unit(&self, name: &str) -> Result<UnitState> {
@@ -376,7 +393,23 @@ impl Observe for Node {
             }
         };
         let mut findings = Vec::from_iter(probes.units.iter().map(|unit| check(unit, false)));
-        findings.extend(["containerd.service", KUBELET].map(|unit| check(unit, true)));
+        for (name, unit) in [
+            ("container runtime", "containerd.service"),
+            ("kubelet", KUBELET),
+        ] {
+            findings.push(Finding {
+                check: name.into(),
+                ..check(unit, true)
+            });
+        }
+        if system.is_firewalled {
+            findings.push(Finding::good("Node").with(Level::Failing, "it is not Ready"));
+        }
+        if self.broken_runtime.get() {
+            findings.retain(|finding| finding.check != "container runtime");
+            findings
+                .push(Finding::good("container runtime").with(Level::Failed, "its disk is gone"));
+        }
         let trouble = self.trouble.get();
         let trouble = trouble.filter(|(_, until)| self.clock.get() < *until);
         let level = trouble.map_or(Level::Good, |(level, _)| level);

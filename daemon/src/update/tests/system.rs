@@ -9,7 +9,7 @@ use refit_proto::{
 };
 use serde_json::Value;
 
-use super::configs::{ANCHOR, POISON, RESERVED, SSHD, write};
+use super::configs::{ANCHOR, LATENT, LIBRARIES, POISON, RESERVED, SSHD, write};
 use crate::{
     disk::{Kind, Meta, Tree, memory::MemoryDisk},
     machine::systemd::UnitState,
@@ -17,11 +17,13 @@ use crate::{
 };
 
 pub const KUBELET: &str = "kubelet.service";
+/// A unit that reads this cuts the node off until its next boot.
+pub const FIREWALL: &str = "firewall";
 pub const CHECKPOINT: &str = "/var/lib/kubelet/cpu_manager_state";
 
 /// Each unit, whether the distribution enables it, and the files that it reads.
-const UNITS: [(&str, bool, &[&str]); 10] = [
-    (KUBELET, true, &[KUBELET_DROP_IN, RESERVED]),
+const UNITS: [(&str, bool, &[&str]); 11] = [
+    (KUBELET, true, &[KUBELET_DROP_IN, RESERVED, LATENT]),
     ("containerd.service", true, &[]),
     ("sshd.service", true, &[SSHD]),
     ("chronyd.service", true, &["/etc/chrony.conf"]),
@@ -29,6 +31,7 @@ const UNITS: [(&str, bool, &[&str]); 10] = [
     ("own.service", true, &[]),
     ("idle.service", false, &["/etc/idle.conf"]),
     ("new.service", false, &[]),
+    ("live.service", false, &[]),
     ("old.timer", false, &[]),
     ("new.timer", false, &[]),
 ];
@@ -52,6 +55,10 @@ pub struct System {
     pub sysctls: BTreeMap<String, String>,
     /// The bundle of trusted certificates, which outlasts a boot.
     pub trust: String,
+    /// The cache of libraries, which does too.
+    pub libraries: String,
+    /// Whether a unit that says [`FIREWALL`] has run in this boot.
+    pub is_firewalled: bool,
     /// The unit files as systemd last read them.
     loaded: BTreeMap<&'static str, String>,
     /// The units that are not inactive.
@@ -71,6 +78,7 @@ impl System {
             .into();
         self.load_sysctls(disk, &["--prefix=/"]);
         self.services.clear();
+        self.is_firewalled = false;
         self.reload(disk);
     }
 
@@ -115,6 +123,10 @@ impl System {
         self.trust = text(disk, ANCHOR);
     }
 
+    pub fn cache_libraries(&mut self, disk: &MemoryDisk) {
+        self.libraries = text(disk, LIBRARIES);
+    }
+
     /// What the unit would read if it started now.
     pub fn input(&self, disk: &MemoryDisk, unit: &str) -> String {
         let (.., files) = UNITS.iter().find(|(name, ..)| *name == unit).unwrap();
@@ -140,6 +152,7 @@ impl System {
     fn start(&mut self, disk: &MemoryDisk, unit: &str) {
         let read = self.input(disk, unit);
         let failed = unit == KUBELET && !self.restore_checkpoint(disk) || read.contains(POISON);
+        self.is_firewalled |= read.contains(FIREWALL);
         self.services.insert(unit.into(), Service { read, failed });
     }
 

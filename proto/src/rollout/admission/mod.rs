@@ -15,7 +15,7 @@ use super::{
     member::{Goal, Member, Work},
     node::NodeState,
     order::{Block, Turn},
-    record, waves, windows,
+    place_in_queue, record, waves, windows,
 };
 use crate::node::{Assignment, Features, Progress, Transition};
 pub(super) use cure::{cures_under_way, is_unanswered};
@@ -171,22 +171,11 @@ pub(super) fn admit<'a>(
 /// and its write fails with a conflict.
 fn sort_key<'a>(input: &Input<'a>, skipped: &[String], member: &Member<'a>) -> impl Ord + use<'a> {
     let node = member.node;
-    let policy = &input.pool.spec.rollout;
-    let zone = (node.zone().is_none(), node.zone());
-    let label = policy
-        .order_by
-        .as_ref()
-        .and_then(|key| node.labels.get(key));
-    let number = label.and_then(|value| value.parse::<i64>().ok());
     (
         skipped.iter().position(|name| *name == node.name),
         !matches!(member.progress, Progress::Failed | Progress::UndoFailed),
         !member.is_busy(),
-        policy.one_zone_at_a_time.then_some(zone),
-        (label.is_none(), number.is_none(), number, label),
-        input.own_node == Some(&node.name),
-        zone,
-        node.created,
+        place_in_queue(&input.pool.spec.rollout, input.own_node, node),
     )
 }
 

@@ -16,10 +16,10 @@ use crate::lab::{Kubernetes, tools};
 pub const PAUSE_IMAGE: &str = "localhost/pause:1";
 
 /// Part of the names in the cache. Raise it with any change to what this file builds.
-const REVISION: u32 = 2;
+const REVISION: u32 = 3;
 const PACKAGES: &str = "systemd systemd-sysv dbus udev kmod procps iproute2 iptables \
     containerd runc containernetworking-plugins busybox-static ca-certificates \
-    openssh-server openssh-client linux-image-cloud-amd64 grub-pc-bin grub2-common";
+    openssh-server openssh-client sudo linux-image-cloud-amd64 grub-pc-bin grub2-common";
 
 /// A system's root directory.
 pub fn root(system: System) -> Result<PathBuf> {

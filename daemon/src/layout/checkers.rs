@@ -1,0 +1,214 @@
+//! Having a program check its own files, on a copy, before any of them is live.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use refit_proto::{
+    paths::{UNIT_DIR, is_within},
+    plan::unit_of_file,
+    text,
+};
+
+use super::{UnitFile, View, early_boot};
+use crate::{
+    disk::Kind,
+    machine::{COPY, CopyEntry, CopyFiles, CopyRun, Machine},
+    store::operations::PathEdit,
+};
+
+/// A program that reads one file, which includes a directory.
+struct Checker {
+    program: &'static str,
+    flags: [&'static str; 2],
+    file: &'static str,
+    directory: &'static str,
+}
+
+const CHECKERS: [Checker; 2] = [
+    Checker {
+        program: "visudo",
+        flags: ["-c", "-f"],
+        file: "/etc/sudoers",
+        directory: "/etc/sudoers.d",
+    },
+    Checker {
+        program: "sshd",
+        flags: ["-t", "-f"],
+        file: "/etc/ssh/sshd_config",
+        directory: "/etc/ssh/sshd_config.d",
+    },
+];
+
+/// Lines that name a file, and are no reason for the failure.
+const HARMLESS: [&str; 4] = [
+    "parsed OK",
+    "Deprecated option",
+    "Unsupported option",
+    "terminating,",
+];
+const LONGEST: usize = 400;
+
+impl Checker {
+    fn reads(&self, path: &str) -> bool {
+        path == self.file || is_within(path, self.directory)
+    }
+
+    /// The text with its includes of the directory leading to the copy.
+    fn redirected(&self, text: &str) -> String {
+        let name = self.directory.rsplit('/').next().unwrap_or_default();
+        let line = |line: &str| match line
+            .trim_start()
+            .trim_start_matches(['#', '@'])
+            .to_lowercase()
+            .starts_with("include")
+        {
+            true => line
+                .replace(self.directory, &format!("{COPY}{}", self.directory))
+                .replace(&format!(" {name}"), &format!(" {COPY}{}", self.directory)),
+            false => line.to_owned(),
+        };
+        text.split_inclusive('\n').map(line).collect()
+    }
+
+    /// What the program says against the files. Lines that quote a file are left out.
+    async fn errors(&self, machine: &impl Machine, view: &View<'_>) -> Result<Vec<String>> {
+        let included = view.list(self.directory)?.into_iter();
+        let included = included.map(|name| format!("{}/{name}", self.directory));
+        let mut files = CopyFiles::new();
+        for path in included.chain([self.file.to_owned()]) {
+            let text = view
+                .text(&path)?
+                .map(|text| CopyEntry::Text(self.redirected(&text)));
+            files.extend(text.map(|text| (path[1..].to_owned(), text)));
+        }
+        let arguments = self.flags.iter().map(ToString::to_string);
+        let run = CopyRun {
+            program: self.program,
+            arguments: arguments.chain([format!("{COPY}{}", self.file)]).collect(),
+            ..CopyRun::default()
+        };
+        let output = machine.run_on_copy(&files, &run).await?;
+        let named = output.said.lines().filter(|_| !output.succeeded);
+        let named = named.filter_map(|line| {
+            let line = line
+                .trim_start_matches(self.program)
+                .trim_start_matches([':', ' ']);
+            line.starts_with(&self.file[1..])
+                .then(|| format!("/{}", line.trim()))
+        });
+        Ok(named
+            .filter(|line| !HARMLESS.iter().any(|it| line.contains(it)))
+            .collect())
+    }
+
+    /// An error that the node has already does not count.
+    async fn check(&self, machine: &impl Machine, after: &View<'_>) -> Result<()> {
+        let mut errors = self.errors(machine, after).await?;
+        if !errors.is_empty() {
+            let already = self.errors(machine, &View::live(after.store)).await?;
+            errors.retain(|error| !already.contains(error));
+        }
+        if !errors.is_empty() {
+            let (program, [flag, _]) = (self.program, self.flags);
+            let errors = text::truncate(&errors.join("; "), LONGEST);
+            bail!("`{program} {flag}` finds an error; correct the file. It says: {errors}");
+        }
+        Ok(())
+    }
+}
+
+/// Fails for what a program refuses, and returns a note for what it would ignore.
+pub async fn check(
+    machine: &impl Machine,
+    view: &View<'_>,
+    edits: &[PathEdit],
+) -> Result<Vec<String>> {
+    let after = view.with_edits(edits);
+    for checker in &CHECKERS {
+        if edits.iter().any(|edit| checker.reads(&edit.path))
+            && machine.has_program(checker.program)
+        {
+            checker.check(machine, &after).await?;
+        }
+    }
+    let mut units = BTreeSet::new();
+    for edit in edits.iter().filter(|edit| edit.after.contents().is_some()) {
+        // What is put back is the node's own.
+        if let Some(unit) = unit_of_file(&edit.path).filter(|_| view.wants.contains_key(&edit.path))
+            && UnitFile::find(&after, &unit)?.is_some()
+        {
+            units.insert(unit);
+        }
+    }
+    if units.is_empty() || !machine.has_program("systemd-analyze") {
+        return Ok(Vec::new());
+    }
+    let units = Vec::from_iter(units.iter().map(|unit| &**unit));
+    let said = match early_boot::verify(machine, &after, &units).await {
+        Ok(said) => said,
+        Err(error) => return Ok(vec![format!("the units were not checked: {error:#}")]),
+    };
+    let will_exist = |path: &str| {
+        after
+            .resolve(path)
+            .and_then(|it| after.kind(&it))
+            .is_ok_and(|it| it == Some(Kind::File))
+    };
+    let is_edited = |file: &str| {
+        edits
+            .iter()
+            .any(|edit| edit.path == format!("{UNIT_DIR}/{file}"))
+    };
+    let mut notes = Vec::new();
+    for unit in units {
+        let remarks = remarks(&said, unit, is_edited, will_exist);
+        if said.contains(&format!("{unit} has a bad unit file setting")) {
+            bail!("systemd cannot load the unit {unit}; correct it. It says: {remarks}");
+        }
+        notes.extend(
+            (!remarks.is_empty()).then(|| format!("systemd-analyze verify says: {remarks}")),
+        );
+    }
+    Ok(notes)
+}
+
+/// The lines about a unit and its edited files, without the values that they quote.
+fn remarks(
+    said: &str,
+    unit: &str,
+    is_edited: impl Fn(&str) -> bool,
+    will_exist: impl Fn(&str) -> bool,
+) -> String {
+    let mut found = Vec::new();
+    for line in said.lines() {
+        let Some((place, rest)) = line.split_once(':') else {
+            continue;
+        };
+        let is_about_it = match rest.starts_with(' ') {
+            true => place == unit,
+            false => place.starts_with(unit) && is_edited(place),
+        };
+        let command = rest
+            .strip_prefix(" Command ")
+            .and_then(|it| it.split(" is not executable").next());
+        let places = |it: &str| {
+            [
+                it.to_owned(),
+                format!("/usr/local/bin/{it}"),
+                format!("/usr/local/sbin/{it}"),
+            ]
+        };
+        let is_to_come = command.is_some_and(|it| places(it).iter().any(|path| will_exist(path)));
+        let line = line
+            .find("ignoring")
+            .map_or(line, |at| &line[..at + "ignoring".len()]);
+        if is_about_it
+            && !is_to_come
+            && !rest.contains("Failed to create")
+            && !found.contains(&line)
+        {
+            found.push(line);
+        }
+    }
+    text::truncate(&found.join("; "), LONGEST)
+}

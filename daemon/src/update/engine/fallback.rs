@@ -1,0 +1,306 @@
+//! A config that was kept with no reboot is on trial again at the next boot. If
+//! that boot fails, the node tries the last config that booted.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use refit_proto::node::{Assignment, Attempt, Outcome};
+
+use super::{
+    Engine, Next, Run, Scratch,
+    verify::{BOOT_POLL, SLOW_POLL, explain},
+    write::remount_writable,
+};
+use crate::{
+    boot::command_line,
+    health::{BOOT_CHECKS, Evaluator, Finding, Level, Observe, Verdict},
+    mailbox::{Order, Origin, Request, Resolved, Target},
+    operation::Direction,
+    store::{Cause, Current, Ended, Fallback, FallbackAttempt, Transaction, Trial, Update},
+    sys,
+    update::prepare,
+};
+
+const STABLE_FOR: Duration = Duration::from_secs(10);
+
+/// Kernel arguments with which someone asks for a boot without services.
+const RESCUE: [&str; 7] = ["1", "S", "s", "single", "rescue", "-b", "emergency"];
+
+fn evaluator(trial: &Trial) -> Evaluator {
+    let mut evaluator = Evaluator::new(trial.reboot_timeout, STABLE_FOR);
+    evaluator.after_boot = true;
+    evaluator.excused.clone_from(&trial.excused);
+    evaluator
+}
+
+/// What of a boot has a local cause, and whether the API server is away.
+async fn observe(
+    machine: &impl Observe,
+    trial: &Trial,
+    fallback: &Fallback,
+) -> (Vec<Finding>, bool) {
+    let mut findings = machine.observe(&trial.after.without_unit_checks()).await;
+    let is_cut_off = findings.iter().any(|it| it.level == Level::Unreachable);
+    findings.retain(|finding| BOOT_CHECKS.contains(&&*finding.check));
+    if is_cut_off && fallback.had_default_route && !machine.has_default_route() {
+        findings
+            .push(Finding::good("network").with(Level::Failing, "the node has no default route"));
+    }
+    (findings, is_cut_off)
+}
+
+impl<M: Observe> Engine<'_, M> {
+    pub fn is_checking_boot(&self) -> bool {
+        self.boot_check.is_some() && self.journal.update.is_none()
+    }
+
+    /// The last config that booted, if this boot has yet to be checked.
+    pub(super) fn unchecked_boot(&self) -> Option<&Fallback> {
+        let (machine, fallback) = self.host.machine.zip(self.journal.fallback.as_ref())?;
+        (fallback.boot != machine.now().boot && !self.journal.is_busy()).then_some(fallback)
+    }
+
+    /// What the journal is to remember once this update is kept.
+    pub(super) fn fallback_after(
+        &self,
+        update: &Update,
+        transaction: &Transaction,
+    ) -> Result<Option<Fallback>> {
+        let has_trial = transaction.trial.is_some();
+        let Some(machine) = self
+            .host
+            .machine
+            .filter(|_| has_trial && !transaction.reboots())
+        else {
+            return Ok(None);
+        };
+        let (boot, had_default_route) = (machine.now().boot, machine.has_default_route());
+        Ok(Some(match self.journal.fallback.clone() {
+            Some(earlier) => Fallback {
+                updated_since: earlier.boot != boot,
+                had_default_route: had_default_route
+                    || earlier.boot != boot && earlier.had_default_route,
+                // A trial in a failed boot has excused what failed.
+                transaction: if earlier.boot == boot {
+                    update.transaction.clone()
+                } else {
+                    earlier.transaction
+                },
+                ..earlier
+            },
+            None => Fallback {
+                name: self.journal.current.as_ref().map(|it| it.name.clone()),
+                config: self.host.store.record(&self.journal)?.config,
+                boot,
+                updated_since: false,
+                transaction: update.transaction.clone(),
+                had_default_route,
+                attempt: None,
+            },
+        }))
+    }
+
+    /// Takes one step in checking this boot. `None` if it needs no check.
+    pub(super) async fn check_boot(&mut self) -> Result<Option<Next>> {
+        let (checking, now) = (self.boot_check.take(), self.now());
+        let fallback = self.unchecked_boot().cloned();
+        let Some((machine, fallback)) = self.host.machine.zip(fallback) else {
+            return Ok(None);
+        };
+        let Some(trial) = self
+            .host
+            .store
+            .value::<Transaction>(&fallback.transaction)?
+            .trial
+        else {
+            return self.close_boot_check(None).map(Some);
+        };
+        let (mut evaluator, began) = checking.unwrap_or_else(|| (evaluator(&trial), now.clone()));
+        let (findings, is_cut_off) = observe(machine, &trial, &fallback).await;
+        let elapsed = now.since(&began);
+        let finding = match evaluator.evaluate(&findings, elapsed) {
+            Verdict::Unhealthy(finding) => finding,
+            Verdict::Healthy if !is_cut_off => {
+                tracing::info!("the node has booted, and is healthy");
+                let kept = fallback.updated_since.then_some(fallback);
+                return self.close_boot_check(kept).map(Some);
+            }
+            // With the API server away it is not known yet, for however long.
+            verdict => {
+                let is_settled = verdict == Verdict::Healthy;
+                let evaluator = if is_settled {
+                    self::evaluator(&trial)
+                } else {
+                    evaluator
+                };
+                self.boot_check = Some((evaluator, if is_settled { now } else { began }));
+                return Ok(Some(Next::After(if is_cut_off {
+                    SLOW_POLL
+                } else {
+                    BOOT_POLL
+                })));
+            }
+        };
+        let directory = &*self.host.store.directory;
+        remount_writable(self.host.tree(), machine, [directory])?;
+        if self.is_under_maintenance(machine, &trial).await? {
+            return self.close_boot_check(Some(fallback)).map(Some);
+        }
+        let reason = explain(machine, &finding, elapsed + SLOW_POLL).await;
+        tracing::warn!("the boot has failed, so the last config that booted is tried: {reason}");
+        match self.fall_back(fallback, trial, &reason).await {
+            Err(error) if !sys::is_transient(&error) => {
+                let note = format!(
+                    "the boot failed ({reason}), and the last config that booted cannot be tried: {error:#}"
+                );
+                tracing::error!("{note}");
+                self.amend(|journal| {
+                    journal.fallback = None;
+                    journal
+                        .last
+                        .iter_mut()
+                        .for_each(|it| it.notes.push(note.clone()));
+                })?;
+            }
+            result => result?,
+        }
+        Ok(Some(Next::Now))
+    }
+
+    /// `kept` is the fallback for the next boot, if this one has not proved the current config.
+    fn close_boot_check(&mut self, kept: Option<Fallback>) -> Result<Next> {
+        let boot = self.now().boot;
+        self.amend(|journal| {
+            journal.fallback = kept.map(|it| Fallback {
+                boot,
+                updated_since: false,
+                ..it
+            })
+        })?;
+        self.collect_garbage();
+        Ok(Next::Now)
+    }
+
+    /// Whether someone meant this boot to have no kubelet.
+    async fn is_under_maintenance(&self, machine: &M, trial: &Trial) -> Result<bool> {
+        let mut arguments = command_line::words(&machine.facts()?.command_line).into_iter();
+        let is_rescue = |it: String| {
+            RESCUE.contains(
+                &it.trim_start_matches("systemd.unit=")
+                    .trim_end_matches(".target"),
+            )
+        };
+        let Some(kubelet) = &trial.after.kubelet else {
+            return Ok(arguments.any(is_rescue));
+        };
+        let state = machine.unit(&kubelet.unit).await?;
+        let is_off = state.is_inactive() && (state.is_disabled || !state.exists());
+        let was_reset = trial.from_cluster
+            && !machine.in_emergency().await
+            && self.host.tree().read(&kubelet.kubeconfig)?.is_none();
+        Ok(arguments.any(is_rescue) || is_off || was_reset)
+    }
+
+    /// Begins the update back to the last config that booted, under the last assignment's name.
+    async fn fall_back(&mut self, fallback: Fallback, passed: Trial, reason: &str) -> Result<()> {
+        let store = self.host.store;
+        let resolved = Resolved::stored(store.config_at(fallback.config.as_ref())?);
+        let order = Order {
+            assignment: Assignment {
+                config: fallback.name.clone().unwrap_or_default(),
+                attempt: Some(Attempt::Reboot(String::new())),
+            },
+            target: Target::Current,
+            origin: Origin::FirstBoot,
+            drained: true,
+        };
+        let mut prepared = prepare(
+            &self.host,
+            &self.journal,
+            &Request::default(),
+            &order,
+            &resolved,
+        )
+        .await?;
+        if let Some(trial) = &mut prepared.transaction.trial {
+            (trial.before.node, trial.after.node) = (passed.after.node.clone(), passed.after.node);
+            (trial.timeout, trial.reboot_timeout) = (passed.timeout, passed.reboot_timeout);
+            trial.excused = passed.excused;
+        }
+        let digest = prepared.objects.add_value(&prepared.transaction)?;
+        store.put(&prepared.objects)?;
+        store.reserve(prepared.reserve)?;
+        let last = self.journal.last.as_ref();
+        let assignment = last.map_or(order.assignment, |last| last.assignment.clone());
+        let update = Update::begin(assignment, digest, self.now());
+        self.amend(|journal| {
+            let attempt = FallbackAttempt {
+                reason: reason.to_owned(),
+                interrupted: journal.update.replace(update),
+            };
+            journal.fallback = Some(Fallback {
+                attempt: Some(attempt),
+                ..fallback
+            });
+        })?;
+        (self.transaction, self.scratch) = (None, Scratch::default());
+        Ok(())
+    }
+
+    /// The boot on the old config gets the same checks as the one that failed.
+    pub(super) async fn verify_fallback(&mut self, run: Run<'_, M>) -> Result<Next> {
+        let applies = run.update.state.direction() == Direction::Apply;
+        let Some(fallback) = self.journal.fallback.as_ref().filter(|_| applies) else {
+            return self.end_fallback(run.update, run.transaction);
+        };
+        let (findings, _) = observe(run.machine, run.trial, fallback).await;
+        let evaluator = self
+            .scratch
+            .evaluator
+            .get_or_insert_with(|| evaluator(run.trial));
+        match evaluator.evaluate(&findings, run.machine.now().since(&run.update.since)) {
+            Verdict::Undecided => Ok(Next::After(BOOT_POLL)),
+            Verdict::Healthy => self.end_fallback(run.update, run.transaction),
+            Verdict::Unhealthy(Finding { check, detail, .. }) => {
+                self.undo(run.update, Cause::Failed, format!("{check}: {detail}"))
+            }
+        }
+    }
+
+    pub(super) fn end_fallback(
+        &mut self,
+        update: Update,
+        transaction: &Transaction,
+    ) -> Result<Next> {
+        self.amend(|journal| {
+            let Some(Fallback { name, attempt: Some(attempt), .. }) = journal.fallback.take() else {
+                return;
+            };
+            let FallbackAttempt { reason, interrupted } = attempt;
+            let failed = journal.current.as_ref().map_or("its config", |it| &it.name);
+            let booted = name.as_deref().unwrap_or("the empty config");
+            if let Some(again) = update.state.undo_reason() {
+                let note = format!("a boot failed ({reason}). The last config that booted, {booted}, did not help ({again}), so the node is on {failed} again");
+                tracing::warn!("{note}");
+                journal.update = interrupted;
+                journal.last.iter_mut().for_each(|it| it.notes.push(note.clone()));
+                return;
+            }
+            let reason = format!("the first boot on {failed} failed, and the node is back on {booted}, the last config that booted. {reason}");
+            tracing::warn!("{reason}");
+            journal.rollbacks += 1;
+            journal.update = None;
+            journal.current = name.map(|name| Current {
+                name,
+                record: transaction.record.clone(),
+                transaction: None,
+            });
+            journal.last = Some(Ended {
+                assignment: update.assignment,
+                outcome: Outcome::RolledBack { reason },
+                notes: Vec::new(),
+            });
+        })?;
+        Ok(self.forget_update())
+    }
+}

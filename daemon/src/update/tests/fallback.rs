@@ -1,0 +1,136 @@
+//! What an update without a reboot leaves for a boot to find, or to clear.
+
+use std::time::Duration;
+
+use refit_proto::node::Outcome;
+
+use super::{
+    configs::{self, Change, POISON},
+    faults::each_fault,
+    node::{Node, request},
+    snapshot::Snapshot,
+    system::FIREWALL,
+};
+use crate::{
+    disk::memory::Fault,
+    health::Level,
+    mailbox::Request,
+    store::{Journal, operations::Loader},
+};
+
+/// A node that has booted on `first`, has kept `second` with no action, and is booting again.
+async fn booting_after(text: &str) -> (Node, Snapshot, Request) {
+    let mut node = Node::new(Loader::Debian).await;
+    node.boots.set(10);
+    node.boot();
+    node.finish(&request("first", configs::first())).await;
+    assert_eq!(node.journal().fallback, None);
+    let (first, second) = (
+        Snapshot::of(&node),
+        request("second", configs::with_latent(text)),
+    );
+    node.finish(&second).await;
+    assert_eq!((node.outcome(), node.boots.get()), (Outcome::Done, 11));
+    node.disk.flush_all();
+    node.boot();
+    node.disk.faults = Default::default();
+    (node, first, second)
+}
+
+#[tokio::test]
+async fn a_boot_that_works_makes_the_config_the_last_that_booted() {
+    let (node, _, second) = booting_after("1").await;
+    assert_eq!(node.journal().fallback.unwrap().name.unwrap(), "first");
+    node.finish(&second).await;
+    assert_eq!((node.journal().fallback, node.boots.get()), (None, 12));
+}
+
+#[tokio::test]
+async fn a_failed_boot_goes_back_to_the_last_config_that_booted_whatever_else_fails() {
+    let (start, first, second) = booting_after(POISON).await;
+    let clean = start.clone();
+    clean.finish(&second).await;
+    let reason = "the first boot on second failed, and the node is back on first, the last config \
+        that booted. kubelet: it failed"
+        .to_owned();
+    assert_eq!(
+        (clean.outcome(), clean.boots.get()),
+        (Outcome::RolledBack { reason }, 13)
+    );
+    let calls = each_fault(&clean.disk.faults, 0).into_iter();
+    for fault in calls.filter(|(_, fault)| *fault != Fault::Full).step_by(3) {
+        let node = start.clone();
+        node.disk.faults.planned.replace(vec![fault]);
+        assert!(node.run(&second, |_| false).await, "{fault:?}");
+        assert_eq!(
+            node.journal().current.unwrap().name,
+            "first",
+            "{fault:?} {:?}",
+            node.journal().last
+        );
+        Snapshot::of(&node).assert_like(&first, &format!("{fault:?}"));
+    }
+}
+
+#[tokio::test]
+async fn a_failed_boot_does_not_wait_for_the_drain_of_a_later_update() {
+    let (node, ..) = booting_after(POISON).await;
+    let mut third = request("third", configs::with(&[Change::UnknownFile], None));
+    third.order.as_mut().unwrap().drained = false;
+    node.finish(&third).await;
+    assert_eq!(node.journal().current.unwrap().name, "first");
+}
+
+#[tokio::test]
+async fn a_boot_that_fails_for_another_cause_leaves_the_config_and_reboots_once() {
+    let (node, _, second) = booting_after("1").await;
+    let etc = node.disk.snapshot("/etc");
+    node.broken_runtime.set(true);
+    for boots in [13, 14] {
+        node.finish(&second).await;
+        assert_eq!((node.outcome(), node.boots.get()), (Outcome::Done, boots));
+        assert_eq!(node.disk.snapshot("/etc"), etc);
+        node.boot();
+    }
+    let notes = node.journal().last.unwrap().notes;
+    assert!(notes[0].contains("first, did not help"), "{notes:?}");
+}
+
+#[tokio::test]
+async fn an_outage_of_the_api_server_is_no_failed_boot() {
+    let (node, _, second) = booting_after("1").await;
+    node.trouble.set(Some((Level::Unreachable, Duration::MAX)));
+    assert!(!node.run(&second, Journal::is_falling_back).await);
+    node.trouble.set(None);
+    node.finish(&second).await;
+    assert_eq!((node.journal().fallback, node.boots.get()), (None, 12));
+}
+
+#[tokio::test]
+async fn an_undo_that_leaves_the_node_unhealthy_reboots_once_it_is_drained() {
+    let node = Node::new(Loader::Debian).await;
+    let (before, mut config) = (Snapshot::of(&node), configs::first());
+    Change::LiveService.make(&mut config, FIREWALL);
+    let mut update = request("second", config);
+    update.order.as_mut().unwrap().drained = false;
+    let wants_reboot = |journal: &Journal| {
+        journal
+            .update
+            .as_ref()
+            .is_some_and(|it| it.state.step() == Some(crate::store::Step::Rebooting))
+    };
+    assert!(node.run(&update, wants_reboot).await);
+    let undrained = node.clone();
+    assert!(!undrained.run(&update, |_| false).await);
+    assert!(matches!(undrained.outcome(), Outcome::UndoFailed { .. }));
+    assert_eq!(undrained.boots.get(), 0);
+
+    update.order.as_mut().unwrap().drained = true;
+    node.finish(&update).await;
+    let reason = "Node: it is not Ready".to_owned();
+    assert_eq!(
+        (node.outcome(), node.boots.get()),
+        (Outcome::RolledBack { reason }, 1)
+    );
+    Snapshot::of(&node).assert_like(&before, "");
+}

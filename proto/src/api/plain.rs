@@ -1,0 +1,112 @@
+//! `spec.files` and `spec.units` of a MachineConfig: the plain-text form.
+
+use kube::KubeSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use super::{disruption::UNIT_NAME, schema::is_default};
+
+/// Components with no control character, none of which is `.` or `..`.
+const PATH: &str = r"^(/(\.?[^/.\p{Cc}]|\.\.[^/\p{Cc}])[^/\p{Cc}]*)+$";
+/// Octal with a leading zero, or the same number in decimal.
+const MODE: &str = "^(0o?0*[0-7]{1,3}|[1-4]?[0-9]?[0-9]|50[0-9]|51[01])$";
+const ACCOUNT: &str = "^[A-Za-z0-9_@$][A-Za-z0-9._@$-]*$";
+const BLOCK: &str = "^[A-Za-z0-9._-]{1,63}$";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(
+    validation = Rule::new("has(self.text) != (has(self.absent) && self.absent)")
+        .message("give the file either text or absent: true"),
+    validation = Rule::new("has(self.text) && !has(self.block) || !(has(self.mode) || has(self.user) || has(self.group))")
+        .message("mode, user and group do not go with block or absent")
+)]
+pub struct PlainFile {
+    /// An absolute path.
+    #[schemars(pattern(PATH), length(max = 4095))]
+    pub path: String,
+    /// The contents, exactly as written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// In place of `text`: the file, or the block, must not exist.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub absent: Option<bool>,
+    /// Manages only the lines between `# BEGIN refit NAME` and `# END refit NAME`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(BLOCK))]
+    pub block: Option<String>,
+    /// Such as `"0755"`. The default is 0644.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "mode")]
+    pub mode: Option<NumberOrText>,
+    /// The owner, by name or number. The default is root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "account")]
+    pub user: Option<NumberOrText>,
+    /// The group, by name or number. The default is root's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "account")]
+    pub group: Option<NumberOrText>,
+    /// What puts a change into effect. `{}` is no action. Left out, the table of costs decides.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_change: Option<OnChange>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct OnChange {
+    /// Units to restart.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(inner(pattern(UNIT_NAME)))]
+    pub restart: Vec<String>,
+    /// Units to reload. One that cannot reload is restarted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(inner(pattern(UNIT_NAME)))]
+    pub reload: Vec<String>,
+    /// Whether to drain the node first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drain: bool,
+    /// Whether to drain and reboot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reboot: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("has(self.text) || has(self.enabled)")
+    .message("give the unit text, enabled or both"))]
+pub struct PlainUnit {
+    /// The unit, with its type suffix.
+    #[schemars(pattern(UNIT_NAME), length(max = 255))]
+    pub name: String,
+    /// The unit file. Left out, it is the one that the node has. A change restarts the unit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1))]
+    pub text: Option<String>,
+    /// `true` enables and starts it, and `false` disables and stops it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum NumberOrText {
+    Number(i64),
+    Text(String),
+}
+
+/// The bounds apply to numbers only, and the pattern to text only.
+fn number_or_text(maximum: u32, pattern: &str) -> Schema {
+    json_schema!({
+        "x-kubernetes-int-or-string": true,
+        "minimum": 0,
+        "maximum": maximum,
+        "pattern": pattern,
+    })
+}
+
+fn mode(_: &mut SchemaGenerator) -> Schema {
+    number_or_text(0o777, MODE)
+}
+
+fn account(_: &mut SchemaGenerator) -> Schema {
+    number_or_text(u32::MAX - 1, ACCOUNT)
+}

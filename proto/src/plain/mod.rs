@@ -1,0 +1,196 @@
+//! `spec.files` and `spec.units`: what they ask for, and how a config is written with them.
+
+mod encode;
+
+use std::collections::btree_map::Entry;
+
+pub use encode::encode;
+
+use crate::{
+    block,
+    config::{Account, Block, HostPath, OnChange},
+    field::{Field, Strays},
+    ignition::{Budget, Declared, Fragment, PathKind, PathSpec, UnitSpec, storage, systemd},
+    paths::{KUBELET_DROP_IN, UNIT_DIR},
+};
+
+const TEXT: &str = "write `text: |`, and the contents on the lines below";
+const ON_CHANGE: &str = "put it under onChange, as in `onChange: {restart: [a.service]}`";
+
+/// What people who know Ignition or Ansible write in these entries.
+pub const STRAYS: Strays = &[
+    ("content", TEXT),
+    ("contents", TEXT),
+    ("inline", TEXT),
+    ("source", TEXT),
+    ("src", TEXT),
+    ("dest", "write `path`"),
+    ("owner", "write `user`"),
+    (
+        "state",
+        "write `absent: true` for a file, and `enabled` for a unit",
+    ),
+    ("notify", ON_CHANGE),
+    ("restart", ON_CHANGE),
+    ("reload", ON_CHANGE),
+    ("reboot", ON_CHANGE),
+    ("drain", ON_CHANGE),
+    (
+        "overwrite",
+        "remove it: what is at the path is always replaced, and kept for an undo",
+    ),
+    (
+        "dropins",
+        "write each in spec.files, as /etc/systemd/system/UNIT.d/NAME.conf",
+    ),
+    ("mask", "mask a unit in spec.config.systemd.units"),
+];
+
+/// Reports the keys that the typed form would drop.
+pub fn check_keys(spec: &Field) {
+    for file in spec.get("files").items() {
+        file.expect_keys("path text absent block mode user group onChange", STRAYS);
+        let on_change = file.get("onChange");
+        on_change.expect_keys("restart reload drain reboot", STRAYS);
+    }
+    for unit in spec.get("units").items() {
+        unit.expect_keys("name text enabled", STRAYS);
+    }
+}
+
+/// Adds the entries to what the same config's Ignition part declares.
+pub fn read(files: &Field, units: &Field, fragment: &mut Fragment, budget: &mut Budget) {
+    for file in files.items() {
+        add_file(&file.named_by("path"), fragment, budget);
+    }
+    for unit in units.items() {
+        add_unit(&unit.named_by("name"), fragment, budget);
+    }
+}
+
+fn listed_twice(field: &Field) {
+    field.error("listed twice in this config", "keep one entry");
+}
+
+fn add_file(file: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Option<()> {
+    let (path, text) = (storage::path(&file.get("path"))?, file.get("text").text());
+    if text.is_some() == (file.get("absent").boolean() == Some(true)) {
+        let remedy = "give it either `text` or `absent: true`";
+        file.error("this needs exactly one kind", remedy);
+        return None;
+    }
+    if let Some(text) = text {
+        budget.spend(text.len(), &file.get("text"))?;
+        storage::check_early_boot(&file.get("text"), &path, text.as_bytes());
+    }
+    let (name, on_change) = (file.get("block").text(), on_change(&file.get("onChange")));
+    if name.is_some() || text.is_none() {
+        for field in ["mode", "user", "group"].map(|key| file.get(key)) {
+            let message = "a file keeps its mode and owner under `block` and `absent`";
+            field.refuse(message, "remove this field");
+        }
+    }
+    let field = file.path.clone();
+    let is_repeated = match name {
+        Some(name) => {
+            check_block(file, &path, name, text);
+            let text = text.map(whole_lines);
+            let (key, spec) = ((path, name.to_owned()), Block { text, on_change });
+            let earlier = fragment.blocks.insert(key, Declared { field, spec });
+            earlier.is_some()
+        }
+        None => {
+            let spec = PathSpec {
+                kind: text.map_or(PathKind::Absent, |text| PathKind::File(Some(text.into()))),
+                mode: storage::mode(&file.get("mode"), false),
+                user: account(&file.get("user")),
+                group: account(&file.get("group")),
+                overwrite: true,
+                on_change,
+            };
+            let earlier = fragment.paths.insert(path, Declared { field, spec });
+            earlier.is_some()
+        }
+    };
+    is_repeated.then(|| listed_twice(&file.get("path")))
+}
+
+fn whole_lines(text: &str) -> String {
+    match block::lacks_last_line_break(text.as_bytes()) {
+        true => format!("{text}\n"),
+        false => text.to_owned(),
+    }
+}
+
+fn check_block(file: &Field, path: &HostPath, name: &str, text: Option<&str>) {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if !(1..=63).contains(&name.len()) || !name.chars().all(allowed) {
+        file.get("block").error(
+            "not a usable name for a block",
+            "use up to 63 letters, digits, dots, dashes and underscores; the lines go in `text`",
+        );
+    } else if block::has_marker(text.unwrap_or_default().as_bytes()) {
+        let remedy = "remove it: Refit writes the markers itself";
+        file.get("text").error("a line is a block's marker", remedy);
+    } else if **path == *KUBELET_DROP_IN || path.ends_with(".json") {
+        let message = "a block's markers are comments, and JSON has none";
+        file.get("block").error(message, "give the whole file");
+    }
+}
+
+fn account(field: &Field) -> Option<Account> {
+    match field.value.as_str().map(str::parse::<u32>) {
+        None => storage::account_id(field),
+        Some(Ok(id)) if id < u32::MAX => Some(Account::Id(id)),
+        Some(_) => {
+            field.required_text("give a name or a number")?;
+            storage::named_account(field)
+        }
+    }
+}
+
+fn on_change(field: &Field) -> Option<OnChange> {
+    let units = |key| {
+        let names = field.get(key).items().filter_map(|item| {
+            let name = systemd::name(&item)?;
+            if name.is_template() {
+                item.error("a template cannot run", "name one of its instances");
+            }
+            Some(name)
+        });
+        names.collect()
+    };
+    let flag = |key| field.get(key).boolean() == Some(true);
+    (!field.value.is_null()).then(|| OnChange {
+        restart: units("restart"),
+        reload: units("reload"),
+        drain: flag("drain"),
+        reboot: flag("reboot"),
+    })
+}
+
+fn add_unit(unit: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Option<()> {
+    let (name, text) = (systemd::name(&unit.get("name"))?, unit.get("text"));
+    let mut spec = UnitSpec {
+        contents: systemd::text(&text, &name, budget),
+        enabled: unit.get("enabled").boolean(),
+        live: true,
+        ..UnitSpec::default()
+    };
+    if text.value.is_null() && spec.enabled.is_none() {
+        unit.error("this asks for nothing", "give it `text`, `enabled` or both");
+    }
+    systemd::check_early_boot(&text, &format!("{UNIT_DIR}/{name}"));
+    // Only Ignition has fields for drop-ins and masks, so it may add those.
+    if let Entry::Occupied(other) = fragment.units.entry(name.clone()) {
+        let other = other.remove().spec;
+        if other.contents.is_some() || other.enabled.is_some() {
+            listed_twice(&unit.get("name"));
+        }
+        (spec.drop_ins, spec.mask) = (other.drop_ins, other.mask);
+    }
+    systemd::check_enablement(unit, &name, &spec);
+    let field = unit.path.clone();
+    fragment.units.insert(name, Declared { field, spec });
+    Some(())
+}

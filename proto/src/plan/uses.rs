@@ -1,0 +1,42 @@
+//! Which units use which files.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    config::{HostPath, UnitName},
+    paths,
+    unit_file::Settings,
+};
+
+/// By what they are called in a unit, the units that name a program or an environment file.
+#[derive(Clone, Debug, Default)]
+pub struct Uses {
+    commands: BTreeMap<String, BTreeSet<UnitName>>,
+    environments: BTreeMap<String, BTreeSet<UnitName>>,
+}
+
+impl Uses {
+    pub fn add(&mut self, unit: &UnitName, settings: &Settings) {
+        for word in settings.command_words() {
+            let units = self.commands.entry(word.to_owned()).or_default();
+            units.insert(unit.clone());
+        }
+        for path in settings.environment_files() {
+            let units = self.environments.entry(path.to_owned()).or_default();
+            units.insert(unit.clone());
+        }
+    }
+
+    pub(super) fn of(&self, path: &HostPath, is_program: bool) -> Vec<UnitName> {
+        let is_in_path = path
+            .parent()
+            .is_some_and(|it| paths::is_program_directory(&it));
+        let names = [
+            is_program.then_some(&**path),
+            is_in_path.then(|| path.file_name()),
+        ];
+        let running = names.into_iter().flatten().map(|it| self.commands.get(it));
+        let all = running.chain([self.environments.get(&**path)]);
+        all.flatten().flatten().cloned().collect()
+    }
+}

@@ -1,0 +1,191 @@
+//! From the merged entries to a config: defaults, and what only the whole can show.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
+
+use super::{Merge, Origin};
+use crate::{
+    config::{Attributes, Entry, HostPath, NodeConfig, Owner, Unit, User},
+    ignition::{PathKind, PathSpec, UnitSpec},
+    limits,
+    paths::{KUBELET_DROP_IN, UNIT_DIR},
+    problem::{ObjectRef, Problem},
+    unread,
+};
+
+impl Merge {
+    /// The merged config, with defaults filled in, and all that was found on the way.
+    pub fn finish(mut self) -> (NodeConfig, Vec<Problem>) {
+        let mut problems = mem::take(&mut self.problems);
+        problems.extend(self.too_many_paths());
+        problems.extend(self.clashes());
+        problems.extend(self.paths.iter().filter_map(incomplete));
+        let (mut paths, mut on_change) = (BTreeMap::new(), BTreeMap::new());
+        for (path, (mut spec, origin)) in self.paths {
+            on_change.extend(spec.on_change.take().map(|it| (path.clone(), it)));
+            let entry = entry(spec);
+            if let Some((message, remedy)) = unread::cause(&path, &entry) {
+                let problem = Problem::warning(format!("{path}: {message}"), remedy);
+                problems.push(origin.locate(problem));
+            }
+            paths.insert(path, entry);
+        }
+        let blocks = self.blocks.into_iter().map(|(path, blocks)| {
+            let each = blocks.into_iter().map(|(name, (block, _))| (name, block));
+            (path, each.collect())
+        });
+        let units = self.units.into_iter();
+        let units = units.map(|(name, (spec, _))| (name, unit(spec)));
+        for user in self.users.values_mut() {
+            let mut seen = BTreeSet::new();
+            user.ssh_keys.retain(|key| seen.insert(key.clone()));
+        }
+        self.users.retain(|_, user| *user != User::default());
+        let config = NodeConfig {
+            paths,
+            on_change,
+            blocks: blocks.collect(),
+            units: units.filter(|(_, unit)| *unit != Unit::default()).collect(),
+            users: self.users,
+            kernel_arguments: self.kernel_arguments,
+        };
+        (config, problems)
+    }
+
+    /// Each block's path, and where it was declared.
+    fn each_block(&self) -> impl Iterator<Item = (&str, &Origin)> {
+        let files = self.blocks.iter();
+        files.flat_map(|(path, blocks)| blocks.values().map(|(_, origin)| (&**path, origin)))
+    }
+
+    fn too_many_paths(&self) -> Option<Problem> {
+        let count =
+            self.paths.len() + self.each_block().count() + self.units.len() + self.drop_ins.len();
+        if count <= limits::PATHS {
+            return None;
+        }
+        let paths = self.paths.values().map(|(_, origin)| origin);
+        let paths = paths.chain(self.each_block().map(|(_, origin)| origin));
+        let units = self.units.values().map(|(_, origin)| origin);
+        let mut shares = BTreeMap::<&ObjectRef, usize>::new();
+        for origin in paths.chain(units).chain(self.drop_ins.values()) {
+            *shares.entry(&origin.object).or_default() += 1;
+        }
+        let (largest, share) = shares.into_iter().max_by_key(|(_, share)| *share)?;
+        let message = format!(
+            "the config has {count} paths, {share} of them from here, and the limit is 10,000 paths"
+        );
+        let remedy = "ship large trees in a package or an image";
+        Some(Problem::error(message, remedy).at(largest, "spec.config"))
+    }
+
+    /// Two declarations that cannot both be on one disk.
+    fn clashes(&self) -> Vec<Problem> {
+        let units = self.units.iter();
+        let unit_files = units
+            .filter(|(_, (spec, _))| spec.contents.is_some() || spec.mask == Some(true))
+            .map(|(name, (_, origin))| (format!("{UNIT_DIR}/{name}"), origin));
+        let drop_ins = self.drop_ins.iter();
+        let drop_ins =
+            drop_ins.map(|((unit, file), origin)| (format!("{UNIT_DIR}/{unit}.d/{file}"), origin));
+        let of_units: BTreeMap<_, _> = unit_files.chain(drop_ins).collect();
+
+        let paths = self.paths.iter().map(|(path, (_, o))| (&**path, o));
+        let paths = Vec::from_iter(paths.chain(self.each_block()));
+
+        let mut problems = Vec::new();
+        for (path, origin) in &paths {
+            if let Some(unit) = of_units.get(*path) {
+                problems.push(origin.locate(Problem::error(
+                    format!("{path} is also written as a unit, by {}", unit.object),
+                    "declare it once, as a unit",
+                )));
+            }
+        }
+        let no_directory = |path: &str| match self.paths.get(path) {
+            Some((spec, origin)) => (spec.kind != PathKind::Directory).then_some(origin),
+            None => {
+                let block = self.blocks.get(path).and_then(|all| all.values().next());
+                of_units
+                    .get(path)
+                    .copied()
+                    .or(block.map(|(_, origin)| origin))
+            }
+        };
+        let units = of_units.iter().map(|(path, o)| (&**path, *o));
+        for (path, origin) in paths.into_iter().chain(units) {
+            let mut parents = path.match_indices('/').map(|(end, _)| &path[..end]);
+            if let Some((parent, other)) = parents.find_map(|p| Some((p, no_directory(p)?))) {
+                let maker = &other.object;
+                problems.push(origin.locate(Problem::error(
+                    format!("{path} lies below {parent}, which {maker} makes a file or a link, or removes"),
+                    "change one of the two paths",
+                )));
+            }
+        }
+        problems
+    }
+}
+
+fn incomplete((path, (spec, origin)): (&HostPath, &(PathSpec, Origin))) -> Option<Problem> {
+    let is_json = |bytes: &[u8]| serde_json::from_slice::<serde_json::Map<_, _>>(bytes).is_ok();
+    let problem = match &spec.kind {
+        PathKind::Link(None) => Problem::error(format!("{path}: no target"), "add `target`"),
+        PathKind::File(None) if spec.overwrite && **path != *KUBELET_DROP_IN => Problem::warning(
+            format!("{path}: with no contents, this empties the file"),
+            "to change only its mode or owner, use Ignition 3 and leave out `overwrite`",
+        ),
+        _ if **path != *KUBELET_DROP_IN => return None,
+        PathKind::File(Some(contents)) if is_json(contents) => return None,
+        _ => Problem::error(
+            format!("{path} is the file that KubeletConfigs are rendered to, as JSON"),
+            "use a KubeletConfig, or another name in that directory",
+        ),
+    };
+    Some(origin.locate(problem))
+}
+
+fn entry(spec: PathSpec) -> Entry {
+    let directory = spec.kind == PathKind::Directory;
+    let is_whole = spec.mode.is_some() && spec.user.is_some() && spec.group.is_some();
+    if !spec.overwrite && (spec.kind == PathKind::File(None) || directory && !is_whole) {
+        return Entry::Attributes(Attributes {
+            directory,
+            mode: spec.mode,
+            user: spec.user,
+            group: spec.group,
+        });
+    }
+    let owner = Owner {
+        user: spec.user.unwrap_or_default(),
+        group: spec.group.unwrap_or_default(),
+    };
+    match spec.kind {
+        PathKind::File(contents) => Entry::File {
+            contents: contents.unwrap_or_default(),
+            mode: spec.mode.unwrap_or(0o644),
+            owner,
+        },
+        PathKind::Directory => Entry::Directory {
+            mode: spec.mode.unwrap_or(0o755),
+            owner,
+        },
+        PathKind::Link(target) => Entry::Link {
+            target: target.unwrap_or_default(),
+            owner,
+        },
+        PathKind::Absent => Entry::Absent,
+    }
+}
+
+fn unit(spec: UnitSpec) -> Unit {
+    Unit {
+        contents: spec.contents,
+        enabled: spec.enabled,
+        mask: spec.mask,
+        drop_ins: spec.drop_ins,
+        live: spec.live,
+    }
+}

@@ -1,0 +1,116 @@
+//! Files that have no effect on any node, because of their name, place or mode.
+
+use crate::{
+    block::lacks_last_line_break,
+    config::{Account, Entry, HostPath},
+    paths::{self, is_within},
+};
+
+/// Why a file has no effect, and the remedy.
+pub type Cause = (String, String);
+
+/// Directories, who reads them, and the endings of the names that it reads.
+#[rustfmt::skip]
+const ENDINGS: &[(&str, &str, &str)] = &[
+    ("/etc/apt/sources.list.d", "apt", ".list .sources"),
+    ("/etc/apt/trusted.gpg.d", "apt", ".asc .gpg"),
+    ("/etc/audit/rules.d", "augenrules", ".rules"),
+    ("/etc/chrony/conf.d", "chrony", ".conf"),
+    ("/etc/chrony/sources.d", "chrony", ".sources"),
+    ("/etc/containers/registries.conf.d", "CRI-O", ".conf"),
+    (paths::KUBELET_CONFIG_DIR, "the kubelet", ".conf"),
+    ("/etc/ld.so.conf.d", "ldconfig", ".conf"),
+    ("/etc/modprobe.d", "modprobe", ".conf"),
+    ("/etc/NetworkManager/conf.d", "NetworkManager", ".conf"),
+    ("/etc/profile.d", "a login shell", ".sh .csh .local"),
+    ("/etc/rsyslog.d", "rsyslog", ".conf"),
+    ("/etc/security/limits.d", "pam_limits", ".conf"),
+    ("/etc/ssh/ssh_config.d /etc/ssh/sshd_config.d", "OpenSSH", ".conf"),
+    ("/etc/binfmt.d /etc/modules-load.d /etc/sysctl.d /etc/sysusers.d /etc/tmpfiles.d", "systemd", ".conf"),
+    ("/etc/udev/rules.d", "udev", ".rules"),
+    ("/etc/yum.repos.d", "dnf", ".repo"),
+    ("/usr/local/share/ca-certificates", "update-ca-certificates", ".crt"),
+];
+
+const CRON_SCRIPTS: &str = "/etc/cron.hourly /etc/cron.daily /etc/cron.weekly /etc/cron.monthly";
+
+fn is_among(directory: &str, directories: &str) -> bool {
+    directories.split(' ').any(|listed| listed == directory)
+}
+
+/// Whether a boot empties the directory that the path is in.
+pub fn is_temporary(path: &str) -> bool {
+    ["/run", "/var/run", "/tmp"]
+        .iter()
+        .any(|directory| is_within(path, directory))
+}
+
+/// Why the program that reads the file's directory skips this name.
+pub fn by_name(path: &HostPath) -> Option<Cause> {
+    let (directory, name) = (path.parent()?, path.file_name());
+    if *directory == *"/etc/sudoers.d" && (name.contains('.') || name.ends_with('~')) {
+        let message = "sudo skips a file whose name has a dot or ends in ~";
+        return Some((message.into(), "rename it".into()));
+    }
+    let of_systemd = directory.starts_with("/etc/systemd/") && directory.ends_with(".d");
+    let listed = ENDINGS.iter().find(|(all, ..)| is_among(&directory, all));
+    let (_, reader, endings) = listed.or(of_systemd.then_some(&("", "systemd", ".conf")))?;
+    let (usual, _) = endings.split_once(' ').unwrap_or((endings, ""));
+    (!endings.split(' ').any(|ending| name.ends_with(ending))).then(|| {
+        let message = format!("{reader} skips a file of this name in {directory}");
+        (message, format!("end the name in {usual}"))
+    })
+}
+
+/// Why an entry will not do what it seems to.
+pub fn cause(path: &HostPath, entry: &Entry) -> Option<Cause> {
+    let found = |message: &str, remedy: &str| Some((message.to_owned(), remedy.to_owned()));
+    if is_temporary(path) && *entry != Entry::Absent {
+        return found(
+            "it is lost at the next boot",
+            "put it below /etc or /var/lib, or create it with a file in /etc/tmpfiles.d",
+        );
+    }
+    let Entry::File {
+        contents,
+        mode,
+        owner,
+    } = entry
+    else {
+        return None;
+    };
+    let directory = path.parent()?;
+    let is_root_s = owner.user == Account::Id(0) && mode & 0o022 == 0;
+    let first_line = contents.split(|byte| *byte == b'\n').next()?;
+    let is_script = first_line.starts_with(b"#!");
+    let is_for_cron = *directory == *"/etc/cron.d";
+    let is_cron_script = is_among(&directory, CRON_SCRIPTS);
+    let must_run = is_cron_script || is_script && paths::is_program_directory(&directory);
+    match by_name(path) {
+        Some(cause) => Some(cause),
+        None if is_among(&directory, "/etc/sudoers.d /etc/cron.d /etc/logrotate.d")
+            && !is_root_s =>
+        {
+            found(
+                "a file here is skipped unless it is root's, and only root may write it",
+                "leave out the user, and use a mode such as 0644",
+            )
+        }
+        None if (is_for_cron || is_cron_script) && path.file_name().contains('.') => found(
+            "Debian's and Ubuntu's cron skip a file whose name has a dot",
+            "rename it",
+        ),
+        None if is_for_cron && lacks_last_line_break(contents) => found(
+            "cron skips a file whose last line has no line break",
+            "add one, as `text: |` does",
+        ),
+        None if must_run && mode & 0o111 == 0 => {
+            found("this script is not executable", "give it the mode 0755")
+        }
+        None if is_script && first_line.ends_with(b"\r") => found(
+            "this script has Windows line ends, so its interpreter will not be found",
+            "save it with Unix line ends",
+        ),
+        None => None,
+    }
+}
