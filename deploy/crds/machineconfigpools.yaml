@@ -672,6 +672,32 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              notes:
+                description: >-
+                  Up to ten of the members' notes on their last updates, the most widespread
+                  first.
+                items:
+                  description: What some nodes found that stopped no update.
+                  properties:
+                    message:
+                      description: The finding, and its remedy.
+                      type: string
+                    nodeCount:
+                      description: How many there are.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    nodes:
+                      description: Up to three of the nodes.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - message
+                  - nodeCount
+                  - nodes
+                  type: object
+                type: array
               observedGeneration:
                 default: 0
                 description: The generation of the spec that this status is about.

@@ -38,13 +38,95 @@ spec:
                 nullable: true
                 type: string
               config:
-                description: An Ignition config, of version 2.0 to 2.2 or 3.0 to 3.5.
+                description: An Ignition config, of version 2.0 to 2.2 or 3.0 to 3.6.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               extensions:
                 description: "Refused unless empty: Refit installs no packages."
                 items:
                   type: string
+                type: array
+              files:
+                description: Files, or blocks of lines in them, as plain text.
+                items:
+                  properties:
+                    absent:
+                      description: "In place of `text`: the file, or the block, must not exist."
+                      nullable: true
+                      type: boolean
+                    block:
+                      description: Manages only the lines between `# BEGIN refit NAME` and `# END refit NAME`.
+                      nullable: true
+                      pattern: ^[A-Za-z0-9._-]{1,63}$
+                      type: string
+                    group:
+                      description: The group, by name or number. The default is root's.
+                      maximum: 4294967294.0
+                      minimum: 0.0
+                      nullable: true
+                      pattern: ^[A-Za-z0-9_@$][A-Za-z0-9._@$-]*$
+                      x-kubernetes-int-or-string: true
+                    mode:
+                      description: Such as `"0755"`. The default is 0644.
+                      maximum: 511.0
+                      minimum: 0.0
+                      nullable: true
+                      pattern: ^(0o?0*[0-7]{1,3}|[1-4]?[0-9]?[0-9]|50[0-9]|51[01])$
+                      x-kubernetes-int-or-string: true
+                    onChange:
+                      description: >-
+                        What puts a change into effect. `{}` is no action. Left out, the table of costs
+                        decides.
+                      nullable: true
+                      properties:
+                        drain:
+                          description: Whether to drain the node first.
+                          type: boolean
+                        reboot:
+                          description: Whether to drain and reboot.
+                          type: boolean
+                        reload:
+                          description: Units to reload. One that cannot reload is restarted.
+                          items:
+                            pattern: >-
+                              ^[a-zA-Z0-9:._\\@-]+\.(service|socket|device|mount|automount|swap|target|path|timer|slice|scope)$
+                            type: string
+                          type: array
+                        restart:
+                          description: Units to restart.
+                          items:
+                            pattern: >-
+                              ^[a-zA-Z0-9:._\\@-]+\.(service|socket|device|mount|automount|swap|target|path|timer|slice|scope)$
+                            type: string
+                          type: array
+                      type: object
+                    path:
+                      description: An absolute path.
+                      maxLength: 4095
+                      pattern: ^(/(\.?[^/.\p{Cc}]|\.\.[^/\p{Cc}])[^/\p{Cc}]*)+$
+                      type: string
+                    text:
+                      description: The contents, exactly as written.
+                      nullable: true
+                      type: string
+                    user:
+                      description: The owner, by name or number. The default is root.
+                      maximum: 4294967294.0
+                      minimum: 0.0
+                      nullable: true
+                      pattern: ^[A-Za-z0-9_@$][A-Za-z0-9._@$-]*$
+                      x-kubernetes-int-or-string: true
+                  required:
+                  - path
+                  type: object
+                  x-kubernetes-validations:
+                  - message: "give the file either text or absent: true"
+                    rule: has(self.text) != (has(self.absent) && self.absent)
+                  - message: mode, user and group do not go with block or absent
+                    rule: >-
+                      has(self.text) && !has(self.block) || !(has(self.mode) || has(self.user) ||
+                      has(self.group))
+                maxItems: 10000
                 type: array
               fips:
                 description: "Refused if true: a running node cannot switch to FIPS mode."
@@ -95,6 +177,35 @@ spec:
                 x-kubernetes-validations:
                 - message: systemd belongs under spec.config; indent it one level more
                   rule: "false"
+              units:
+                description: systemd units, which are started, restarted and stopped on the running node.
+                items:
+                  properties:
+                    enabled:
+                      description: "`true` enables and starts it, and `false` disables and stops it."
+                      nullable: true
+                      type: boolean
+                    name:
+                      description: The unit, with its type suffix.
+                      maxLength: 255
+                      pattern: >-
+                        ^[a-zA-Z0-9:._\\@-]+\.(service|socket|device|mount|automount|swap|target|path|timer|slice|scope)$
+                      type: string
+                    text:
+                      description: >-
+                        The unit file. Left out, it is the one that the node has. A change restarts the
+                        unit.
+                      minLength: 1
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give the unit text, enabled or both
+                    rule: has(self.text) || has(self.enabled)
+                maxItems: 10000
+                type: array
             type: object
         required:
         - spec

@@ -5,7 +5,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use refit_proto::api::names;
 use serde_json::{Value, json};
 
-use crate::lab::PAUSE_IMAGE;
+use crate::lab::{PAUSE_IMAGE, checkout};
 
 const API: &str = "machineconfiguration.openshift.io/v1";
 
@@ -16,6 +16,12 @@ pub fn machine_config(name: &str, mut spec: Value) -> String {
     }
     let metadata = json!({"name": name, "labels": {names::ROLE_LABEL: names::WORKER}});
     document(API, "MachineConfig", metadata, spec)
+}
+
+/// One of the repository's examples.
+pub fn example(name: &str) -> std::io::Result<String> {
+    let text = std::fs::read_to_string(checkout().join("examples").join(name))?;
+    Ok(format!("---\n{text}"))
 }
 
 /// The same manifests for the pool `master`.

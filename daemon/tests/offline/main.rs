@@ -2,7 +2,9 @@
 #![cfg(test)]
 
 mod apply;
+mod blocks;
 mod formats;
+mod meaning;
 mod platforms;
 
 use std::{
@@ -98,11 +100,15 @@ fn fails(command: &mut Command) -> String {
 
 fn config(mut ignition: Value) -> Value {
     ignition["ignition"] = json!({"version": "3.4.0"});
+    machine_config(json!({"config": ignition}))
+}
+
+fn machine_config(spec: Value) -> Value {
     json!({
         "apiVersion": "machineconfiguration.openshift.io/v1",
         "kind": "MachineConfig",
         "metadata": {"name": "50-test", "labels": {"machineconfiguration.openshift.io/role": "worker"}},
-        "spec": {"config": ignition},
+        "spec": spec,
     })
 }
 

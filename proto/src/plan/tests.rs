@@ -25,7 +25,22 @@ fn each_change_costs_the_least_that_is_safe() {
         ("/etc/kubernetes/manifests/a.yaml", "a", "b", Restart),
         ("/etc/kubernetes/manifests/.a.yaml", "a", "b", None),
         (sysctl, "a.b=1", "a/b = 2\nc=1", Reload),
-        (sysctl, "a=1\nc=1", "a=1\n#c=1", Reboot),
+        (sysctl, "a=1\nc=1", "a=1\n#c=1", Reload),
+        ("/etc/sysctl.d/unread", "", "a=1", None),
+        ("/etc/sudoers.d/a", "", "a", None),
+        ("/etc/logrotate.d/a", "", "a", None),
+        ("/etc/profile.d/a.sh", "", "a", None),
+        ("/etc/security/limits.d/a.conf", "", "a", None),
+        ("/etc/cron.d/a", "", "a", None),
+        ("/usr/local/bin/a", "", "a", None),
+        ("/usr/local/bin/runc", "", "a", Reboot),
+        ("/run/a", "", "a", None),
+        ("/etc/audit/rules.d/a.rules", "", "a", Reload),
+        ("/etc/udev/rules.d/a.rules", "", "a", Reload),
+        ("/etc/modules-load.d/a.conf", "", "a", Reload),
+        ("/etc/tmpfiles.d/a.conf", "", "a", Reload),
+        ("/etc/sysusers.d/a.conf", "", "a", Reload),
+        ("/etc/containerd/config.toml", "a", "b", Restart),
         (kubelet, "", r#"{"maxPods":200}"#, Restart),
         (kubelet, "", r#"{"maxPods":50}"#, Drain),
         (kubelet, r#"{"maxPods":200}"#, "", Drain),
@@ -60,10 +75,42 @@ fn the_longest_path_of_the_policy_wins() {
     let plan_for = |path| plan(&NodeConfig::default(), &with_file(path, "a=1"), &policy);
     assert_eq!(plan_for("/etc/apple").actions(), []);
     assert_eq!(
-        plan_for("/etc/sysctl.d/a").actions(),
+        plan_for("/etc/sysctl.d/a.conf").actions(),
         [Action::ApplySysctls]
     );
     let unit = Service::Unit("a.service".parse().unwrap());
     assert_eq!(plan_for("/etc/app/a").actions(), [Action::Restart(unit)]);
     assert!(plan_for("/etc/app/a").drains());
+}
+
+fn config(spec: serde_json::Value) -> NodeConfig {
+    let spec = serde_json::from_value(spec).unwrap();
+    crate::render::decode(&crate::api::MachineConfig::new("a", spec)).unwrap()
+}
+
+#[test]
+#[rustfmt::skip]
+fn units_and_the_files_that_they_use_need_no_reboot_unless_the_boot_does() {
+    let service = |first: &str, script: &str| json!({
+        "units": [{"name": "a.service", "enabled": true, "text": format!("[Unit]\n{first}\n[Service]\nExecStart=a")}],
+        "files": [{"path": "/usr/local/bin/a", "text": script}],
+    });
+    let file = |path, on_change| json!({"files": [{"path": path, "text": "a", "onChange": on_change}]});
+    let directory = |mode| json!({"config": {"ignition": {"version": "3.5.0"}, "storage": {"directories": [{"path": "/a", "mode": mode}]}}});
+    let early = "Before=kubelet.service";
+    for (old, new, steps) in [
+        (json!({}), service("", "1"), "reload systemd, start a.service"),
+        (service("", "1"), service("", "2"), "restart a.service"),
+        (service("", "1"), json!({}), "stop a.service, reload systemd"),
+        (json!({}), service(early, "1"), "reboot"),
+        (service(early, "1"), service(early, "2"), "reboot"),
+        (json!({}), file("/a", json!({})), ""),
+        (file("/a", json!({"reload": ["a.service"]})), json!({}), "reload a.service"),
+        (json!({}), file("/etc/containerd/config.toml", json!({})), "restart the container runtime"),
+        (directory(0o755), directory(0o750), ""),
+    ] {
+        let plan = plan(&config(old), &config(new), &Default::default());
+        let found = Vec::from_iter(plan.actions().iter().map(Action::to_string));
+        assert_eq!(found.join(", "), steps, "{plan:?}");
+    }
 }

@@ -57,6 +57,11 @@ fn accept(version: &str) -> String {
 fn everything() -> Value {
     json!({
         "kernelArguments": ["quiet"],
+        "files": [
+            {"path": "/etc/app/plain", "text": "plain", "onChange": {}},
+            {"path": "/etc/hosts", "block": "a", "text": "192.0.2.10 a"},
+            {"path": "/etc/issue.net", "absent": true},
+        ],
         "config": {
             "ignition": {"version": "3.2.0"},
             "storage": {
@@ -118,6 +123,7 @@ async fn valid_ignition_is_served_over_tls_and_only_with_a_token() -> Result<()>
             [
                 "/etc/app/a.conf",
                 "/etc/app/large",
+                "/etc/app/plain",
                 paths::KUBELET_DROP_IN,
                 paths::FIRST_CONFIG
             ]
@@ -241,6 +247,9 @@ async fn a_node_born_from_the_server_is_adopted_with_no_reboot() -> Result<()> {
     assert_eq!(node.boot_id().await?, boot);
     assert_eq!(node.pod_capacity().await?, 200);
     assert_eq!(node.read("/etc/app/b.conf").await?, "a");
+    assert_eq!(node.read("/etc/app/plain").await?, "plain");
+    assert!(node.read("/etc/hosts").await?.contains("192.0.2.10 a"));
+    assert!(!node.exists("/etc/issue.net").await?);
     assert!(node.read("/root/.ssh/authorized_keys").await?.contains(key));
 
     // From here on it is a node like any other.

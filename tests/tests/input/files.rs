@@ -143,6 +143,13 @@ fn what_cannot_be_read_is_named() {
             FIRST.replace("  labels", "\u{a0}\u{a0}labels").into(),
             &["a.yaml:5", "no-break space"],
         ),
+        (
+            FIRST
+                .replace("      version", "    \u{a0}\u{a0}version")
+                .replace("      units", "\u{a0}     units")
+                .into(),
+            &["no-break space"],
+        ),
         ("just some words".into(), &["not a manifest"]),
         (
             [file("a", "mode: 0600"), file("a", "mode: 0640")]
@@ -178,9 +185,14 @@ fn the_examples_are_valid_and_cost_what_they_say() {
     let output = repository.refit("validate --strict -f examples");
     assert_eq!((output.code, &*output.stderr), (0, ""));
     for (example, expected) in [
-        ("time-servers.bu", Disruption::Restart),
-        ("sysctls.bu", Disruption::Reload),
-        ("registry-mirror.bu", Disruption::None),
+        ("service.yaml", Disruption::Restart),
+        ("timer.yaml", Disruption::Restart),
+        ("sudoers.yaml", Disruption::None),
+        ("hosts.yaml", Disruption::None),
+        ("containerd.yaml", Disruption::Restart),
+        ("time-servers.yaml", Disruption::Restart),
+        ("sysctls.yaml", Disruption::Reload),
+        ("registry-mirror.yaml", Disruption::None),
         ("certificate-authority.bu", Disruption::Restart),
         ("huge-pages.yaml", Disruption::Reboot),
         ("ssh-keys.yaml", Disruption::None),

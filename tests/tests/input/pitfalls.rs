@@ -52,6 +52,7 @@ fn gives_settings(wanted: Value) -> Expected {
 #[rustfmt::skip]
 fn cases() -> Vec<(String, Expected)> {
     let mode = |mode: &str| file("NAME", &format!("mode: {mode}, contents: {{source: 'data:,x'}}"));
+    let plain = |members: &str| machine_config("NAME", &format!("files: [{{path: /etc/a, {members}}}]"));
     let source = |members: &str| file("NAME", &format!("contents: {{{members}}}"));
     let gzipped = source(&format!("compression: gzip, source: 'data:;base64,{GZIPPED}'"));
     let units = "{units: [{name: a.service, enabled: true}]}";
@@ -89,7 +90,32 @@ fn cases() -> Vec<(String, Expected)> {
         (source("source: 'data:,a#b'"), Degrades(&["/etc/a", "%23"])),
         (gzipped.replace("IDA6", "IDA7"), Degrades(&["MachineConfig/case-", "/etc/a", "not valid gzip"])),
         (gzipped + &file("NAME-2", "mode: 0600"), gives_file("hello\n", 0o600, &[])),
-        (file("NAME", "mode: 0640"), gives_file("", 0o640, &[])),
+        (file("NAME", "mode: 0640"), Renders(Box::new(|c| matches!(c.paths["/etc/a"], Entry::Attributes(_))), &[])),
+        (file("NAME", "mode: 0640, overwrite: true"), gives_file("", 0o640, &["empties the file"])),
+        (machine_config("NAME", "config: {ignition: {version: 3.6.0}}, files: [{path: /etc/a, text: x}]"), gives_file("x", 0o644, &[])),
+        (plain("text: x, mode: 0600"), gives_file("x", 0o600, &[])),
+        (plain("text: x, mode: '0600', user: root, group: 0, onChange: {}"), gives_file("x", 0o600, &[])),
+        (plain("text: ''"), gives_file("", 0o644, &[])),
+        (plain("absent: true"), Renders(Box::new(|c| c.paths["/etc/a"] == Entry::Absent), &[])),
+        (plain("block: b, text: x"), Renders(Box::new(|c| c.blocks["/etc/a"]["b"].text.as_deref() == Some("x\n")), &[])),
+        (
+            plain("text: x") + &plain("block: b, text: z").replace("NAME", "NAME-2"),
+            gives_file("x\n# BEGIN refit b\nz\n# END refit b\n", 0o644, &[]),
+        ),
+        (plain(""), Rejected(&["/etc/a", "`text` or `absent: true`"], "either text or absent")),
+        (plain("contents: x"), Rejected(&["write `text: |`"], "either text or absent")),
+        (plain("text: x, absent: true"), Rejected(&["`text` or `absent: true`"], "either text or absent")),
+        (plain("text: x, mode: 644"), Rejected(&["did you mean 0644?"], "spec.files[0].mode")),
+        (plain("text: x, block: b, mode: 0600"), Rejected(&["keeps its mode"], "do not go with block")),
+        (plain("text: x, block: 'a b'"), Rejected(&["name for a block"], "spec.files[0].block")),
+        (plain("text: x, onChange: {restart: [nginx]}"), Rejected(&["not a unit name"], "onChange.restart[0]")),
+        (plain("text: x").replace("/etc/a", "etc/a"), Rejected(&["not absolute"], "spec.files[0].path")),
+        (plain("text: x").replace("/etc/a", "/etc/../a"), Rejected(&["not a plain path"], "spec.files[0].path")),
+        (plain("block: b, text: '# END refit b'"), Degrades(&["a line is a block's marker"])),
+        (plain("text: x}, {path: /etc/a, text: z"), Degrades(&["listed twice"])),
+        (machine_config("NAME", "units: [{name: a.service}]"), Rejected(&["asks for nothing"], "text, enabled or both")),
+        (machine_config("NAME", "units: [{name: a, enabled: true}]"), Rejected(&["not a unit name"], "spec.units[0].name")),
+        (kubelet("NAME", "evictionMaxPodGracePeriod: 60"), gives_settings(json!({"evictionMaxPodGracePeriod": 60}))),
         (kubelet("NAME", "systemReserved: {ephemeral-storage: ''}"), Degrades(&["ephemeral-storage", "not a quantity"])),
         (kubelet("NAME", "evictionSoft: {memory.available: 1Gi}"), Degrades(&["evictionSoftGracePeriod"])),
         (

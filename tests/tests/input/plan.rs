@@ -257,7 +257,9 @@ Pool worker: {from} -> {to}
     -old
     +new
 
-  Action      drain, then reboot, forced by kubelet setting cgroupRoot
+  Action      drain, then reboot, forced by kubelet setting cgroupRoot, /etc/token, unit a.service, kernel arguments
+  Reboot      unit a.service: Ignition's units take effect in a boot; under spec.units they need none
+  Reboot      /etc/token: Refit does not know what reads it; in spec.files give it `onChange: {{}}`, or the units to restart
   Nodes       1 node, 1 at a time: n1
 "#
     );
@@ -281,6 +283,30 @@ Pool worker: {from} -> {to}
     assert_eq!(
         (&joined["action"], &joined["groups"][0]["nodes"]),
         (&json!("reboot"), &json!(["n1"]))
+    );
+
+    let block =
+        "files: [{path: /etc/hosts, block: a, text: line, onChange: {reload: [a.service]}}]";
+    let shown = planner
+        .run(&machine_config("block", block), &[])
+        .await?
+        .stdout;
+    assert_says(
+        &shown,
+        &["# block a", "+line", "+onChange: reload a.service"],
+    );
+
+    for (name, place) in [("n2", "2"), ("n3", "1")] {
+        let metadata =
+            json!({"name": name, "labels": {"place": place}, "annotations": annotations});
+        lab.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}).to_string())
+            .await?;
+    }
+    lab.patch_pool("worker", json!({"rollout": {"orderBy": "place"}}))
+        .await?;
+    assert_eq!(
+        planner.pool("worker", &new, &[]).await?["nodes"],
+        json!(["n3", "n2", "n1"])
     );
 
     let clash = planner

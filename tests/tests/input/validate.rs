@@ -185,3 +185,29 @@ fn messages_hold_no_contents_and_no_escape_codes() {
         output.stderr
     );
 }
+
+#[test]
+#[rustfmt::skip]
+fn what_will_have_no_effect_draws_a_warning() {
+    let at = |path: &str, text: &str| machine_config("a", &format!("files: [{{path: {path}, text: \"{text}\"}}]"));
+    let enabled = |name: &str, install: &str| machine_config("a", &format!(
+        "units: [{{name: '{name}', enabled: true, text: \"[Service]\\nExecStart=true\\n{install}\"}}]"
+    ));
+    for (manifests, words) in [
+        (at("/run/a", "x"), "lost at the next boot"),
+        (at("/usr/local/share/ca-certificates/a.pem", "x"), "end the name in .crt"),
+        (at("/etc/sysctl.d/a", "x"), "end the name in .conf"),
+        (at("/etc/sudoers.d/a.conf", "x"), "sudo skips"),
+        (at("/etc/cron.d/a", "x"), "no line break"),
+        (at("/usr/local/bin/a", "#!/bin/sh"), "not executable"),
+        (enabled("a@.service", "[Install]\\nWantedBy=multi-user.target"), "only its instances"),
+        (enabled("a@x.service", ""), "no [Install] section"),
+        (enabled("a.service", "[Install]\\nWantedBy=multiuser.target"), "did you mean multi-user.target?"),
+        (enabled("a.service", "[Install]\\nWantedBy=multi-user"), "not a unit"),
+        (kubelet("a", "evictionMaxPodGracePeriodSeconds: 60"), "write evictionMaxPodGracePeriod"),
+    ] {
+        let output = Repository::with(manifests).refit("validate -f a.yaml");
+        assert_eq!(output.code, 0, "{}", output.stderr);
+        assert_says(&output.stderr, &["warning", words]);
+    }
+}

@@ -2,15 +2,19 @@
 #![cfg(test)]
 
 mod bad_configs;
+mod boots;
 mod connection;
 mod cure;
 mod disruption;
 mod drift;
+mod everyday;
+mod examples;
 mod files;
 mod guard;
 mod local;
 mod operations;
 mod pools;
+mod services;
 mod skew;
 mod workloads;
 
@@ -37,6 +41,23 @@ async fn set_disruption_policy(cluster: &Cluster, policy: Value) -> Result<()> {
 
 fn unit(unit: Value) -> String {
     manifests::machine_config("50-unit", json!({"config": {"systemd": {"units": [unit]}}}))
+}
+
+/// A config with `spec.files` or `spec.units`.
+fn plain(spec: Value) -> String {
+    manifests::machine_config("50-plain", spec)
+}
+
+/// Applies a config that the node refuses or undoes, deletes it again, and returns the reason.
+async fn reason_against(cluster: &Cluster, config: &str, state: State) -> Result<String> {
+    let ended = failure(cluster, &cluster.apply_config(config).await?, state).await;
+    cluster.roll_back(config).await?;
+    Ok(ended?.1)
+}
+
+async fn wait_status(cluster: &Cluster, words: &[&str]) -> Result<()> {
+    let status = async || mentions(&cluster.refit(&["status"]).run().await?, words);
+    eventually("`refit status` to say so", status).await
 }
 
 /// A unit that runs once in each boot.

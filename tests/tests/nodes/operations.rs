@@ -64,14 +64,11 @@ async fn is_undone_with_a_reboot_too(
 
 async fn a_bad_sshd_config(cluster: &Cluster, node: &Node) -> Result<()> {
     node.sh("ssh-keygen -A; systemctl enable --now ssh").await?;
-    let file = ("/etc/ssh/sshd_config.d/50-a.conf", "PermitRootLogn no\n");
-    is_undone_with_a_reboot_too(
-        cluster,
-        node,
-        file,
-        ("sshd.service", "bad configuration option"),
-    )
-    .await
+    let file = (
+        "/etc/ssh/sshd_config.d/50-a.conf",
+        "ListenAddress 198.51.100.1\n",
+    );
+    is_undone_with_a_reboot_too(cluster, node, file, ("sshd.service", "Cannot bind")).await
 }
 
 async fn a_bad_file_of_a_service_that_a_policy_names(cluster: &Cluster, node: &Node) -> Result<()> {

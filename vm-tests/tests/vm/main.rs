@@ -5,6 +5,7 @@
 
 mod arguments;
 mod bad_boots;
+mod examples;
 mod platforms;
 mod power;
 mod sysctls;

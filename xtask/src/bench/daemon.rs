@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use refit_tests::{Cluster, Lab, Node, NodeOptions, lab::Options, manifests};
-use serde_json::json;
+use serde_json::{Value, json};
 
 const RUNS: u32 = 3;
 const IDLE_PERIOD: Duration = Duration::from_secs(60);
@@ -76,6 +76,8 @@ pub async fn run() -> Result<()> {
         RUNS * 2
     );
 
+    everyday_changes(&cluster).await?;
+
     for unit in UNITS {
         // From here on, `Referenced` counts the pages that the process touches.
         let clear = format!("of=/proc/{}/clear_refs", node.unit(unit, "MainPID").await?);
@@ -99,6 +101,35 @@ pub async fn run() -> Result<()> {
         println!("{unit}: {all} resident, {own} not the program's file, {used} touched when idle");
     }
     large_file(&cluster, node).await
+}
+
+async fn everyday_changes(cluster: &Cluster) -> Result<()> {
+    let file = |run| json!({"files": [{"path": "/etc/motd.d/plain", "text": format!("{run}\n")}]});
+    let service = |run| {
+        let text = format!(
+            "[Service]\nEnvironment=RUN={run}\nExecStart=sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
+        );
+        json!({"units": [{"name": "bench.service", "enabled": true, "text": text}]})
+    };
+    let changes = [
+        ("A file with no action", "50-file", file as fn(u32) -> Value),
+        ("A service's restart", "50-service", service),
+    ];
+    for (what, name, spec) in changes {
+        cluster
+            .roll_out(&manifests::machine_config(name, spec(0)))
+            .await?;
+        let mut slowest = Duration::ZERO;
+        for run in 1..=RUNS {
+            let began = Instant::now();
+            cluster
+                .roll_out(&manifests::machine_config(name, spec(run)))
+                .await?;
+            slowest = slowest.max(began.elapsed());
+        }
+        println!("{what}, from apply to the pool's count: {slowest:.1?}, slowest of {RUNS}");
+    }
+    Ok(())
 }
 
 /// Refit takes a large file over and gives it back, so it is copied both ways.

@@ -1,18 +1,16 @@
 # A mirror for Docker Hub. containerd reads this file at each pull, so nothing
 # restarts. Its own config must set config_path = "/etc/containerd/certs.d".
-variant: openshift
-version: 4.19.0
+apiVersion: machineconfiguration.openshift.io/v1
+kind: MachineConfig
 metadata:
   name: 50-worker-registry-mirror
   labels:
     machineconfiguration.openshift.io/role: worker
-storage:
+spec:
   files:
     - path: /etc/containerd/certs.d/docker.io/hosts.toml
-      mode: 0644
-      contents:
-        inline: |
-          server = "https://registry-1.docker.io"
+      text: |
+        server = "https://registry-1.docker.io"
 
-          [host."https://mirror.example.com"]
-          capabilities = ["pull", "resolve"]
+        [host."https://mirror.example.com"]
+        capabilities = ["pull", "resolve"]
