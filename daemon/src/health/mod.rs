@@ -24,6 +24,8 @@ use crate::{
     sys::watchdog,
 };
 
+pub use cluster::NODE as NODE_CHECK;
+
 /// The checks that show whether a boot has worked, whatever the rest of the cluster does.
 pub const BOOT_CHECKS: [&str; 5] = [
     local::BOOT,

@@ -22,6 +22,8 @@ struct Checker {
     flags: [&'static str; 2],
     file: &'static str,
     directory: &'static str,
+    /// Whether it also fails for what is not in the copy, such as sshd's host keys.
+    needs_other_files: bool,
 }
 
 const CHECKERS: [Checker; 2] = [
@@ -30,12 +32,14 @@ const CHECKERS: [Checker; 2] = [
         flags: ["-c", "-f"],
         file: "/etc/sudoers",
         directory: "/etc/sudoers.d",
+        needs_other_files: false,
     },
     Checker {
         program: "sshd",
         flags: ["-t", "-f"],
         file: "/etc/ssh/sshd_config",
         directory: "/etc/ssh/sshd_config.d",
+        needs_other_files: true,
     },
 ];
 
@@ -45,6 +49,13 @@ const HARMLESS: [&str; 4] = [
     "Deprecated option",
     "Unsupported option",
     "terminating,",
+];
+/// How those of systemd's remarks on a line begin that quote a name, and never a value.
+const WITHOUT_VALUES: [&str; 4] = [
+    "Unknown key",
+    "Unknown section",
+    "Missing '='",
+    "Assignment outside",
 ];
 const LONGEST: usize = 400;
 
@@ -92,13 +103,16 @@ impl Checker {
         let named = named.filter_map(|line| {
             let line = line
                 .trim_start_matches(self.program)
-                .trim_start_matches([':', ' ']);
+                .trim_start_matches([':', ' ', '>']);
             line.starts_with(&self.file[1..])
                 .then(|| format!("/{}", line.trim()))
         });
-        Ok(named
-            .filter(|line| !HARMLESS.iter().any(|it| line.contains(it)))
-            .collect())
+        let mut errors =
+            Vec::from_iter(named.filter(|line| !HARMLESS.iter().any(|it| line.contains(it))));
+        if errors.is_empty() && !output.succeeded && !self.needs_other_files {
+            errors.push("no more than that; run it on the file by hand".into());
+        }
+        Ok(errors)
     }
 
     /// An error that the node has already does not count.
@@ -199,9 +213,12 @@ fn remarks(
             ]
         };
         let is_to_come = command.is_some_and(|it| places(it).iter().any(|path| will_exist(path)));
-        let line = line
-            .find("ignoring")
-            .map_or(line, |at| &line[..at + "ignoring".len()]);
+        let line = match rest.split_once(": ").filter(|_| !rest.starts_with(' ')) {
+            Some((number, remark)) if !WITHOUT_VALUES.iter().any(|it| remark.starts_with(it)) => {
+                format!("{place}:{number}: systemd cannot use this line as it is")
+            }
+            _ => line.to_owned(),
+        };
         if is_about_it
             && !is_to_come
             && !rest.contains("Failed to create")
@@ -211,4 +228,19 @@ fn remarks(
         }
     }
     text::truncate(&found.join("; "), LONGEST)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn remarks_quote_no_value() {
+        let said = "a.service:2: Failed to resolve specifiers in P=secret%z, ignoring: Invalid slot\n\
+            a.service:3: Unknown key 'Restrt' in section [Service], ignoring.\n\
+            b.service:4: Unknown key 'B' in section [Service], ignoring.";
+        assert_eq!(
+            super::remarks(said, "a.service", |_| true, |_| false),
+            "a.service:2: systemd cannot use this line as it is; \
+             a.service:3: Unknown key 'Restrt' in section [Service], ignoring."
+        );
+    }
 }

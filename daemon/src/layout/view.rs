@@ -57,7 +57,11 @@ impl<'a> View<'a> {
 
     fn layers(&self, path: &str) -> impl Iterator<Item = &Item> {
         let wanted = self.wants.get(path).map(|want| &want.item);
-        let original = self.managed.get(path).map(|managed| &managed.original);
+        // Where Refit gave only a mode or an owner, the contents have always been the node's own.
+        let managed = self.managed.get(path);
+        let managed =
+            managed.filter(|it| !it.wanted.is_attributes() || it.original.is_attributes());
+        let original = managed.map(|managed| &managed.original);
         [wanted, self.shared.get(path), original]
             .into_iter()
             .flatten()
@@ -153,7 +157,7 @@ impl<'a> View<'a> {
 
     pub fn want(&mut self, given: &str, item: Item, subject: &Subject) -> Result<()> {
         let (located, followed) = (self.locate(given)?, self.resolve(given).ok());
-        // Replacing a link such as /lib would hide everything behind it.
+        // Replacing or removing a link such as /lib would hide everything behind it.
         let directory = match followed {
             Some(path) if self.kind(&path)? == Some(Kind::Directory) => Some(path),
             _ => None,
@@ -161,7 +165,7 @@ impl<'a> View<'a> {
         let path = match (directory, &item) {
             (Some(path), Item::Directory { .. }) => path,
             (Some(path), _)
-                if (path == located || item.contents().is_some())
+                if (path == located || !matches!(item, Item::Link { .. }))
                     && !self.list(&path)?.is_empty() =>
             {
                 bail!("{given} is a directory with files in it; choose another path")

@@ -1,6 +1,8 @@
 //! Which config the node runs, and the state of its update. The transitions
 //! between the states are in `update/state.rs`.
 
+use std::collections::BTreeSet;
+
 use std::time::Duration;
 
 use refit_proto::node::{Assignment, Outcome};
@@ -39,6 +41,8 @@ pub struct Fallback {
     pub updated_since: bool,
     /// The [`super::Transaction`] whose trial was the last to pass.
     pub transaction: Digest,
+    /// The checks that still failed then.
+    pub excused: BTreeSet<String>,
     pub had_default_route: bool,
     /// Present while the journal's update is the one back to this config.
     pub attempt: Option<FallbackAttempt>,
@@ -46,9 +50,10 @@ pub struct Fallback {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FallbackAttempt {
-    /// What was wrong with the boot.
+    /// The check that the boot failed, and what was wrong.
+    pub check: String,
     pub reason: String,
-    /// The update whose undo had failed, if there was one.
+    /// The update whose undo had not helped, if there was one.
     pub interrupted: Option<Update>,
 }
 

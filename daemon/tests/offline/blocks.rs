@@ -1,10 +1,13 @@
 //! Blocks in files that others write too, and files that must not exist.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+};
 
 use serde_json::{Value, json};
 
-use crate::{Root, fails, machine_config};
+use crate::{Root, config, fails, machine_config};
 
 fn block(text: &str) -> Value {
     machine_config(json!({"files": [{"path": "/etc/hosts", "block": "a", "text": text}]}))
@@ -72,4 +75,24 @@ fn an_absent_file_comes_back_with_its_entry_gone() {
     assert!(!root.path("etc/motd").exists());
     root.apply(&machine_config(json!({})));
     assert_eq!(root.snapshot(), before);
+}
+
+#[test]
+fn a_file_that_was_made_for_its_mode_keeps_what_others_wrote() {
+    let root = Root::new();
+    root.apply(&config(
+        json!({"storage": {"files": [{"path": "/etc/hosts", "mode": 0o600}]}}),
+    ));
+    root.write("etc/hosts", "own\n");
+    root.apply(&block("1"));
+    assert_eq!(root.read("etc/hosts"), format!("own\n{}", marked("1")));
+}
+
+#[test]
+fn a_link_to_a_directory_with_files_is_not_removed() {
+    let root = Root::new();
+    root.write("usr/lib/loader", "");
+    symlink("usr/lib", root.path("lib")).unwrap();
+    let manifest = machine_config(json!({"files": [{"path": "/lib", "absent": true}]}));
+    assert!(fails(&mut root.applying(&manifest)).contains("a directory with files"));
 }

@@ -21,6 +21,8 @@ pub enum Feature {
     PlainText,
     /// Entries that leave part of a file or directory as the node has it.
     Attributes,
+    /// Drop-ins that are written though they are empty.
+    EmptyDropIns,
 }
 
 impl Feature {
@@ -32,6 +34,7 @@ impl Feature {
         Self::KernelArguments,
         Self::PlainText,
         Self::Attributes,
+        Self::EmptyDropIns,
     ];
 
     /// The name in annotations. It never changes.
@@ -43,6 +46,7 @@ impl Feature {
             Self::KernelArguments => "kernel-arguments",
             Self::PlainText => "plain-text",
             Self::Attributes => "attributes",
+            Self::EmptyDropIns => "empty-drop-ins",
         }
     }
 
@@ -69,6 +73,13 @@ impl Feature {
             (Self::KernelArguments, !kernel_arguments.is_empty()),
             (Self::PlainText, is_plain),
             (Self::Attributes, paths.values().any(is_partial)),
+            (
+                Self::EmptyDropIns,
+                units
+                    .values()
+                    .flat_map(|unit| unit.drop_ins.values())
+                    .any(String::is_empty),
+            ),
         ];
         let used = used.into_iter().filter(|(_, used)| *used);
         used.map(|(feature, _)| feature).collect()

@@ -119,11 +119,12 @@ impl Comparison<'_> {
 
     fn by_table(&self, path: &HostPath, listed: Option<(Rule, &str)>) -> Cost {
         let all = |test: fn(&Entry) -> bool| !self.has_blocks(path) && self.entries(path).all(test);
-        if all(Entry::is_directory) || unread::is_temporary(path) || !self.is_read(path) {
+        let users = self.users(path);
+        let is_unread = users.is_empty() && (unread::is_temporary(path) || !self.is_read(path));
+        if all(Entry::is_directory) || is_unread {
             return Cost::default();
         }
         let is_link = |entry: &Entry| matches!(entry, Entry::Link { .. });
-        let users = self.users(path);
         let own = match (listed, unit_of_file(path)) {
             (Some((Rule::AnyKubeletSetting | Rule::AnyRuntimeSetting, _)), _) => {
                 Cost::reboot(ANY_SETTING)

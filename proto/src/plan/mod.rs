@@ -230,13 +230,7 @@ impl<'a> Comparison<'a> {
         policy: &'a NodeDisruptionPolicy,
         node: &'a OnNode,
     ) -> Self {
-        let mut uses = Uses::default();
-        for config in [old, new] {
-            let of_files = config.paths.keys().filter_map(|path| unit_of_file(path));
-            for name in BTreeSet::from_iter(config.units.keys().cloned().chain(of_files)) {
-                uses.add(&name, &units::settings(config, &name));
-            }
-        }
+        let uses = Uses::by_units_of([old, new]);
         Self {
             old,
             new,

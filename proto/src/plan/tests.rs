@@ -97,6 +97,10 @@ fn units_and_the_files_that_they_use_need_no_reboot_unless_the_boot_does() {
     });
     let file = |path, on_change| json!({"files": [{"path": path, "text": "a", "onChange": on_change}]});
     let directory = |mode| json!({"config": {"ignition": {"version": "3.5.0"}, "storage": {"directories": [{"path": "/a", "mode": mode}]}}});
+    let with_variables = |text| json!({
+        "units": [{"name": "a.service", "text": "[Service]\nEnvironmentFile=/etc/systemd/system/a.service.d/env"}],
+        "files": [{"path": "/etc/systemd/system/a.service.d/env", "text": text}],
+    });
     let early = "Before=kubelet.service";
     for (old, new, steps) in [
         (json!({}), service("", "1"), "reload systemd, start a.service"),
@@ -107,6 +111,7 @@ fn units_and_the_files_that_they_use_need_no_reboot_unless_the_boot_does() {
         (json!({}), file("/a", json!({})), ""),
         (file("/a", json!({"reload": ["a.service"]})), json!({}), "reload a.service"),
         (json!({}), file("/etc/containerd/config.toml", json!({})), "restart the container runtime"),
+        (with_variables("A=1"), with_variables("A=2"), "reload systemd, restart a.service"),
         (directory(0o755), directory(0o750), ""),
     ] {
         let plan = plan(&config(old), &config(new), &Default::default());

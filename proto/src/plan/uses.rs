@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::{unit_of_file, units};
 use crate::{
-    config::{HostPath, UnitName},
+    config::{HostPath, NodeConfig, UnitName},
     paths,
     unit_file::Settings,
 };
@@ -16,6 +17,21 @@ pub struct Uses {
 }
 
 impl Uses {
+    pub(crate) fn by_units_of<'a>(configs: impl IntoIterator<Item = &'a NodeConfig>) -> Self {
+        let mut uses = Self::default();
+        for config in configs {
+            let of_files = config.paths.keys().filter_map(|path| unit_of_file(path));
+            for name in BTreeSet::from_iter(config.units.keys().cloned().chain(of_files)) {
+                uses.add(&name, &units::settings(config, &name));
+            }
+        }
+        uses
+    }
+
+    pub(crate) fn is_environment(&self, path: &str) -> bool {
+        self.environments.contains_key(path)
+    }
+
     pub fn add(&mut self, unit: &UnitName, settings: &Settings) {
         for word in settings.command_words() {
             let units = self.commands.entry(word.to_owned()).or_default();

@@ -124,6 +124,8 @@ impl Records {
         self.flag("live", live.then_some(true));
         for (name, contents) in drop_ins {
             self.put("drop-in", name);
+            // Without this, the records say that the file must not exist.
+            self.flag("empty", contents.is_empty().then_some(true));
             self.put("contents", contents);
         }
     }

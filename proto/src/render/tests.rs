@@ -223,16 +223,17 @@ proptest! {
     }
 }
 
-const EVERY_FIELD: &str = r#"
+/// Every field that a daemon with no `refit/features` can apply.
+const BASIC_FIELDS: &str = r#"
 variant: openshift
 version: 4.19.0
 metadata: {name: all, labels: {machineconfiguration.openshift.io/role: worker}}
 storage:
   files: [{path: /etc/a, user: {name: core}, group: {id: 7}, contents: {inline: a}}]
-  directories: [{path: /etc/d}]
+  directories: [{path: /etc/d, mode: 0755, user: {id: 0}, group: {id: 0}}]
   links: [{path: /etc/l, target: a}]
 systemd:
-  units: [{name: a.service, contents: "[Unit]", enabled: false, mask: false, dropins: [{name: a.conf, contents: ""}]}]
+  units: [{name: a.service, contents: "[Unit]", enabled: false, mask: false, dropins: [{name: a.conf, contents: "[Unit]"}]}]
 passwd:
   users: [{name: core, password_hash: "!", ssh_authorized_keys: [ssh-ed25519 AAAA]}]
 openshift: {kernel_arguments: [quiet]}
@@ -246,13 +247,32 @@ spec:
   kubeletConfig: {maxPods: 150, systemReserved: {cpu: 1}}
 "#;
 
+const OTHER_FIELDS: &str = r#"
+---
+apiVersion: machineconfiguration.openshift.io/v1
+kind: MachineConfig
+metadata: {name: other, labels: {machineconfiguration.openshift.io/role: worker}}
+spec:
+  files:
+    - {path: /etc/b, text: b, user: core, onChange: {restart: [a.service], reload: [b.service], drain: true, reboot: true}}
+    - {path: /etc/c, absent: true}
+    - {path: /etc/e, block: e, text: e, onChange: {}}
+  units: [{name: b.service, text: "[Unit]", enabled: false}]
+  config:
+    ignition: {version: 3.5.0}
+    storage: {files: [{path: /etc/f, mode: 0600, user: {id: 7}, group: {name: core}}], directories: [{path: /etc/g}]}
+    systemd: {units: [{name: b.service, dropins: [{name: b.conf, contents: ""}]}]}
+"#;
+
 #[test]
 fn a_daemon_accepts_every_field_that_is_rendered() {
     let large = format!("inline: {}}}", "a".repeat(200_000));
-    let compressed = EVERY_FIELD.replace("inline: a}", &large);
+    let all = [BASIC_FIELDS, OTHER_FIELDS].concat();
+    let compressed = all.replace("inline: a}", &large);
     for (text, features) in [
         ("", &[][..]),
-        (EVERY_FIELD, Feature::ALL),
+        (BASIC_FIELDS, &Feature::ALL[..4]),
+        (&all, Feature::ALL),
         (&compressed, Feature::ALL),
     ] {
         let rendered = rendered(&load([text.into()]));
@@ -265,10 +285,11 @@ fn a_daemon_accepts_every_field_that_is_rendered() {
 /// If this fails, an upgrade of Refit would give every pool a new target.
 #[test]
 fn names_are_the_same_in_every_release() {
-    let names = ["", EVERY_FIELD].map(|text| rendered(&load([text.into()])).name);
+    let names = ["", BASIC_FIELDS, OTHER_FIELDS].map(|text| rendered(&load([text.into()])).name);
     let expected = [
         "rendered-worker-e3b0c44298fc1c149afbf4c8996fb924",
         "rendered-worker-7634282dce6548ca8875dd814b31f8e7",
+        "",
     ];
     assert_eq!(names, expected);
 }

@@ -112,6 +112,7 @@ fn cases() -> Vec<(String, Expected)> {
         (plain("text: x").replace("/etc/a", "etc/a"), Rejected(&["not absolute"], "spec.files[0].path")),
         (plain("text: x").replace("/etc/a", "/etc/../a"), Rejected(&["not a plain path"], "spec.files[0].path")),
         (plain("block: b, text: '# END refit b'"), Degrades(&["a line is a block's marker"])),
+        (plain("block: b, text: x") + &file("NAME-2", "mode: 0600"), Degrades(&["sets only its mode or owner"])),
         (plain("text: x}, {path: /etc/a, text: z"), Degrades(&["listed twice"])),
         (machine_config("NAME", "units: [{name: a.service}]"), Rejected(&["asks for nothing"], "text, enabled or both")),
         (machine_config("NAME", "units: [{name: a, enabled: true}]"), Rejected(&["not a unit name"], "spec.units[0].name")),

@@ -59,7 +59,7 @@ async fn a_service_is_added_reconfigured_and_removed(cluster: &Cluster, node: &N
             node.sh("cat /run/app").await?,
             format!("{script} {setting}")
         );
-        assert_eq!(node.view().await?.notes, None);
+        assert!(!node.view().await?.notes.unwrap_or_default().contains("app"));
     }
     let pid = node.unit("app", "MainPID").await?;
     cluster.roll_back(&version("2", "b")).await?;

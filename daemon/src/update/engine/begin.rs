@@ -82,9 +82,7 @@ impl<M: Observe> Engine<'_, M> {
             }
             self.refuse(assignment, format!("{error:#}"));
         }
-        if !self.journal.is_busy() {
-            self.collect_garbage();
-        }
+        self.collect_garbage();
         Ok(Next::Now)
     }
 

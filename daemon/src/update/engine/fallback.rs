@@ -3,8 +3,11 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
-use refit_proto::node::{Assignment, Attempt, Outcome};
+use anyhow::{Result, bail};
+use refit_proto::{
+    node::{Assignment, Attempt, Outcome},
+    paths::FIRST_CONFIG,
+};
 
 use super::{
     Engine, Next, Run, Scratch,
@@ -13,10 +16,13 @@ use super::{
 };
 use crate::{
     boot::command_line,
-    health::{BOOT_CHECKS, Evaluator, Finding, Level, Observe, Verdict},
+    health::{BOOT_CHECKS, Evaluator, Finding, Level, NODE_CHECK, Observe, Verdict},
     mailbox::{Order, Origin, Request, Resolved, Target},
     operation::Direction,
-    store::{Cause, Current, Ended, Fallback, FallbackAttempt, Transaction, Trial, Update},
+    store::{
+        Cause, Current, Ended, Fallback, FallbackAttempt, Journal, State, Transaction, Trial,
+        Update,
+    },
     sys,
     update::prepare,
 };
@@ -26,10 +32,10 @@ const STABLE_FOR: Duration = Duration::from_secs(10);
 /// Kernel arguments with which someone asks for a boot without services.
 const RESCUE: [&str; 7] = ["1", "S", "s", "single", "rescue", "-b", "emergency"];
 
-fn evaluator(trial: &Trial) -> Evaluator {
+fn evaluator(trial: &Trial, fallback: &Fallback) -> Evaluator {
     let mut evaluator = Evaluator::new(trial.reboot_timeout, STABLE_FOR);
     evaluator.after_boot = true;
-    evaluator.excused.clone_from(&trial.excused);
+    evaluator.excused.clone_from(&fallback.excused);
     evaluator
 }
 
@@ -41,7 +47,14 @@ async fn observe(
 ) -> (Vec<Finding>, bool) {
     let mut findings = machine.observe(&trial.after.without_unit_checks()).await;
     let is_cut_off = findings.iter().any(|it| it.level == Level::Unreachable);
-    findings.retain(|finding| BOOT_CHECKS.contains(&&*finding.check));
+    // Only the API server can show that a Node which was not Ready now is.
+    let needs_server = fallback
+        .attempt
+        .as_ref()
+        .is_some_and(|it| it.check == NODE_CHECK);
+    findings.retain(|it| {
+        BOOT_CHECKS.contains(&&*it.check) || needs_server && it.level == Level::Unreachable
+    });
     if is_cut_off && fallback.had_default_route && !machine.has_default_route() {
         findings
             .push(Finding::good("network").with(Level::Failing, "the node has no default route"));
@@ -57,7 +70,15 @@ impl<M: Observe> Engine<'_, M> {
     /// The last config that booted, if this boot has yet to be checked.
     pub(super) fn unchecked_boot(&self) -> Option<&Fallback> {
         let (machine, fallback) = self.host.machine.zip(self.journal.fallback.as_ref())?;
-        (fallback.boot != machine.now().boot && !self.journal.is_busy()).then_some(fallback)
+        // The API server may seem to be away because an earlier update has broken the network.
+        let only_waits = |it: &Update| {
+            matches!(
+                it.state,
+                State::AwaitingServer { .. } | State::UndoFailed { .. }
+            )
+        };
+        let is_free = self.journal.update.as_ref().is_none_or(only_waits);
+        (fallback.boot != machine.now().boot && is_free).then_some(fallback)
     }
 
     /// What the journal is to remember once this update is kept.
@@ -66,36 +87,37 @@ impl<M: Observe> Engine<'_, M> {
         update: &Update,
         transaction: &Transaction,
     ) -> Result<Option<Fallback>> {
-        let has_trial = transaction.trial.is_some();
-        let Some(machine) = self
-            .host
-            .machine
-            .filter(|_| has_trial && !transaction.reboots())
-        else {
+        let needs_boot = transaction.trial.is_some() && !transaction.reboots();
+        let Some(machine) = self.host.machine.filter(|_| needs_boot) else {
             return Ok(None);
         };
-        let (boot, had_default_route) = (machine.now().boot, machine.has_default_route());
+        if self.journal.current.is_none() && self.host.tree().stat(FIRST_CONFIG)?.is_some() {
+            // The node was provisioned with this config, and has booted on no other.
+            return Ok(None);
+        }
+        let own = Fallback {
+            name: self.journal.current.as_ref().map(|it| it.name.clone()),
+            config: self.host.store.record(&self.journal)?.config,
+            boot: machine.now().boot,
+            updated_since: false,
+            transaction: update.transaction.clone(),
+            excused: self.scratch.excused.clone(),
+            had_default_route: machine.has_default_route(),
+            attempt: None,
+        };
         Ok(Some(match self.journal.fallback.clone() {
-            Some(earlier) => Fallback {
-                updated_since: earlier.boot != boot,
-                had_default_route: had_default_route
-                    || earlier.boot != boot && earlier.had_default_route,
-                // A trial in a failed boot has excused what failed.
-                transaction: if earlier.boot == boot {
-                    update.transaction.clone()
-                } else {
-                    earlier.transaction
-                },
-                ..earlier
+            None => own,
+            Some(Fallback {
+                name, config, boot, ..
+            }) if boot == own.boot => Fallback {
+                name,
+                config,
+                ..own
             },
-            None => Fallback {
-                name: self.journal.current.as_ref().map(|it| it.name.clone()),
-                config: self.host.store.record(&self.journal)?.config,
-                boot,
-                updated_since: false,
-                transaction: update.transaction.clone(),
-                had_default_route,
-                attempt: None,
+            // This boot may have failed, and the trial has then excused that.
+            Some(earlier) => Fallback {
+                updated_since: true,
+                ..earlier
             },
         }))
     }
@@ -115,7 +137,8 @@ impl<M: Observe> Engine<'_, M> {
         else {
             return self.close_boot_check(None).map(Some);
         };
-        let (mut evaluator, began) = checking.unwrap_or_else(|| (evaluator(&trial), now.clone()));
+        let (mut evaluator, began) =
+            checking.unwrap_or_else(|| (evaluator(&trial, &fallback), now.clone()));
         let (findings, is_cut_off) = observe(machine, &trial, &fallback).await;
         let elapsed = now.since(&began);
         let finding = match evaluator.evaluate(&findings, elapsed) {
@@ -127,18 +150,12 @@ impl<M: Observe> Engine<'_, M> {
             }
             // With the API server away it is not known yet, for however long.
             verdict => {
-                let is_settled = verdict == Verdict::Healthy;
-                let evaluator = if is_settled {
-                    self::evaluator(&trial)
-                } else {
-                    evaluator
-                };
-                self.boot_check = Some((evaluator, if is_settled { now } else { began }));
-                return Ok(Some(Next::After(if is_cut_off {
-                    SLOW_POLL
-                } else {
-                    BOOT_POLL
-                })));
+                self.boot_check = Some(match verdict {
+                    Verdict::Healthy => (self::evaluator(&trial, &fallback), now),
+                    _ => (evaluator, began),
+                });
+                let pause = if is_cut_off { SLOW_POLL } else { BOOT_POLL };
+                return Ok(Some(Next::After(pause)));
             }
         };
         let directory = &*self.host.store.directory;
@@ -148,19 +165,16 @@ impl<M: Observe> Engine<'_, M> {
         }
         let reason = explain(machine, &finding, elapsed + SLOW_POLL).await;
         tracing::warn!("the boot has failed, so the last config that booted is tried: {reason}");
-        match self.fall_back(fallback, trial, &reason).await {
+        match self
+            .fall_back(fallback, trial, finding.check, &reason)
+            .await
+        {
             Err(error) if !sys::is_transient(&error) => {
                 let note = format!(
                     "the boot failed ({reason}), and the last config that booted cannot be tried: {error:#}"
                 );
                 tracing::error!("{note}");
-                self.amend(|journal| {
-                    journal.fallback = None;
-                    journal
-                        .last
-                        .iter_mut()
-                        .for_each(|it| it.notes.push(note.clone()));
-                })?;
+                self.amend(|journal| drop_fallback(journal, note))?;
             }
             result => result?,
         }
@@ -202,7 +216,13 @@ impl<M: Observe> Engine<'_, M> {
     }
 
     /// Begins the update back to the last config that booted, under the last assignment's name.
-    async fn fall_back(&mut self, fallback: Fallback, passed: Trial, reason: &str) -> Result<()> {
+    async fn fall_back(
+        &mut self,
+        fallback: Fallback,
+        passed: Trial,
+        check: String,
+        reason: &str,
+    ) -> Result<()> {
         let store = self.host.store;
         let resolved = Resolved::stored(store.config_at(fallback.config.as_ref())?);
         let order = Order {
@@ -225,16 +245,17 @@ impl<M: Observe> Engine<'_, M> {
         if let Some(trial) = &mut prepared.transaction.trial {
             (trial.before.node, trial.after.node) = (passed.after.node.clone(), passed.after.node);
             (trial.timeout, trial.reboot_timeout) = (passed.timeout, passed.reboot_timeout);
-            trial.excused = passed.excused;
         }
         let digest = prepared.objects.add_value(&prepared.transaction)?;
         store.put(&prepared.objects)?;
         store.reserve(prepared.reserve)?;
-        let last = self.journal.last.as_ref();
-        let assignment = last.map_or(order.assignment, |last| last.assignment.clone());
+        let waiting = self.journal.update.as_ref().map(|it| &it.assignment);
+        let last = waiting.or(self.journal.last.as_ref().map(|it| &it.assignment));
+        let assignment = last.cloned().unwrap_or(order.assignment);
         let update = Update::begin(assignment, digest, self.now());
         self.amend(|journal| {
             let attempt = FallbackAttempt {
+                check,
                 reason: reason.to_owned(),
                 interrupted: journal.update.replace(update),
             };
@@ -257,7 +278,7 @@ impl<M: Observe> Engine<'_, M> {
         let evaluator = self
             .scratch
             .evaluator
-            .get_or_insert_with(|| evaluator(run.trial));
+            .get_or_insert_with(|| evaluator(run.trial, fallback));
         match evaluator.evaluate(&findings, run.machine.now().since(&run.update.since)) {
             Verdict::Undecided => Ok(Next::After(BOOT_POLL)),
             Verdict::Healthy => self.end_fallback(run.update, run.transaction),
@@ -272,24 +293,40 @@ impl<M: Observe> Engine<'_, M> {
         update: Update,
         transaction: &Transaction,
     ) -> Result<Next> {
+        let Some(Fallback {
+            name,
+            attempt: Some(attempt),
+            ..
+        }) = self.journal.fallback.clone()
+        else {
+            bail!("the journal is damaged: it has no record of the failed boot");
+        };
+        let current = self.journal.current.as_ref();
+        let failed = current.map_or("its config", |it| &it.name);
+        let (booted, reason) = (
+            name.as_deref().unwrap_or("the empty config"),
+            attempt.reason,
+        );
+        let again = update.state.undo_reason();
+        let message = match again {
+            Some(again) => format!(
+                "a boot failed ({reason}). The last config that booted, {booted}, did not help \
+                 ({again}), so the node is on {failed} again"
+            ),
+            None => format!(
+                "the first boot on {failed} failed, and the node is back on {booted}, the last \
+                 config that booted. {reason}"
+            ),
+        };
+        tracing::warn!("{message}");
+        let has_helped = again.is_none();
         self.amend(|journal| {
-            let Some(Fallback { name, attempt: Some(attempt), .. }) = journal.fallback.take() else {
-                return;
-            };
-            let FallbackAttempt { reason, interrupted } = attempt;
-            let failed = journal.current.as_ref().map_or("its config", |it| &it.name);
-            let booted = name.as_deref().unwrap_or("the empty config");
-            if let Some(again) = update.state.undo_reason() {
-                let note = format!("a boot failed ({reason}). The last config that booted, {booted}, did not help ({again}), so the node is on {failed} again");
-                tracing::warn!("{note}");
-                journal.update = interrupted;
-                journal.last.iter_mut().for_each(|it| it.notes.push(note.clone()));
-                return;
+            if !has_helped {
+                journal.update = attempt.interrupted;
+                return drop_fallback(journal, message);
             }
-            let reason = format!("the first boot on {failed} failed, and the node is back on {booted}, the last config that booted. {reason}");
-            tracing::warn!("{reason}");
+            (journal.update, journal.fallback) = (None, None);
             journal.rollbacks += 1;
-            journal.update = None;
             journal.current = name.map(|name| Current {
                 name,
                 record: transaction.record.clone(),
@@ -297,10 +334,17 @@ impl<M: Observe> Engine<'_, M> {
             });
             journal.last = Some(Ended {
                 assignment: update.assignment,
-                outcome: Outcome::RolledBack { reason },
+                outcome: Outcome::RolledBack { reason: message },
                 notes: Vec::new(),
             });
         })?;
         Ok(self.forget_update())
+    }
+}
+
+fn drop_fallback(journal: &mut Journal, why: String) {
+    journal.fallback = None;
+    if let Some(last) = &mut journal.last {
+        last.notes.push(why);
     }
 }

@@ -65,6 +65,8 @@ struct Scratch {
     tried_units: bool,
     /// What the user should know of the last findings.
     notes: Vec<String>,
+    /// The excused checks that still fail.
+    excused: BTreeSet<String>,
     /// The checks that the log has named as holding up the trial.
     awaited: BTreeSet<String>,
 }
@@ -401,6 +403,7 @@ impl<'a, M: Observe> Engine<'a, M> {
 
     fn collect_garbage(&self) {
         if !self.unsaved
+            && !self.journal.is_busy()
             && let Err(error) = self.host.store.collect_garbage(&self.journal)
         {
             tracing::warn!("cannot clean up the state directory: {error:#}");

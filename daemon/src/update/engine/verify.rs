@@ -83,6 +83,10 @@ impl<M: Observe> Engine<'_, M> {
         }
         let scratch = &mut self.scratch;
         scratch.notes = Vec::from_iter(findings.iter().filter_map(|f| note_if_ignored(f, trial)));
+        let failing = findings.iter().filter(|f| f.level.is_unhealthy());
+        scratch.excused = failing
+            .filter_map(|f| trial.excused.get(&f.check).cloned())
+            .collect();
         let evaluator = scratch.evaluator.get_or_insert_with(|| {
             let mut evaluator = trial.evaluator(update);
             // The last config that booted is still to be tried, so a failed undo is not the end.

@@ -33,6 +33,7 @@ pub fn install(tree: Tree) {
         ("/home/ada/.profile", ""),
         ("/lib/systemd/system/kubelet.service", kubelet),
         ("/etc/systemd/system/own.service", "[Service]\n"),
+        ("/etc/kubernetes/kubelet.conf", ""),
         ("/etc/hosts", "the node's own"),
         ("/etc/shells", "the node's own"),
         ("/etc/profile", "the node's own"),

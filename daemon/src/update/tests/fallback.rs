@@ -9,13 +9,13 @@ use super::{
     faults::each_fault,
     node::{Node, request},
     snapshot::Snapshot,
-    system::FIREWALL,
+    system::{FIREWALL, NO_ROUTE},
 };
 use crate::{
     disk::memory::Fault,
     health::Level,
     mailbox::Request,
-    store::{Journal, operations::Loader},
+    store::{Journal, Step, operations::Loader},
 };
 
 /// A node that has booted on `first`, has kept `second` with no action, and is booting again.
@@ -82,6 +82,28 @@ async fn a_failed_boot_does_not_wait_for_the_drain_of_a_later_update() {
 }
 
 #[tokio::test]
+async fn the_reboot_of_a_later_update_finds_a_broken_kubelet_or_network_too() {
+    for harm in [POISON, NO_ROUTE] {
+        let node = Node::new(Loader::Debian).await;
+        node.finish(&request(
+            "booted",
+            configs::with(&[Change::UnknownFile], None),
+        ))
+        .await;
+        let mut config = configs::with_latent(harm);
+        Change::UnknownFile.make(&mut config, "1");
+        node.finish(&request("second", config.clone())).await;
+        assert_eq!(node.boots.get(), 1);
+        Change::UnknownFile.make(&mut config, "2");
+        node.finish(&request("third", config)).await;
+        assert_eq!(
+            (&*Snapshot::of(&node).current, node.boots.get()),
+            ("booted", 4)
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_boot_that_fails_for_another_cause_leaves_the_config_and_reboots_once() {
     let (node, _, second) = booting_after("1").await;
     let etc = node.disk.snapshot("/etc");
@@ -117,7 +139,7 @@ async fn an_undo_that_leaves_the_node_unhealthy_reboots_once_it_is_drained() {
         journal
             .update
             .as_ref()
-            .is_some_and(|it| it.state.step() == Some(crate::store::Step::Rebooting))
+            .is_some_and(|it| it.state.step() == Some(Step::Rebooting))
     };
     assert!(node.run(&update, wants_reboot).await);
     let undrained = node.clone();

@@ -299,7 +299,7 @@ impl Machine for Node {
     }
 
     fn has_default_route(&self) -> bool {
-        true
+        !self.system.borrow().lacks_route
     }
 
     fn has_program(&self, _: &str) -> bool {
@@ -404,6 +404,9 @@ impl Observe for Node {
         }
         if system.is_firewalled {
             findings.push(Finding::good("Node").with(Level::Failing, "it is not Ready"));
+        }
+        if system.lacks_route {
+            findings.push(Finding::good("API server").with(Level::Unreachable, "no route"));
         }
         if self.broken_runtime.get() {
             findings.retain(|finding| finding.check != "container runtime");

@@ -19,6 +19,7 @@ use crate::{
 pub const KUBELET: &str = "kubelet.service";
 /// A unit that reads this cuts the node off until its next boot.
 pub const FIREWALL: &str = "firewall";
+pub const NO_ROUTE: &str = "no route";
 pub const CHECKPOINT: &str = "/var/lib/kubelet/cpu_manager_state";
 
 /// Each unit, whether the distribution enables it, and the files that it reads.
@@ -59,6 +60,8 @@ pub struct System {
     pub libraries: String,
     /// Whether a unit that says [`FIREWALL`] has run in this boot.
     pub is_firewalled: bool,
+    /// Whether this boot began with [`NO_ROUTE`] in [`LATENT`].
+    pub lacks_route: bool,
     /// The unit files as systemd last read them.
     loaded: BTreeMap<&'static str, String>,
     /// The units that are not inactive.
@@ -79,6 +82,7 @@ impl System {
         self.load_sysctls(disk, &["--prefix=/"]);
         self.services.clear();
         self.is_firewalled = false;
+        self.lacks_route = text(disk, LATENT) == NO_ROUTE;
         self.reload(disk);
     }
 

@@ -11,6 +11,7 @@ use crate::{
     ignition::{PathKind, PathSpec, UnitSpec},
     limits,
     paths::{KUBELET_DROP_IN, UNIT_DIR},
+    plan::Uses,
     problem::{ObjectRef, Problem},
     unread,
 };
@@ -22,13 +23,13 @@ impl Merge {
         problems.extend(self.too_many_paths());
         problems.extend(self.clashes());
         problems.extend(self.paths.iter().filter_map(incomplete));
-        let (mut paths, mut on_change) = (BTreeMap::new(), BTreeMap::new());
+        let (mut paths, mut on_change, mut unread) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for (path, (mut spec, origin)) in self.paths {
             on_change.extend(spec.on_change.take().map(|it| (path.clone(), it)));
             let entry = entry(spec);
             if let Some((message, remedy)) = unread::cause(&path, &entry) {
                 let problem = Problem::warning(format!("{path}: {message}"), remedy);
-                problems.push(origin.locate(problem));
+                unread.push((path.clone(), origin.locate(problem)));
             }
             paths.insert(path, entry);
         }
@@ -51,6 +52,10 @@ impl Merge {
             users: self.users,
             kernel_arguments: self.kernel_arguments,
         };
+        let uses = Uses::by_units_of([&config]);
+        // A unit's environment file may have any name.
+        unread.retain(|(path, _)| unread::by_name(path).is_none() || !uses.is_environment(path));
+        problems.extend(unread.into_iter().map(|(_, problem)| problem));
         (config, problems)
     }
 
@@ -101,6 +106,17 @@ impl Merge {
                 problems.push(origin.locate(Problem::error(
                     format!("{path} is also written as a unit, by {}", unit.object),
                     "declare it once, as a unit",
+                )));
+            }
+        }
+        for (path, origin) in self.each_block() {
+            if let Some((_, other)) = self.paths.get(path) {
+                problems.push(origin.locate(Problem::error(
+                    format!(
+                        "{path} has a block, and {} sets only its mode or owner",
+                        other.object
+                    ),
+                    "give the whole file, or set those with a file in /etc/tmpfiles.d",
                 )));
             }
         }
