@@ -39,7 +39,10 @@ impl Kind for Service {
         checks.units.insert(self.unit.clone());
         checks.workloads |= may_do_harm;
         checks.runs_any_unit |= may_do_harm && !is_known && self.apply.is_some();
-        checks.hold_for(Checks::AFTER_ACTION);
+        checks.hold_for(match is_known {
+            true => Checks::AFTER_ACTION,
+            false => Checks::AFTER_START,
+        });
         Ok(())
     }
 }

@@ -44,15 +44,20 @@ pub struct Fallback {
     /// The checks that still failed then.
     pub excused: BTreeSet<String>,
     pub had_default_route: bool,
+    /// The attempts that an error ended, before they could show anything.
+    pub errors: u32,
     /// Present while the journal's update is the one back to this config.
     pub attempt: Option<FallbackAttempt>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct FallbackAttempt {
     /// The check that the boot failed, and what was wrong.
     pub check: String,
     pub reason: String,
+    /// Whether the boot on the old config has failed too.
+    pub failed_too: bool,
     /// The update whose undo had not helped, if there was one.
     pub interrupted: Option<Update>,
 }

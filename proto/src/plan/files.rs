@@ -120,7 +120,8 @@ impl Comparison<'_> {
     fn by_table(&self, path: &HostPath, listed: Option<(Rule, &str)>) -> Cost {
         let all = |test: fn(&Entry) -> bool| !self.has_blocks(path) && self.entries(path).all(test);
         let users = self.users(path);
-        let is_unread = users.is_empty() && (unread::is_temporary(path) || !self.is_read(path));
+        let is_used = !users.is_empty() || !self.uses.of(path, self.is_program(path)).is_empty();
+        let is_unread = !is_used && (unread::is_temporary(path) || !self.is_read(path));
         if all(Entry::is_directory) || is_unread {
             return Cost::default();
         }
@@ -135,9 +136,7 @@ impl Comparison<'_> {
                     .into_iter()
                     .collect()
             }
-            _ if !users.is_empty() || self.is_program(path) && is_own_program(path) => {
-                Cost::default()
-            }
+            _ if is_used || self.is_program(path) && is_own_program(path) => Cost::default(),
             _ if all(|entry| matches!(entry, Entry::Attributes(_))) => Cost::default(),
             _ => Cost::reboot(UNKNOWN),
         };
@@ -157,9 +156,9 @@ impl Comparison<'_> {
 
     /// The units that run the file, or take their variables from it.
     fn users(&self, path: &HostPath) -> Vec<UnitName> {
-        [&self.uses, &self.node.uses]
-            .into_iter()
-            .flat_map(|uses| uses.of(path, self.is_program(path)))
-            .collect()
+        let [mut users, on_node] =
+            [&self.uses, &self.node.uses].map(|it| it.of(path, self.is_program(path)));
+        users.retain(|unit| !self.is_started_anew(unit));
+        [users, on_node].concat()
     }
 }

@@ -104,14 +104,14 @@ fn units_and_the_files_that_they_use_need_no_reboot_unless_the_boot_does() {
     let early = "Before=kubelet.service";
     for (old, new, steps) in [
         (json!({}), service("", "1"), "reload systemd, start a.service"),
-        (service("", "1"), service("", "2"), "restart a.service"),
+        (service("", "1"), service("", "2"), "restart a.service if running"),
         (service("", "1"), json!({}), "stop a.service, reload systemd"),
         (json!({}), service(early, "1"), "reboot"),
         (service(early, "1"), service(early, "2"), "reboot"),
         (json!({}), file("/a", json!({})), ""),
         (file("/a", json!({"reload": ["a.service"]})), json!({}), "reload a.service"),
         (json!({}), file("/etc/containerd/config.toml", json!({})), "restart the container runtime"),
-        (with_variables("A=1"), with_variables("A=2"), "reload systemd, restart a.service"),
+        (with_variables("A=1"), with_variables("A=2"), "reload systemd, restart a.service if running"),
         (directory(0o755), directory(0o750), ""),
     ] {
         let plan = plan(&config(old), &config(new), &Default::default());

@@ -109,6 +109,14 @@ impl Comparison<'_> {
         unit.is_some_and(|unit| !unit.live) && name.split().1 != "timer" && !self.is_timed(name)
     }
 
+    /// Whether the update adds the unit and starts it, so that it reads all its files anyway.
+    pub(super) fn is_started_anew(&self, name: &UnitName) -> bool {
+        let is_whole = |it: &Unit| it.live && it.enabled == Some(true) && it.contents.is_some();
+        !self.old.units.contains_key(name)
+            && self.new.units.get(name).is_some_and(is_whole)
+            && self.for_boot(name).is_none()
+    }
+
     /// The instances of a template that the new config has, or else the unit itself.
     fn instances(&self, name: &UnitName) -> Vec<UnitName> {
         if !name.is_template() {

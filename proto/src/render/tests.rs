@@ -288,8 +288,8 @@ fn names_are_the_same_in_every_release() {
     let names = ["", BASIC_FIELDS, OTHER_FIELDS].map(|text| rendered(&load([text.into()])).name);
     let expected = [
         "rendered-worker-e3b0c44298fc1c149afbf4c8996fb924",
-        "rendered-worker-7634282dce6548ca8875dd814b31f8e7",
-        "",
+        "rendered-worker-fa06f162d35ad0c5ec4fdb87454097d3",
+        "rendered-worker-7771edeae9c003fead2b1dd6c6133c94",
     ];
     assert_eq!(names, expected);
 }

@@ -141,7 +141,7 @@ async fn large_file(cluster: &Cluster, node: &Node) -> Result<()> {
     let config = manifests::files("50-large", &[(path, "small")]);
     cluster.roll_out(&config).await?;
     cluster.roll_back(&config).await?;
-    let grown = peak().await? - before;
+    let grown = peak().await?.saturating_sub(before);
     println!(
         "A file of {LARGE_MIB} MiB, replaced and restored: the guard's peak grew by {grown} KiB"
     );

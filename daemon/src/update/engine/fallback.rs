@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use refit_proto::{
     node::{Assignment, Attempt, Outcome},
     paths::FIRST_CONFIG,
@@ -28,6 +28,7 @@ use crate::{
 };
 
 const STABLE_FOR: Duration = Duration::from_secs(10);
+const MAX_ERRORS: u32 = 3;
 
 /// Kernel arguments with which someone asks for a boot without services.
 const RESCUE: [&str; 7] = ["1", "S", "s", "single", "rescue", "-b", "emergency"];
@@ -103,6 +104,7 @@ impl<M: Observe> Engine<'_, M> {
             transaction: update.transaction.clone(),
             excused: self.scratch.excused.clone(),
             had_default_route: machine.has_default_route(),
+            errors: 0,
             attempt: None,
         };
         Ok(Some(match self.journal.fallback.clone() {
@@ -256,6 +258,7 @@ impl<M: Observe> Engine<'_, M> {
         self.amend(|journal| {
             let attempt = FallbackAttempt {
                 check,
+                failed_too: false,
                 reason: reason.to_owned(),
                 interrupted: journal.update.replace(update),
             };
@@ -283,6 +286,10 @@ impl<M: Observe> Engine<'_, M> {
             Verdict::Undecided => Ok(Next::After(BOOT_POLL)),
             Verdict::Healthy => self.end_fallback(run.update, run.transaction),
             Verdict::Unhealthy(Finding { check, detail, .. }) => {
+                self.amend(|journal| {
+                    let attempt = journal.fallback.as_mut().and_then(|it| it.attempt.as_mut());
+                    attempt.into_iter().for_each(|it| it.failed_too = true);
+                })?;
                 self.undo(run.update, Cause::Failed, format!("{check}: {detail}"))
             }
         }
@@ -293,21 +300,25 @@ impl<M: Observe> Engine<'_, M> {
         update: Update,
         transaction: &Transaction,
     ) -> Result<Next> {
-        let Some(Fallback {
-            name,
-            attempt: Some(attempt),
-            ..
-        }) = self.journal.fallback.clone()
-        else {
-            bail!("the journal is damaged: it has no record of the failed boot");
-        };
+        let mut fallback = self.journal.fallback.clone();
+        let attempt = fallback.as_mut().and_then(|it| it.attempt.take());
+        let (mut fallback, attempt) = fallback
+            .zip(attempt)
+            .context("the journal is damaged: it has no record of the failed boot")?;
+        let again = update.state.undo_reason();
+        if again.is_some() && !attempt.failed_too && fallback.errors < MAX_ERRORS {
+            // The boot is checked anew. It may be one that began on the old config.
+            (fallback.errors, fallback.updated_since) = (fallback.errors + 1, true);
+            self.amend(|it| (it.update, it.fallback) = (attempt.interrupted, Some(fallback)))?;
+            return Ok(self.forget_update());
+        }
+        let name = fallback.name;
         let current = self.journal.current.as_ref();
         let failed = current.map_or("its config", |it| &it.name);
         let (booted, reason) = (
             name.as_deref().unwrap_or("the empty config"),
             attempt.reason,
         );
-        let again = update.state.undo_reason();
         let message = match again {
             Some(again) => format!(
                 "a boot failed ({reason}). The last config that booted, {booted}, did not help \

@@ -9,7 +9,7 @@ use super::{
     faults::each_fault,
     node::{Node, request},
     snapshot::Snapshot,
-    system::{FIREWALL, NO_ROUTE},
+    system::{FIREWALL, KUBELET, NO_ROUTE},
 };
 use crate::{
     disk::memory::Fault,
@@ -21,16 +21,13 @@ use crate::{
 /// A node that has booted on `first`, has kept `second` with no action, and is booting again.
 async fn booting_after(text: &str) -> (Node, Snapshot, Request) {
     let mut node = Node::new(Loader::Debian).await;
-    node.boots.set(10);
-    node.boot();
-    node.finish(&request("first", configs::first())).await;
     assert_eq!(node.journal().fallback, None);
     let (first, second) = (
         Snapshot::of(&node),
         request("second", configs::with_latent(text)),
     );
     node.finish(&second).await;
-    assert_eq!((node.outcome(), node.boots.get()), (Outcome::Done, 11));
+    assert_eq!((node.outcome(), node.boots.get()), (Outcome::Done, 0));
     node.disk.flush_all();
     node.boot();
     node.disk.faults = Default::default();
@@ -42,7 +39,7 @@ async fn a_boot_that_works_makes_the_config_the_last_that_booted() {
     let (node, _, second) = booting_after("1").await;
     assert_eq!(node.journal().fallback.unwrap().name.unwrap(), "first");
     node.finish(&second).await;
-    assert_eq!((node.journal().fallback, node.boots.get()), (None, 12));
+    assert_eq!((node.journal().fallback, node.boots.get()), (None, 1));
 }
 
 #[tokio::test]
@@ -55,13 +52,18 @@ async fn a_failed_boot_goes_back_to_the_last_config_that_booted_whatever_else_fa
         .to_owned();
     assert_eq!(
         (clean.outcome(), clean.boots.get()),
-        (Outcome::RolledBack { reason }, 13)
+        (Outcome::RolledBack { reason }, 2)
     );
     let calls = each_fault(&clean.disk.faults, 0).into_iter();
     for fault in calls.filter(|(_, fault)| *fault != Fault::Full).step_by(3) {
         let node = start.clone();
         node.disk.faults.planned.replace(vec![fault]);
-        assert!(node.run(&second, |_| false).await, "{fault:?}");
+        // After an error in the boot that went back, it takes a further boot.
+        for _ in 0..2 {
+            assert!(node.run(&second, |_| false).await, "{fault:?}");
+            assert!(!node.system.borrow().services[KUBELET].failed, "{fault:?}");
+            node.boot();
+        }
         assert_eq!(
             node.journal().current.unwrap().name,
             "first",
@@ -108,14 +110,14 @@ async fn a_boot_that_fails_for_another_cause_leaves_the_config_and_reboots_once(
     let (node, _, second) = booting_after("1").await;
     let etc = node.disk.snapshot("/etc");
     node.broken_runtime.set(true);
-    for boots in [13, 14] {
+    for boots in [2, 3] {
         node.finish(&second).await;
         assert_eq!((node.outcome(), node.boots.get()), (Outcome::Done, boots));
         assert_eq!(node.disk.snapshot("/etc"), etc);
         node.boot();
     }
     let notes = node.journal().last.unwrap().notes;
-    assert!(notes[0].contains("first, did not help"), "{notes:?}");
+    assert!(notes.concat().contains("first, did not help"), "{notes:?}");
 }
 
 #[tokio::test]
@@ -125,7 +127,7 @@ async fn an_outage_of_the_api_server_is_no_failed_boot() {
     assert!(!node.run(&second, Journal::is_falling_back).await);
     node.trouble.set(None);
     node.finish(&second).await;
-    assert_eq!((node.journal().fallback, node.boots.get()), (None, 12));
+    assert_eq!((node.journal().fallback, node.boots.get()), (None, 1));
 }
 
 #[tokio::test]

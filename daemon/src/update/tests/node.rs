@@ -112,13 +112,16 @@ impl Node {
         }
     }
 
-    /// A node on the config `first`.
+    /// A node that has booted on the config `first`.
     pub async fn new(loader: Loader) -> Self {
         let mut node = Self::blank(loader);
         configs::install(Tree(&node.disk));
         grub::install(&node.disk, loader).unwrap();
-        node.boot();
-        node.finish(&request("first", configs::first())).await;
+        for _ in 0..2 {
+            node.disk.flush_all();
+            node.boot();
+            node.finish(&request("first", configs::first())).await;
+        }
         assert_eq!(node.outcome(), Outcome::Done);
         node.disk.flush_all();
         node.disk.faults = Default::default();
