@@ -84,7 +84,7 @@ enum Command {
     Reboot(control::RebootArgs),
     /// Show a pool's recent targets: when, from which sources, and how each ended
     History(history::Args),
-    /// Collect what a bug report needs, without secrets or file contents
+    /// Collect what a bug report needs, without secrets or file contents. Log lines stay, with whatever a failed unit printed
     MustGather(gather::Args),
     /// Print a shell's completion script
     Completions {

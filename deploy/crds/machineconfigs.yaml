@@ -71,7 +71,7 @@ spec:
                       maximum: 511.0
                       minimum: 0.0
                       nullable: true
-                      pattern: ^(0o?0*[0-7]{1,3}|[1-4]?[0-9]?[0-9]|50[0-9]|51[01])$
+                      pattern: ^0o?0*[0-7]{1,3}$
                       x-kubernetes-int-or-string: true
                     onChange:
                       description: >-

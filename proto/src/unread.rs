@@ -2,7 +2,7 @@
 
 use crate::{
     block::lacks_last_line_break,
-    config::{Account, Entry, HostPath},
+    config::{Account, Entry, HostPath, UnitName},
     paths::{self, is_within},
 };
 
@@ -52,6 +52,17 @@ pub fn by_name(path: &HostPath) -> Option<Cause> {
         let message = "sudo skips a file whose name has a dot or ends in ~";
         return Some((message.into(), "rename it".into()));
     }
+    let below = directory
+        .strip_prefix(paths::UNIT_DIR)
+        .and_then(|it| it.strip_prefix('/'));
+    let stem = below.and_then(|it| it.strip_suffix(".d"));
+    // A type alone, as in `timer.d`, stands for all units of that type.
+    if let Some(stem) = stem.filter(|it| format!("a.{it}").parse::<UnitName>().is_err()) {
+        return Some((
+            format!("{stem} is not a unit"),
+            format!("did you mean {stem}.service.d?"),
+        ));
+    }
     let of_systemd = directory.starts_with("/etc/systemd/") && directory.ends_with(".d");
     let listed = ENDINGS.iter().find(|(all, ..)| is_among(&directory, all));
     let (_, reader, endings) = listed.or(of_systemd.then_some(&("", "systemd", ".conf")))?;
@@ -62,6 +73,16 @@ pub fn by_name(path: &HostPath) -> Option<Cause> {
     })
 }
 
+/// Why a block, which goes last in its file, may not do what it seems to.
+pub fn cause_for_block(path: &str) -> Option<Cause> {
+    ["/etc/ssh/sshd_config", "/etc/ssh/ssh_config"]
+        .contains(&path)
+        .then(|| {
+            let message = "OpenSSH takes the first value of a setting, and a block goes last";
+            (message.into(), format!("write a file in {path}.d"))
+        })
+}
+
 /// Why an entry will not do what it seems to.
 pub fn cause(path: &HostPath, entry: &Entry) -> Option<Cause> {
     let found = |message: &str, remedy: &str| Some((message.to_owned(), remedy.to_owned()));
@@ -70,6 +91,9 @@ pub fn cause(path: &HostPath, entry: &Entry) -> Option<Cause> {
             "it is lost at the next boot",
             "put it below /etc or /var/lib, or create it with a file in /etc/tmpfiles.d",
         );
+    }
+    if *entry == Entry::Absent && path.contains(['*', '?']) {
+        return found("a path is not a pattern", "list each file");
     }
     let Entry::File {
         contents,

@@ -109,6 +109,7 @@ impl Checker {
         });
         let mut errors =
             Vec::from_iter(named.filter(|line| !HARMLESS.iter().any(|it| line.contains(it))));
+        errors.dedup();
         if errors.is_empty() && !output.succeeded && !self.needs_other_files {
             errors.push("no more than that; run it on the file by hand".into());
         }
@@ -168,14 +169,14 @@ pub async fn check(
             .and_then(|it| after.kind(&it))
             .is_ok_and(|it| it == Some(Kind::File))
     };
-    let is_edited = |file: &str| {
-        edits
-            .iter()
-            .any(|edit| edit.path == format!("{UNIT_DIR}/{file}"))
+    let edited = |file: &str| {
+        let path = format!("{UNIT_DIR}/{file}");
+        edits.iter().find(|edit| edit.path == path)?;
+        after.text(&path).ok()?
     };
     let mut notes = Vec::new();
     for unit in units {
-        let remarks = remarks(&said, unit, is_edited, will_exist);
+        let remarks = remarks(&said, unit, edited, will_exist);
         if said.contains(&format!("{unit} has a bad unit file setting")) {
             bail!("systemd cannot load the unit {unit}; correct it. It says: {remarks}");
         }
@@ -190,7 +191,7 @@ pub async fn check(
 fn remarks(
     said: &str,
     unit: &str,
-    is_edited: impl Fn(&str) -> bool,
+    edited: impl Fn(&str) -> Option<String>,
     will_exist: impl Fn(&str) -> bool,
 ) -> String {
     let mut found = Vec::new();
@@ -198,9 +199,10 @@ fn remarks(
         let Some((place, rest)) = line.split_once(':') else {
             continue;
         };
+        let text = edited(place);
         let is_about_it = match rest.starts_with(' ') {
             true => place == unit,
-            false => place.starts_with(unit) && is_edited(place),
+            false => place.starts_with(unit) && text.is_some(),
         };
         let command = rest
             .strip_prefix(" Command ")
@@ -215,7 +217,9 @@ fn remarks(
         let is_to_come = command.is_some_and(|it| places(it).iter().any(|path| will_exist(path)));
         let line = match rest.split_once(": ").filter(|_| !rest.starts_with(' ')) {
             Some((number, remark)) if !WITHOUT_VALUES.iter().any(|it| remark.starts_with(it)) => {
-                format!("{place}:{number}: systemd cannot use this line as it is")
+                let key = text.as_deref().and_then(|text| key_at(text, number));
+                let what = key.map_or("this line".into(), |key| format!("the value of {key}="));
+                format!("{place}:{number}: systemd cannot use {what}; see `man systemd.directives`")
             }
             _ => line.to_owned(),
         };
@@ -230,6 +234,12 @@ fn remarks(
     text::truncate(&found.join("; "), LONGEST)
 }
 
+fn key_at<'a>(text: &'a str, line_number: &str) -> Option<&'a str> {
+    let index = line_number.parse::<usize>().ok()?.checked_sub(1)?;
+    let (key, _) = text.lines().nth(index)?.split_once('=')?;
+    Some(key.trim()).filter(|key| key.chars().all(char::is_alphanumeric))
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
@@ -238,8 +248,13 @@ mod tests {
             a.service:3: Unknown key 'Restrt' in section [Service], ignoring.\n\
             b.service:4: Unknown key 'B' in section [Service], ignoring.";
         assert_eq!(
-            super::remarks(said, "a.service", |_| true, |_| false),
-            "a.service:2: systemd cannot use this line as it is; \
+            super::remarks(
+                said,
+                "a.service",
+                |_| Some("[Service]\nEnvironment=P=secret%z".into()),
+                |_| false
+            ),
+            "a.service:2: systemd cannot use the value of Environment=; see `man systemd.directives`; \
              a.service:3: Unknown key 'Restrt' in section [Service], ignoring."
         );
     }

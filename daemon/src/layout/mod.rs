@@ -55,6 +55,9 @@ pub async fn lay_out(
     }
     let blocks = blocks::lay_out(view, config, &old.shared, repair)?;
     let mut notes = units::lay_out(view, &config.units)?;
+    for path in config.paths.keys() {
+        notes.extend(units::lost_drop_in(view, path)?);
+    }
     let mut logins = Vec::new();
     for (name, user) in &config.users {
         if machine.is_none() && accounts.is_to_come(name) {

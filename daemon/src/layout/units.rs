@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use refit_proto::{
     config::UnitName,
     paths::{PROXY_DROP_IN, UNIT_DIR},
+    plan::unit_of_file,
     unit_file::{DEPENDENCIES, split_instance},
 };
 
@@ -85,9 +86,13 @@ fn set_enabled(
                 }
             }
             None if next != name || unit.mask == Some(true) => {}
+            None if view.link(&format!("{UNIT_DIR}/{name}"))?.as_deref() == Some(MASK) => bail!(
+                "unit {name} cannot be enabled: this node masks it; give it `mask: false` in \
+                 spec.config.systemd.units"
+            ),
             None => bail!(
-                "unit {name} cannot be enabled: this node has no such unit, or masks it; \
-                 give it its text, or `mask: false`"
+                "unit {name} cannot be enabled: this node has no such unit; correct the name, \
+                 or give it its text"
             ),
         }
     }
@@ -161,6 +166,29 @@ fn dependency_links(view: &View, units: &str, name: &str) -> Result<Vec<String>>
         }
     }
     Ok(links)
+}
+
+/// Whether a link makes another unit start this one.
+pub fn is_wanted(view: &View, name: &str) -> Result<bool> {
+    for directory in SEARCH {
+        if !dependency_links(view, directory, name)?.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// A note if the file is a drop-in of a unit that the node lacks.
+pub fn lost_drop_in(view: &View, path: &str) -> Result<Option<String>> {
+    let has_own_file = |unit: &UnitName| {
+        ["service", "socket", "timer"].contains(&unit.split().1) && !unit.contains("-.")
+    };
+    Ok(match unit_of_file(path).filter(has_own_file) {
+        Some(unit) if path.ends_with(".conf") && !exists(view, &unit)? => Some(format!(
+            "nothing reads {path}: this node has no {unit}; check its name"
+        )),
+        _ => None,
+    })
 }
 
 pub fn exists(view: &View, name: &str) -> Result<bool> {

@@ -1,7 +1,10 @@
 //! The tree as it will be: the node's own files, with everything that Refit
 //! manages put back, under what the new config has asked for so far.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use anyhow::{Result, bail};
 use refit_proto::paths;
@@ -23,6 +26,8 @@ pub struct View<'a> {
     /// The files in which blocks change, as they will be unless they are wanted whole.
     pub shared: BTreeMap<String, Item>,
     pub objects: Objects,
+    /// What the disk has answered, since thousands of paths lead through the same few directories.
+    links: RefCell<BTreeMap<String, Option<String>>>,
 }
 
 impl<'a> View<'a> {
@@ -33,6 +38,7 @@ impl<'a> View<'a> {
             wants: BTreeMap::new(),
             shared: BTreeMap::new(),
             objects: Objects::default(),
+            links: RefCell::default(),
         }
     }
 
@@ -51,6 +57,7 @@ impl<'a> View<'a> {
         Self {
             wants: wants.collect(),
             objects: self.objects.clone(),
+            links: self.links.clone(),
             ..Self::live(self.store)
         }
     }
@@ -90,9 +97,20 @@ impl<'a> View<'a> {
         })
     }
 
+    fn link_on_disk(&self, path: &str) -> Result<Option<String>> {
+        if let Some(known) = self.links.borrow().get(path) {
+            return Ok(known.clone());
+        }
+        let target = self.store.tree.link_at(path)?;
+        self.links
+            .borrow_mut()
+            .insert(path.to_owned(), target.clone());
+        Ok(target)
+    }
+
     pub fn resolve(&self, path: &str) -> Result<String> {
         resolve(path, |part| match self.overlay(part) {
-            None => self.store.tree.link_at(part),
+            None => self.link_on_disk(part),
             Some(Item::Link { target, .. }) => Ok(Some(target.clone())),
             Some(_) => Ok(None),
         })
@@ -168,7 +186,9 @@ impl<'a> View<'a> {
                 if (path == located || !matches!(item, Item::Link { .. }))
                     && !self.list(&path)?.is_empty() =>
             {
-                bail!("{given} is a directory with files in it; choose another path")
+                bail!(
+                    "{given} is a directory with files in it, and Refit replaces or removes only single files; name those"
+                )
             }
             _ => located,
         };

@@ -55,8 +55,8 @@ pub struct Store<'a> {
 
 /// A journal as the disk has it.
 enum Stored {
-    Current(Journal),
-    Format1(format1::Journal),
+    Current(Box<Journal>),
+    Format1(Box<format1::Journal>),
 }
 
 impl<'a> Store<'a> {
@@ -98,7 +98,7 @@ impl<'a> Store<'a> {
         }
         let path = self.journal_path();
         let Some(bytes) = self.tree.read(&path)? else {
-            return Ok(Stored::Current(Journal::default()));
+            return Ok(Stored::Current(Box::default()));
         };
         let damaged = || format!("{path} is damaged; restore it from a backup");
         let Header { format } = serde_json::from_slice(&bytes).with_context(damaged)?;
@@ -116,7 +116,7 @@ impl<'a> Store<'a> {
     /// The journal in the present format. Writes nothing.
     pub fn journal(&self) -> Result<Journal> {
         match self.stored()? {
-            Stored::Current(journal) => Ok(journal),
+            Stored::Current(journal) => Ok(*journal),
             Stored::Format1(old) => {
                 let mut objects = Objects::default();
                 let journal = old.convert(self, &mut objects)?;

@@ -120,6 +120,11 @@ fn what_has_no_effect_on_this_node_gets_a_note() {
         "`mask: true`",
     );
 
+    root.assert_notes(
+        &files(["/etc/systemd/system/b.service.d/a.conf"], "text"),
+        "has no b.service",
+    );
+
     root.write("etc/os-release", "ID=ubuntu\nID_LIKE=debian\n");
     for (path, words) in [
         ("/etc/chrony.conf", "this distribution uses /etc/chrony\n"),

@@ -8,8 +8,8 @@ use super::{disruption::UNIT_NAME, schema::is_default};
 
 /// Components with no control character, none of which is `.` or `..`.
 const PATH: &str = r"^(/(\.?[^/.\p{Cc}]|\.\.[^/\p{Cc}])[^/\p{Cc}]*)+$";
-/// Octal with a leading zero, or the same number in decimal.
-const MODE: &str = "^(0o?0*[0-7]{1,3}|[1-4]?[0-9]?[0-9]|50[0-9]|51[01])$";
+/// Octal, with a leading zero.
+const MODE: &str = "^0o?0*[0-7]{1,3}$";
 const ACCOUNT: &str = "^[A-Za-z0-9_@$][A-Za-z0-9._@$-]*$";
 const BLOCK: &str = "^[A-Za-z0-9._-]{1,63}$";
 

@@ -6,7 +6,7 @@ pub(crate) mod passwd;
 mod source;
 pub(crate) mod storage;
 pub(crate) mod systemd;
-mod unit_syntax;
+pub(crate) mod unit_syntax;
 
 use std::collections::BTreeMap;
 

@@ -161,7 +161,7 @@ pub(crate) fn named_account(field: &Field) -> Option<Account> {
 }
 
 /// Valid as decimal numbers, but far more often octal ones that lost their zero.
-const LIKELY_OCTAL: [i64; 6] = [400, 404, 440, 444, 500, 505];
+pub(crate) const LIKELY_OCTAL: [i64; 6] = [400, 404, 440, 444, 500, 505];
 
 pub(crate) fn mode(field: &Field, directory: bool) -> Option<u32> {
     let number = match field.value.as_str() {

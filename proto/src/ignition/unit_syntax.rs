@@ -4,7 +4,7 @@
 use crate::{config::UnitName, field::Field};
 
 /// Reports by line number, since a unit's text may hold secrets.
-pub(super) fn check(text: &str, unit: &UnitName, field: &Field) {
+pub(crate) fn check(text: &str, unit: &UnitName, field: &Field) {
     let kind = unit.rsplit('.').next().unwrap_or_default();
     let mut in_section = false;
     let mut continued = false;

@@ -8,12 +8,17 @@ pub use encode::encode;
 
 use crate::{
     block,
-    config::{Account, Block, HostPath, OnChange},
+    config::{Account, Block, HostPath, OnChange, UnitName},
     field::{Field, Strays},
-    ignition::{Budget, Declared, Fragment, PathKind, PathSpec, UnitSpec, storage, systemd},
+    ignition::{
+        Budget, Declared, Fragment, PathKind, PathSpec, UnitSpec, storage, systemd, unit_syntax,
+    },
     paths::{KUBELET_DROP_IN, UNIT_DIR},
+    plan::unit_of_file,
 };
 
+const ACCOUNT_FILES: [&str; 3] = ["/etc/passwd", "/etc/group", "/etc/shadow"];
+const MASK: &str = "mask a unit in spec.config.systemd.units, or write `enabled: false`";
 const TEXT: &str = "write `text: |`, and the contents on the lines below";
 const ON_CHANGE: &str = "put it under onChange, as in `onChange: {restart: [a.service]}`";
 
@@ -43,7 +48,9 @@ pub const STRAYS: Strays = &[
         "dropins",
         "write each in spec.files, as /etc/systemd/system/UNIT.d/NAME.conf",
     ),
-    ("mask", "mask a unit in spec.config.systemd.units"),
+    ("mask", MASK),
+    ("masked", MASK),
+    ("absent", "write `enabled: false`, or remove the entry"),
 ];
 
 /// Reports the keys that the typed form would drop.
@@ -75,8 +82,9 @@ fn listed_twice(field: &Field) {
 fn add_file(file: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Option<()> {
     let (path, text) = (storage::path(&file.get("path"))?, file.get("text").text());
     if text.is_some() == (file.get("absent").boolean() == Some(true)) {
-        let remedy = "give it either `text` or `absent: true`";
-        file.error("this needs exactly one kind", remedy);
+        let remedy =
+            "give it one of the two; to set only a mode or an owner, use spec.config.storage.files";
+        file.error("this needs either `text` or `absent: true`", remedy);
         return None;
     }
     if let Some(text) = text {
@@ -84,6 +92,14 @@ fn add_file(file: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Optio
         storage::check_early_boot(&file.get("text"), &path, text.as_bytes());
     }
     let (name, on_change) = (file.get("block").text(), on_change(&file.get("onChange")));
+    let is_read = |unit: &UnitName| path.ends_with(".conf") || path.ends_with(&**unit);
+    match (name, text, unit_of_file(&path).filter(is_read)) {
+        (None, Some(text), Some(unit)) => unit_syntax::check(text, &unit, &file.get("text")),
+        (None, None, _) if ACCOUNT_FILES.contains(&&*path) => {
+            file.error("a node cannot run without this file", "remove the entry");
+        }
+        _ => {}
+    }
     if name.is_some() || text.is_none() {
         for field in ["mode", "user", "group"].map(|key| file.get(key)) {
             let message = "a file keeps its mode and owner under `block` and `absent`";
@@ -102,7 +118,7 @@ fn add_file(file: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Optio
         None => {
             let spec = PathSpec {
                 kind: text.map_or(PathKind::Absent, |text| PathKind::File(Some(text.into()))),
-                mode: storage::mode(&file.get("mode"), false),
+                mode: mode(&file.get("mode")),
                 user: account(&file.get("user")),
                 group: account(&file.get("group")),
                 overwrite: true,
@@ -136,6 +152,21 @@ fn check_block(file: &Field, path: &HostPath, name: &str, text: Option<&str>) {
         let message = "a block's markers are comments, and JSON has none";
         file.get("block").error(message, "give the whole file");
     }
+}
+
+/// Ignition takes the decimal number too. Here `440` or `"440"` is far more likely to lack its zero.
+fn mode(field: &Field) -> Option<u32> {
+    let as_text = field.value.as_str().filter(|it| !it.starts_with('0'));
+    let as_number = field
+        .value
+        .as_i64()
+        .filter(|it| storage::LIKELY_OCTAL.contains(it));
+    let Some(digits) = as_text.and_then(|it| it.parse().ok()).or(as_number) else {
+        return storage::mode(field, false);
+    };
+    let remedy = format!("write it in octal and in quotes, as in \"0{digits}\"");
+    field.error(format!("mode {digits} would be decimal"), remedy);
+    None
 }
 
 fn account(field: &Field) -> Option<Account> {

@@ -111,11 +111,18 @@ async fn a_unit_that_fails_as_it_stops_is_not_left_failed(
         "ExecStart=sleep infinity\nExecStop=false",
     )
     .await?;
-    let config = plain(json!({"units": [{"name": "rude.service", "enabled": false}]}));
+    // Its package enables this one, so no link of Refit's says whether it is to run.
+    let timer = "systemd-tmpfiles-clean.timer";
+    let units = ["rude.service", timer].map(|name| json!({"name": name, "enabled": false}));
+    let config = plain(json!({"units": units}));
     cluster.roll_out(&config).await?;
-    assert_eq!(node.unit("rude", "ActiveState").await?, "inactive");
+    for unit in ["rude", timer] {
+        assert_eq!(node.unit(unit, "ActiveState").await?, "inactive");
+    }
     cluster.roll_back(&config).await?;
-    assert_eq!(node.unit("rude", "ActiveState").await?, "active");
+    for unit in ["rude", timer] {
+        assert_eq!(node.unit(unit, "ActiveState").await?, "active");
+    }
     Ok(())
 }
 

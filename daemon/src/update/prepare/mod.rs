@@ -89,7 +89,7 @@ pub async fn prepare<M: Machine>(
         notes.extend(layout::checkers::check(machine, &view, &edits.paths).await?);
         edits
             .touched
-            .extend(on_node::out_of_step(machine, configs, repair).await?);
+            .extend(on_node::out_of_step(machine, &view, configs, repair).await?);
     }
     if let Some(machine) = host.machine
         && journal.current.is_none()

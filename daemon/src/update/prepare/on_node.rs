@@ -12,7 +12,7 @@ use toml::{Table, Value};
 
 use super::{edits::Edits, sysctls::Removed};
 use crate::{
-    layout::{UnitFile, View},
+    layout::{UnitFile, View, units},
     machine::Machine,
     store::{Kubelet, Subject},
 };
@@ -23,6 +23,7 @@ const CONTAINERD_KEYS: [&str; 4] = ["root", "state", "snapshotter", "SystemdCgro
 /// The units of `spec.units` that have to be started or stopped, whatever their files are.
 pub async fn out_of_step(
     machine: &impl Machine,
+    view: &View<'_>,
     [old, new]: [&NodeConfig; 2],
     repair: bool,
 ) -> Result<Vec<Subject>> {
@@ -40,6 +41,17 @@ pub async fn out_of_step(
                 false => !state.is_inactive(),
             };
             found.extend(differs.then(|| Subject::Unit(name.to_string())));
+        }
+    }
+    // No link changes for a unit that its package enables, and yet it was stopped.
+    for (name, _) in old
+        .units
+        .iter()
+        .filter(|(_, it)| it.live && it.enabled == Some(false))
+    {
+        let is_released = new.units.get(name).is_none_or(|it| it.enabled.is_none());
+        if is_released && units::is_wanted(view, name)? && machine.unit(name).await?.is_inactive() {
+            found.push(Subject::Unit(name.to_string()));
         }
     }
     Ok(found)

@@ -33,7 +33,8 @@ pub async fn resolve(
                 );
                 None
             }
-            Action::Start(unit) | Action::Stop(unit) => start_or_stop(node, unit).await?,
+            Action::Start(unit) => start_or_stop(node, unit, true).await?,
+            Action::Stop(unit) => start_or_stop(node, unit, false).await?,
             Action::Load(rules) => can_load(node.machine, rules.into(), notes)
                 .await?
                 .then_some(action),
@@ -64,7 +65,11 @@ async fn can_load(machine: &impl Machine, rules: Rules, notes: &mut Vec<String>)
 }
 
 /// A unit of which the config no longer says whether it is enabled follows its links.
-async fn start_or_stop(node: &Inputs<'_, impl Machine>, unit: UnitName) -> Result<Option<Action>> {
+async fn start_or_stop(
+    node: &Inputs<'_, impl Machine>,
+    unit: UnitName,
+    may_start: bool,
+) -> Result<Option<Action>> {
     let state = node.machine.unit(&unit).await?;
     let asked = node.config.units.get(&unit);
     let asked = asked.and_then(|it| {
@@ -83,6 +88,9 @@ async fn start_or_stop(node: &Inputs<'_, impl Machine>, unit: UnitName) -> Resul
     let by_links = links.map(|edit| edit.after != Item::Absent).max();
     // The alias of a unit that was disabled comes back with the update.
     let runs = match units::exists(node.view, &unit)? {
+        true if asked.or(by_links).is_none() && may_start => {
+            units::is_wanted(node.view, &unit)?.then_some(true)
+        }
         true => asked.or(by_links),
         false => Some(false),
     };

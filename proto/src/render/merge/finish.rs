@@ -13,6 +13,7 @@ use crate::{
     paths::{KUBELET_DROP_IN, UNIT_DIR},
     plan::Uses,
     problem::{ObjectRef, Problem},
+    unit_file::Settings,
     unread,
 };
 
@@ -23,6 +24,13 @@ impl Merge {
         problems.extend(self.too_many_paths());
         problems.extend(self.clashes());
         problems.extend(self.paths.iter().filter_map(incomplete));
+        problems.extend(self.never_started());
+        for (path, origin) in self.each_block() {
+            let found = unread::cause_for_block(path);
+            problems.extend(found.map(|(why, remedy)| {
+                origin.locate(Problem::warning(format!("{path}: {why}"), remedy))
+            }));
+        }
         let (mut paths, mut on_change, mut unread) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for (path, (mut spec, origin)) in self.paths {
             on_change.extend(spec.on_change.take().map(|it| (path.clone(), it)));
@@ -63,6 +71,22 @@ impl Merge {
     fn each_block(&self) -> impl Iterator<Item = (&str, &Origin)> {
         let files = self.blocks.iter();
         files.flat_map(|(path, blocks)| blocks.values().map(|(_, origin)| (&**path, origin)))
+    }
+
+    /// The units of `spec.units` that are written to be enabled, and that no config enables.
+    fn never_started(&self) -> impl Iterator<Item = Problem> {
+        self.units.iter().filter_map(|(name, (spec, origin))| {
+            let (stem, kind) = name.split();
+            let has = |kind| self.units.contains_key(&*format!("{stem}.{kind}"));
+            let is_triggered =
+                kind == "service" && ["timer", "socket", "path"].into_iter().any(has);
+            let is_left =
+                spec.live && spec.enabled.is_none() && !name.is_template() && !is_triggered;
+            let text = spec.contents.as_ref().filter(|_| is_left)?;
+            Settings::of([text]).wanted_by().next()?;
+            let message = format!("no config enables {name}, so it may never start");
+            Some(origin.locate(Problem::warning(message, "add `enabled: true`")))
+        })
     }
 
     fn too_many_paths(&self) -> Option<Problem> {
