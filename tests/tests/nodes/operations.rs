@@ -68,7 +68,7 @@ async fn a_bad_sshd_config(cluster: &Cluster, node: &Node) -> Result<()> {
         "/etc/ssh/sshd_config.d/50-a.conf",
         "ListenAddress 198.51.100.1\n",
     );
-    is_undone_with_a_reboot_too(cluster, node, file, ("sshd.service", "Cannot bind")).await
+    is_undone_with_a_reboot_too(cluster, node, file, ("sshd.service", "status=255")).await
 }
 
 async fn a_bad_file_of_a_service_that_a_policy_names(cluster: &Cluster, node: &Node) -> Result<()> {
