@@ -163,7 +163,7 @@ async fn the_new_guard_undoes_an_update_that_the_released_one_began() -> Result<
     let target = released.begin_trial("60s").await?;
     let node = released.cluster.nodes[0].clone();
     node.sh(&format!(
-        "systemctl stop refitd refit-guard; cp /bin/false {GUARD}"
+        "systemctl stop refitd; systemctl stop refit-guard; cp /bin/false {GUARD}"
     ))
     .await?;
     assert_eq!(format(&node).await?, 1);
