@@ -107,6 +107,11 @@ impl Evaluator {
         }
     }
 
+    /// How much longer the checks must go on passing, if they do and that is not over.
+    pub fn left_to_hold(&self, elapsed: Duration) -> Option<Duration> {
+        (self.seen.good_since? + self.stable_for).checked_sub(elapsed)
+    }
+
     /// Adds what only the earlier findings of the same check can show.
     fn with_history(&mut self, finding: Finding, elapsed: Duration) -> Finding {
         let replaced = self.replaced.get(&finding.check);

@@ -39,7 +39,7 @@ use crate::{
 const LIST_INTERVAL: Duration = Duration::from_millis(900);
 /// A pod that takes longer to start before the update counts as one that cannot.
 const BASELINE_TIMEOUT: Duration = Duration::from_secs(40);
-const BASELINE_POLL: Duration = Duration::from_millis(250);
+const BASELINE_POLL: Duration = Duration::from_millis(150);
 
 /// The node as the API server has it at one moment.
 struct Snapshot<'a> {

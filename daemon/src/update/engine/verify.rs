@@ -132,7 +132,15 @@ impl<M: Observe> Engine<'_, M> {
         }
         let (finding, findings) = match self.evaluate(&run).await {
             (Verdict::Undecided, _) if run.update.boots > 0 => return Ok(Next::After(BOOT_POLL)),
-            (Verdict::Undecided, _) => return Ok(Next::After(POLL)),
+            (Verdict::Undecided, _) => {
+                let elapsed = run.machine.now().since(&run.update.since);
+                let left = self
+                    .scratch
+                    .evaluator
+                    .as_ref()
+                    .and_then(|it| it.left_to_hold(elapsed));
+                return Ok(Next::After(left.map_or(POLL, |left| left.min(POLL))));
+            }
             (Verdict::Healthy, _) if undo.is_some() => {
                 return self.end(run.update, run.transaction);
             }

@@ -85,8 +85,11 @@ pub async fn prepare<M: Machine>(
         ineffective::refuse_for_old_kubelet(machine, launch, configs).await?;
     }
     if let Some(machine) = host.machine {
-        notes.extend(layout::early_boot::check(machine, &view, &edits.paths).await?);
-        notes.extend(layout::checkers::check(machine, &view, &edits.paths).await?);
+        let (of_boot, of_programs) = tokio::join!(
+            layout::early_boot::check(machine, &view, &edits.paths),
+            layout::checkers::check(machine, &view, &edits.paths),
+        );
+        notes.extend(of_boot?.into_iter().chain(of_programs?));
         edits
             .touched
             .extend(on_node::out_of_step(machine, &view, configs, repair).await?);
