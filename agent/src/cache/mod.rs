@@ -160,6 +160,8 @@ fn is_refusal(error: &watcher::Error) -> bool {
             // One that has just started answers 429 until it has filled its caches.
             !is_away(cause) && !matches!(cause, kube::Error::Api(status) if status.code == 429)
         }
+        // The watch has fallen behind, and goes on with a new list.
+        watcher::Error::WatchError(status) => status.code != 410,
         _ => true,
     }
 }
