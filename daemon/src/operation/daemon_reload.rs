@@ -11,7 +11,7 @@ use crate::{
 
 impl Kind for DaemonReload {
     fn add_checks(&self, checks: &mut Checks, _: &View, _: Option<&Kubelet>) -> Result<()> {
-        checks.hold_for(Checks::AFTER_ACTION);
+        checks.hold_for(Checks::AFTER_START);
         Ok(())
     }
 

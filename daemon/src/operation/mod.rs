@@ -91,7 +91,7 @@ pub struct Checks {
 
 impl Checks {
     /// A bad setting stops a service within a second or two of its start.
-    const AFTER_START: Duration = Duration::from_millis(2500);
+    const AFTER_START: Duration = Duration::from_secs(3);
     /// The kubelet and the runtime, and what changes things under them, get longer.
     const AFTER_ACTION: Duration = Duration::from_secs(4);
 
