@@ -213,6 +213,7 @@ impl Disk for MemoryDisk {
             kind,
             meta,
             size: bytes.len() as u64,
+            hard_links: 1,
             modified: 0,
         }))
     }

@@ -38,6 +38,7 @@ pub struct Stat {
     pub kind: Kind,
     pub meta: Meta,
     pub size: u64,
+    pub hard_links: u64,
     /// Nanoseconds since 1970.
     pub modified: i128,
 }

@@ -164,6 +164,7 @@ impl Disk for RealDisk {
                 xattrs: xattrs(&self.outside(path))?,
             },
             size: found.len(),
+            hard_links: found.nlink(),
             modified: i128::from(found.mtime()) * 1_000_000_000 + i128::from(found.mtime_nsec()),
         }))
     }

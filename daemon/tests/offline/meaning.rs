@@ -84,6 +84,19 @@ fn an_entry_with_only_a_mode_leaves_contents_and_owner() {
 }
 
 #[test]
+fn the_mode_of_a_file_with_hard_links_is_refused() {
+    let root = Root::new();
+    root.write("etc/a", "own");
+    fs::hard_link(root.path("etc/a"), root.path("etc/b")).unwrap();
+    let manifest = config(json!({"storage": {"files": [{"path": "/etc/a", "mode": 0o666}]}}));
+    let refusal = fails(&mut root.applying(&manifest));
+    assert!(
+        refusal.contains("nothing was changed: /etc/a has several hard links"),
+        "{refusal}"
+    );
+}
+
+#[test]
 fn a_unit_is_disabled_by_its_alias_and_loses_links_that_it_no_longer_asks_for() {
     let replaced = SERVICE.replace("multi-user", "graphical");
     for entry in [

@@ -123,6 +123,7 @@ impl Edits {
         let (of_blocks, blocks) = blocks.unzip();
         let only_blocks = wanted.is_none() && managed.is_none();
         if !live.satisfies(&after) {
+            refuse_hard_link(view, path, &after)?;
             let before = managed.and_then(|managed| managed.subject.clone());
             self.touched
                 .extend(subject.clone().or(of_blocks).or(before));
@@ -247,6 +248,23 @@ impl Edits {
         }
         Ok(())
     }
+}
+
+/// Attributes are set in place, so they would change at the file's other paths too.
+fn refuse_hard_link(view: &View, path: &str, after: &Item) -> Result<()> {
+    if after.is_attributes()
+        && view
+            .store
+            .tree
+            .stat(path)?
+            .is_some_and(|it| it.hard_links > 1)
+    {
+        bail!(
+            "{path} has several hard links, which would all get its mode and owner; give the \
+             file's contents too, or remove the other links"
+        );
+    }
+    Ok(())
 }
 
 /// The original of a file of which Refit has set only the attributes. Its contents are others'.
