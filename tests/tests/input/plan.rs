@@ -1,6 +1,7 @@
 //! `refit plan`: what it prints is what then happens.
 
 use anyhow::Result;
+use refit_proto::api::names::{AGENT, NAMESPACE};
 use refit_tests::{Cluster, Lab, eventually, lab::Identity, manifests};
 use serde_json::json;
 
@@ -8,7 +9,7 @@ use super::*;
 
 /// Someone who may read all that `plan` needs, and write nothing.
 async fn reader(lab: &Lab) -> Result<Identity> {
-    let kinds = "nodes,pods,poddisruptionbudgets,machineconfigs,machineconfigpools,kubeletconfigs,\
+    let kinds = "nodes,pods,leases,poddisruptionbudgets,machineconfigs,machineconfigpools,kubeletconfigs,\
         containerruntimeconfigs,controllerconfigs,machineconfigurations";
     lab.kubectl(&[
         "create",
@@ -66,6 +67,27 @@ impl<'a> Planner<'a> {
 
 fn cost(plan: &Value) -> Value {
     json!([plan["action"], plan["forcedBy"], plan["nodeCount"]])
+}
+
+/// Gives the agent that leads a pod on this node.
+async fn place_agent(lab: &Lab, node: &str) -> Result<()> {
+    let lease = [
+        "get",
+        "lease",
+        AGENT,
+        "-n",
+        NAMESPACE,
+        "-o",
+        "jsonpath={.spec.holderIdentity}",
+    ];
+    let holder = lab.kubectl(&lease).run().await?;
+    let pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": holder.rsplit_once('_').unwrap().0, "namespace": NAMESPACE},
+        "spec": {"nodeName": node, "serviceAccountName": AGENT, "containers": [{"name": "a", "image": "a"}]},
+    });
+    lab.apply(&pod.to_string()).await
 }
 
 async fn wait_target(lab: &Lab, wanted: &str) -> Result<()> {
@@ -302,6 +324,11 @@ Pool worker: {from} -> {to}
         lab.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}).to_string())
             .await?;
     }
+    place_agent(&lab, "n2").await?;
+    assert_eq!(
+        planner.pool("worker", &new, &[]).await?["nodes"],
+        json!(["n1", "n3", "n2"])
+    );
     lab.patch_pool("worker", json!({"rollout": {"orderBy": "place"}}))
         .await?;
     assert_eq!(

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use refit_proto::node::State;
-use refit_tests::{Cluster, Node, Witness, scenarios};
+use refit_tests::{Cluster, Node, Witness, manifests, scenarios};
 use serde_json::json;
 
 use crate::{mentions, no_node_was_cordoned, plain, reason_against, wait_status};
@@ -16,6 +16,7 @@ async fn everyday_files_need_no_drain() -> Result<()> {
         a_program_checks_its_file_before_that_is_live(cluster, node),
         an_account_from_sysusers_gets_its_key_and_its_paths(cluster, node),
         a_file_that_nothing_reads_shows_in_the_status(cluster),
+        a_setting_that_is_newer_than_the_kubelet_is_refused(cluster),
         a_block_is_reported_and_put_back_when_its_file_is_rewritten(cluster, node),
         no_node_was_cordoned(&witness),
     ]
@@ -96,7 +97,18 @@ async fn a_file_that_nothing_reads_shows_in_the_status(cluster: &Cluster) -> Res
         .map(drop)
 }
 
-/// As cloud-init rewrites `/etc/hosts`, before the guard can watch it.
+async fn a_setting_that_is_newer_than_the_kubelet_is_refused(cluster: &Cluster) -> Result<()> {
+    let config = manifests::kubelet_config("new", json!({"memoryReservationPolicy": "None"}));
+    mentions(
+        &reason_against(cluster, &config, State::Unreconcilable).await?,
+        &[
+            "memoryReservationPolicy would have no effect",
+            "upgrade to 1.35",
+        ],
+    )
+}
+
+/// As cloud-init rewrites `/etc/hosts` in a boot.
 async fn a_block_is_reported_and_put_back_when_its_file_is_rewritten(
     cluster: &Cluster,
     node: &Node,
@@ -104,7 +116,12 @@ async fn a_block_is_reported_and_put_back_when_its_file_is_rewritten(
     let config =
         plain(json!({"files": [{"path": "/etc/hosts", "block": "a", "text": "192.0.2.10 a"}]}));
     cluster.roll_out(&config).await?;
-    node.sh("systemctl stop refit-guard; echo 127.0.0.1 localhost >/etc/hosts; systemctl start refit-guard").await?;
+    let unit = "[Unit]\nBefore=kubelet.service\n[Service]\nType=oneshot\n\
+        ExecStart=sh -c 'echo 127.0.0.1 localhost >/etc/hosts'\n[Install]\nWantedBy=multi-user.target\n";
+    node.write("/etc/systemd/system/hosts.service", unit)
+        .await?;
+    node.sh("systemctl enable hosts").await?;
+    node.reboot().await?;
     node.wait_view("drift", |view| {
         view.drift
             .as_ref()

@@ -133,6 +133,7 @@ async fn services_that_the_node_depends_on_get_a_boot() -> Result<()> {
     scenarios![
         a_unit_that_the_runtime_requires_is_drained_for(cluster, node),
         firewall_rules_that_outlast_their_unit_go_in_a_reboot(cluster, node),
+        an_undo_reboots_only_after_a_drain_while_it_can_ask_for_one(cluster, node),
     ]
     .sequentially()
     .await
@@ -170,14 +171,35 @@ async fn firewall_rules_that_outlast_their_unit_go_in_a_reboot(
     cluster: &Cluster,
     node: &Node,
 ) -> Result<()> {
+    undone_by_a_reboot(cluster, node, "! -o lo", "API server").await
+}
+
+async fn an_undo_reboots_only_after_a_drain_while_it_can_ask_for_one(
+    cluster: &Cluster,
+    node: &Node,
+) -> Result<()> {
+    let witness = Witness::start(cluster).await?;
+    undone_by_a_reboot(cluster, node, "-p tcp --dport 10248", "kubelet").await?;
+    assert_eq!(witness.take().cordoned.len(), 1);
+    Ok(())
+}
+
+/// A unit rejects these packets, which fails this check.
+async fn undone_by_a_reboot(
+    cluster: &Cluster,
+    node: &Node,
+    packets: &str,
+    check: &str,
+) -> Result<()> {
     set_trial(cluster, json!({"timeout": "15s"})).await?;
-    let settings =
-        "Type=oneshot\nRemainAfterExit=yes\nExecStart=iptables -I OUTPUT ! -o lo -j REJECT";
-    let config = plain(json!({"units": [service("firewall.service", settings)]}));
+    let settings = format!(
+        "Type=oneshot\nRemainAfterExit=yes\nExecStart=iptables -I OUTPUT {packets} -j REJECT"
+    );
+    let config = plain(json!({"units": [service("firewall.service", &settings)]}));
     let boot = node.boot_id().await?;
     mentions(
         &reason_against(cluster, &config, State::Degraded).await?,
-        &["API server"],
+        &[check],
     )?;
     assert_ne!(node.boot_id().await?, boot);
     assert!(!node.is_cordoned().await?);
