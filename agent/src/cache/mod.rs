@@ -153,6 +153,14 @@ where
     Ok(listed.len() == store.metadata().count() && listed.iter().all(seen))
 }
 
+/// Warns only of a refusal. An API server that is away is reported once, by the election.
+pub fn log_watch_error(resource: &str, error: &watcher::Error) {
+    match is_refusal(error) {
+        true => tracing::warn!(%error, "cannot watch {resource}; trying again"),
+        false => tracing::debug!(%error, "cannot watch {resource}"),
+    }
+}
+
 fn is_refusal(error: &watcher::Error) -> bool {
     use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
     match error {
@@ -187,11 +195,7 @@ where
             Ok(Event::Apply(object)) => store.send_modify(|store| store.insert(object)),
             Ok(Event::Delete(object)) => store.send_modify(|store| store.remove(&object)),
             Err(error) => {
-                // An API server that is away is reported once, by the election.
-                match is_refusal(&error) {
-                    true => tracing::warn!(%error, "cannot watch {}; trying again", K::plural(&())),
-                    false => tracing::debug!(%error, "cannot watch {}", K::plural(&())),
-                }
+                log_watch_error(&K::plural(&()), &error);
                 backoff.wait().await;
             }
         }

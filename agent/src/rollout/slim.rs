@@ -20,7 +20,7 @@ use refit_proto::{
 use serde::Deserialize;
 use tokio::sync::mpsc;
 
-use crate::backoff::Backoff;
+use crate::{backoff::Backoff, cache::log_watch_error};
 
 /// A page is in memory twice before it is parsed, and a Node has some 15 kB.
 pub const PAGE_SIZE: u32 = 50;
@@ -191,7 +191,7 @@ async fn follow(api: Api<SlimNode>, sender: &mpsc::Sender<Event<SlimNode>>) {
                 }
             }
             Err(error) => {
-                tracing::warn!(%error, "cannot watch nodes; trying again");
+                log_watch_error("nodes", &error);
                 backoff.wait().await;
             }
         }
