@@ -83,6 +83,14 @@ pub fn object(object: &mut Value) {
     scrub(object);
 }
 
+/// A string, or a list of them.
+fn is_text(value: &Value) -> bool {
+    value.is_string()
+        || value
+            .as_array()
+            .is_some_and(|all| all.iter().all(Value::is_string))
+}
+
 /// Hides all text but what stands directly under one of the `kept` keys.
 fn hide(value: &mut Value, kept: &[&str]) {
     match value {
@@ -90,11 +98,7 @@ fn hide(value: &mut Value, kept: &[&str]) {
         Value::Array(items) => items.iter_mut().for_each(|item| hide(item, kept)),
         Value::Object(fields) => {
             for (key, value) in fields {
-                let is_names = matches!(&**key, "restart" | "reload")
-                    && value
-                        .as_array()
-                        .is_some_and(|all| all.iter().all(Value::is_string));
-                if !((value.is_string() || is_names) && kept.contains(&key.as_str())) {
+                if !(is_text(value) && kept.contains(&key.as_str())) {
                     hide(value, kept);
                 }
             }

@@ -10,7 +10,7 @@ use refit_proto::{
     manifest::Objects,
     node::{Feature, Features, NodeView, Progress},
     paths::CRIO_DROP_IN_PREFIX,
-    plan::{Comparison, Disruption, OnNode, plan},
+    plan::{Comparison, Disruption, OnNode},
     problem::{ObjectRef, Problem, Problems, Severity},
     render::{self, Change, Inputs, Parts},
     rollout::{NodeState, commands, describe_missing_features, membership, place_in_queue},
@@ -192,15 +192,18 @@ impl<'a> Forecast<'a> {
         if !retargeted && moving.is_empty() {
             return report;
         }
-        let between_targets = plan(&old, &new, &self.policy);
+        let no_node = OnNode::default();
+        let between_targets = Comparison::new(&old, &new, &self.policy, &no_node);
         let differ = Differ::new(&old, &new, self.show_secrets);
         report.outcome = Outcome::Changed;
         report.changes = between_targets
+            .plan()
             .changes
             .iter()
             .map(|c| differ.describe(c))
             .collect();
         self.add_groups(&mut report, &moving, &old, &new);
+        report.node_count = report.nodes.len();
         if report.node_count > 0 {
             self.changing.push(Changing {
                 pool: pool.name_any(),
@@ -220,16 +223,12 @@ impl<'a> Forecast<'a> {
             {
                 Cost::default()
             }
-            None => self.cost(&old, &new),
+            None => Cost::of(&between_targets),
         };
         self.check_runtime(pool, &moving, &new);
         let changes_nodes = !report.changes.is_empty() || report.cost.action != Disruption::None;
         report.notes.extend(holds(pool, changes_nodes));
         report
-    }
-
-    fn cost(&self, old: &NodeConfig, new: &NodeConfig) -> Cost {
-        Cost::of(&Comparison::new(old, new, &self.policy, &OnNode::default()))
     }
 
     /// The pool's target afterwards, unless its sources do not render.
@@ -345,8 +344,12 @@ impl<'a> Forecast<'a> {
                     old
                 })
             });
-            let cost = self.cost(start, new);
-            report.node_count += nodes.len();
+            let cost = Cost::of(&Comparison::new(
+                start,
+                new,
+                &self.policy,
+                &OnNode::default(),
+            ));
             report.groups.push(Group { from, cost, nodes });
         }
     }

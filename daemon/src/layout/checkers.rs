@@ -1,6 +1,6 @@
 //! Having a program check its own files, on a copy, before any of them is live.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use refit_proto::{
@@ -136,21 +136,21 @@ impl Checker {
 pub async fn check(
     machine: &impl Machine,
     view: &View<'_>,
+    after: &View<'_>,
     edits: &[PathEdit],
 ) -> Result<Vec<String>> {
-    let after = view.with_edits(edits);
     for checker in &CHECKERS {
         if edits.iter().any(|edit| checker.reads(&edit.path))
             && machine.has_program(checker.program)
         {
-            checker.check(machine, &after).await?;
+            checker.check(machine, after).await?;
         }
     }
     let mut units = BTreeSet::new();
     for edit in edits.iter().filter(|edit| edit.after.contents().is_some()) {
         // What is put back is the node's own.
         if let Some(unit) = unit_of_file(&edit.path).filter(|_| view.wants.contains_key(&edit.path))
-            && UnitFile::find(&after, &unit)?.is_some()
+            && UnitFile::find(after, &unit)?.is_some()
         {
             units.insert(unit);
         }
@@ -159,7 +159,7 @@ pub async fn check(
         return Ok(Vec::new());
     }
     let units = Vec::from_iter(units.iter().map(|unit| &**unit));
-    let said = match early_boot::verify(machine, &after, &units).await {
+    let said = match early_boot::verify(machine, after, &units).await {
         Ok(said) => said,
         Err(error) => return Ok(vec![format!("the units were not checked: {error:#}")]),
     };
@@ -169,14 +169,15 @@ pub async fn check(
             .and_then(|it| after.kind(&it))
             .is_ok_and(|it| it == Some(Kind::File))
     };
-    let edited = |file: &str| {
-        let path = format!("{UNIT_DIR}/{file}");
-        edits.iter().find(|edit| edit.path == path)?;
-        after.text(&path).ok()?
-    };
+    let mut edited = BTreeMap::new();
+    for edit in edits.iter().filter(|edit| edit.after.contents().is_some()) {
+        if let Some(file) = edit.path.strip_prefix(&format!("{UNIT_DIR}/")) {
+            edited.extend(after.text(&edit.path)?.map(|text| (file, text)));
+        }
+    }
     let mut notes = Vec::new();
     for unit in units {
-        let remarks = remarks(&said, unit, edited, will_exist);
+        let remarks = remarks(&said, unit, &edited, will_exist);
         if said.contains(&format!("{unit} has a bad unit file setting")) {
             bail!("systemd cannot load the unit {unit}; correct it. It says: {remarks}");
         }
@@ -191,7 +192,7 @@ pub async fn check(
 fn remarks(
     said: &str,
     unit: &str,
-    edited: impl Fn(&str) -> Option<String>,
+    edited: &BTreeMap<&str, String>,
     will_exist: impl Fn(&str) -> bool,
 ) -> String {
     let mut found = Vec::new();
@@ -199,7 +200,7 @@ fn remarks(
         let Some((place, rest)) = line.split_once(':') else {
             continue;
         };
-        let text = edited(place);
+        let text = edited.get(place);
         let is_about_it = match rest.starts_with(' ') {
             true => place == unit,
             false => place.starts_with(unit) && text.is_some(),
@@ -217,7 +218,7 @@ fn remarks(
         let is_to_come = command.is_some_and(|it| places(it).iter().any(|path| will_exist(path)));
         let line = match rest.split_once(": ").filter(|_| !rest.starts_with(' ')) {
             Some((number, remark)) if !WITHOUT_VALUES.iter().any(|it| remark.starts_with(it)) => {
-                let key = text.as_deref().and_then(|text| key_at(text, number));
+                let key = text.and_then(|text| key_at(text, number));
                 let what = key.map_or("this line".into(), |key| format!("the value of {key}="));
                 format!("{place}:{number}: systemd cannot use {what}; see `man systemd.directives`")
             }
@@ -251,7 +252,7 @@ mod tests {
             super::remarks(
                 said,
                 "a.service",
-                |_| Some("[Service]\nEnvironment=P=secret%z".into()),
+                &[("a.service", "[Service]\nEnvironment=P=secret%z".into())].into(),
                 |_| false
             ),
             "a.service:2: systemd cannot use the value of Environment=; see `man systemd.directives`; \

@@ -15,32 +15,33 @@ pub(super) use self::dry_run::verify;
 use super::View;
 use crate::{machine::Machine, store::operations::PathEdit};
 
-/// `view` has the contents that `edits` write. Returns a note on what could not be checked.
+/// `after` is the tree with the `edits` that `view` led to. Returns a note on what could not be checked.
 pub async fn check(
     machine: &impl Machine,
     view: &View<'_>,
+    after: &View<'_>,
     edits: &[PathEdit],
 ) -> Result<Option<String>> {
     let concerns_boot = |path: &str| path.contains("/systemd/") || path == mounts::FSTAB;
     if !edits.iter().any(|edit| concerns_boot(&edit.path)) {
         return Ok(None);
     }
-    let (before, after) = (View::live(view.store), view.with_edits(edits));
+    let before = View::live(view.store);
     // Rendering cannot see through a link. What is put back is the node's own.
     let wanted = edits.iter().map(|edit| &edit.path);
     for path in
         wanted.filter(|path| view.wants.contains_key(*path) || view.shared.contains_key(*path))
     {
-        check_settings(&after, path)?;
+        check_settings(after, path)?;
         if paths::below_unit_directory(path).is_some() && after.link(path)?.is_some() {
             for name in after.list(path)? {
-                check_settings(&after, &format!("{path}/{name}"))?;
+                check_settings(after, &format!("{path}/{name}"))?;
             }
         }
     }
-    mounts::check(&before, &after)?;
-    requirements::check(&before, &after)?;
-    dry_run::check(machine, &before, &after).await
+    mounts::check(&before, after)?;
+    requirements::check(&before, after)?;
+    dry_run::check(machine, &before, after).await
 }
 
 fn check_settings(view: &View, path: &str) -> Result<()> {

@@ -10,9 +10,9 @@ use crate::{
     disk::Digest,
     health::{Finding, Level, Observe, is_unreachable, workloads},
     mailbox::{Order, Origin, Request, Resolved, Target},
-    store::{Current, Ended, Journal, Moment, Probes, State, Update},
+    store::{Current, Ended, Journal, Moment, Probes, State, Transaction, Update},
     sys::{self, watchdog},
-    update::{Prepared, prepare},
+    update::prepare,
 };
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -109,16 +109,13 @@ impl<M: Observe> Engine<'_, M> {
             }
             Target::Current => return Ok(Start::Nothing(None, Vec::new())),
         };
-        let Prepared {
-            mut transaction,
-            mut objects,
-            reserve,
-            ..
-        } = prepare(&self.host, &self.journal, request, order, resolved).await?;
-        if transaction.is_empty() {
-            store.put(&objects)?;
-            return Ok(Start::Nothing(Some(transaction.record), transaction.notes));
+        let mut prepared = prepare(&self.host, &self.journal, request, order, resolved).await?;
+        if prepared.transaction.is_empty() {
+            store.put(&prepared.objects)?;
+            let Transaction { record, notes, .. } = prepared.transaction;
+            return Ok(Start::Nothing(Some(record), notes));
         }
+        let transaction = &mut prepared.transaction;
         match order.origin {
             _ if order.drained || !transaction.drains() => {}
             Origin::FirstBoot => {
@@ -152,10 +149,7 @@ impl<M: Observe> Engine<'_, M> {
                 trial.excused.insert(SYNC_CHECK.into());
             }
         }
-        let digest = objects.add_value(&transaction)?;
-        store.put(&objects)?;
-        store.reserve(reserve)?;
-        Ok(Start::Update(digest))
+        prepared.save(store).map(Start::Update)
     }
 }
 

@@ -20,8 +20,8 @@ use crate::{
     mailbox::{Order, Origin, Request, Resolved, Target},
     operation::Direction,
     store::{
-        Cause, Current, Ended, Fallback, FallbackAttempt, Journal, State, Transaction, Trial,
-        Update,
+        Cause, Current, Ended, Fallback, FallbackAttempt, Journal, Moment, State, Transaction,
+        Trial, Update,
     },
     sys,
     update::prepare,
@@ -32,6 +32,25 @@ const MAX_ERRORS: u32 = 3;
 
 /// Kernel arguments with which someone asks for a boot without services.
 const RESCUE: [&str; 7] = ["1", "S", "s", "single", "rescue", "-b", "emergency"];
+
+/// The check of a boot, while it lasts.
+pub(super) struct BootCheck {
+    /// That of the update which had no reboot.
+    trial: Trial,
+    evaluator: Evaluator,
+    began: Moment,
+}
+
+impl BootCheck {
+    fn new(trial: Trial, fallback: &Fallback, began: Moment) -> Self {
+        let evaluator = evaluator(&trial, fallback);
+        Self {
+            trial,
+            evaluator,
+            began,
+        }
+    }
+}
 
 fn evaluator(trial: &Trial, fallback: &Fallback) -> Evaluator {
     let mut evaluator = Evaluator::new(trial.reboot_timeout, STABLE_FOR);
@@ -131,19 +150,21 @@ impl<M: Observe> Engine<'_, M> {
         let Some((machine, fallback)) = self.host.machine.zip(fallback) else {
             return Ok(None);
         };
-        let Some(trial) = self
-            .host
-            .store
-            .value::<Transaction>(&fallback.transaction)?
-            .trial
-        else {
-            return self.close_boot_check(None).map(Some);
+        let mut check = match checking {
+            Some(check) => check,
+            None => match self
+                .host
+                .store
+                .value::<Transaction>(&fallback.transaction)?
+                .trial
+            {
+                Some(trial) => BootCheck::new(trial, &fallback, now.clone()),
+                None => return self.close_boot_check(None).map(Some),
+            },
         };
-        let (mut evaluator, began) =
-            checking.unwrap_or_else(|| (evaluator(&trial, &fallback), now.clone()));
-        let (findings, is_cut_off) = observe(machine, &trial, &fallback).await;
-        let elapsed = now.since(&began);
-        let finding = match evaluator.evaluate(&findings, elapsed) {
+        let (findings, is_cut_off) = observe(machine, &check.trial, &fallback).await;
+        let elapsed = now.since(&check.began);
+        let finding = match check.evaluator.evaluate(&findings, elapsed) {
             Verdict::Unhealthy(finding) => finding,
             Verdict::Healthy if !is_cut_off => {
                 tracing::info!("the node has booted, and is healthy");
@@ -153,8 +174,8 @@ impl<M: Observe> Engine<'_, M> {
             // With the API server away it is not known yet, for however long.
             verdict => {
                 self.boot_check = Some(match verdict {
-                    Verdict::Healthy => (self::evaluator(&trial, &fallback), now),
-                    _ => (evaluator, began),
+                    Verdict::Healthy => BootCheck::new(check.trial, &fallback, now),
+                    _ => check,
                 });
                 let pause = if is_cut_off { SLOW_POLL } else { BOOT_POLL };
                 return Ok(Some(Next::After(pause)));
@@ -162,13 +183,13 @@ impl<M: Observe> Engine<'_, M> {
         };
         let directory = &*self.host.store.directory;
         remount_writable(self.host.tree(), machine, [directory])?;
-        if self.is_under_maintenance(machine, &trial).await? {
+        if self.is_under_maintenance(machine, &check.trial).await? {
             return self.close_boot_check(Some(fallback)).map(Some);
         }
         let reason = explain(machine, &finding, elapsed + SLOW_POLL).await;
         tracing::warn!("the boot has failed, so the last config that booted is tried: {reason}");
         match self
-            .fall_back(fallback, trial, finding.check, &reason)
+            .fall_back(fallback, check.trial, finding.check, &reason)
             .await
         {
             Err(error) if !sys::is_transient(&error) => {
@@ -248,9 +269,7 @@ impl<M: Observe> Engine<'_, M> {
             (trial.before.node, trial.after.node) = (passed.after.node.clone(), passed.after.node);
             (trial.timeout, trial.reboot_timeout) = (passed.timeout, passed.reboot_timeout);
         }
-        let digest = prepared.objects.add_value(&prepared.transaction)?;
-        store.put(&prepared.objects)?;
-        store.reserve(prepared.reserve)?;
+        let digest = prepared.save(store)?;
         let waiting = self.journal.update.as_ref().map(|it| &it.assignment);
         let last = waiting.or(self.journal.last.as_ref().map(|it| &it.assignment));
         let assignment = last.cloned().unwrap_or(order.assignment);

@@ -49,8 +49,7 @@ pub struct Engine<'a, M> {
     draining: Option<Assignment>,
     /// The assignment whose preparation keeps meeting transient errors, and since when.
     retrying: Option<(Assignment, Moment)>,
-    /// The check of this boot, while it lasts, and when it began.
-    boot_check: Option<(Evaluator, Moment)>,
+    boot_check: Option<fallback::BootCheck>,
     scratch: Scratch,
 }
 

@@ -22,11 +22,12 @@ use self::{edits::Edits, outline::outline, plan::Kubelets};
 use super::Host;
 use crate::{
     boot::Boot,
+    disk::Digest,
     layout::{self, Settings, View, ineffective, kubelet::Launch},
     machine::Machine,
     mailbox::{Order, Origin, Request, Resolved},
     store::{
-        Disruption, Journal, Kubelet, ManagedArguments, Objects, Transaction,
+        Disruption, Journal, Kubelet, ManagedArguments, Objects, Store, Transaction,
         operations::{KernelArguments, on_disk},
     },
 };
@@ -41,6 +42,16 @@ pub struct Prepared {
     pub objects: Objects,
     /// The bytes to set aside for the undo.
     pub reserve: u64,
+}
+
+impl Prepared {
+    /// Stores all that the update and its undo need, and returns the transaction's digest.
+    pub fn save(mut self, store: &Store) -> Result<Digest> {
+        let digest = self.objects.add_value(&self.transaction)?;
+        store.put(&self.objects)?;
+        store.reserve(self.reserve)?;
+        Ok(digest)
+    }
 }
 
 pub async fn prepare<M: Machine>(
@@ -84,10 +95,11 @@ pub async fn prepare<M: Machine>(
     if let Some((machine, launch)) = host.machine.zip(unwired) {
         ineffective::refuse_for_old_kubelet(machine, launch, configs).await?;
     }
+    let edited = view.with_edits(&edits.paths);
     if let Some(machine) = host.machine {
         let (of_boot, of_programs) = tokio::join!(
-            layout::early_boot::check(machine, &view, &edits.paths),
-            layout::checkers::check(machine, &view, &edits.paths),
+            layout::early_boot::check(machine, &view, &edited, &edits.paths),
+            layout::checkers::check(machine, &view, &edited, &edits.paths),
         );
         notes.extend(of_boot?.into_iter().chain(of_programs?));
         edits
@@ -102,7 +114,7 @@ pub async fn prepare<M: Machine>(
     }
     let wanted = &config.kernel_arguments;
     let (kernel, managed) = kernel_arguments(host, &old.kernel, wanted, &mut notes).await?;
-    let sysctls = sysctls::track(host.machine, &view, &old, &mut edits)?;
+    let sysctls = sysctls::track(host.machine, &edited, &old, &mut edits)?;
     let mut node = on_node::find(
         host.machine,
         &view,

@@ -24,7 +24,7 @@ pub struct Removed {
 /// Puts the originals of the keys that are set after the update into its record.
 pub fn track(
     machine: Option<&impl Machine>,
-    view: &View,
+    next: &View,
     old: &Record,
     edits: &mut Edits,
 ) -> Result<Removed> {
@@ -33,7 +33,7 @@ pub fn track(
     let Some(machine) = machine.filter(|_| !edited.is_empty()) else {
         return Ok(removed);
     };
-    let (live, next) = (View::live(view.store), view.with_edits(&edits.paths));
+    let live = View::live(next.store);
     let managed = old.paths.keys().chain(old.shared.keys());
     let files = BTreeSet::from_iter(managed.filter(|path| is_sysctl_file(path)).chain(&edited));
     let (mut before, mut after) = (BTreeMap::new(), BTreeSet::new());
@@ -43,7 +43,7 @@ pub fn track(
                 .into_iter()
                 .map(|key| (key, path)),
         );
-        after.extend(keys(machine, &next, path)?);
+        after.extend(keys(machine, next, path)?);
     }
     let originals = &mut edits.record.sysctls;
     for key in after.iter().filter(|key| !before.contains_key(*key)) {
