@@ -79,13 +79,16 @@ fn an_absent_file_comes_back_with_its_entry_gone() {
 
 #[test]
 fn a_file_that_was_made_for_its_mode_keeps_what_others_wrote() {
-    let root = Root::new();
-    root.apply(&config(
-        json!({"storage": {"files": [{"path": "/etc/hosts", "mode": 0o600}]}}),
-    ));
-    root.write("etc/hosts", "own\n");
-    root.apply(&block("1"));
-    assert_eq!(root.read("etc/hosts"), format!("own\n{}", marked("1")));
+    let dropped = (machine_config(json!({})), String::new());
+    for (next, added) in [dropped, (block("1"), marked("1"))] {
+        let root = Root::new();
+        root.apply(&config(
+            json!({"storage": {"files": [{"path": "/etc/hosts", "mode": 0o600}]}}),
+        ));
+        root.write("etc/hosts", "own\n");
+        root.apply(&next);
+        assert_eq!(root.read("etc/hosts"), format!("own\n{added}"));
+    }
 }
 
 #[test]

@@ -31,6 +31,7 @@ async fn services_come_and_go_with_no_drain_and_no_reboot() -> Result<()> {
         a_service_is_added_reconfigured_and_removed(cluster, node),
         a_service_that_fails_is_undone(cluster, node),
         a_dropped_drop_in_leaves_its_unit_running(cluster, node),
+        a_script_restarts_the_node_s_own_unit_that_runs_it(cluster, node),
         a_unit_that_fails_as_it_stops_is_not_left_failed(cluster, node),
         no_node_was_cordoned(&witness),
     ]
@@ -98,6 +99,22 @@ async fn a_dropped_drop_in_leaves_its_unit_running(cluster: &Cluster, node: &Nod
             .await?,
         "enabled\nactive"
     );
+    Ok(())
+}
+
+async fn a_script_restarts_the_node_s_own_unit_that_runs_it(
+    cluster: &Cluster,
+    node: &Node,
+) -> Result<()> {
+    let path = "/usr/local/bin/job";
+    let script = |word| format!("echo {word} >/run/job\nexec sleep infinity\n");
+    node.write(path, script("own")).await?;
+    install(node, "job.service", &format!("ExecStart=sh {path}")).await?;
+    let config = plain(json!({"files": [{"path": path, "text": script("new")}]}));
+    cluster.roll_out(&config).await?;
+    assert_eq!(node.sh("cat /run/job").await?, "new");
+    cluster.roll_back(&config).await?;
+    assert_eq!(node.sh("cat /run/job").await?, "own");
     Ok(())
 }
 
