@@ -30,7 +30,7 @@ pub use wiring::{is_kubelet_subject, kubelet_subject, wire};
 
 use crate::{
     machine::Machine,
-    store::{Config, Login, Record},
+    store::{Config, Login, Record, Subject},
 };
 
 /// What a config means besides the paths that it asks the view for.
@@ -40,7 +40,8 @@ pub struct Layout {
     pub notes: Vec<String>,
 }
 
-/// `repair` is whether blocks that have drifted are written again.
+/// `repair` is whether blocks that have drifted are written again. Where an entry names what
+/// the node lacks, the error has that entry's [`Subject`] as a context.
 pub async fn lay_out(
     view: &mut View<'_>,
     machine: Option<&impl Machine>,
@@ -67,7 +68,7 @@ pub async fn lay_out(
             continue;
         }
         let own = accounts.logins(view, name, user);
-        logins.extend(own.with_context(|| format!("user {name}"))?);
+        logins.extend(own.with_context(|| Subject::User(name.clone()))?);
     }
     if config.users.values().any(|user| !user.ssh_keys.is_empty()) {
         notes.extend(unread::authorized_keys(view)?);

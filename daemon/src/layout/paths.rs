@@ -9,11 +9,11 @@ use crate::{
 };
 
 pub fn lay_out(view: &mut View, accounts: &Accounts, path: &str, entry: &Entry) -> Result<()> {
+    let subject = Subject::Path(path.to_owned());
     let meta = |mode, owner| -> Result<Meta> {
-        let (uid, gid) = accounts.ids(owner).with_context(|| path.to_owned())?;
+        let (uid, gid) = accounts.ids(owner).with_context(|| subject.clone())?;
         Ok(Meta::new(mode, uid, gid))
     };
-    let subject = Subject::Path(path.to_owned());
     let item = match entry {
         Entry::File {
             contents,
@@ -39,7 +39,7 @@ pub fn lay_out(view: &mut View, accounts: &Accounts, path: &str, entry: &Entry) 
         } => {
             let target = view.resolve(path)?;
             view.refuse_protected(path, &target)?;
-            let found = present(view, &target, *directory).with_context(|| path.to_owned())?;
+            let found = present(view, &target, *directory).with_context(|| subject.clone())?;
             if *directory && mode.is_none() && user.is_none() && group.is_none() {
                 return view.want_directory(&target, found);
             }
@@ -49,7 +49,7 @@ pub fn lay_out(view: &mut View, accounts: &Accounts, path: &str, entry: &Entry) 
             let gid = group
                 .as_ref()
                 .map_or(Ok(found.gid), |group| accounts.gid(group));
-            let [uid, gid] = [uid, gid].map(|id| id.with_context(|| path.to_owned()));
+            let [uid, gid] = [uid, gid].map(|id| id.with_context(|| subject.clone()));
             let meta = Meta::new(mode.unwrap_or(found.mode), uid?, gid?);
             let item = match directory {
                 true => Item::Directory { meta },

@@ -31,7 +31,7 @@ pub fn lay_out(view: &mut View, units: &BTreeMap<String, Unit>) -> Result<Vec<St
         let own = own_name(view, name)?;
         if let Some(enabled) = unit.enabled {
             let subject = Subject::Unit(name.clone());
-            set_enabled(view, units, (&own, unit), enabled, &subject)?;
+            set_enabled(view, units, (&own, unit), enabled, &subject).context(subject)?;
         }
         notes.extend(problem(view, &own, unit)?.map(|problem| format!("unit {name}: {problem}")));
     }
@@ -87,11 +87,11 @@ fn set_enabled(
             }
             None if next != name || unit.mask == Some(true) => {}
             None if view.link(&format!("{UNIT_DIR}/{name}"))?.as_deref() == Some(MASK) => bail!(
-                "unit {name} cannot be enabled: this node masks it; give it `mask: false` in \
+                "cannot be enabled: this node masks it; give it `mask: false` in \
                  spec.config.systemd.units"
             ),
             None => bail!(
-                "unit {name} cannot be enabled: this node has no such unit; correct the name, \
+                "cannot be enabled: this node has no such unit; correct the name, \
                  or give it its text"
             ),
         }
@@ -270,7 +270,7 @@ fn enable(view: &mut View, name: &str, file: &UnitFile, subject: &Subject) -> Re
         let target = match view.kind(&view.locate(&path)?)? {
             _ if alias == name => continue,
             Some(Kind::Link(target)) if view.resolve(&path)? == view.resolve(&file.path)? => target,
-            Some(Kind::File) => bail!("unit {name} cannot be enabled: its alias {path} is a file"),
+            Some(Kind::File) => bail!("cannot be enabled: the alias {path} is a file"),
             _ => file.path.clone(),
         };
         view.want(&path, Item::link(target), subject)?;

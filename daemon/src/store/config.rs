@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use refit_proto::config::{self as declared, Bytes, NodeConfig};
 use serde::{Deserialize, Serialize};
 
-use super::Objects;
+use super::{Objects, Subject};
 use crate::disk::Digest;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,6 +103,25 @@ pub struct User {
 }
 
 impl Config {
+    /// Makes one entry what it is in `other`. Says whether that changed it.
+    pub fn take_entry(&mut self, other: &Self, subject: &Subject) -> bool {
+        fn take<T: Clone + PartialEq>(
+            own: &mut BTreeMap<String, T>,
+            other: &BTreeMap<String, T>,
+            key: &str,
+        ) -> bool {
+            let before = own.remove(key);
+            own.extend(other.get(key).map(|entry| (key.to_owned(), entry.clone())));
+            before.as_ref() != other.get(key)
+        }
+        match subject {
+            Subject::Path(path) => take(&mut self.paths, &other.paths, path),
+            Subject::Unit(name) => take(&mut self.units, &other.units, name),
+            Subject::User(name) => take(&mut self.users, &other.users, name),
+            Subject::KubeletSetting(_) | Subject::KernelArguments => false,
+        }
+    }
+
     /// Moves the contents of a declared config into `objects`. Each type is
     /// taken apart by name, so that a new field cannot be dropped unnoticed.
     pub fn resolve(config: NodeConfig, objects: &mut Objects) -> Self {

@@ -83,6 +83,21 @@ fn an_entry_with_only_a_mode_leaves_contents_and_owner() {
     assert_eq!(root.read("etc/app.conf"), "edited");
 }
 
+/// The released version made an entry with only a mode into an empty file.
+#[test]
+fn a_file_whose_contents_a_config_gives_up_keeps_what_others_wrote() {
+    for (written, left) in [(None, "own"), (Some("newer"), "newer")] {
+        let root = Root::new();
+        root.write("etc/state", "own");
+        root.apply(&files(["/etc/state"], ""));
+        written.inspect(|text| root.write("etc/state", text));
+        root.apply(&config(
+            json!({"storage": {"files": [{"path": "/etc/state", "mode": 0o600}]}}),
+        ));
+        assert_eq!(root.read("etc/state"), left);
+    }
+}
+
 #[test]
 fn the_mode_of_a_file_with_hard_links_is_refused() {
     let root = Root::new();

@@ -3,6 +3,7 @@
 
 mod activate;
 mod begin;
+mod boot_check;
 mod fallback;
 mod tasks;
 mod verify;
@@ -49,7 +50,7 @@ pub struct Engine<'a, M> {
     draining: Option<Assignment>,
     /// The assignment whose preparation keeps meeting transient errors, and since when.
     retrying: Option<(Assignment, Moment)>,
-    boot_check: Option<fallback::BootCheck>,
+    boot_check: Option<boot_check::BootCheck>,
     scratch: Scratch,
 }
 

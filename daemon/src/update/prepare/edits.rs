@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use refit_proto::config::Bytes;
 
 use crate::{
@@ -110,8 +110,11 @@ impl Edits {
         if let Item::Attributes { meta } = after.clone()
             && live.contents().is_some()
         {
-            // The config no longer gives the contents, so the node's own come back.
-            let contents = original
+            // The config no longer gives the contents, so the node's own come back. What others
+            // have written since is newer than the original.
+            let written = managed.and_then(|it| it.wanted.contents());
+            let was_edited = written.is_some() && written != live.contents();
+            let contents = if was_edited { &live } else { &original }
                 .contents()
                 .cloned()
                 .unwrap_or_else(|| view.objects.add(""));
@@ -171,10 +174,11 @@ impl Edits {
             && let Some(wanted) = older(wanted)?
         {
             if let Some((wanted, running)) = wanted.version().zip(running.version()) {
-                bail!(
-                    "{path} would take {component} back from {running} to {wanted}; start from the \
+                let refusal = anyhow!(
+                    "it would take {component} back from {running} to {wanted}; start from the \
                      manifest that the node has now, or remove the file from the config"
                 );
+                return Err(refusal.context(Subject::Path(path.to_owned())));
             }
             self.notes.push(format!(
                 "{path} changes the image of {component}; a downgrade was not ruled out, since one of the two has no version in its tag"

@@ -9,18 +9,30 @@ use super::{
     faults::each_fault,
     node::{Node, request},
     snapshot::Snapshot,
-    system::{FIREWALL, KUBELET, NO_ROUTE},
+    system::{FIREWALL, KUBELET, NO_ROUTE, NO_SERVER},
 };
 use crate::{
-    disk::memory::Fault,
+    disk::{Meta, Tree, memory::Fault},
     health::Level,
     mailbox::Request,
-    store::{Journal, Step, operations::Loader},
+    store::{
+        Journal, Step,
+        operations::{Job, Loader},
+    },
 };
 
 /// A node that has booted on `first`, has kept `second` with no action, and is booting again.
 async fn booting_after(text: &str) -> (Node, Snapshot, Request) {
     let mut node = Node::new(Loader::Debian).await;
+    let unit =
+        "[Service]\nExecStart=/usr/bin/kubelet --pod-manifest-path=/etc/kubernetes/manifests\n";
+    let path = format!("/lib/systemd/system/{KUBELET}");
+    configs::write(Tree(&node.disk), &path, unit, Meta::root(0o644)).unwrap();
+    node.system.get_mut().reload(&node.disk);
+    node.system
+        .get_mut()
+        .job(&node.disk, Job::Restart, KUBELET)
+        .unwrap();
     assert_eq!(node.journal().fallback, None);
     let (first, second) = (
         Snapshot::of(&node),
@@ -106,6 +118,45 @@ async fn the_reboot_of_a_later_update_finds_a_broken_kubelet_or_network_too() {
 }
 
 #[tokio::test]
+async fn a_later_update_that_excuses_a_dead_kubelet_does_not_excuse_the_boot() {
+    for change in [Change::Chrony, Change::UnknownFile] {
+        let node = Node::new(Loader::Debian).await;
+        let mut config = configs::with_latent(POISON);
+        node.finish(&request("second", config.clone())).await;
+        node.system
+            .borrow_mut()
+            .job(&node.disk, Job::Restart, KUBELET)
+            .unwrap();
+        change.make(&mut config, "1");
+        let third = request("third", config);
+        node.finish(&third).await;
+        node.boot();
+        node.finish(&third).await;
+        assert_eq!(Snapshot::of(&node).current, "first", "{change:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_entry_that_the_node_can_no_longer_take_does_not_keep_it_from_going_back() {
+    let node = Node::new(Loader::Debian).await;
+    let mut config = configs::with(&[Change::Logins, Change::Files, Change::UnknownFile], None);
+    node.finish(&request("booted", config)).await;
+    config = configs::with_latent(POISON);
+    Change::UnknownFile.make(&mut config, "1");
+    let second = request("second", config);
+    node.finish(&second).await;
+    configs::write(Tree(&node.disk), "/etc/passwd", "", Meta::root(0o644)).unwrap();
+    node.boot();
+    node.finish(&second).await;
+    assert_eq!(Snapshot::of(&node).current, "booted");
+    let notes = node.journal().last.unwrap().notes.concat();
+    assert!(
+        notes.contains("did not go back: user ada: this node has no such"),
+        "{notes}"
+    );
+}
+
+#[tokio::test]
 async fn a_boot_that_fails_for_another_cause_leaves_the_config_and_reboots_once() {
     let (node, _, second) = booting_after("1").await;
     let etc = node.disk.snapshot("/etc");
@@ -128,6 +179,28 @@ async fn an_outage_of_the_api_server_is_no_failed_boot() {
     node.trouble.set(None);
     node.finish(&second).await;
     assert_eq!((node.journal().fallback, node.boots.get()), (None, 1));
+}
+
+#[tokio::test]
+async fn after_an_hour_with_no_api_server_a_worker_tries_the_last_config_that_booted() {
+    for (text, manifest, current, boots) in [
+        (NO_SERVER, "own.yaml", "first", 2),
+        ("1", "own.yaml", "second", 2),
+        ("1", "etcd.yaml", "second", 1),
+    ] {
+        let (node, _, second) = booting_after(text).await;
+        let manifest = format!("/etc/kubernetes/manifests/{manifest}");
+        configs::write(Tree(&node.disk), &manifest, "", Meta::root(0o644)).unwrap();
+        node.trouble
+            .set((text != NO_SERVER).then_some((Level::Unreachable, Duration::MAX)));
+        node.run_for(Duration::from_secs(3 * 3600), &second, |_| false)
+            .await;
+        assert_eq!(
+            (&*Snapshot::of(&node).current, node.boots.get()),
+            (current, boots),
+            "{manifest}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -170,7 +170,16 @@ impl Node {
     /// Runs the guard, again after each death and boot, until `stop` or for a
     /// simulated hour. Returns whether it came to rest.
     pub async fn run(&self, request: &Request, stop: impl Fn(&Journal) -> bool) -> bool {
-        let end = self.clock.get() + Duration::from_secs(3600);
+        self.run_for(Duration::from_secs(3600), request, stop).await
+    }
+
+    pub async fn run_for(
+        &self,
+        time: Duration,
+        request: &Request,
+        stop: impl Fn(&Journal) -> bool,
+    ) -> bool {
+        let end = self.clock.get() + time;
         let mut dice = fastrand::Rng::with_seed(self.seed);
         while self.clock.get() < end {
             let rested = self.run_guard(request, &stop, end).await;
@@ -409,7 +418,7 @@ impl Observe for Node {
         if system.is_firewalled {
             findings.push(Finding::good("Node").with(Level::Failing, "it is not Ready"));
         }
-        if system.lacks_route {
+        if system.lacks_route || system.lacks_server {
             findings.push(Finding::good("API server").with(Level::Unreachable, "no route"));
         }
         if self.broken_runtime.get() {

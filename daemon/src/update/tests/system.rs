@@ -20,6 +20,7 @@ pub const KUBELET: &str = "kubelet.service";
 /// A unit that reads this cuts the node off until its next boot.
 pub const FIREWALL: &str = "firewall";
 pub const NO_ROUTE: &str = "no route";
+pub const NO_SERVER: &str = "no server";
 pub const CHECKPOINT: &str = "/var/lib/kubelet/cpu_manager_state";
 
 /// Each unit, whether the distribution enables it, and the files that it reads.
@@ -62,6 +63,8 @@ pub struct System {
     pub is_firewalled: bool,
     /// Whether this boot began with [`NO_ROUTE`] in [`LATENT`].
     pub lacks_route: bool,
+    /// The same for [`NO_SERVER`], which leaves the route.
+    pub lacks_server: bool,
     /// The unit files as systemd last read them.
     loaded: BTreeMap<&'static str, String>,
     /// The units that are not inactive.
@@ -83,6 +86,7 @@ impl System {
         self.services.clear();
         self.is_firewalled = false;
         self.lacks_route = text(disk, LATENT) == NO_ROUTE;
+        self.lacks_server = text(disk, LATENT) == NO_SERVER;
         self.reload(disk);
     }
 
