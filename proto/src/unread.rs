@@ -73,24 +73,25 @@ pub fn by_name(path: &HostPath) -> Option<Cause> {
     })
 }
 
+fn by_place(path: &str) -> Option<Cause> {
+    let remedy = "put it below /etc or /var/lib, or create it with a file in /etc/tmpfiles.d";
+    is_temporary(path).then(|| ("it is lost at the next boot".into(), remedy.into()))
+}
+
 /// Why a block, which goes last in its file, may not do what it seems to.
-pub fn cause_for_block(path: &str) -> Option<Cause> {
-    ["/etc/ssh/sshd_config", "/etc/ssh/ssh_config"]
-        .contains(&path)
-        .then(|| {
-            let message = "OpenSSH takes the first value of a setting, and a block goes last";
-            (message.into(), format!("write a file in {path}.d"))
-        })
+pub fn cause_for_block(path: &HostPath) -> Option<Cause> {
+    if ["/etc/ssh/sshd_config", "/etc/ssh/ssh_config"].contains(&&**path) {
+        let message = "OpenSSH takes the first value of a setting, and a block goes last";
+        return Some((message.into(), format!("write a file in {path}.d")));
+    }
+    by_place(path).or_else(|| by_name(path))
 }
 
 /// Why an entry will not do what it seems to.
 pub fn cause(path: &HostPath, entry: &Entry) -> Option<Cause> {
     let found = |message: &str, remedy: &str| Some((message.to_owned(), remedy.to_owned()));
-    if is_temporary(path) && *entry != Entry::Absent {
-        return found(
-            "it is lost at the next boot",
-            "put it below /etc or /var/lib, or create it with a file in /etc/tmpfiles.d",
-        );
+    if let Some(cause) = by_place(path).filter(|_| *entry != Entry::Absent) {
+        return Some(cause);
     }
     if *entry == Entry::Absent && path.contains(['*', '?']) {
         return found("a path is not a pattern", "list each file");

@@ -22,8 +22,8 @@ struct Checker {
     flags: [&'static str; 2],
     file: &'static str,
     directory: &'static str,
-    /// Whether it also fails for what is not in the copy, such as sshd's host keys.
-    needs_other_files: bool,
+    /// Words of its failures for what is not in the copy, and may come with the update.
+    missing: &'static [&'static str],
 }
 
 const CHECKERS: [Checker; 2] = [
@@ -32,14 +32,14 @@ const CHECKERS: [Checker; 2] = [
         flags: ["-c", "-f"],
         file: "/etc/sudoers",
         directory: "/etc/sudoers.d",
-        needs_other_files: false,
+        missing: &[],
     },
     Checker {
         program: "sshd",
         flags: ["-t", "-f"],
         file: "/etc/ssh/sshd_config",
         directory: "/etc/ssh/sshd_config.d",
-        needs_other_files: true,
+        missing: &["no hostkeys", "privilege separation"],
     },
 ];
 
@@ -110,8 +110,12 @@ impl Checker {
         let mut errors =
             Vec::from_iter(named.filter(|line| !HARMLESS.iter().any(|it| line.contains(it))));
         errors.dedup();
-        if errors.is_empty() && !output.succeeded && !self.needs_other_files {
-            errors.push("no more than that; run it on the file by hand".into());
+        let last = output.said.trim().lines().last().unwrap_or("nothing");
+        if errors.is_empty()
+            && !output.succeeded
+            && !self.missing.iter().any(|it| last.contains(it))
+        {
+            errors.push(last.to_owned());
         }
         Ok(errors)
     }

@@ -157,9 +157,11 @@ impl Rule {
         )
     }
 
-    /// Whether the kubelet or the runtime needs the actions, so that `onChange` only adds to them.
+    /// Whether the kubelet or the runtime needs the actions, or not even a boot would take them,
+    /// so that `onChange` only adds to them.
     pub(super) fn is_required(self) -> bool {
         match self {
+            Self::Load(Rules::Libraries | Rules::Sysusers) => true,
             Self::Nothing | Self::Sysctl | Self::Load(_) | Self::Restart(_) => false,
             Self::Reload(units) => units == "crio.service",
             _ => true,

@@ -111,6 +111,8 @@ fn units_and_the_files_that_they_use_need_no_reboot_unless_the_boot_does() {
         (json!({}), file("/a", json!({})), ""),
         (file("/a", json!({"reload": ["a.service"]})), json!({}), "reload a.service"),
         (json!({}), file("/etc/containerd/config.toml", json!({})), "restart the container runtime"),
+        (json!({}), file("/etc/sysusers.d/a.conf", json!({"restart": ["a.service"]})), "create the accounts of sysusers.d, restart a.service"),
+        (json!({}), json!({"files": [{"path": "/etc/systemd/system/a.target.wants/kubelet.service", "absent": true, "onChange": {}}]}), "reboot"),
         (with_variables("A=1"), with_variables("A=2"), "reload systemd, restart a.service if running"),
         (directory(0o755), directory(0o750), ""),
     ] {

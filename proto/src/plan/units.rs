@@ -4,8 +4,8 @@ use std::ops::Bound;
 
 use super::{Action, Comparison, Cost, Service, policy::from_policy};
 use crate::{
-    config::{NodeConfig, Unit, UnitName},
-    paths::{PROXY_DROP_IN, UNIT_DIR},
+    config::{HostPath, NodeConfig, Unit, UnitName},
+    paths::{self, PROXY_DROP_IN, UNIT_DIR},
     unit_file::{Settings, template_of},
 };
 
@@ -29,6 +29,13 @@ fn is_among(name: &str, stems: &str, kind: &str) -> bool {
 /// Whether the name stands for one unit, and not for a template's instances or for all with a prefix.
 pub(super) fn is_single(name: &UnitName) -> bool {
     !name.is_template() && !name.split().0.ends_with('-')
+}
+
+/// Why the path needs a boot, if it is the kubelet's or the runtime's unit, or a link that starts one.
+pub(super) fn node_service_at(path: &HostPath) -> Option<String> {
+    let name = path.file_name();
+    (paths::below_unit_directory(path).is_some() && is_among(name, NODE_SERVICES, ".service"))
+        .then(|| format!("the node's pods depend on {name}"))
 }
 
 /// Why only a boot shows whether a change to the unit works, if that is so.

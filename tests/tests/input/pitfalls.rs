@@ -109,6 +109,8 @@ fn cases() -> Vec<(String, Expected)> {
         (plain("text: x, mode: '440'"), Rejected(&["as in \"0440\""], "spec.files[0].mode")),
         (plain("text: x, mode: 440"), Degrades(&["as in \"0440\""])),
         (plain("absent: true").replace("/etc/a", "/etc/passwd"), Degrades(&["cannot run without"])),
+        (plain("text: x, user: ada").replace("/etc/a", "/etc/sudoers"), Degrades(&["sudo refuses everyone"])),
+        (file("NAME", "mode: 0666").replace("/etc/a", "/etc/sudoers"), Degrades(&["sudo refuses everyone"])),
         (plain("text: Nice=1").replace("/etc/a", "/etc/systemd/system/a.service.d/a.conf"), Degrades(&["before any section"])),
         (plain("text: x, block: b, mode: 0600"), Rejected(&["keeps its mode"], "do not go with block")),
         (plain("text: x, block: 'a b'"), Rejected(&["name for a block"], "spec.files[0].block")),

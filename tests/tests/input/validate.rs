@@ -198,6 +198,8 @@ fn what_will_have_no_effect_draws_a_warning() {
         (at("/usr/local/share/ca-certificates/a.pem", "x"), "end the name in .crt"),
         (at("/etc/sysctl.d/a", "x"), "end the name in .conf"),
         (at("/etc/sudoers.d/a.conf", "x"), "sudo skips"),
+        (at("/etc/sudoers.d/a.conf, block: a", "x"), "sudo skips"),
+        (at("/run/a, block: a", "x"), "lost at the next boot"),
         (at("/etc/systemd/system/a.d/a.conf", "x"), "did you mean a.service.d?"),
         (at("/etc/ssh/sshd_config, block: a", "x"), "write a file in /etc/ssh/sshd_config.d"),
         (machine_config("a", "files: [{path: /etc/a/*, absent: true}]"), "not a pattern"),

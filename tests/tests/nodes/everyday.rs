@@ -43,6 +43,12 @@ async fn a_program_checks_its_file_before_that_is_live(
             ["sshd -t", "a.conf: line 1"],
         ),
         (
+            "/etc/ssh/sshd_config.d",
+            "a.conf",
+            "AuthorizedKeysCommand /bin/true\n",
+            ["sshd -t", "without AuthorizedKeysCommandUser"],
+        ),
+        (
             "/etc/systemd/system",
             "a.service",
             "[Service]\nType=simple\n",

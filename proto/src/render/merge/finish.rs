@@ -7,7 +7,7 @@ use std::{
 
 use super::{Merge, Origin};
 use crate::{
-    config::{Attributes, Entry, HostPath, NodeConfig, Owner, Unit, User},
+    config::{Account, Attributes, Entry, HostPath, NodeConfig, Owner, Unit, User},
     ignition::{PathKind, PathSpec, UnitSpec},
     limits,
     paths::{KUBELET_DROP_IN, UNIT_DIR},
@@ -25,20 +25,22 @@ impl Merge {
         problems.extend(self.clashes());
         problems.extend(self.paths.iter().filter_map(incomplete));
         problems.extend(self.never_started());
-        for (path, origin) in self.each_block() {
-            let found = unread::cause_for_block(path);
-            problems.extend(found.map(|(why, remedy)| {
-                origin.locate(Problem::warning(format!("{path}: {why}"), remedy))
-            }));
-        }
         let (mut paths, mut on_change, mut unread) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        let mut warn = |path: &HostPath, origin: &Origin, cause: Option<unread::Cause>| {
+            unread.extend(cause.map(|(message, remedy)| {
+                let problem = Problem::warning(format!("{path}: {message}"), remedy);
+                (path.clone(), origin.locate(problem))
+            }));
+        };
+        for (path, blocks) in &self.blocks {
+            for (_, origin) in blocks.values().filter(|(block, _)| block.text.is_some()) {
+                warn(path, origin, unread::cause_for_block(path));
+            }
+        }
         for (path, (mut spec, origin)) in self.paths {
             on_change.extend(spec.on_change.take().map(|it| (path.clone(), it)));
             let entry = entry(spec);
-            if let Some((message, remedy)) = unread::cause(&path, &entry) {
-                let problem = Problem::warning(format!("{path}: {message}"), remedy);
-                unread.push((path.clone(), origin.locate(problem)));
-            }
+            warn(&path, &origin, unread::cause(&path, &entry));
             paths.insert(path, entry);
         }
         let blocks = self.blocks.into_iter().map(|(path, blocks)| {
@@ -177,6 +179,10 @@ fn incomplete((path, (spec, origin)): (&HostPath, &(PathSpec, Origin))) -> Optio
             format!("{path}: with no contents, this empties the file"),
             "to change only its mode or owner, use Ignition 3 and leave out `overwrite`",
         ),
+        PathKind::File(_) if **path == *"/etc/sudoers" && others_may_write(spec) => Problem::error(
+            format!("{path}: sudo refuses everyone if anyone but root may write this file"),
+            "leave out the user, and use the mode 0440",
+        ),
         _ if **path != *KUBELET_DROP_IN => return None,
         PathKind::File(Some(contents)) if is_json(contents) => return None,
         _ => Problem::error(
@@ -185,6 +191,13 @@ fn incomplete((path, (spec, origin)): (&HostPath, &(PathSpec, Origin))) -> Optio
         ),
     };
     Some(origin.locate(problem))
+}
+
+fn others_may_write(spec: &PathSpec) -> bool {
+    let is_other =
+        |account: &Option<Account>| account.as_ref().is_some_and(|it| *it != Account::Id(0));
+    let mode = spec.mode.unwrap_or_default();
+    is_other(&spec.user) || mode & 0o002 != 0 || is_other(&spec.group) && mode & 0o020 != 0
 }
 
 fn entry(spec: PathSpec) -> Entry {
