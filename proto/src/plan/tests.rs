@@ -104,7 +104,7 @@ fn units_and_the_files_that_they_use_need_no_reboot_unless_the_boot_does() {
     let early = "Before=kubelet.service";
     for (old, new, steps) in [
         (json!({}), service("", "1"), "reload systemd, start a.service"),
-        (service("", "1"), service("", "2"), "restart a.service if running"),
+        (service("", "1"), service("", "2"), "restart a.service"),
         (service("", "1"), json!({}), "stop a.service, reload systemd"),
         (json!({}), service(early, "1"), "reboot"),
         (service(early, "1"), service(early, "2"), "reboot"),

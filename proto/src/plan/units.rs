@@ -143,9 +143,13 @@ impl Comparison<'_> {
         } else if self.is_timed(name) {
             return Cost::default();
         }
-        let instances = self.instances(name).into_iter();
-        let running = instances.map(|unit| Service::Running(vec![unit.to_string()]));
-        Vec::from_iter(running.map(Action::Restart)).into()
+        // An enabled one-shot is inactive at rest, and only a run tries its new files.
+        let service = |unit: UnitName| match self.new.units.get(&unit) {
+            Some(it) if it.live && it.enabled == Some(true) => Service::Unit(unit),
+            _ => Service::Running(vec![unit.to_string()]),
+        };
+        let services = self.instances(name).into_iter().map(service);
+        Vec::from_iter(services.map(Action::Restart)).into()
     }
 
     pub(super) fn unit(&self, name: &UnitName) -> Cost {

@@ -30,6 +30,7 @@ async fn services_come_and_go_with_no_drain_and_no_reboot() -> Result<()> {
     scenarios![
         a_service_is_added_reconfigured_and_removed(cluster, node),
         a_service_that_fails_is_undone(cluster, node),
+        a_one_shot_s_new_script_is_tried(cluster, node),
         a_dropped_drop_in_leaves_its_unit_running(cluster, node),
         a_script_restarts_the_node_s_own_unit_that_runs_it(cluster, node),
         a_unit_that_fails_as_it_stops_is_not_left_failed(cluster, node),
@@ -77,6 +78,22 @@ async fn a_service_that_fails_is_undone(cluster: &Cluster, node: &Node) -> Resul
     )?;
     assert_eq!(node.unit("bad", "LoadState").await?, "not-found");
     assert_eq!(node.unit("bad", "ActiveState").await?, "inactive");
+    Ok(())
+}
+
+async fn a_one_shot_s_new_script_is_tried(cluster: &Cluster, node: &Node) -> Result<()> {
+    let version = |script: &str| {
+        plain(json!({
+            "files": [{"path": "/usr/local/bin/setup", "text": script}],
+            "units": [service("setup.service", "Type=oneshot\nExecStart=sh /usr/local/bin/setup")],
+        }))
+    };
+    cluster.roll_out(&version("echo good >>/run/setup")).await?;
+    mentions(
+        &reason_against(cluster, &version("exit 1"), State::Degraded).await?,
+        &["setup.service"],
+    )?;
+    assert_eq!(node.sh("cat /run/setup").await?, "good\ngood");
     Ok(())
 }
 
