@@ -202,7 +202,7 @@ impl<'a> Forecast<'a> {
             .iter()
             .map(|c| differ.describe(c))
             .collect();
-        self.add_groups(&mut report, &moving, &old, &new);
+        self.add_groups(&mut report, &moving, &new);
         report.node_count = report.nodes.len();
         if report.node_count > 0 {
             self.changing.push(Changing {
@@ -295,13 +295,7 @@ impl<'a> Forecast<'a> {
     }
 
     /// Each node starts from what it runs, which need not be its pool's target.
-    fn add_groups(
-        &self,
-        report: &mut PoolPlan,
-        moving: &[&Member],
-        old: &NodeConfig,
-        new: &NodeConfig,
-    ) {
+    fn add_groups(&self, report: &mut PoolPlan, moving: &[&Member], new: &NodeConfig) {
         let (mut starts, mut silent) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         let required = Features::of(&Feature::needed_by(new));
         let behind = moving
@@ -339,9 +333,9 @@ impl<'a> Forecast<'a> {
             let start = from.as_ref().map_or(&empty, |name| {
                 self.live.configs.get(name).unwrap_or_else(|| {
                     report.notes.push(format!(
-                        "{name} is gone, so its nodes are taken to be on the present target"
+                        "{name} is gone, so its nodes are shown as if they had no config"
                     ));
-                    old
+                    &empty
                 })
             });
             let cost = Cost::of(&Comparison::new(
