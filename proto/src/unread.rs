@@ -1,9 +1,10 @@
-//! Files that have no effect on any node, because of their name, place or mode.
+//! Files that have no effect on any node, because of their name, place, mode or text.
 
 use crate::{
     block::lacks_last_line_break,
     config::{Account, Entry, HostPath, UnitName},
     paths::{self, is_within},
+    unit_file,
 };
 
 /// Why a file has no effect, and the remedy.
@@ -118,7 +119,7 @@ pub fn cause(path: &HostPath, entry: &Entry) -> Option<Cause> {
         {
             found(
                 "a file here is skipped unless it is root's, and only root may write it",
-                "leave out the user, and use a mode such as 0644",
+                "leave out the user, and use the mode 0440 for sudoers, or else 0644",
             )
         }
         None if (is_for_cron || is_cron_script) && path.file_name().contains('.') => found(
@@ -136,6 +137,51 @@ pub fn cause(path: &HostPath, entry: &Entry) -> Option<Cause> {
             "this script has Windows line ends, so its interpreter will not be found",
             "save it with Unix line ends",
         ),
-        None => None,
+        None => by_text(path, &directory, str::from_utf8(contents).ok()?),
     }
+}
+
+fn by_text(path: &str, directory: &str, text: &str) -> Option<Cause> {
+    let lacks_section = || {
+        unit_file::parse(text)
+            .first()
+            .is_some_and(|(section, ..)| section.is_empty())
+    };
+    let (message, remedy) = match path {
+        "/etc/hosts" if !text.contains("localhost") => (
+            "this replaces the node's file, and lacks localhost",
+            "add lines with `block`",
+        ),
+        "/etc/sudoers" if !text.contains("includedir") => (
+            "this replaces the node's file, so that nothing reads /etc/sudoers.d",
+            "write a file in that directory",
+        ),
+        _ if directory == "/etc/cron.d" && text.lines().any(lacks_user) => (
+            "a job here needs a user between its time and its command",
+            "add one, such as root",
+        ),
+        _ if directory.starts_with("/etc/systemd/")
+            && directory.ends_with(".conf.d")
+            && lacks_section() =>
+        {
+            (
+                "systemd ignores a setting that comes before any section",
+                "begin with the section's name, such as [Journal]",
+            )
+        }
+        _ => return None,
+    };
+    Some((message.into(), remedy.into()))
+}
+
+/// Whether a line of a system crontab has a path where its user belongs.
+fn lacks_user(line: &str) -> bool {
+    let time_fields = match line.trim_start().chars().next() {
+        Some('@') => 1,
+        Some('*' | '0'..='9') => 5,
+        _ => return false,
+    };
+    line.split_whitespace()
+        .nth(time_fields)
+        .is_some_and(|user| user.contains('/'))
 }

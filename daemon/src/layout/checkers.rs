@@ -29,7 +29,7 @@ struct Checker {
 const CHECKERS: [Checker; 2] = [
     Checker {
         program: "visudo",
-        flags: ["-c", "-f"],
+        flags: ["-cs", "-f"],
         file: "/etc/sudoers",
         directory: "/etc/sudoers.d",
         missing: &[],

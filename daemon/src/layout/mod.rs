@@ -12,6 +12,7 @@ pub mod ineffective;
 pub mod kubelet;
 mod paths;
 mod settings;
+mod sshd;
 mod sysusers;
 mod unit_file;
 pub mod units;
@@ -71,8 +72,9 @@ pub async fn lay_out(
         logins.extend(own.with_context(|| Subject::User(name.clone()))?);
     }
     if config.users.values().any(|user| !user.ssh_keys.is_empty()) {
-        notes.extend(unread::authorized_keys(view)?);
+        notes.extend(sshd::authorized_keys(view)?);
     }
+    notes.extend(sshd::overridden(view)?);
     Ok(Layout {
         logins,
         blocks,

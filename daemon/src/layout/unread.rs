@@ -118,32 +118,3 @@ pub fn find(
     }
     Ok(unread)
 }
-
-/// A note if sshd looks for keys elsewhere. Its first value holds, and drop-ins come first.
-pub fn authorized_keys(view: &View) -> Result<Option<String>> {
-    const DIRECTORY: &str = "/etc/ssh/sshd_config.d";
-    let drop_ins = view
-        .list(DIRECTORY)?
-        .into_iter()
-        .filter(|name| name.ends_with(".conf"));
-    let files = drop_ins.map(|name| format!("{DIRECTORY}/{name}"));
-    for path in files.chain(["/etc/ssh/sshd_config".to_owned()]) {
-        let text = view.text(&path)?.unwrap_or_default();
-        let lines = text
-            .lines()
-            .filter_map(|line| line.trim().split_once([' ', '\t', '=']));
-        let mut global = lines.take_while(|(key, _)| !key.eq_ignore_ascii_case("Match"));
-        if let Some((_, value)) =
-            global.find(|(key, _)| key.eq_ignore_ascii_case("AuthorizedKeysFile"))
-        {
-            let mut places = value.split([' ', '\t', '"', '=']);
-            let is_read = places.any(|it| {
-                it.trim_start_matches("%h/").trim_start_matches("~/") == ".ssh/authorized_keys"
-            });
-            return Ok((!is_read).then(|| format!(
-                "sshAuthorizedKeys will not log in: AuthorizedKeysFile in {path} leaves out .ssh/authorized_keys; add that, or put the keys in a file that it names"
-            )));
-        }
-    }
-    Ok(None)
-}

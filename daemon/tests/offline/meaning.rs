@@ -166,6 +166,15 @@ fn what_has_no_effect_on_this_node_gets_a_note() {
         root.assert_notes(&files([path], "other"), "Actions: none");
     }
 
+    root.write(
+        "etc/ssh/sshd_config.d/50-own.conf",
+        "passwordauthentication yes\nPort 22\n",
+    );
+    root.assert_notes(
+        &files(["/etc/ssh/sshd_config.d/99-a.conf"], "Port%202222%0APasswordAuthentication%20no"),
+        "takes PasswordAuthentication of /etc/ssh/sshd_config.d/99-a.conf from /etc/ssh/sshd_config.d/50-own.conf;",
+    );
+
     root.write("etc/passwd", "ada:x:7:7::/home/ada:/bin/sh\n");
     root.write("home/ada/.profile", "");
     root.write("etc/ssh/sshd_config", "AuthorizedKeysFile /etc/keys/%u\n");

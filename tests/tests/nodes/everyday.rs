@@ -37,6 +37,12 @@ async fn a_program_checks_its_file_before_that_is_live(
             ["visudo -c", "/etc/sudoers.d/a:1"],
         ),
         (
+            "/etc/sudoers.d",
+            "a",
+            "root ALL=(ALL) RESTRT\n",
+            ["visudo -c", "not defined"],
+        ),
+        (
             "/etc/ssh/sshd_config.d",
             "a.conf",
             "PermitRootLogn no\n",
