@@ -102,7 +102,7 @@ impl Comparison<'_> {
                 [actions.concat().into()]
                     .into_iter()
                     .chain(of_node.and_then(|_| self.reboot_of_node(path)))
-                    .chain(units::node_service_at(path).map(Cost::reboot))
+                    .chain(units::link_of_node_service(path).map(Cost::reboot))
                     .collect()
             }
             (None, Some(rule)) => from_policy(&rule.actions).into(),

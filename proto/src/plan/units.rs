@@ -31,11 +31,10 @@ pub(super) fn is_single(name: &UnitName) -> bool {
     !name.is_template() && !name.split().0.ends_with('-')
 }
 
-/// Why the path needs a boot, if it is the kubelet's or the runtime's unit, or a link that starts one.
-pub(super) fn node_service_at(path: &HostPath) -> Option<String> {
-    let name = path.file_name();
-    (paths::below_unit_directory(path).is_some() && is_among(name, NODE_SERVICES, ".service"))
-        .then(|| format!("the node's pods depend on {name}"))
+/// Why the path needs a boot, if it is a link that starts the kubelet or the runtime.
+pub(super) fn link_of_node_service(path: &HostPath) -> Option<String> {
+    let (_, name) = paths::below_unit_directory(path)?.split_once('/')?;
+    is_among(name, NODE_SERVICES, ".service").then(|| format!("the node's pods depend on {name}"))
 }
 
 /// Why only a boot shows whether a change to the unit works, if that is so.
