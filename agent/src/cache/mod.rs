@@ -155,22 +155,19 @@ where
 
 /// Warns only of a refusal. An API server that is away is reported once, by the election.
 pub fn log_watch_error(resource: &str, error: &watcher::Error) {
-    match is_refusal(error) {
-        true => tracing::warn!(%error, "cannot watch {resource}; trying again"),
-        false => tracing::debug!(%error, "cannot watch {resource}"),
-    }
-}
-
-fn is_refusal(error: &watcher::Error) -> bool {
-    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    // One that has just started answers 429 until it has filled its caches.
+    let is_starting = |cause: &_| matches!(cause, kube::Error::Api(status) if status.code == 429);
     match error {
-        InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => {
-            // One that has just started answers 429 until it has filled its caches.
-            !is_away(cause) && !matches!(cause, kube::Error::Api(status) if status.code == 429)
+        WatchError(status) if status.code == 410 => {
+            tracing::info!("listing {resource} again: {}", status.message);
         }
-        // The watch has fallen behind, and goes on with a new list.
-        watcher::Error::WatchError(status) => status.code != 410,
-        _ => true,
+        InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause)
+            if is_away(cause) || is_starting(cause) =>
+        {
+            tracing::debug!(%error, "cannot watch {resource}");
+        }
+        _ => tracing::warn!(%error, "cannot watch {resource}; trying again"),
     }
 }
 
