@@ -83,14 +83,6 @@ pub fn object(object: &mut Value) {
     scrub(object);
 }
 
-/// A string, or a list of them.
-fn is_text(value: &Value) -> bool {
-    value.is_string()
-        || value
-            .as_array()
-            .is_some_and(|all| all.iter().all(Value::is_string))
-}
-
 /// Hides all text but what stands directly under one of the `kept` keys.
 fn hide(value: &mut Value, kept: &[&str]) {
     match value {
@@ -98,7 +90,11 @@ fn hide(value: &mut Value, kept: &[&str]) {
         Value::Array(items) => items.iter_mut().for_each(|item| hide(item, kept)),
         Value::Object(fields) => {
             for (key, value) in fields {
-                if !(is_text(value) && kept.contains(&key.as_str())) {
+                let is_names = matches!(&**key, "restart" | "reload")
+                    && value
+                        .as_array()
+                        .is_some_and(|all| all.iter().all(Value::is_string));
+                if !((value.is_string() || is_names) && kept.contains(&key.as_str())) {
                     hide(value, kept);
                 }
             }
@@ -185,6 +181,7 @@ mod tests {
                 "storage": {"files": [
                     {"path": "/etc/a", "mode": 420, "contents": {"source": "data:,HIDDEN"}},
                     {"path": "/etc/b", "contnets": {"inline": "HIDDEN"}},
+                    {"path": "/etc/d", "target": ["HIDDEN"]},
                 ]},
                 "Systemd": {"units": [{"name": "a.service", "Contents": "HIDDEN"}]},
                 "passwd": {"users": [{"passwordHash": "HIDDEN", "sshAuthorizedKeys": ["HIDDEN"]}]},
