@@ -10,7 +10,7 @@ use refit_proto::{
     manifest::Objects,
     node::{Feature, Features, NodeView, Progress},
     paths::CRIO_DROP_IN_PREFIX,
-    plan::{Comparison, Disruption, OnNode},
+    plan::{Comparison, Disruption, OnNode, plan},
     problem::{ObjectRef, Problem, Problems, Severity},
     render::{self, Change, Inputs, Parts},
     rollout::{NodeState, commands, describe_missing_features, membership, place_in_queue},
@@ -192,12 +192,10 @@ impl<'a> Forecast<'a> {
         if !retargeted && moving.is_empty() {
             return report;
         }
-        let no_node = OnNode::default();
-        let between_targets = Comparison::new(&old, &new, &self.policy, &no_node);
+        let between_targets = plan(&old, &new, &self.policy);
         let differ = Differ::new(&old, &new, self.show_secrets);
         report.outcome = Outcome::Changed;
         report.changes = between_targets
-            .plan()
             .changes
             .iter()
             .map(|c| differ.describe(c))
@@ -223,12 +221,16 @@ impl<'a> Forecast<'a> {
             {
                 Cost::default()
             }
-            None => Cost::of(&between_targets),
+            None => self.cost(&old, &new),
         };
         self.check_runtime(pool, &moving, &new);
         let changes_nodes = !report.changes.is_empty() || report.cost.action != Disruption::None;
         report.notes.extend(holds(pool, changes_nodes));
         report
+    }
+
+    fn cost(&self, old: &NodeConfig, new: &NodeConfig) -> Cost {
+        Cost::of(&Comparison::new(old, new, &self.policy, &OnNode::default()))
     }
 
     /// The pool's target afterwards, unless its sources do not render.
@@ -338,12 +340,7 @@ impl<'a> Forecast<'a> {
                     &empty
                 })
             });
-            let cost = Cost::of(&Comparison::new(
-                start,
-                new,
-                &self.policy,
-                &OnNode::default(),
-            ));
+            let cost = self.cost(start, new);
             report.groups.push(Group { from, cost, nodes });
         }
     }
