@@ -9,7 +9,7 @@ use super::*;
 
 /// Someone who may read all that `plan` needs, and write nothing.
 async fn reader(lab: &Lab) -> Result<Identity> {
-    let kinds = "nodes,pods,leases,poddisruptionbudgets,machineconfigs,machineconfigpools,kubeletconfigs,\
+    let kinds = "nodes,pods,poddisruptionbudgets,machineconfigs,machineconfigpools,kubeletconfigs,\
         containerruntimeconfigs,controllerconfigs,machineconfigurations";
     lab.kubectl(&[
         "create",
@@ -69,8 +69,8 @@ fn cost(plan: &Value) -> Value {
     json!([plan["action"], plan["forcedBy"], plan["nodeCount"]])
 }
 
-/// Gives the agent that leads a pod on this node.
-async fn place_agent(lab: &Lab, node: &str) -> Result<()> {
+/// Gives the agent that leads a pod on this node, and lets the reader find that out.
+async fn place_agent(Planner { lab, reader }: &Planner<'_>, node: &str) -> Result<()> {
     let lease = [
         "get",
         "lease",
@@ -80,7 +80,23 @@ async fn place_agent(lab: &Lab, node: &str) -> Result<()> {
         "-o",
         "jsonpath={.spec.holderIdentity}",
     ];
-    let holder = lab.kubectl(&lease).run().await?;
+    let rule =
+        json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get"]});
+    let patch = json!([{"op": "add", "path": "/rules/-", "value": rule}]).to_string();
+    lab.kubectl(&[
+        "patch",
+        "clusterrole",
+        "reader",
+        "--type=json",
+        "-p",
+        &patch,
+    ])
+    .run()
+    .await?;
+    let holder = eventually("the role to hold", async || {
+        lab.kubectl(&lease).identity(reader).run().await
+    })
+    .await?;
     let pod = json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -324,7 +340,7 @@ Pool worker: {from} -> {to}
         lab.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}).to_string())
             .await?;
     }
-    place_agent(&lab, "n2").await?;
+    place_agent(&planner, "n2").await?;
     assert_eq!(
         planner.pool("worker", &new, &[]).await?["nodes"],
         json!(["n1", "n3", "n2"])
