@@ -34,7 +34,7 @@ spec:
         'machineconfiguration.openshift.io/lastAppliedDrain',
         'refit/pool', 'refit/attempt', 'refit/cordoned', 'refit/protected', 'refit/rebooted',
         'refit/stale-failure', 'refit/cure', 'refit/excluded-from-load-balancers',
-        'refit/excluded-from-remediation']
+        'refit/excluded-from-remediation', 'refit/desired-template-hash', 'refit/template-values']
     - name: daemonKeys
       expression: >-
         ['machineconfiguration.openshift.io/currentConfig',
@@ -42,7 +42,7 @@ spec:
         'machineconfiguration.openshift.io/reason',
         'machineconfiguration.openshift.io/desiredDrain',
         'refit/ended', 'refit/phase', 'refit/drift', 'refit/reboot-required', 'refit/unhealthy',
-        'refit/notes', 'refit/features']
+        'refit/notes', 'refit/features', 'refit/current-template-hash']
     - name: before
       expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
     - name: after

@@ -75,6 +75,14 @@ rules:
     resources: [leases]
     resourceNames: [refit-agent]
     verbs: [get, list, watch, update]
+  # The Secrets that configs name, and their copies.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, delete, deletecollection]
+  # Each pool's right to its copies. With no `escalate` or `bind`, the agent can grant only what it has.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [list, watch, create, patch, delete, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

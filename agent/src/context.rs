@@ -10,7 +10,7 @@ use refit_proto::api::{MachineConfig, MachineConfigPool};
 pub use refit_proto::rollout::Render;
 use tokio::sync::watch;
 
-use crate::{cache::Cache, events::Events, metrics::Metrics};
+use crate::{cache::Cache, events::Events, metrics::Metrics, secrets::grants::Grant};
 
 /// A MachineConfig of the agent's own. Its contents are not worth a second copy in memory.
 pub type Published = PartialObjectMeta<MachineConfig>;
@@ -27,6 +27,8 @@ pub struct Context {
     pub renders: watch::Receiver<Renders>,
     /// The rendered configs that nodes name; `None` until every node is known.
     pub in_use: watch::Sender<Option<BTreeSet<String>>>,
+    /// By pool, who may read which copies of Secrets; `None` until that is known.
+    pub grants: watch::Sender<Option<BTreeMap<String, Grant>>>,
 }
 
 /// How rendering stands.

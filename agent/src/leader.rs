@@ -14,6 +14,7 @@ use crate::{
     operator,
     platform::Platforms,
     rollout,
+    secrets::grants,
 };
 
 /// Does the leader's work until it is dropped. Nothing carries over from an
@@ -33,10 +34,12 @@ pub async fn lead(client: Client, metrics: &Arc<Metrics>, platforms: &Platforms)
                 published: caches.published.clone(),
                 renders: renders.subscribe(),
                 in_use: watch::Sender::default(),
+                grants: watch::Sender::default(),
             };
             let configs = Configs::new(&context, &caches, platforms);
             tokio::select! {
                 () = configs.run_until_deleted(&renders, &sync_error) => {}
+                () = grants::run(&context) => {}
                 _ = rollout::run(context.clone()) => return,
             }
             let mut backoff = Backoff::default();

@@ -3,6 +3,7 @@
 //! Replicas compete for a `lease`. For each term, the `leader` starts fresh
 //! caches and runs three things on them: `configs` turns sources into each
 //! pool's target, `rollout` moves nodes there, and `operator` reports on both.
+//! `secrets` keeps copies of the Secrets that targets name, for their nodes alone.
 
 mod backoff;
 mod cache;
@@ -16,6 +17,7 @@ mod operator;
 pub mod options;
 mod platform;
 mod rollout;
+mod secrets;
 mod server;
 
 /// The parser of the `Accept` header, for the fuzzer.

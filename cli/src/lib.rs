@@ -20,6 +20,7 @@ mod plan;
 mod pools;
 mod render;
 mod replicas;
+mod secrets;
 mod status;
 mod uninstall;
 mod validate;

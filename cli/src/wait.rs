@@ -7,11 +7,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use refit_proto::{
-    api::{self, ClusterOperator, MachineConfigPool, WaitReason, names},
-    render::{Inputs, render},
+    api::{self, ClusterOperator, MachineConfig, MachineConfigPool, WaitReason, names},
+    node::keys,
+    render::{Rendered, decode, render},
     rollout::{self, Verdict, commands},
+    template::{NodeValues, Templates},
     text::printable,
 };
 
@@ -20,7 +22,9 @@ use crate::{
     deadline::Deadline,
     lease,
     live::Sources,
-    output, pools,
+    output,
+    pools::{self, NodeMeta},
+    secrets::{self, Found},
 };
 
 /// An agent of another version may render otherwise. After this long it has
@@ -136,23 +140,86 @@ async fn unseen_change(client: &Client, pool: &MachineConfigPool) -> Result<Opti
     let Some(inputs) = sources.inputs() else {
         bail!("there is no ControllerConfig, so nothing is rolled out; run `refit install`");
     };
-    if !shows_sources(&inputs, pool) {
-        return Ok(Some("the latest change to the pool's sources"));
+    const SOURCES: Option<&str> = Some("the latest change to the pool's sources");
+    let degraded = pools::is_render_degraded(pool);
+    let rendered = match render(&inputs, pool) {
+        Ok(rendered) => Some(with_present_versions(client, rendered, pool).await?),
+        Err(_) if degraded => None,
+        Err(_) => return Ok(SOURCES),
+    };
+    if let Some(rendered) = &rendered
+        && !shows_sources(client, rendered, pool).await?
+    {
+        return Ok(SOURCES);
     }
     let nodes = pools::nodes(client).await?;
     let is_member = |node: &&_| pools::of(&sources.pools, node).as_deref() == Some(pool.name());
-    let members = nodes.iter().filter(is_member).count();
+    let members = Vec::from_iter(nodes.iter().filter(is_member));
     let counted = pool.status.as_ref().map_or(0, |s| s.machine_count as usize);
-    Ok((members != counted).then_some("the latest change to the pool's members"))
+    let target = rendered.filter(|it| pool.target() == Some(&it.name));
+    let templates = target.and_then(|it| Templates::of(&it.config).ok());
+    let templates =
+        templates.filter(|it| !it.is_empty() && rollout::verdict(pool) == Verdict::Done);
+    let has_new_values =
+        templates.is_some_and(|it| members.iter().any(|node| has_new_values(&it, node)));
+    Ok((members.len() != counted || has_new_values)
+        .then_some("the latest change to the pool's members"))
 }
 
-fn shows_sources(inputs: &Inputs, pool: &MachineConfigPool) -> bool {
-    let degraded = pools::is_render_degraded(pool);
-    let Ok(rendered) = render(inputs, pool) else {
-        return degraded;
+/// Whether the node's labels and annotations now give another output than the one it was assigned.
+fn has_new_values(templates: &Templates, node: &NodeMeta) -> bool {
+    let annotations = node.annotations();
+    let given = annotations.get(keys::TEMPLATE_VALUES);
+    let Some(given) = given.and_then(|json| serde_json::from_str(json).ok()) else {
+        return false;
     };
-    let rendered = api::PoolConfiguration::new(&rendered.name, rendered.sources);
-    !degraded && commands::target_for(pool, &rendered).name == pool.spec.configuration.name
+    let now = NodeValues {
+        labels: node.labels().clone(),
+        annotations: annotations.clone(),
+        ..given
+    };
+    templates.fingerprint(now).ok().map(|it| it.hash).as_ref()
+        != annotations.get(keys::DESIRED_TEMPLATE_HASH)
+}
+
+async fn with_present_versions(
+    client: &Client,
+    rendered: Rendered,
+    pool: &MachineConfigPool,
+) -> Result<Rendered> {
+    let Some(last) =
+        secrets::last_rendered(pool).filter(|_| rendered.config.secrets().next().is_some())
+    else {
+        return Ok(rendered);
+    };
+    let last = Api::<MachineConfig>::all(client.clone())
+        .get_opt(last)
+        .await?;
+    let last = last
+        .and_then(|config| decode(&config).ok())
+        .unwrap_or_default();
+    Ok(secrets::with_versions_of(rendered, pool, &[&last]))
+}
+
+async fn shows_sources(
+    client: &Client,
+    rendered: &Rendered,
+    pool: &MachineConfigPool,
+) -> Result<bool> {
+    let degraded = pools::is_render_degraded(pool);
+    let mut is_copied = true;
+    for (_, secret) in rendered.config.secrets() {
+        match secrets::look_up(client, secret).await? {
+            Found::Missing(_) => return Ok(degraded),
+            Found::Forbidden if degraded => return Ok(true),
+            Found::NotCopied => is_copied = false,
+            Found::Copied | Found::Forbidden => {}
+        }
+    }
+    let rendered = api::PoolConfiguration::new(&rendered.name, &rendered.sources);
+    Ok(is_copied
+        && !degraded
+        && commands::target_for(pool, &rendered).name == pool.spec.configuration.name)
 }
 
 async fn other_agent_version(client: &Client) -> Option<String> {

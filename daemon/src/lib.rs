@@ -64,6 +64,9 @@ enum Command {
     /// Be the guard; refit-guard.service runs this
     #[command(hide = true)]
     Guard,
+    /// Print copies of Secrets; `run` starts this
+    #[command(hide = true)]
+    ReadSecrets(sync::secrets::Args),
     /// Print a shell's completion script
     Completions {
         /// The shell to complete for
@@ -105,6 +108,7 @@ impl Command {
             Self::Recover(args) => local::recover(args).await,
             Self::Uninstall { host_root } => guard::install::remove(&host_root).await,
             Self::Guard => guard::run().await,
+            Self::ReadSecrets(args) => sync::secrets::print(args).await,
             Self::Completions { shell } => {
                 let script = completions::script(shell, command());
                 Ok(std::io::stdout().write_all(script.as_bytes())?)

@@ -616,6 +616,12 @@ spec:
                             Whether it failed by not reporting back. If it returns, its own report replaces
                             this one.
                           type: boolean
+                        templateHash:
+                          description: >-
+                            The hash of its templates' output that failed. With other values, the node gets
+                            another try.
+                          nullable: true
+                          type: string
                       required:
                       - name
                       - reason
@@ -805,7 +811,7 @@ spec:
                           description: Which window, gate, pod, budget or node.
                           type: string
                         reason:
-                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After` or `FailedElsewhere`."
+                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere` or `MissingValue`."
                           type: string
                         until:
                           description: When the wait ends, if that is known.

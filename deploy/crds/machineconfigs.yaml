@@ -67,7 +67,7 @@ spec:
                       pattern: ^[A-Za-z0-9_@$][A-Za-z0-9._@$-]*$
                       x-kubernetes-int-or-string: true
                     mode:
-                      description: Such as `"0755"`. The default is 0644.
+                      description: Such as `"0755"`. The default is 0644, or 0600 for a secret.
                       maximum: 511.0
                       minimum: 0.0
                       nullable: true
@@ -105,6 +105,32 @@ spec:
                       maxLength: 4095
                       pattern: ^(/(\.?[^/.\p{Cc}]|\.\.[^/\p{Cc}])[^/\p{Cc}]*)+$
                       type: string
+                    secret:
+                      description: "In place of `text`: the value of a Secret in `refit-system`."
+                      nullable: true
+                      properties:
+                        key:
+                          description: The key in its `data`.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        version:
+                          description: "Set by the agent, in a rendered config only: which copy of the value."
+                          nullable: true
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
+                    template:
+                      description: "In place of `text`: Jinja, which each node fills in from `node.name`, `node.address`, `node.arch`, `node.labels` and `node.annotations`."
+                      nullable: true
+                      type: string
                     text:
                       description: The contents, exactly as written.
                       nullable: true
@@ -120,12 +146,12 @@ spec:
                   - path
                   type: object
                   x-kubernetes-validations:
-                  - message: "give the file either text or absent: true"
-                    rule: has(self.text) != (has(self.absent) && self.absent)
+                  - message: "give the file one of text, template, secret and absent: true"
+                    rule: "(has(self.text) ? 1 : 0) + (has(self.template) ? 1 : 0) + (has(self.secret) ? 1 : 0) + (has(self.absent) && self.absent ? 1 : 0) == 1"
                   - message: mode, user and group do not go with block or absent
-                    rule: >-
-                      has(self.text) && !has(self.block) || !(has(self.mode) || has(self.user) ||
-                      has(self.group))
+                    rule: "!(has(self.block) || has(self.absent) && self.absent) || !(has(self.mode) || has(self.user) || has(self.group))"
+                  - message: a secret needs a whole file, not a block
+                    rule: "!(has(self.block) && has(self.secret))"
                 maxItems: 10000
                 type: array
               fips:
@@ -191,6 +217,11 @@ spec:
                       pattern: >-
                         ^[a-zA-Z0-9:._\\@-]+\.(service|socket|device|mount|automount|swap|target|path|timer|slice|scope)$
                       type: string
+                    template:
+                      description: "In place of `text`: Jinja, as for a file."
+                      minLength: 1
+                      nullable: true
+                      type: string
                     text:
                       description: >-
                         The unit file. Left out, it is the one that the node has. A change restarts the
@@ -203,7 +234,9 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: give the unit text, enabled or both
-                    rule: has(self.text) || has(self.enabled)
+                    rule: has(self.text) || has(self.template) || has(self.enabled)
+                  - message: give the unit text or template, not both
+                    rule: "!(has(self.text) && has(self.template))"
                 maxItems: 10000
                 type: array
             type: object

@@ -83,6 +83,12 @@ pub fn is_last(file: &[u8], name: &str) -> bool {
     matches!(locate(file, name), Ok(Some([whole, _])) if whole.end == file.len())
 }
 
+/// The text, with a line break at its end unless it is empty.
+pub fn whole_lines(mut text: String) -> String {
+    text.extend(lacks_last_line_break(text.as_bytes()).then_some('\n'));
+    text
+}
+
 pub fn lacks_last_line_break(file: &[u8]) -> bool {
     file.last().is_some_and(|last| *last != b'\n')
 }

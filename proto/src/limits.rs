@@ -16,3 +16,11 @@ pub const PATHS: usize = 10_000;
 pub const RENDERED_BYTES: usize = 1_500_000;
 /// Bytes in an object, as JSON, that plain `kubectl apply` takes: it keeps a copy in an annotation.
 pub const CLIENT_SIDE_APPLY_BYTES: usize = 256 << 10;
+/// Bytes of one template's output.
+pub const TEMPLATE_BYTES: usize = MIB;
+/// Bytes of the output of all templates of a config.
+pub const TEMPLATES_BYTES: usize = 8 * MIB;
+/// Steps that all templates of a config may take on one node.
+pub const TEMPLATE_STEPS: u64 = 500_000;
+/// Bytes of the values that a config's templates read on one node, and of a filter's result.
+pub const TEMPLATE_VALUE_BYTES: usize = 32 << 10;

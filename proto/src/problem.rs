@@ -57,6 +57,7 @@ impl fmt::Display for ObjectRef {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Problem {
     pub file: Option<String>,
+    /// In the file. While that is unknown, in the text of the field.
     pub line: Option<usize>,
     pub severity: Severity,
     pub object: Option<ObjectRef>,

@@ -97,17 +97,21 @@ pub fn cause(path: &HostPath, entry: &Entry) -> Option<Cause> {
     if *entry == Entry::Absent && path.contains(['*', '?']) {
         return found("a path is not a pattern", "list each file");
     }
-    let Entry::File {
-        contents,
-        mode,
-        owner,
-    } = entry
-    else {
-        return None;
+    let (contents, mode, owner) = match entry {
+        Entry::File {
+            contents,
+            mode,
+            owner,
+        } => (Some(&**contents), mode, owner),
+        Entry::Unresolved { mode, owner, .. } => (None, mode, owner),
+        _ => return None,
     };
     let directory = path.parent()?;
     let is_root_s = owner.user == Account::Id(0) && mode & 0o022 == 0;
-    let first_line = contents.split(|byte| *byte == b'\n').next()?;
+    let first_line = contents
+        .unwrap_or_default()
+        .split(|byte| *byte == b'\n')
+        .next()?;
     let is_script = first_line.starts_with(b"#!");
     let is_for_cron = *directory == *"/etc/cron.d";
     let is_cron_script = is_among(&directory, CRON_SCRIPTS);
@@ -126,7 +130,7 @@ pub fn cause(path: &HostPath, entry: &Entry) -> Option<Cause> {
             "Debian's and Ubuntu's cron skip a file whose name has a dot",
             "rename it",
         ),
-        None if is_for_cron && lacks_last_line_break(contents) => found(
+        None if is_for_cron && contents.is_some_and(lacks_last_line_break) => found(
             "cron skips a file whose last line has no line break",
             "add one, as `text: |` does",
         ),
@@ -137,7 +141,7 @@ pub fn cause(path: &HostPath, entry: &Entry) -> Option<Cause> {
             "this script has Windows line ends, so its interpreter will not be found",
             "save it with Unix line ends",
         ),
-        None => by_text(path, &directory, str::from_utf8(contents).ok()?),
+        None => by_text(path, &directory, str::from_utf8(contents?).ok()?),
     }
 }
 

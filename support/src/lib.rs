@@ -10,4 +10,5 @@ pub mod metrics;
 pub mod monitoring;
 pub mod proxy;
 pub mod resolver;
+pub mod secret_copies;
 pub mod shutdown;

@@ -22,14 +22,17 @@ const EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "bu", "butane"];
 ///
 /// Files with no object at all are refused: a failed export would otherwise
 /// take everything off the node.
-pub fn render_pool(paths: &[PathBuf], pool: Option<&str>) -> Result<Offline, Problems> {
+pub fn render_pool(
+    paths: &[PathBuf],
+    pool: Option<&str>,
+) -> Result<(Manifests, Offline), Problems> {
     let manifests = load(paths, None);
     let offline = manifests.render(pool)?;
     if manifests.objects.0.is_empty() {
         let remedy = "to remove everything, apply a MachineConfig with an empty spec";
         return Err(Problem::error("the files hold no config", remedy).into());
     }
-    Ok(offline)
+    Ok((manifests, offline))
 }
 
 /// Reads every path. What cannot be read is among the result's problems.
@@ -201,7 +204,7 @@ mod tests {
     #[test]
     fn an_empty_file_is_not_the_empty_config() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let refusal = render_pool(&[file.path().into()], None).unwrap_err();
+        let refusal = render_pool(&[file.path().into()], None).err().unwrap();
         assert!(refusal.to_string().contains("no config"), "{refusal}");
     }
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::Api;
 use refit_proto::{
     api::{MachineConfigPool, names},
-    node::Progress,
+    node::{Progress, config_name},
 };
 
 use crate::{
@@ -108,11 +108,13 @@ impl Cluster {
                 }
                 members += 1;
                 let failed = matches!(view.progress(), Progress::Failed | Progress::UndoFailed);
-                if failed && view.desired() == Some(&target) {
+                if failed && view.desired().map(config_name) == Some(&target) {
                     let reason = view.reason.unwrap_or_default();
                     return Ok(Err(format!("{} failed: {reason}", node.name())));
                 }
-                if view.progress() != Progress::Idle || view.current.as_ref() != Some(&target) {
+                if view.progress() != Progress::Idle
+                    || view.current.as_deref().map(config_name) != Some(&target)
+                {
                     behind.push((node.name(), view));
                 }
             }

@@ -50,6 +50,28 @@ pub fn file(path: &str, text: &str) -> Value {
     json!({"path": path, "mode": 0o644, "overwrite": true, "contents": {"source": source}})
 }
 
+/// A Secret in Refit's namespace, with these values as text.
+pub fn secret(name: &str, values: Value) -> String {
+    let encoded = values
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| {
+            (
+                key.clone(),
+                BASE64_STANDARD
+                    .encode(value.as_str().unwrap_or_default())
+                    .into(),
+            )
+        });
+    let metadata = json!({"name": name, "namespace": names::NAMESPACE});
+    let data = serde_json::Map::from_iter(encoded);
+    format!(
+        "---\n{}\n",
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
+    )
+}
+
 /// A KubeletConfig with these settings.
 pub fn kubelet_config(name: &str, settings: Value) -> String {
     let label = format!("{}{}", names::POOL_LABEL_PREFIX, names::WORKER);

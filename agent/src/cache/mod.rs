@@ -1,4 +1,4 @@
-//! Copies of cluster-scoped custom resources, kept current by watches.
+//! Copies of objects, kept current by watches.
 //!
 //! An object that cannot be decoded is set aside by name. It never fails the
 //! list or the watch that it came in.
@@ -8,12 +8,13 @@ mod lenient;
 use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ListParams, PartialObjectMeta},
     runtime::watcher::{self, Event},
 };
+use refit_proto::api::names::NAMESPACE;
 use refit_support::cluster::is_away;
 use serde::de::DeserializeOwned;
 use tokio::{sync::watch, time};
@@ -111,8 +112,28 @@ pub fn watch<K>(client: &Client, config: watcher::Config) -> Cache<K>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
 {
+    start(Api::all(client.clone()), config)
+}
+
+/// The same in Refit's own namespace.
+pub fn watch_namespace<K>(client: &Client, config: watcher::Config) -> Cache<K>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + DeserializeOwned
+        + Debug
+        + Send
+        + Sync
+        + 'static,
+{
+    start(Api::namespaced(client.clone(), NAMESPACE), config)
+}
+
+fn start<K>(api: Api<Lenient<K>>, config: watcher::Config) -> Cache<K>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
+{
     let (store, cache) = watch::channel(Store::default());
-    let api = Api::all(client.clone());
     tokio::spawn(async move {
         tokio::select! {
             () = follow(api, config.page_size(PAGE_SIZE), &store) => {}

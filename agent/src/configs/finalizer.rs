@@ -64,6 +64,10 @@ pub async fn finalize(client: &Client, caches: &Caches) -> Result<()> {
         .delete_collection(&DeleteParams::default(), &generated)
         .await
         .context("cannot delete the generated MachineConfigs")?;
+    // An agent that may not list Secrets has copied none.
+    if caches.secrets.borrow().synced {
+        refit_support::secret_copies::remove_all(client).await?;
+    }
     set(client, caches, &controller, false).await?;
     tracing::info!(
         "the ControllerConfig is deleted; released the nodes and removed the generated configs"

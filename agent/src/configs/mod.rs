@@ -59,7 +59,7 @@ impl<'a> Configs<'a> {
         sync_error: &SyncError,
     ) {
         let quiet = time::Instant::now() + STARTUP_GRACE;
-        while !self.caches.unsynced().is_empty()
+        while !(self.caches.unsynced().is_empty() && self.caches.secrets.borrow().synced)
             && time::timeout_at(quiet, self.caches.changed()).await.is_ok()
         {}
 

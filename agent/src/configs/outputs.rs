@@ -7,13 +7,19 @@ use refit_proto::{
     api::{
         ControllerConfigSpec, MachineConfig, MachineConfigPool, PoolConfiguration, names, selects,
     },
+    config::NodeConfig,
     node::{Feature, Features},
+    problem::Problems,
     render::{self, Inputs, Verdict},
+    secret::SecretRef,
     text,
 };
 
 use super::sources::{Sources, living};
-use crate::cache::{Store, Unreadable};
+use crate::{
+    cache::{Store, Unreadable},
+    secrets::copies::HashedSecret,
+};
 
 /// Kept until the sources change, so that a new status costs no decoding.
 pub struct Outputs {
@@ -29,6 +35,8 @@ pub struct PoolOutput {
     pub generated: Vec<Arc<MachineConfig>>,
     /// Empty if there are none.
     pub warnings: String,
+    /// The values that have yet to be copied. Until then, the rest is not to be published.
+    pub uncopied: Vec<SecretRef>,
 }
 
 impl Outputs {
@@ -43,7 +51,7 @@ impl Outputs {
         let pools = inputs.pools.iter().map(|pool| {
             let output = match unreadable_source(sources, pool) {
                 Some(cause) if !controller.restore => Err(cause),
-                _ => PoolOutput::of(&inputs, pool),
+                _ => PoolOutput::of(&inputs, &sources.secrets, pool),
             };
             (pool.name().to_owned(), output)
         });
@@ -63,8 +71,17 @@ impl Outputs {
 }
 
 impl PoolOutput {
-    fn of(inputs: &Inputs, pool: &MachineConfigPool) -> Result<Self, String> {
-        let mut rendered = render::render(inputs, pool).map_err(|problems| problems.to_string())?;
+    fn of(
+        inputs: &Inputs,
+        secrets: &Store<HashedSecret>,
+        pool: &MachineConfigPool,
+    ) -> Result<Self, String> {
+        let rendered = render::render(inputs, pool).map_err(|problems| problems.to_string())?;
+        require_secrets(inputs, secrets, &rendered.config)?;
+        let mut rendered = rendered.with_secret_versions(pool, |it| secrets.version(it).ok()?);
+        let used = || rendered.config.secrets().map(|(_, secret)| secret);
+        let uncopied = used().filter(|it| it.version.is_none()).cloned().collect();
+        let copies = Vec::from_iter(used().filter_map(SecretRef::copy_name)).join(",");
         // The rollout reads this from the metadata cache, also of configs that an earlier leader rendered.
         let required = Features::of(&Feature::needed_by(&rendered.config));
         let annotations = rendered.machine_config.annotations_mut();
@@ -74,13 +91,36 @@ impl PoolOutput {
         );
         let parts = refit_proto::render::Parts::of(&rendered.config);
         annotations.insert(names::PARTS_ANNOTATION.into(), parts.to_string());
+        if !copies.is_empty() {
+            annotations.insert(names::SECRET_COPIES_ANNOTATION.into(), copies);
+        }
         Ok(Self {
+            uncopied,
             target: PoolConfiguration::new(&rendered.name, rendered.sources),
             rendered: rendered.machine_config.into(),
             generated: shared(rendered.generated),
             warnings: text::some_of(&rendered.warnings, 3),
         })
     }
+}
+
+fn require_secrets(
+    inputs: &Inputs,
+    secrets: &Store<HashedSecret>,
+    config: &NodeConfig,
+) -> Result<(), String> {
+    if !secrets.synced && config.secrets().next().is_some() {
+        let namespace = names::NAMESPACE;
+        return Err(format!(
+            "the agent cannot list the Secrets in {namespace}; upgrade Refit's manifests"
+        ));
+    }
+    let missing = config.secrets().filter_map(|(_, secret)| {
+        Some(secret.problem(&secrets.version(secret).err()?, &inputs.machine_configs))
+    });
+    Problems::check(missing.collect())
+        .map(drop)
+        .map_err(|problems| problems.to_string())
 }
 
 fn shared(configs: Vec<MachineConfig>) -> Vec<Arc<MachineConfig>> {

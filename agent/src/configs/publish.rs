@@ -31,7 +31,7 @@ pub struct Publisher {
     verified: BTreeMap<String, Verified>,
 }
 
-/// Whether `actual` has the labels, owners, required features and parts of `wanted`.
+/// Whether `actual` has the labels, owners, required features, parts and copies of `wanted`.
 /// Other people's additions may stay.
 fn is_marked(actual: &ObjectMeta, wanted: &MachineConfig) -> bool {
     let has =
@@ -46,6 +46,7 @@ fn is_marked(actual: &ObjectMeta, wanted: &MachineConfig) -> bool {
     };
     is_annotated(names::REQUIRED_FEATURES_ANNOTATION)
         && is_annotated(names::PARTS_ANNOTATION)
+        && is_annotated(names::SECRET_COPIES_ANNOTATION)
         && wanted.labels().iter().all(has)
         && wanted.owner_references().iter().all(|o| owners.contains(o))
 }

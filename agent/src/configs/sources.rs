@@ -14,6 +14,7 @@ use refit_proto::api::{
 use crate::{
     cache::{self, Cache, Store},
     context::{Published, Render, Renders},
+    secrets::copies::HashedSecret,
 };
 
 fn not_generated() -> String {
@@ -29,6 +30,8 @@ pub struct Caches {
     pub kubelet_configs: Cache<KubeletConfig>,
     pub runtime_configs: Cache<ContainerRuntimeConfig>,
     pub published: Cache<Published>,
+    /// Only the pools that use one wait for these.
+    pub secrets: Cache<HashedSecret>,
     policy: Cache<PartialObjectMeta<MachineConfiguration>>,
 }
 
@@ -41,6 +44,7 @@ impl Caches {
             kubelet_configs: cache::watch(client, Config::default()),
             runtime_configs: cache::watch(client, Config::default()),
             published: cache::watch(client, Config::default().labels(names::GENERATED_LABEL)),
+            secrets: cache::watch_namespace(client, Config::default()),
             policy: cache::watch(client, cache::named(MACHINE_CONFIGURATION)),
         }
     }
@@ -55,6 +59,7 @@ impl Caches {
             _ = self.kubelet_configs.changed() => {}
             _ = self.runtime_configs.changed() => {}
             _ = self.published.changed() => {}
+            _ = self.secrets.changed() => {}
             _ = self.policy.changed() => {}
         }
     }
@@ -103,6 +108,7 @@ impl Caches {
             machine_configs: self.machine_configs.borrow_and_update().clone(),
             kubelet_configs: self.kubelet_configs.borrow_and_update().clone(),
             runtime_configs: self.runtime_configs.borrow_and_update().clone(),
+            secrets: self.secrets.borrow_and_update().clone(),
         }
     }
 }
@@ -115,6 +121,7 @@ pub struct Sources {
     pub machine_configs: Store<MachineConfig>,
     pub kubelet_configs: Store<KubeletConfig>,
     pub runtime_configs: Store<ContainerRuntimeConfig>,
+    pub secrets: Store<HashedSecret>,
 }
 
 /// The objects that are not being deleted. Someone else's finalizer must not keep a config on nodes.
@@ -151,6 +158,7 @@ impl Sources {
             let selector = format!("{:?}", pool.spec.machine_config_selector);
             (&pool.metadata.uid, &pool.metadata.labels, selector).hash(&mut hasher);
         }
+        self.secrets.hash_values(&mut hasher);
         hasher.finish()
     }
 

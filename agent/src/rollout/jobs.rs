@@ -7,6 +7,7 @@ use refit_proto::{
     api::{DrainPolicy, MachineConfigPool, OnTimeout},
     node::Transition,
     rollout::{Edit, GateReading},
+    template::Templates,
 };
 use tokio::{task::Id, time::Instant};
 
@@ -17,6 +18,7 @@ use super::{
     failure::{Failure, FailureKind, has_code},
     node::Tracked,
     pool::Pool,
+    templates::Expanded,
     write::{self, Written},
 };
 use crate::events::Events;
@@ -40,6 +42,14 @@ pub enum Job {
     GatesRead {
         asked: Arc<MachineConfigPool>,
         reading: GateReading,
+    },
+    TemplatesLoaded {
+        config: Arc<str>,
+        result: Option<Result<Arc<Templates>, String>>,
+    },
+    Expanded {
+        config: Arc<str>,
+        nodes: Vec<Expanded>,
     },
 }
 
@@ -161,6 +171,8 @@ impl Controller {
                     pool.end_write(written);
                 }
             }
+            Job::TemplatesLoaded { config, result } => self.templates_loaded(config, result),
+            Job::Expanded { config, nodes } => self.expanded(&config, nodes),
             Job::GatesRead { asked, reading } => {
                 if let Some(pool) = self.same_pool(&asked) {
                     pool.end_reading(&asked, reading);

@@ -19,16 +19,18 @@ mod pool;
 mod prometheus;
 mod queue;
 mod slim;
+mod templates;
 mod write;
 
-use std::{collections::BTreeMap, future};
+use std::{collections::BTreeMap, future, sync::Arc};
 
+use refit_proto::template::Keys;
 use tokio::{
     task::JoinSet,
     time::{self, Instant},
 };
 
-use self::{jobs::Job, node::Tracked, pool::Pool, queue::Queue};
+use self::{jobs::Job, node::Tracked, pool::Pool, queue::Queue, templates::Compiled};
 use crate::context::{Context, Renders};
 pub use write::release;
 
@@ -40,6 +42,12 @@ struct Controller {
     pools_synced: bool,
     nodes: BTreeMap<String, Box<Tracked>>,
     nodes_synced: bool,
+    /// By rendered config.
+    templates: BTreeMap<Arc<str>, Compiled>,
+    /// The annotations that are kept of each node, for templates.
+    annotations: Keys,
+    /// Whether those have become more since the nodes were listed.
+    must_list_nodes: bool,
 
     /// Whether anything has changed since the last decision.
     changed: bool,
@@ -67,6 +75,9 @@ pub async fn run(context: Context) {
     let mut this = Controller::new(context);
     this.observe_pools();
     loop {
+        if std::mem::take(&mut this.must_list_nodes) {
+            node_events = slim::watch(&this.context.client);
+        }
         let wake = this.act();
         tokio::select! {
             changed = this.context.pools.changed() => match changed {
@@ -108,6 +119,9 @@ impl Controller {
             pools_synced: false,
             nodes: BTreeMap::new(),
             nodes_synced: false,
+            templates: BTreeMap::new(),
+            annotations: Keys::default(),
+            must_list_nodes: false,
             changed: false,
             decide_first: true,
             decide_at: None,

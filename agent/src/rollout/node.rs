@@ -5,7 +5,10 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::ObjectReference;
 use refit_proto::{
     node::PoolStamp,
-    rollout::{Edit, Labelling, Membership, NodeState, drain_to_run, reconcile_node_with},
+    rollout::{
+        Edit, Expansion, Labelling, Membership, NodeState, drain_to_run, reconcile_node_with,
+    },
+    template::{Inputs, NodeValues},
 };
 use serde_json::Value;
 use tokio::time::Instant;
@@ -13,7 +16,7 @@ use tokio::time::Instant;
 use super::{
     drain::{Drain, Step},
     failure::{Failure, FailureKind},
-    slim::Labels,
+    slim::{Facts, Labels},
 };
 use crate::backoff::pause_after;
 
@@ -26,6 +29,9 @@ pub struct Tracked {
     pub uid: String,
     pub version: u64,
     pub labels: Labels,
+    pub facts: Facts,
+    /// The version at which its labels or its facts last changed.
+    pub values_version: u64,
     pub membership: Membership,
     /// What the last decision wants written. The next one replaces it.
     pub decided: Option<Box<Edit>>,
@@ -66,6 +72,28 @@ impl Tracked {
             name: Some(self.state.name.clone()),
             uid: Some(self.uid.clone()),
             ..ObjectReference::default()
+        }
+    }
+
+    pub fn values(&self, inputs: &Inputs) -> NodeValues {
+        let Facts {
+            address,
+            arch,
+            annotations,
+        } = self.facts.clone();
+        inputs.select(NodeValues {
+            name: self.state.name.clone(),
+            labels: self.labels.unpack(|_| true),
+            address,
+            arch,
+            annotations,
+        })
+    }
+
+    pub fn set_expansion(&mut self, config: &str, expansion: Expansion) {
+        let mut expansions = self.state.expansions.iter_mut();
+        if let Some((_, known)) = expansions.find(|(name, _)| **name == *config) {
+            *known = expansion;
         }
     }
 

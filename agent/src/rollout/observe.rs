@@ -113,12 +113,13 @@ impl Controller {
     }
 
     /// Records a copy of a Node, unless the answer to a write has brought a newer one.
-    pub(super) fn observe_node(&mut self, seen: SlimNode) {
+    pub(super) fn observe_node(&mut self, mut seen: SlimNode) {
         let (name, uid) = (seen.name_any(), seen.uid().unwrap_or_default());
         let version = cache::version(&seen.metadata);
         let node = self.nodes.entry(name.clone()).or_default();
         node.listed = true;
-        if version <= node.version {
+        // The same version may be listed again, for more of its annotations.
+        if version < node.version {
             return;
         }
         let is_new = node.uid != uid;
@@ -126,16 +127,26 @@ impl Controller {
             **node = Tracked::new(uid);
         }
         node.version = version;
+        let annotations = mem::take(&mut seen.facts.annotations).into_iter();
+        seen.facts.annotations = annotations
+            .filter(|(key, _)| self.annotations.has(key))
+            .collect();
+        let has_new_values = seen.labels != node.labels || seen.facts != node.facts;
         let state = NodeState {
+            expansions: node.state.expansions.clone(),
             labels: node.state.labels.clone(),
             sent: node.state.sent.clone(),
             write_error: node.state.write_error.clone(),
             ..seen.state
         };
-        if state == node.state && seen.labels == node.labels {
+        if state == node.state && !has_new_values {
             return;
         }
         let before = mem::replace(&mut node.state, state).view;
+        if has_new_values {
+            (node.facts, node.values_version) = (seen.facts, version);
+            node.state.expansions.clear();
+        }
         if is_new || seen.labels != node.labels {
             node.labels = seen.labels;
             assign_pool(node, &self.pools, &self.unreadable_pools);

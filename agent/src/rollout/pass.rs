@@ -11,14 +11,21 @@ use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use refit_proto::{
     api::names,
-    node::{Feature, Features, Progress},
+    node::{Feature, Features, Progress, config_name},
     render::{Parts, changes_nothing},
     rollout::{ControlPlane, Decision, DrainReport, Exclusion, Input, NodeState, decide_all},
 };
 use tokio::time::Instant;
 
-use super::{Controller, Job, gates, pool::Next};
-use crate::{cache::Cache, context::Published};
+use super::{
+    Controller, Job, gates,
+    pool::{Next, Pool},
+};
+use crate::{
+    cache::Cache,
+    context::{Published, update},
+    secrets::{copies, grants::Grant},
+};
 
 /// A decision looks at every node, so a larger cluster gets them less often.
 const INTERVAL: Duration = Duration::from_millis(5);
@@ -37,17 +44,12 @@ struct PoolNodes<'a> {
     drains: BTreeMap<&'a str, &'a DrainReport>,
 }
 
-/// What a daemon needs for the config. Of one that is not in the cache, anything may be true.
-fn required_features(published: &Cache<Published>, config: &str) -> Features {
-    match published.borrow().objects.get(config) {
-        Some(object) => {
-            let listed = object
-                .annotations()
-                .get(names::REQUIRED_FEATURES_ANNOTATION);
-            Features::read(listed.map(String::as_str))
-        }
-        None => Features::of(Feature::ALL),
-    }
+/// What a daemon needs for the config, if that is in the cache.
+pub(super) fn listed_features(published: &Cache<Published>, config: &str) -> Option<Features> {
+    let published = published.borrow();
+    let annotations = published.objects.get(config)?.annotations();
+    let listed = annotations.get(names::REQUIRED_FEATURES_ANNOTATION);
+    Some(Features::read(listed.map(String::as_str)))
 }
 
 /// A config that is not in the cache counts as empty.
@@ -61,6 +63,7 @@ fn parts(published: &Cache<Published>, config: &str) -> Parts {
 impl Controller {
     pub(super) fn decide(&mut self) {
         self.pools.values_mut().for_each(|pool| pool.expire_gates());
+        self.update_expansions();
         let mut by_pool = BTreeMap::<&str, PoolNodes<'_>>::new();
         for (name, node) in &self.nodes {
             for (pool, why) in &node.membership.excluded_from {
@@ -79,7 +82,11 @@ impl Controller {
         }
         let states = self.nodes.values().map(|node| &node.state);
         let mut control_plane = ControlPlane::of(states.filter(|node| node.is_control_plane()));
-        let required_features = |config: &str| required_features(&self.context.published, config);
+        // Of a config that is not in the cache, anything may be true.
+        let required_features = |config: &str| {
+            listed_features(&self.context.published, config)
+                .unwrap_or_else(|| Features::of(Feature::ALL))
+        };
         let no_nodes = PoolNodes::default();
         let now = Timestamp::now();
         let mut inputs = Vec::new();
@@ -137,6 +144,7 @@ impl Controller {
             self.carry_out(name, decision);
         }
         self.publish_in_use();
+        self.publish_grants();
         self.publish_metrics();
     }
 
@@ -196,12 +204,36 @@ impl Controller {
                 node.view.desired(),
                 node.view.current.as_deref(),
             ];
-            named.extend(configs.into_iter().flatten());
+            named.extend(configs.into_iter().flatten().map(config_name));
         }
         let named = Some(named.into_iter().map(str::to_owned).collect());
         self.context
             .in_use
             .send_if_modified(|old| std::mem::replace(old, named) != *old);
+    }
+
+    /// The members of a pool may read what its target and its last good config refer to.
+    fn publish_grants(&self) {
+        let published = self.context.published.borrow();
+        let grant = |(name, pool): (&String, &Pool)| {
+            let configs = [pool.object.target(), Some(&pool.status.configuration.name)];
+            let configs = configs
+                .into_iter()
+                .filter_map(|config| published.objects.get(config?));
+            let copies = configs.flat_map(|config| copies::listed_on(&config.metadata));
+            let copies =
+                Some(BTreeSet::from_iter(copies.map(Into::into))).filter(|it| !it.is_empty())?;
+            let members = self
+                .nodes
+                .iter()
+                .filter(|(_, it)| it.membership.pool.as_ref() == Some(name));
+            let nodes = members.map(|(node, _)| node.clone()).collect();
+            Some((name.clone(), Grant { copies, nodes }))
+        };
+        let grants = published
+            .synced
+            .then(|| self.pools.iter().filter_map(grant).collect());
+        update(&self.context.grants, grants);
     }
 
     fn publish_metrics(&self) {

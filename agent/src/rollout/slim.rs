@@ -6,7 +6,7 @@ use std::{borrow::Cow, collections::BTreeMap, pin::pin};
 use futures::StreamExt;
 use k8s_openapi::{
     ClusterResourceScope,
-    api::core::v1::{Node, Taint},
+    api::core::v1::{Node, NodeAddress, Taint},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
 use kube::{
@@ -16,6 +16,7 @@ use kube::{
 use refit_proto::{
     node::NodeView,
     rollout::{NodeProblem, NodeState, UNCONFIGURED_TAINT},
+    template::NodeValues,
 };
 use serde::Deserialize;
 use tokio::sync::mpsc;
@@ -32,8 +33,17 @@ pub struct SlimNode {
     /// Only the name, the UID and the resource version.
     pub metadata: ObjectMeta,
     pub labels: Labels,
+    pub facts: Facts,
     /// Without labels, since the pools decide which of them matter.
     pub state: NodeState,
+}
+
+/// What else a template can read of a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    pub address: Option<String>,
+    pub arch: Option<String>,
+    pub annotations: BTreeMap<String, String>,
 }
 
 /// All labels of a node, in a quarter of the memory that a map takes.
@@ -84,9 +94,17 @@ struct WireSpec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct WireStatus {
     conditions: Vec<WireCondition>,
+    addresses: Vec<NodeAddress>,
+    node_info: WireInfo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireInfo {
+    architecture: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -123,6 +141,11 @@ impl From<Wire> for SlimNode {
                 unconfigured: (!ours.is_empty()).then_some(others),
                 view: NodeView::read(&metadata.annotations),
                 ..NodeState::default()
+            },
+            facts: Facts {
+                address: NodeValues::address_among(&status.addresses),
+                arch: status.node_info.architecture,
+                annotations: metadata.annotations,
             },
             metadata: ObjectMeta {
                 name: Some(metadata.name),

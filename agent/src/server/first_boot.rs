@@ -1,11 +1,11 @@
 //! What a new node is given: which rendered config, and as which Ignition.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, mem};
 
 use anyhow::Result;
 use refit_proto::{
     api::{MachineConfig, MachineConfigPool},
-    config::Entry,
+    config::{Account, Entry, NodeConfig},
     ignition, paths, render,
 };
 use serde_json::{Value, json};
@@ -68,6 +68,23 @@ fn offer(text: &str) -> Option<Offer> {
     })
 }
 
+/// Ignition gets no template, secret or account. It would fail on a path whose owner is yet to be created.
+fn leave_to_daemon(config: &mut NodeConfig) {
+    config.drop_unresolved();
+    let (users, groups) = (
+        mem::take(&mut config.accounts),
+        mem::take(&mut config.groups),
+    );
+    let is_new = |account: &Account| matches!(account, Account::Name(name) if users.contains_key(name) || groups.contains_key(name));
+    config.paths.retain(|_, entry| match entry {
+        Entry::File { owner, .. } | Entry::Directory { owner, .. } | Entry::Link { owner, .. } => {
+            !is_new(&owner.user) && !is_new(&owner.group)
+        }
+        Entry::Attributes(it) => !it.user.iter().chain(&it.group).any(is_new),
+        Entry::Absent | Entry::Unresolved { .. } => true,
+    });
+}
+
 /// The config, and a copy of it at [`paths::FIRST_CONFIG`] for the daemon to adopt.
 pub fn ignition(rendered: MachineConfig, minor: u32) -> Result<Value> {
     let mut config = render::decode(&rendered)?;
@@ -80,6 +97,7 @@ pub fn ignition(rendered: MachineConfig, minor: u32) -> Result<Value> {
     config.paths.insert(paths::FIRST_CONFIG.parse()?, copy);
     // Ignition would put keys where the daemon cannot later take them from.
     config.users.clear();
+    leave_to_daemon(&mut config);
     let mut served = ignition::encode(&config);
     served["ignition"]["version"] = format!("3.{minor}.0").into();
     // Ignition refuses a repeated argument. The daemon then adds them all, with a reboot.

@@ -58,7 +58,8 @@ pub fn object(object: &mut Value) {
             .any(|k| k.name == key);
         let text = value.as_str().unwrap_or_default();
         // The hash of one short file would let a reader test guesses at its contents.
-        let is_telling = key == names::PARTS_ANNOTATION;
+        // A template's values can be annotations of any length.
+        let is_telling = [names::PARTS_ANNOTATION, keys::TEMPLATE_VALUES].contains(&&**key);
         if is_telling || (!ours && (text.len() > ANNOTATION_LIMIT || text.contains('{'))) {
             hide(value, &[]);
         }

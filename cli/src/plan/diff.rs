@@ -6,7 +6,7 @@ use std::{
 };
 
 use refit_proto::{
-    config::{Account, Attributes, Entry, HostPath, NodeConfig, OnChange, Unit, User},
+    config::{Account, Attributes, Entry, HostPath, NodeConfig, OnChange, Source, Unit, User},
     paths::PROXY_DROP_IN,
     plan::{Change, Subject, kubelet_settings},
 };
@@ -58,6 +58,8 @@ impl<'a> Differ<'a> {
                     .map(|c| c.users.get(name).cloned().unwrap_or_default());
                 self.user(&users, &mut diff);
             }
+            Subject::Account(name) => diff.list(self.configs.map(|c| fields(c.accounts.get(name)))),
+            Subject::Group(name) => diff.list(self.configs.map(|c| fields(c.groups.get(name)))),
             // Its headers authenticate the kubelet.
             Subject::KubeletSetting(key) if key == "staticPodURLHeader" && !self.show_secrets => {
                 diff.hide("the value");
@@ -86,9 +88,13 @@ impl<'a> Differ<'a> {
                 .map(|config| config.paths.get(path).map(attributes)),
         );
         let secret = self.configs.iter().any(|config| is_private(config, path));
-        let contents = self
-            .configs
-            .map(|config| config.file(path).unwrap_or_default());
+        let contents = self.configs.map(|config| match config.paths.get(path) {
+            Some(Entry::Unresolved {
+                source: Source::Template(text),
+                ..
+            }) => text.as_bytes(),
+            _ => config.file(path).unwrap_or_default(),
+        });
         diff.contents(contents, secret && !self.show_secrets);
         diff.values(
             self.configs
@@ -242,6 +248,22 @@ fn attributes(entry: &Entry) -> String {
     let (what, owner) = match entry {
         Entry::File { mode, owner, .. } => (format!("file, mode {mode:04o}"), owner),
         Entry::Directory { mode, owner } => (format!("directory, mode {mode:04o}"), owner),
+        Entry::Unresolved {
+            source: Source::Template(_),
+            mode,
+            owner,
+        } => (format!("template, mode {mode:04o}"), owner),
+        Entry::Unresolved {
+            source: Source::Secret(secret),
+            mode,
+            owner,
+        } => {
+            let version = secret.version.as_ref().map(|it| format!(" (version {it})"));
+            (
+                format!("{secret}{}, mode {mode:04o}", version.unwrap_or_default()),
+                owner,
+            )
+        }
         Entry::Link { target, owner } => (format!("link to {target}"), owner),
         Entry::Absent => return "absent".to_owned(),
         Entry::Attributes(Attributes {
@@ -281,6 +303,17 @@ fn on_change(asked: &OnChange) -> String {
         true => "onChange: nothing".to_owned(),
         false => format!("onChange: {}", steps.join(", ")),
     }
+}
+
+/// A line for each field of an account or a group that is set.
+fn fields(entry: Option<&impl serde::Serialize>) -> Vec<String> {
+    let Ok(Value::Object(fields)) = serde_json::to_value(entry) else {
+        return Vec::new();
+    };
+    let set = fields
+        .iter()
+        .filter(|(_, it)| !it.is_null() && it.as_array().is_none_or(|it| !it.is_empty()));
+    set.map(|(key, value)| format!("{key}: {value}")).collect()
 }
 
 /// A line for each value at or below a setting: `systemReserved.memory: "1Gi"`.

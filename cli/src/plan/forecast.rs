@@ -1,6 +1,6 @@
 //! What each pool and each node would do. Nothing here does I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -8,12 +8,13 @@ use refit_proto::{
     api::{MachineConfigPool, NodeDisruptionPolicy, selects},
     config::NodeConfig,
     manifest::Objects,
-    node::{Feature, Features, NodeView, Progress},
+    node::{Feature, Features, NodeView, Progress, config_name},
     paths::CRIO_DROP_IN_PREFIX,
     plan::{Comparison, Disruption, OnNode, plan},
     problem::{ObjectRef, Problem, Problems, Severity},
-    render::{self, Change, Inputs, Parts},
+    render::{self, Change, Inputs, Parts, Rendered},
     rollout::{NodeState, commands, describe_missing_features, membership, place_in_queue},
+    template::NodeValues,
     text::some_of,
 };
 
@@ -21,8 +22,10 @@ use super::{
     diff::Differ,
     order::{self, Changing},
     overlay::Proposal,
-    report::{Cost, Group, Outcome, PoolPlan, Report},
+    report::{ChangeReport, Cost, Group, Outcome, PoolPlan, Report},
+    values,
 };
+use crate::secrets;
 
 /// The cluster as it is.
 pub struct Live {
@@ -37,6 +40,7 @@ pub struct Live {
 pub struct Member {
     pub state: NodeState,
     pub runs_containerd: bool,
+    pub values: NodeValues,
 }
 
 impl From<Node> for Member {
@@ -48,6 +52,7 @@ impl From<Node> for Member {
         Self {
             runs_containerd: info
                 .is_some_and(|i| i.container_runtime_version.starts_with("containerd")),
+            values: NodeValues::of(&node),
             state: NodeState {
                 name: node.name_any(),
                 view: NodeView::read(node.annotations()),
@@ -72,12 +77,19 @@ struct Forecast<'a> {
     after: Inputs<'a>,
     touched: Inputs<'a>,
     policy: NodeDisruptionPolicy,
+    /// The one node to plan for.
+    node: Option<&'a str>,
     show_secrets: bool,
     problems: Vec<Problem>,
     changing: Vec<Changing>,
 }
 
-pub fn forecast(live: &Live, proposal: &Proposal, show_secrets: bool) -> Report {
+pub fn forecast(
+    live: &Live,
+    proposal: &Proposal,
+    node: Option<&str>,
+    show_secrets: bool,
+) -> Report {
     let mut forecast = Forecast {
         live,
         proposal,
@@ -85,6 +97,7 @@ pub fn forecast(live: &Live, proposal: &Proposal, show_secrets: bool) -> Report 
         after: proposal.after.inputs(),
         touched: proposal.touched.inputs(),
         policy: proposal.after.policy(),
+        node,
         show_secrets,
         problems: Vec::new(),
         changing: Vec::new(),
@@ -110,6 +123,22 @@ pub fn forecast(live: &Live, proposal: &Proposal, show_secrets: bool) -> Report 
         from: pool.target().map(str::to_owned),
         ..PoolPlan::default()
     }));
+    if let Some(node) = node {
+        let mut own = forecast
+            .live
+            .nodes
+            .iter()
+            .filter(|it| it.state.name == node);
+        let own = own
+            .find_map(|it| membership(forecast.after.pools.iter().copied(), &it.state.labels).pool);
+        pools.retain(|pool| Some(&pool.name) == own.as_ref());
+        if own.is_none() {
+            forecast.problems.push(Problem::error(
+                format!("{node} would be in no pool"),
+                "let one select it",
+            ));
+        }
+    }
     let problems = forecast.problems;
     Report { pools, problems }
 }
@@ -184,23 +213,40 @@ impl<'a> Forecast<'a> {
         };
         let (old_name, old) = self.present_target(pool).unzip();
         let (retargeted, old) = (old_name.as_ref() != Some(&name), old.unwrap_or_default());
-        (report.from, report.to) = (old_name, Some(name));
-        let moving = members.iter().filter(|(_, moves)| retargeted || *moves);
-        let mut moving: Vec<_> = moving.map(|(node, _)| *node).collect();
-        let agent_node = self.live.agent_node.as_deref();
-        moving.sort_by_key(|node| place_in_queue(&pool.spec.rollout, agent_node, &node.state));
-        if !retargeted && moving.is_empty() {
+        (report.from, report.to) = (old_name, Some(name.clone()));
+        report.secrets = new.secrets().map(|(_, secret)| secret.clone()).collect();
+        if report.secrets.iter().any(|it| it.version.is_none()) {
+            report.notes.push(
+                "the target will have another name, since the agent has yet to copy a Secret"
+                    .into(),
+            );
+        }
+        if let Some(node) = self.node {
+            let own = members.iter().find(|(it, _)| it.state.name == node);
+            own.into_iter()
+                .for_each(|(node, _)| self.plan_node(&mut report, node, &new));
+            report.notes.extend(holds(pool, !report.changes.is_empty()));
             return report;
         }
-        let between_targets = plan(&old, &new, &self.policy);
-        let differ = Differ::new(&old, &new, self.show_secrets);
+
+        let all = Vec::from_iter(members.iter().map(|(node, _)| *node));
+        let (mut able, lacking) = values::sort_out(&all, &name, &new);
+        report.notes.extend(lacking);
+        let joining = members.iter().filter(|(_, moves)| *moves);
+        let joining = BTreeSet::from_iter(joining.map(|(node, _)| &node.state.name));
+        able.retain(|(node, _)| retargeted || joining.contains(&node.state.name));
+        let agent_node = self.live.agent_node.as_deref();
+        able.sort_by_key(|(node, _)| place_in_queue(&pool.spec.rollout, agent_node, &node.state));
+        if !retargeted && able.is_empty() {
+            return report;
+        }
+        let moving = Vec::from_iter(able.iter().map(|(node, _)| *node));
+        able.retain(|(node, wanted)| node.state.view.current.as_ref() != Some(wanted));
+        let behind = Vec::from_iter(able.into_iter().map(|(node, _)| node));
+
         report.outcome = Outcome::Changed;
-        report.changes = between_targets
-            .changes
-            .iter()
-            .map(|c| differ.describe(c))
-            .collect();
-        self.add_groups(&mut report, &moving, &new);
+        report.changes = self.changes(&old, &new);
+        self.add_groups(&mut report, &behind, &new);
         report.node_count = report.nodes.len();
         if report.node_count > 0 {
             self.changing.push(Changing {
@@ -215,18 +261,73 @@ impl<'a> Forecast<'a> {
             .max_by_key(|cost| cost.action);
         report.cost = match worst {
             Some(cost) => cost.clone(),
-            None if moving
-                .iter()
-                .any(|node| node.state.view.current == report.to) =>
-            {
-                Cost::default()
-            }
+            None if moving.len() > behind.len() => Cost::default(),
             None => self.cost(&old, &new),
         };
         self.check_runtime(pool, &moving, &new);
         let changes_nodes = !report.changes.is_empty() || report.cost.action != Disruption::None;
         report.notes.extend(holds(pool, changes_nodes));
         report
+    }
+
+    /// From what the node runs, with its own values on both sides.
+    fn plan_node(&mut self, report: &mut PoolPlan, node: &Member, declared: &NodeConfig) {
+        report.from = node
+            .state
+            .view
+            .current
+            .as_deref()
+            .map(config_name)
+            .map(Into::into);
+        let Some(new) = self.expanded(declared, node) else {
+            report.outcome = Outcome::Refused;
+            return;
+        };
+        let running = report
+            .from
+            .as_ref()
+            .and_then(|name| self.live.configs.get(name));
+        let old = running
+            .map(|it| values::as_running(it, node))
+            .unwrap_or_default();
+        report.changes = self.changes(&old, &new);
+        report.outputs = values::outputs(declared, &new, &report.changes, self.show_secrets);
+        if !report.changes.is_empty() || report.from != report.to {
+            self.add_groups(report, &[node], declared);
+            (report.outcome, report.cost) = (Outcome::Changed, self.cost(&old, &new));
+            report.node_count = report.nodes.len();
+        }
+    }
+
+    fn expanded(&mut self, config: &NodeConfig, node: &Member) -> Option<NodeConfig> {
+        let refused = |error: &_| {
+            Problem::error(
+                format!("{} cannot have the config: {error}", node.state.name),
+                "",
+            )
+        };
+        let expanded = values::expanded(config, node);
+        expanded
+            .inspect_err(|error| self.problems.push(refused(error)))
+            .ok()
+    }
+
+    fn changes(&self, old: &NodeConfig, new: &NodeConfig) -> Vec<ChangeReport> {
+        let differ = Differ::new(old, new, self.show_secrets);
+        let changes = plan(old, new, &self.policy).changes;
+        changes.iter().map(|it| differ.describe(it)).collect()
+    }
+
+    /// With the versions of Secrets that the cluster's targets have.
+    fn render(&self, inputs: &Inputs, pool: &MachineConfigPool) -> Result<Rendered, Problems> {
+        let pools = [pool].into_iter().chain(self.before.pools.iter().copied());
+        let known = pools.filter_map(|pool| self.live.configs.get(secrets::last_rendered(pool)?));
+        let rendered = render::render(inputs, pool)?;
+        Ok(secrets::with_versions_of(
+            rendered,
+            pool,
+            &Vec::from_iter(known),
+        ))
     }
 
     fn cost(&self, old: &NodeConfig, new: &NodeConfig) -> Cost {
@@ -242,7 +343,7 @@ impl<'a> Forecast<'a> {
         let concerned = self.is_touched(&ObjectRef::of(pool))
             || self.before.controller != self.after.controller
             || render::has_sources(&self.touched, pool);
-        let rendered = match render::render(&self.after, pool) {
+        let rendered = match self.render(&self.after, pool) {
             Ok(rendered) => rendered,
             Err(Problems(problems)) => {
                 // A pool that is broken already, and that this change leaves alone, does not fail it.
@@ -292,19 +393,17 @@ impl<'a> Forecast<'a> {
             return Some((name.clone(), config.clone()));
         }
         let existing = self.before.pools.iter().find(|p| p.name() == pool.name())?;
-        let rendered = render::render(&self.before, existing).ok()?;
+        let rendered = self.render(&self.before, existing).ok()?;
         Some((rendered.name, rendered.config))
     }
 
     /// Each node starts from what it runs, which need not be its pool's target.
-    fn add_groups(&self, report: &mut PoolPlan, moving: &[&Member], new: &NodeConfig) {
+    fn add_groups(&mut self, report: &mut PoolPlan, behind: &[&Member], new: &NodeConfig) {
         let (mut starts, mut silent) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         let required = Features::of(&Feature::needed_by(new));
-        let behind = moving
+        let (able, unable): (Vec<&Member>, Vec<_>) = behind
             .iter()
-            .filter(|node| node.state.view.current != report.to);
-        let (able, unable): (Vec<&&Member>, Vec<_>) =
-            behind.partition(|node| node.state.view.features.covers(&required));
+            .partition(|node| node.state.view.features.covers(&required));
         if !unable.is_empty() {
             let config = report.to.as_deref().unwrap_or_default();
             let nodes = unable
@@ -317,9 +416,16 @@ impl<'a> Forecast<'a> {
         for node in able {
             report.nodes.push(node.state.name.clone());
             starts
-                .entry(node.state.view.current.clone())
+                .entry(
+                    node.state
+                        .view
+                        .current
+                        .as_deref()
+                        .map(config_name)
+                        .map(str::to_owned),
+                )
                 .or_default()
-                .push(node.state.name.clone());
+                .push(node);
             if node.state.view.progress() == Progress::Unannounced {
                 silent.push(&node.state.name);
             }
@@ -340,7 +446,13 @@ impl<'a> Forecast<'a> {
                     &empty
                 })
             });
-            let cost = self.cost(start, new);
+            // Values seldom decide what a change costs, so the first node stands for its group.
+            let on_node = nodes.first().and_then(|node| {
+                Some((values::as_running(start, node), self.expanded(new, node)?))
+            });
+            let cost =
+                on_node.map_or_else(|| self.cost(start, new), |(old, new)| self.cost(&old, &new));
+            let nodes = nodes.iter().map(|node| node.state.name.clone()).collect();
             report.groups.push(Group { from, cost, nodes });
         }
     }

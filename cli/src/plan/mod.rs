@@ -10,6 +10,7 @@ mod forecast;
 mod order;
 mod overlay;
 mod report;
+mod values;
 mod view;
 
 use std::{
@@ -17,14 +18,15 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, api::ListParams};
 use refit_proto::{
     api::{MACHINE_CONFIGURATION, MachineConfig, MachineConfigPool, MachineConfiguration},
     config::NodeConfig,
-    manifest::Objects,
-    problem::ObjectRef,
+    manifest::{Manifests, Objects},
+    node::config_name,
+    problem::{ObjectRef, Problem, Severity},
     render,
     rollout::commands,
 };
@@ -39,12 +41,13 @@ use crate::{
     input, lease,
     live::Sources,
     output::{self, Format},
+    secrets::{self, Found},
 };
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// A manifest or Butane file, a directory of them (searched in depth), or - for standard input
-    #[arg(short = 'f', long = "filename", value_name = "PATH", required_unless_present = "delete", num_args = 1..)]
+    #[arg(short = 'f', long = "filename", value_name = "PATH", required_unless_present_any = ["delete", "node"], num_args = 1..)]
     paths: Vec<PathBuf>,
     /// Where Butane's `local` files are [default: beside the Butane file]
     #[arg(short = 'd', long, value_name = "DIR")]
@@ -52,6 +55,9 @@ pub struct Args {
     /// Preview the removal of an object, such as mc/99-worker-chrony
     #[arg(long, value_name = "KIND/NAME", value_parser = overlay::reference)]
     delete: Vec<ObjectRef>,
+    /// Plan for this node alone, with its values filled into the templates
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
     /// Show password hashes, and the contents of files that others cannot read
     #[arg(long)]
     show_secrets: bool,
@@ -69,12 +75,48 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     let client = cluster.client()?;
     let live = read(&client).await?;
     let proposal = Proposal::new(&live.objects, &manifests.objects, &args.delete)?;
-    let mut report = forecast::forecast(&live, &proposal, args.show_secrets);
+    let node = args.node.as_deref();
+    if let Some(name) = node {
+        ensure!(
+            live.nodes.iter().any(|it| it.state.name == name),
+            "the cluster has no Node {name}; `kubectl get nodes` lists them"
+        );
+    }
+    let mut report = forecast::forecast(&live, &proposal, node, args.show_secrets);
+    report
+        .problems
+        .extend(check_secrets(&client, &report, &proposal, &manifests).await?);
     report
         .problems
         .extend(budgets::add(&client, &mut report.pools).await?);
     report.problems = manifests.gather(report.problems);
     finish(&report, args.output)
+}
+
+async fn check_secrets(
+    client: &Client,
+    report: &Report,
+    proposal: &Proposal,
+    files: &Manifests,
+) -> Result<Vec<Problem>> {
+    let (configs, mut problems) = (proposal.after.inputs().machine_configs, Vec::new());
+    for secret in BTreeSet::from_iter(report.pools.iter().flat_map(|pool| &pool.secrets)) {
+        if files.has_secret(&secret.name) {
+            let message = format!(
+                "the files' Secret {} is not compared with the cluster's; a new value updates the nodes too",
+                secret.name
+            );
+            problems.push(Problem::new(Severity::Note, message, ""));
+        } else if let Found::Missing(missing) = secrets::look_up(client, secret).await? {
+            // Something else, such as cert-manager, may be about to create it.
+            let severity = Severity::Warning;
+            problems.push(Problem {
+                severity,
+                ..secret.problem(&missing, &configs)
+            });
+        }
+    }
+    Ok(problems)
 }
 
 fn finish(report: &Report, format: Format) -> Result<()> {
@@ -121,10 +163,14 @@ async fn rendered_configs(
     nodes: &[Member],
 ) -> Result<BTreeMap<String, NodeConfig>> {
     let targets = pools.iter().filter_map(MachineConfigPool::target);
-    let pinned = pools.iter().filter_map(commands::pin).map(|pin| pin.to);
+    let pinned = pools
+        .iter()
+        .filter_map(commands::pin)
+        .flat_map(|pin| [pin.to, pin.from]);
     let running = nodes
         .iter()
-        .filter_map(|node| node.state.view.current.as_deref());
+        .filter_map(|node| node.state.view.current.as_deref())
+        .map(config_name);
     let api = Api::<MachineConfig>::all(client.clone());
     let mut configs = BTreeMap::new();
     for name in targets

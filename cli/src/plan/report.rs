@@ -3,6 +3,7 @@
 use refit_proto::{
     plan::{ChangeKind, Comparison, Disruption, Subject},
     problem::Problem,
+    secret::SecretRef,
 };
 use serde::Serialize;
 
@@ -44,6 +45,12 @@ pub struct PoolPlan {
     pub max_unavailable: usize,
     /// Between the two targets.
     pub changes: Vec<ChangeReport>,
+    /// With `--node`: the output of the templates that `changes` do not show whole.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<ChangeReport>,
+    /// Those that the target refers to.
+    #[serde(skip)]
+    pub secrets: Vec<SecretRef>,
     pub groups: Vec<Group>,
     pub blocking_budgets: Vec<BlockingBudget>,
     /// What else affects the rollout.

@@ -28,6 +28,9 @@ fn pool(plan: &PoolPlan, layout: Layout) -> Vec<String> {
         Outcome::Unchanged => "no change".to_owned(),
         Outcome::Refused => format!("does not render, and would stay on {}", name(&plan.from)),
         Outcome::Deleted => "deleted".to_owned(),
+        Outcome::Changed if plan.from == plan.to && !plan.changes.is_empty() => {
+            format!("new values for {}", name(&plan.to))
+        }
         Outcome::Changed if plan.from == plan.to => {
             format!("new members move to {}", name(&plan.to))
         }
@@ -35,8 +38,13 @@ fn pool(plan: &PoolPlan, layout: Layout) -> Vec<String> {
     };
     let title = style(format!("Pool {}:", printable(&plan.name))).bold();
     let mut lines = vec![format!("{title} {}", printable(&headline))];
-    lines.extend(plan.changes.iter().flat_map(change));
-    lines.extend((!plan.changes.is_empty()).then(String::new));
+    lines.extend(
+        plan.changes
+            .iter()
+            .flat_map(|it| change(it.kind.verb(), it)),
+    );
+    lines.extend(plan.outputs.iter().flat_map(|it| change("output for", it)));
+    lines.extend((lines.len() > 1).then(String::new));
 
     let mut row =
         |label, style: Style, text: &str| lines.extend(layout.row(label, &style.bold(), text));
@@ -119,8 +127,7 @@ fn colour(action: Disruption) -> Style {
     }
 }
 
-fn change(change: &ChangeReport) -> Vec<String> {
-    let kind = change.kind.verb();
+fn change(kind: &str, change: &ChangeReport) -> Vec<String> {
     let title = style(format!("{kind} {}", printable(&change.subject.to_string()))).bold();
     let action = match change.action {
         Disruption::None => String::new(),

@@ -29,6 +29,7 @@ pub async fn remove(client: &Client) -> Result<()> {
     release_nodes(client).await?;
     clear_targets(client).await?;
     delete_generated(client).await?;
+    refit_support::secret_copies::remove_all(client).await?;
     remove_finalizer(client).await
 }
 

@@ -9,7 +9,10 @@ mod standby;
 use std::{cell::Cell, path::Path, time::Duration};
 
 use anyhow::{Result, bail};
-use refit_proto::{node::Outcome, paths::STATE_DIR};
+use refit_proto::{
+    node::{Outcome, Unhealthy},
+    paths::STATE_DIR,
+};
 
 use self::soak::Soak;
 use crate::{
@@ -163,12 +166,13 @@ impl Guard<'_> {
                 next
             }
             Err(error) => {
-                tracing::error!("{error:#}");
+                let error = self.engine.redact(&format!("{error:#}"));
+                tracing::error!("{error}");
                 let count = self
                     .errors
                     .take()
                     .map_or(1, |(count, _)| count.saturating_add(1));
-                self.errors = Some((count, format!("{error:#}")));
+                self.errors = Some((count, error));
                 Next::After(LONGEST_RETRY.min(Duration::from_secs(count.into())))
             }
         }
@@ -231,7 +235,14 @@ impl Guard<'_> {
             reboot_required: self.reboot_required.clone(),
             rollbacks: journal.rollbacks,
             failed_reboots: journal.failed_reboots,
-            unhealthy: self.soak.as_ref().and_then(Soak::report),
+            unhealthy: self
+                .soak
+                .as_ref()
+                .and_then(Soak::report)
+                .map(|found| match found {
+                    Unhealthy::Failing(why) => Unhealthy::Failing(self.engine.redact(&why)),
+                    Unhealthy::Failed(why) => Unhealthy::Failed(self.engine.redact(&why)),
+                }),
             soak_notes: self.soak.as_ref().map(Soak::notes).unwrap_or_default(),
         };
         if let Some((update, (STUCK.., error))) = journal.update.as_ref().zip(self.errors.as_ref())

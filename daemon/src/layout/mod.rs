@@ -13,7 +13,6 @@ pub mod kubelet;
 mod paths;
 mod settings;
 mod sshd;
-mod sysusers;
 mod unit_file;
 pub mod units;
 pub mod unread;
@@ -23,6 +22,7 @@ mod wiring;
 use anyhow::{Context, Result};
 use refit_proto::config::Bytes;
 
+pub use accounts::AccountChanges;
 pub use blocks::Blocks;
 pub use settings::Settings;
 pub use unit_file::UnitFile;
@@ -37,6 +37,7 @@ use crate::{
 /// What a config means besides the paths that it asks the view for.
 pub struct Layout {
     pub logins: Vec<(Login, Bytes)>,
+    pub accounts: AccountChanges,
     pub blocks: Blocks,
     pub notes: Vec<String>,
 }
@@ -50,13 +51,15 @@ pub async fn lay_out(
     old: &Record,
     repair: bool,
 ) -> Result<Layout> {
-    let mut accounts = accounts::Accounts::read(view)?;
-    sysusers::foresee(&mut accounts, view, machine, config).await?;
+    let mut notes = Vec::new();
+    let (accounts, changes) =
+        accounts::Accounts::lay_out(view, machine, config, &old.accounts, repair, &mut notes)
+            .await?;
     for (path, entry) in &config.paths {
         paths::lay_out(view, &accounts, path, entry)?;
     }
     let blocks = blocks::lay_out(view, config, &old.shared, repair)?;
-    let mut notes = units::lay_out(view, &config.units)?;
+    notes.extend(units::lay_out(view, &config.units)?);
     for path in config.paths.keys() {
         notes.extend(units::lost_drop_in(view, path)?);
     }
@@ -74,9 +77,19 @@ pub async fn lay_out(
     if config.users.values().any(|user| !user.ssh_keys.is_empty()) {
         notes.extend(sshd::authorized_keys(view)?);
     }
+    for (name, shell) in config
+        .accounts
+        .iter()
+        .filter_map(|(name, it)| Some((name, it.shell.as_ref()?)))
+    {
+        if machine.is_some() && view.kind(&view.resolve(shell)?)?.is_none() {
+            notes.push(format!("{name} cannot log in: this node has no {shell}"));
+        }
+    }
     notes.extend(sshd::overridden(view)?);
     Ok(Layout {
         logins,
+        accounts: changes,
         blocks,
         notes,
     })

@@ -10,7 +10,7 @@ use std::{
     time::SystemTime,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use refit_proto::{
     node::{Assignment, Attempt, Outcome},
     text::printable,
@@ -22,7 +22,7 @@ use crate::{
     machine::{Live, credentials},
     mailbox::{Order, Origin, Policy, Request, Resolved, Target},
     store::{Ended, Store},
-    update::{self, Host, Prepared},
+    update::{self, Host, Prepared, Redactor},
 };
 
 #[derive(Debug, clap::Args)]
@@ -34,7 +34,7 @@ pub struct RootArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct ApplyArgs {
-    /// A manifest, a directory of them, or - for standard input; repeats
+    /// A manifest, a directory of them, or - for standard input; repeats. Secrets and a Node among them fill in the config
     #[arg(short = 'f', long = "filename", value_name = "PATH", required = true)]
     files: Vec<PathBuf>,
     /// The pool whose config to apply [default: the one that the manifests are for]
@@ -69,9 +69,18 @@ struct Job {
 
 impl Job {
     fn read(args: &ApplyArgs, settings: Settings) -> Result<Self> {
-        let offline = refit_support::manifests::render_pool(&args.files, args.pool.as_deref())?;
+        let (manifests, mut offline) =
+            refit_support::manifests::render_pool(&args.files, args.pool.as_deref())?;
         offline.rendered.warnings.iter().for_each(warn);
-        let config = Resolved::of(offline.rendered.config);
+        let node = settings.node_name.map_or_else(credentials::host_name, Ok)?;
+        let secrets = Resolved::secret_paths(&offline.rendered.config);
+        let values_of = manifests.resolve(&mut offline.rendered.config, &node)?;
+        if let Some(other) = values_of.filter(|name| *name != node && args.place.root.is_none()) {
+            warn(format_args!(
+                "note: this node is {node}, and its templates get the values of the Node {other}"
+            ));
+        }
+        let config = Resolved::of(offline.rendered.config, secrets)?;
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let order = Order {
             assignment: Assignment {
@@ -83,7 +92,7 @@ impl Job {
             drained: true,
         };
         let request = Request {
-            node: settings.node_name.map_or_else(credentials::host_name, Ok)?,
+            node,
             policy: Policy {
                 drift: Default::default(),
                 ..Policy::of(offline.pool.spec, offline.policy)
@@ -105,7 +114,19 @@ impl Job {
             "an update is unfinished; run `refitd recover` first"
         );
         let prepared = update::prepare(host, &journal, &self.request, &self.order, &self.config);
-        prepared.await.context("refused, and nothing was changed")
+        let mut redactor = Redactor::default();
+        redactor.add(host.store, &self.config.config, &self.config.contents)?;
+        let refusal = |error| {
+            anyhow!(
+                "refused, and nothing was changed: {}",
+                redactor.redact(&format!("{error:#}"))
+            )
+        };
+        let mut prepared = prepared.await.map_err(refusal)?;
+        for note in &mut prepared.transaction.notes {
+            *note = redactor.redact(note);
+        }
+        Ok(prepared)
     }
 }
 

@@ -51,15 +51,23 @@ fn write(path: &Path, entry: &CopyEntry, place: &str) -> std::io::Result<()> {
     }
 }
 
-pub async fn run(files: &CopyFiles, run: &CopyRun<'_>) -> Result<CopyOutput> {
-    let temporary = tempfile::TempDir::with_prefix_in("refit-copy-", "/run");
-    let temporary = temporary.context("cannot make a directory in /run")?;
+/// Makes the copy below `parent`.
+pub async fn run_on_copy_in(
+    parent: &Path,
+    files: &CopyFiles,
+    run: &CopyRun<'_>,
+) -> Result<CopyOutput> {
+    let (temporary, parent) = (
+        tempfile::TempDir::with_prefix_in("refit-copy-", parent),
+        parent.display(),
+    );
+    let temporary = temporary.with_context(|| format!("cannot make a directory in {parent}"))?;
     // Only root may enter, because a file can hold a password.
     fs::set_permissions(&temporary, fs::Permissions::from_mode(0o700))?;
     let place = temporary.path().display().to_string();
     for (name, entry) in files {
         write(&temporary.path().join(name), entry, &place)
-            .with_context(|| format!("cannot copy {name} to /run"))?;
+            .with_context(|| format!("cannot copy {name} to {parent}"))?;
     }
     let arguments = Vec::from_iter(run.arguments.iter().map(|it| it.replace(COPY, &place)));
     let arguments = Vec::from_iter(arguments.iter().map(String::as_str));

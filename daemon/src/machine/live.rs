@@ -159,7 +159,7 @@ impl Machine for Live {
     }
 
     async fn run_on_copy(&self, files: &CopyFiles, run: &CopyRun<'_>) -> Result<CopyOutput> {
-        copy::run(files, run).await
+        copy::run_on_copy_in(Path::new("/run"), files, run).await
     }
 
     async fn active_services(&self) -> Result<Vec<String>> {

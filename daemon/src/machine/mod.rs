@@ -15,7 +15,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 
-pub use copy::{COPY, CopyEntry, CopyFiles, CopyOutput, CopyRun};
+pub use copy::{COPY, CopyEntry, CopyFiles, CopyOutput, CopyRun, run_on_copy_in};
 pub use live::{Live, arguments_of};
 
 use crate::store::{Moment, operations::Job};

@@ -18,8 +18,8 @@ mod tests;
 use std::{
     collections::BTreeSet,
     fs::{self, DirBuilder, File},
-    io::ErrorKind,
-    os::unix::fs::DirBuilderExt,
+    io::{ErrorKind, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -74,7 +74,15 @@ impl Mailbox {
     fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let draft = format!(".{}", name.split('/').next().unwrap_or(name));
         let (path, draft) = (self.0.join(name), self.0.join(draft));
-        let written = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, &path));
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&draft);
+        let written = file
+            .and_then(|mut file| file.write_all(bytes))
+            .and_then(|()| fs::rename(&draft, &path));
         written.with_context(|| format!("cannot write {}", path.display()))
     }
 

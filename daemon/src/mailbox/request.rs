@@ -1,6 +1,9 @@
 //! What is asked of a node. It passes between processes that can be of
 //! different releases, so add only fields with defaults.
 
+use std::collections::BTreeSet;
+
+use anyhow::Result;
 use refit_proto::{
     api::{DriftMode, MachineConfigPoolSpec, NodeDisruptionPolicy, Trial},
     config::NodeConfig,
@@ -95,10 +98,22 @@ pub struct Resolved {
 }
 
 impl Resolved {
-    pub fn of(declared: NodeConfig) -> Self {
+    /// Ask before the values take the place of the references.
+    pub fn secret_paths(declared: &NodeConfig) -> BTreeSet<String> {
+        declared
+            .secrets()
+            .map(|(path, _)| path.to_string())
+            .collect()
+    }
+
+    /// `secrets` are the files whose contents came from a Secret.
+    pub fn of(declared: NodeConfig, secrets: BTreeSet<String>) -> Result<Self> {
         let mut contents = Objects::default();
-        let config = Config::resolve(declared, &mut contents);
-        Self { config, contents }
+        let config = Config {
+            secrets,
+            ..Config::resolve(declared, &mut contents)?
+        };
+        Ok(Self { config, contents })
     }
 
     /// A config whose contents are all in the store.

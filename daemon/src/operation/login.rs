@@ -105,7 +105,8 @@ impl Login {
     pub fn as_original(&self, found: LoginText) -> LoginText {
         match self {
             Self::Keys { .. } => found.map(|_| "".into()),
-            Self::Password { .. } => found,
+            // An account that the same update creates has no password.
+            Self::Password { .. } => found.or_else(|| Some("*".into())),
         }
     }
 

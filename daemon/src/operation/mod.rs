@@ -4,6 +4,7 @@
 //! implements [`Kind`]. `schedule` puts the work of all kinds in order, and the
 //! engine runs that without knowing any kind by name.
 
+mod accounts;
 mod checkpoints;
 mod daemon_reload;
 mod kernel_arguments;
@@ -201,6 +202,7 @@ macro_rules! dispatch {
             Operation::Checkpoints($kind) => $call,
             Operation::KernelArguments($kind) => $call,
             Operation::Load($kind) => $call,
+            Operation::Accounts($kind) => $call,
         }
     };
 }

@@ -2,12 +2,13 @@
 //! file's contents. The guard is also sent its work in this form, and refuses a
 //! field that it does not know.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::{Result, bail, ensure};
 use refit_proto::config::{self as declared, Bytes, NodeConfig};
 use serde::{Deserialize, Serialize};
 
-use super::{Objects, Subject};
+use super::{Group, Objects, Subject, UserAccount};
 use crate::disk::Digest;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +23,13 @@ pub struct Config {
     pub blocks: BTreeMap<String, BTreeMap<String, Block>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub on_change: BTreeMap<String, OnChange>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub accounts: BTreeMap<String, UserAccount>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub groups: BTreeMap<String, Group>,
+    /// Those of `paths` whose contents came from a Secret.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub secrets: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,7 +123,12 @@ impl Config {
             before.as_ref() != other.get(key)
         }
         match subject {
-            Subject::Path(path) => take(&mut self.paths, &other.paths, path),
+            Subject::Path(path) => {
+                self.secrets.extend(other.secrets.get(path).cloned());
+                take(&mut self.paths, &other.paths, path)
+            }
+            Subject::Account(name) => take(&mut self.accounts, &other.accounts, name),
+            Subject::Group(name) => take(&mut self.groups, &other.groups, name),
             Subject::Unit(name) => take(&mut self.units, &other.units, name),
             Subject::User(name) => take(&mut self.users, &other.users, name),
             Subject::KubeletSetting(_) | Subject::KernelArguments => false,
@@ -124,7 +137,7 @@ impl Config {
 
     /// Moves the contents of a declared config into `objects`. Each type is
     /// taken apart by name, so that a new field cannot be dropped unnoticed.
-    pub fn resolve(config: NodeConfig, objects: &mut Objects) -> Self {
+    pub fn resolve(config: NodeConfig, objects: &mut Objects) -> Result<Self> {
         let NodeConfig {
             paths,
             units,
@@ -132,28 +145,39 @@ impl Config {
             kernel_arguments,
             blocks,
             on_change,
+            accounts,
+            groups,
         } = config;
         let blocks = blocks.into_iter().map(|(path, blocks)| {
             let each = blocks.into_iter();
-            let each = each.map(|(name, block)| (name, Block::resolve(block, objects)));
-            (path.to_string(), each.collect())
+            let each = each.map(|(name, block)| Ok((name, Block::resolve(block, objects)?)));
+            Ok((path.to_string(), each.collect::<Result<_>>()?))
         });
-        let (blocks, on_change) = (blocks.collect(), on_change.into_iter());
+        let (blocks, on_change) = (blocks.collect::<Result<_>>()?, on_change.into_iter());
         let (paths, units, users) = (paths.into_iter(), units.into_iter(), users.into_iter());
-        Self {
+        Ok(Self {
             paths: paths
-                .map(|(path, entry)| (path.to_string(), Entry::resolve(entry, objects)))
-                .collect(),
+                .map(|(path, entry)| Ok((path.to_string(), Entry::resolve(entry, objects)?)))
+                .collect::<Result<_>>()?,
             units: units
-                .map(|(name, unit)| (name.to_string(), Unit::resolve(unit, objects)))
+                .map(|(name, unit)| Ok((name.to_string(), Unit::resolve(unit, objects)?)))
+                .collect::<Result<_>>()?,
+            accounts: accounts
+                .into_iter()
+                .map(|(name, it)| (name, it.into()))
                 .collect(),
+            groups: groups
+                .into_iter()
+                .map(|(name, it)| (name, it.into()))
+                .collect(),
+            secrets: BTreeSet::new(),
             users: users.map(|(name, user)| (name, user.into())).collect(),
             kernel_arguments,
             blocks,
             on_change: on_change
                 .map(|(path, it)| (path.to_string(), it.into()))
                 .collect(),
-        }
+        })
     }
 
     /// Every digest that it refers to.
@@ -170,15 +194,20 @@ impl Config {
     }
 }
 
+const UNRESOLVED: &str = "a template or a secret has no value; apply the config's sources";
+
 impl Block {
-    fn resolve(
-        declared::Block { text, on_change }: declared::Block,
-        objects: &mut Objects,
-    ) -> Self {
-        Self {
+    fn resolve(block: declared::Block, objects: &mut Objects) -> Result<Self> {
+        let declared::Block {
+            text,
+            is_template,
+            on_change,
+        } = block;
+        ensure!(!is_template, UNRESOLVED);
+        Ok(Self {
             text: text.map(|text| objects.add(text.into_bytes())),
             on_change: on_change.map(Into::into),
-        }
+        })
     }
 }
 
@@ -202,8 +231,9 @@ impl From<declared::OnChange> for OnChange {
 }
 
 impl Entry {
-    fn resolve(entry: declared::Entry, objects: &mut Objects) -> Self {
-        match entry {
+    fn resolve(entry: declared::Entry, objects: &mut Objects) -> Result<Self> {
+        Ok(match entry {
+            declared::Entry::Unresolved { .. } => bail!(UNRESOLVED),
             declared::Entry::File {
                 contents,
                 mode,
@@ -233,21 +263,23 @@ impl Entry {
                 user: user.map(Into::into),
                 group: group.map(Into::into),
             },
-        }
+        })
     }
 }
 
 impl Unit {
-    fn resolve(unit: declared::Unit, objects: &mut Objects) -> Self {
+    fn resolve(unit: declared::Unit, objects: &mut Objects) -> Result<Self> {
         let declared::Unit {
             contents,
             enabled,
             mask,
             drop_ins,
             live,
+            is_template,
         } = unit;
+        ensure!(!is_template, UNRESOLVED);
         let mut add = |text: String| objects.add(text.into_bytes());
-        Self {
+        Ok(Self {
             contents: contents.map(&mut add),
             enabled,
             mask,
@@ -256,7 +288,7 @@ impl Unit {
                 .map(|(name, text)| (name, Some(add(text))))
                 .collect(),
             live,
-        }
+        })
     }
 }
 

@@ -12,6 +12,7 @@
 //! form from an API type. A field may be added with a default. Anything else
 //! needs a new [`FORMAT`] and a migration, such as `format1`.
 
+mod accounts;
 mod config;
 mod format1;
 mod journal;
@@ -32,6 +33,7 @@ use anyhow::{Context, Result, bail};
 use refit_proto::paths::STATE_DIR;
 use serde::Deserialize;
 
+pub use accounts::*;
 pub use config::*;
 pub use journal::*;
 pub use markers::Marker;

@@ -22,6 +22,25 @@ pub enum Operation {
     Checkpoints(Checkpoints),
     KernelArguments(KernelArguments),
     Load(Load),
+    Accounts(Accounts),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Accounts {
+    /// Those of one table are together.
+    pub rows: Vec<RowEdit>,
+}
+
+/// The row of one name in a file such as `/etc/passwd`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RowEdit {
+    /// The file, with no links in its path.
+    pub table: String,
+    pub name: String,
+    /// Where the row stands while it exists, from 0.
+    pub line: usize,
+    pub before: Option<Bytes>,
+    pub after: Option<Bytes>,
 }
 
 /// Files, directories and links. They are one operation so that all are
@@ -173,10 +192,11 @@ pub enum Loader {
 }
 
 /// The operations that write, in their order. A login's file is removed before
-/// its directory is, and written after it. The boot loader is first so that it
+/// its directory is, and written after it and its account. The boot loader is first so that it
 /// is undone last, since its config is generated from files.
 pub fn on_disk(
     kernel: Option<KernelArguments>,
+    rows: Vec<RowEdit>,
     edits: Vec<PathEdit>,
     logins: Vec<LoginEdit>,
 ) -> Vec<Operation> {
@@ -184,7 +204,13 @@ pub fn on_disk(
     let paths = (!edits.is_empty()).then_some(Operation::Paths(Paths { edits }));
     let [removed, written] = [removed, written].map(|l| l.into_iter().map(Operation::Login));
     let kernel = kernel.map(Operation::KernelArguments).into_iter();
-    kernel.chain(removed).chain(paths).chain(written).collect()
+    let accounts = (!rows.is_empty()).then_some(Operation::Accounts(Accounts { rows }));
+    kernel
+        .chain(removed)
+        .chain(accounts)
+        .chain(paths)
+        .chain(written)
+        .collect()
 }
 
 impl Sysctls {

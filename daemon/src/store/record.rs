@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use refit_proto::{config::Bytes, plan};
 use serde::{Deserialize, Serialize};
 
+use super::ManagedAccounts;
 use crate::disk::{Digest, Item};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +23,8 @@ pub struct Record {
     /// What each sysctl was before a config first set it, by its path below `/proc/sys`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sysctls: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "ManagedAccounts::is_empty")]
+    pub accounts: ManagedAccounts,
 }
 
 /// A file of which Refit manages only some blocks.
@@ -61,6 +64,8 @@ pub enum Subject {
     User(String),
     KubeletSetting(String),
     KernelArguments,
+    Account(String),
+    Group(String),
 }
 
 impl From<&plan::Subject> for Subject {
@@ -70,6 +75,8 @@ impl From<&plan::Subject> for Subject {
             plan::Subject::Unit(name) => Self::Unit(name.to_string()),
             plan::Subject::User(name) => Self::User(name.clone()),
             plan::Subject::KubeletSetting(key) => Self::KubeletSetting(key.clone()),
+            plan::Subject::Account(name) => Self::Account(name.clone()),
+            plan::Subject::Group(name) => Self::Group(name.clone()),
             plan::Subject::KernelArguments => Self::KernelArguments,
         }
     }
@@ -82,6 +89,8 @@ impl fmt::Display for Subject {
             Self::Unit(name) => write!(f, "unit {name}"),
             Self::User(name) => write!(f, "user {name}"),
             Self::KubeletSetting(key) => write!(f, "kubelet setting {key}"),
+            Self::Account(name) => write!(f, "account {name}"),
+            Self::Group(name) => write!(f, "group {name}"),
             Self::KernelArguments => f.write_str("kernel arguments"),
         }
     }

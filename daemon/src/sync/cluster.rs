@@ -12,16 +12,15 @@ use kube::{
     runtime::watcher,
 };
 use refit_proto::{
-    api::{MACHINE_CONFIGURATION, MachineConfig, MachineConfigPool, MachineConfiguration, names},
+    api::{MACHINE_CONFIGURATION, MachineConfig, MachineConfigPool, MachineConfiguration},
     node::{self, NodeView},
-    render,
 };
 use refit_support::event::{self, Kind};
 use serde_json::{Value, json};
 
 use crate::{
     machine::credentials::{self, redact},
-    mailbox::{Policy, Resolved, Target},
+    mailbox::Policy,
 };
 
 /// A connection that a firewall has dropped shows only as silence.
@@ -41,14 +40,6 @@ async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> 
 
 pub fn is_cordoned(node: &Node) -> bool {
     node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true)
-}
-
-/// Takes the object untyped, so that no field is dropped before it can be refused.
-pub fn decode(machine_config: &Value) -> Target {
-    match render::decode_json(machine_config) {
-        Ok(config) => Target::Resolved(Resolved::of(config)),
-        Err(problems) => Target::Unusable(problems.to_string()),
-    }
 }
 
 impl Cluster {
@@ -131,18 +122,12 @@ impl Cluster {
         ))
     }
 
-    pub async fn config(&self, name: &str) -> Result<Option<Target>> {
-        if !names::is_object_name(name) {
-            return Ok(Some(Target::Unusable(format!(
-                "invalid config name {name:?}"
-            ))));
-        }
+    pub async fn config(&self, name: &str) -> Result<Option<Value>> {
         let resource = ApiResource::erase::<MachineConfig>(&());
         let configs = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
         let config = answer(configs.get_opt(name)).await;
         let config = config.with_context(|| format!("cannot get the MachineConfig {name}"))?;
-        let config = config.map(serde_json::to_value).transpose()?;
-        Ok(config.as_ref().map(decode))
+        Ok(config.map(serde_json::to_value).transpose()?)
     }
 
     pub async fn warn(&self, node: &Node, message: &str) -> Result<()> {

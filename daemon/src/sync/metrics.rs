@@ -83,7 +83,13 @@ impl Metrics {
         // Anyone can read metrics, so they name the failed check and quote no log.
         let reason = reason.split(": ").next().unwrap_or_default();
         if let Some(last) = &report.last {
-            only(&self.update_state, [&last.assignment.config, reason]);
+            only(
+                &self.update_state,
+                [
+                    refit_proto::node::config_name(&last.assignment.config),
+                    reason,
+                ],
+            );
         }
         let failed = matches!(outcome, Some(Outcome::UndoFailed { .. }));
         let phase = report.activity.as_ref().map(|(_, phase)| *phase);

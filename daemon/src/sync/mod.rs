@@ -6,6 +6,8 @@ mod cluster;
 mod decide;
 pub mod metrics;
 mod relay;
+mod resolve;
+pub mod secrets;
 mod soak;
 
 use std::{

@@ -9,16 +9,16 @@ use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use refit_proto::{
-    node::{Assignment, Attempt, Feature, NodeView, Patch, PoolStamp, Transition},
-    paths::FIRST_CONFIG,
+    api::names,
+    node::{Assignment, Feature, NodeView, Patch, Phase, PoolStamp, Transition, config_name},
     text,
 };
-use serde_json::Value;
 
 use super::{
     cluster::{self, Cluster},
     decide::{decide, has_lost_its_store},
     metrics::Metrics,
+    resolve,
     soak::Soak,
 };
 use crate::{
@@ -30,6 +30,8 @@ use crate::{
 
 /// The agent publishes a deleted rendered config again within moments.
 const MISSING_GRACE: Duration = Duration::from_secs(30);
+/// The agent grants the right to a Secret as it assigns the config, and may be changing leaders.
+const SECRETS_GRACE: Duration = Duration::from_secs(120);
 
 pub struct Relay<'a> {
     pub root: &'a Path,
@@ -47,7 +49,7 @@ pub struct Relay<'a> {
 pub struct Memory {
     /// The stamp that the policy was read for.
     stamp: Option<Option<PoolStamp>>,
-    /// A config that does not exist, and since when.
+    /// A config that cannot be had, and since when.
     missing: Option<(String, Instant)>,
     pub soak: Soak,
     /// Those that have had their Event.
@@ -98,7 +100,7 @@ impl Relay<'_> {
         }
         if report.current.is_none()
             && report.last.is_none()
-            && let Some(order) = first_order(self.root)
+            && let Some(order) = resolve::first_order(self.root)
         {
             self.request.order = Some(order);
             return self.send();
@@ -131,7 +133,11 @@ impl Relay<'_> {
             .as_deref()
             .filter(|_| at_rest && self.request.policy.has_soak);
         let pool = view.pool.as_ref().map(|stamp| stamp.name.as_str());
-        let is_soaking = self.memory.soak.is_on(cluster, pool.zip(config)).await?;
+        let is_soaking = self
+            .memory
+            .soak
+            .is_on(cluster, pool.zip(config.map(config_name)))
+            .await?;
         let noted = std::mem::replace(&mut self.memory.soak_notes, report.soak_notes.clone());
         for note in report.soak_notes.iter().filter(|n| !noted.contains(n)) {
             publish(cluster, &node, note).await;
@@ -142,7 +148,7 @@ impl Relay<'_> {
         self.request.order = match decision.order {
             None => None,
             Some((assignment, drained)) => Some(Order {
-                target: self.target(cluster, &assignment, &report).await?,
+                target: self.target(cluster, &node, &assignment, &report).await?,
                 assignment,
                 origin: Origin::Cluster,
                 drained,
@@ -196,11 +202,11 @@ impl Relay<'_> {
     async fn target(
         &mut self,
         cluster: &Cluster,
+        node: &Node,
         assignment: &Assignment,
         report: &Report,
     ) -> Result<Target> {
-        let name = &assignment.config;
-        if report.current.as_ref() == Some(name) {
+        if report.current.as_ref() == Some(&assignment.config) {
             return Ok(Target::Current);
         }
         let earlier = self
@@ -211,17 +217,37 @@ impl Relay<'_> {
         if let Some(order) = earlier.filter(|order| order.target != Target::Current) {
             return Ok(order.target.clone());
         }
-        if let Some(target) = cluster.config(name).await? {
-            self.memory.missing = None;
-            return Ok(target);
+        // The guard has stored all that it needs, and this process may have started since.
+        if report
+            .activity
+            .as_ref()
+            .is_some_and(|(active, phase)| active == assignment && *phase != Phase::Draining)
+        {
+            return Ok(Target::Current);
         }
+        let name = config_name(&assignment.config);
+        if !names::is_object_name(name) {
+            return Ok(Target::Unusable(format!("invalid config name {name:?}")));
+        }
+        let (problem, grace) = match cluster.config(name).await? {
+            None => (
+                format!("the rendered config {name} does not exist"),
+                MISSING_GRACE,
+            ),
+            Some(config) => match resolve::for_node(&config, node, self.root).await {
+                Ok(target) => {
+                    self.memory.missing = None;
+                    return Ok(target);
+                }
+                Err(error) => (format!("{error:#}"), SECRETS_GRACE),
+            },
+        };
         self.memory.missing.take_if(|(missing, _)| missing != name);
         let (_, since) = self
             .memory
             .missing
-            .get_or_insert_with(|| (name.clone(), Instant::now()));
-        let problem = format!("the rendered config {name} does not exist");
-        if since.elapsed() < MISSING_GRACE {
+            .get_or_insert_with(|| (name.to_owned(), Instant::now()));
+        if since.elapsed() < grace {
             bail!(problem);
         }
         self.memory.missing = None;
@@ -247,26 +273,4 @@ fn unwritten(node: &Node, writes: &[Transition]) -> Patch {
     let mut patch: Patch = writes.iter().flat_map(|write| write.patch(&view)).collect();
     patch.retain(|key, value| node.annotations().get(*key) != value.as_ref());
     patch
-}
-
-/// The order to adopt the config that the node was provisioned with, if there is one.
-fn first_order(root: &Path) -> Option<Order> {
-    let bytes = RealDisk::open(root).and_then(|disk| Tree(&disk).read(FIRST_CONFIG));
-    let bytes = bytes
-        .inspect_err(|error| tracing::warn!("{error:#}"))
-        .ok()??;
-    let config: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-    let Some(name) = config["metadata"]["name"].as_str() else {
-        tracing::warn!("{FIRST_CONFIG} is not a MachineConfig, and is not adopted");
-        return None;
-    };
-    Some(Order {
-        assignment: Assignment {
-            config: name.to_owned(),
-            attempt: Some(Attempt::Retry("first-boot".into())),
-        },
-        target: cluster::decode(&config),
-        origin: Origin::FirstBoot,
-        drained: false,
-    })
 }

@@ -7,6 +7,7 @@
 mod engine;
 mod prepare;
 pub mod reboot_request;
+mod redact;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ mod trial;
 
 pub use engine::{Engine, Next};
 pub use prepare::{Prepared, prepare};
+pub use redact::Redactor;
 
 use crate::{disk::Tree, store::Store};
 

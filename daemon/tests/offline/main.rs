@@ -1,11 +1,13 @@
 //! `refitd apply` and `recover` on real directories, as a user runs them.
 #![cfg(test)]
 
+mod accounts;
 mod apply;
 mod blocks;
 mod formats;
 mod meaning;
 mod platforms;
+mod values;
 
 use std::{
     collections::BTreeMap,

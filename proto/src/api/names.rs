@@ -41,6 +41,12 @@ pub const GENERATED_RENDERED: &str = "rendered";
 /// The value of [`GENERATED_LABEL`] on templates and on translated settings.
 pub const GENERATED_SOURCE: &str = "source";
 
+/// The value of [`GENERATED_LABEL`] on copies of Secrets, and on the roles and bindings that let nodes read them.
+pub const GENERATED_SECRET: &str = "secret";
+/// On a copy of a Secret: `NAME/KEY` of its source.
+pub const COPY_OF_ANNOTATION: &str = "refit/copy-of";
+/// On a rendered config: the copies of Secrets that it refers to, separated by commas.
+pub const SECRET_COPIES_ANNOTATION: &str = "refit/secret-copies";
 /// The version of the agent that wrote a MachineConfig.
 pub const GENERATED_BY_ANNOTATION: &str =
     "machineconfiguration.openshift.io/generated-by-controller-version";

@@ -16,10 +16,12 @@ const BLOCK: &str = "^[A-Za-z0-9._-]{1,63}$";
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 #[x_kube(
-    validation = Rule::new("has(self.text) != (has(self.absent) && self.absent)")
-        .message("give the file either text or absent: true"),
-    validation = Rule::new("has(self.text) && !has(self.block) || !(has(self.mode) || has(self.user) || has(self.group))")
-        .message("mode, user and group do not go with block or absent")
+    validation = Rule::new("(has(self.text) ? 1 : 0) + (has(self.template) ? 1 : 0) + (has(self.secret) ? 1 : 0) + (has(self.absent) && self.absent ? 1 : 0) == 1")
+        .message("give the file one of text, template, secret and absent: true"),
+    validation = Rule::new("!(has(self.block) || has(self.absent) && self.absent) || !(has(self.mode) || has(self.user) || has(self.group))")
+        .message("mode, user and group do not go with block or absent"),
+    validation = Rule::new("!(has(self.block) && has(self.secret))")
+        .message("a secret needs a whole file, not a block")
 )]
 pub struct PlainFile {
     /// An absolute path.
@@ -28,6 +30,12 @@ pub struct PlainFile {
     /// The contents, exactly as written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
+    /// In place of `text`: Jinja, which each node fills in from `node.name`, `node.address`, `node.arch`, `node.labels` and `node.annotations`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
+    /// In place of `text`: the value of a Secret in `refit-system`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<SecretKey>,
     /// In place of `text`: the file, or the block, must not exist.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub absent: Option<bool>,
@@ -35,7 +43,7 @@ pub struct PlainFile {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(BLOCK))]
     pub block: Option<String>,
-    /// Such as `"0755"`. The default is 0644.
+    /// Such as `"0755"`. The default is 0644, or 0600 for a secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "mode")]
     pub mode: Option<NumberOrText>,
@@ -50,6 +58,19 @@ pub struct PlainFile {
     /// What puts a change into effect. `{}` is no action. Left out, the table of costs decides.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_change: Option<OnChange>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKey {
+    /// The Secret's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// The key in its `data`.
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+    /// Set by the agent, in a rendered config only: which copy of the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -71,8 +92,12 @@ pub struct OnChange {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
-#[x_kube(validation = Rule::new("has(self.text) || has(self.enabled)")
-    .message("give the unit text, enabled or both"))]
+#[x_kube(
+    validation = Rule::new("has(self.text) || has(self.template) || has(self.enabled)")
+        .message("give the unit text, enabled or both"),
+    validation = Rule::new("!(has(self.text) && has(self.template))")
+        .message("give the unit text or template, not both")
+)]
 pub struct PlainUnit {
     /// The unit, with its type suffix.
     #[schemars(pattern(UNIT_NAME), length(max = 255))]
@@ -81,6 +106,10 @@ pub struct PlainUnit {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1))]
     pub text: Option<String>,
+    /// In place of `text`: Jinja, as for a file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1))]
+    pub template: Option<String>,
     /// `true` enables and starts it, and `false` disables and stops it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub enabled: Option<bool>,

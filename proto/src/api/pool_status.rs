@@ -180,14 +180,14 @@ named_enum!(
         ControlPlane, Unhealthy, MissingFeature, NoDaemon, Write, Failed, Nodes,
         /// The agent has not seen the latest change. Only `refit status` reports this.
         Agent,
-        Canary, After, FailedElsewhere,
+        Canary, After, FailedElsewhere, MissingValue,
     }
 );
 
 /// One thing that holds a rollout up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
-    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After` or `FailedElsewhere`.
+    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere` or `MissingValue`.
     pub reason: String,
     /// Which window, gate, pod, budget or node.
     pub message: String,
@@ -222,6 +222,13 @@ pub struct FailedNode {
     /// Whether it failed by not reporting back. If it returns, its own report replaces this one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub silent: bool,
+    /// The hash of its templates' output that failed. With other values, the node gets another try.
+    #[serde(
+        default,
+        rename = "templateHash",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub template_hash: Option<String>,
 }
 
 /// One of a pool's targets.

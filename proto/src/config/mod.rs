@@ -2,6 +2,7 @@
 //!
 //! Rendering produces a [`NodeConfig`] and the daemon consumes one.
 
+mod accounts;
 mod bytes;
 mod names;
 
@@ -9,8 +10,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use accounts::{Group, UserAccount};
 pub use bytes::Bytes;
 pub use names::{HostPath, InvalidName, UnitName};
+
+use crate::secret::SecretRef;
 
 /// Everything Refit manages on a node. The default is the empty config.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,9 +31,25 @@ pub struct NodeConfig {
     /// For those of `paths` that say what a change takes.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub on_change: BTreeMap<HostPath, OnChange>,
+    /// The users and groups that must exist.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub accounts: BTreeMap<String, UserAccount>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub groups: BTreeMap<String, Group>,
 }
 
 impl NodeConfig {
+    /// The files whose contents come from a Secret.
+    pub fn secrets(&self) -> impl Iterator<Item = (&HostPath, &SecretRef)> {
+        self.paths.iter().filter_map(|(path, entry)| match entry {
+            Entry::Unresolved {
+                source: Source::Secret(secret),
+                ..
+            } => Some((path, secret)),
+            _ => None,
+        })
+    }
+
     /// The contents of the regular file at `path`, if the config has one.
     pub fn file(&self, path: &str) -> Option<&[u8]> {
         match self.paths.get(path)? {
@@ -60,6 +80,19 @@ pub enum Entry {
     /// No file or link.
     Absent,
     Attributes(Attributes),
+    /// A file whose contents each node finds for itself.
+    Unresolved {
+        source: Source,
+        mode: u32,
+        owner: Owner,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    Template(String),
+    Secret(SecretRef),
 }
 
 /// A file with no given contents, or a directory with no given mode or owner. It is
@@ -78,6 +111,9 @@ pub struct Attributes {
 pub struct Block {
     /// Whole lines. `None` is a block that must not exist.
     pub text: Option<String>,
+    /// Whether `text` has yet to be expanded.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_template: bool,
     pub on_change: Option<OnChange>,
 }
 
@@ -110,7 +146,9 @@ impl Entry {
     /// The mode, if it gives one.
     pub fn mode(&self) -> Option<u32> {
         match self {
-            Self::File { mode, .. } | Self::Directory { mode, .. } => Some(*mode),
+            Self::File { mode, .. }
+            | Self::Directory { mode, .. }
+            | Self::Unresolved { mode, .. } => Some(*mode),
             Self::Attributes(attributes) => attributes.mode,
             Self::Link { .. } | Self::Absent => None,
         }
@@ -150,6 +188,9 @@ pub struct Unit {
     /// Whether it comes from `spec.units`, and so is started and stopped with no reboot.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub live: bool,
+    /// Whether `contents` have yet to be expanded.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_template: bool,
 }
 
 impl Unit {
@@ -160,7 +201,7 @@ impl Unit {
     }
 }
 
-/// Login settings of an account that already exists on the node.
+/// Login settings of an account.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct User {

@@ -10,6 +10,7 @@ mod spelling;
 use serde_json::Value;
 
 pub use self::{report::Report, spelling::closest};
+use crate::problem::Problem;
 
 /// Keys that are often written in the wrong place, each with its remedy.
 pub type Strays = &'static [(&'static str, &'static str)];
@@ -35,6 +36,17 @@ impl<'a> Field<'a> {
     pub fn error(&self, message: impl AsRef<str>, remedy: impl AsRef<str>) {
         let message = self.describe(message.as_ref());
         self.report.error(&self.path, message, remedy);
+    }
+
+    /// An error on one line of this field's text.
+    pub(crate) fn error_in_text(
+        &self,
+        line: usize,
+        message: impl AsRef<str>,
+        remedy: impl AsRef<str>,
+    ) {
+        let problem = Problem::error(self.describe(message.as_ref()), remedy);
+        self.report.add(&self.path, problem.on_line(line));
     }
 
     pub fn warn(&self, message: impl AsRef<str>, remedy: impl AsRef<str>) {

@@ -78,7 +78,7 @@ impl Report {
         self.add(path, Problem::warning(message, remedy));
     }
 
-    fn add(&self, path: &str, problem: Problem) {
+    pub(super) fn add(&self, path: &str, problem: Problem) {
         let count = match problem.severity {
             Severity::Error => &self.errors,
             _ => &self.others,

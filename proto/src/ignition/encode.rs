@@ -1,19 +1,21 @@
 //! A node's config as Ignition 3.5.
 
-use std::io::Write;
+use std::{collections::BTreeSet, io::Write};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Map, Value, json};
 
-use crate::config::{Account, Attributes, Entry, NodeConfig, Owner, Unit, User};
+use crate::config::{
+    Account, Attributes, Entry, Group, NodeConfig, Owner, Unit, User, UserAccount,
+};
 
 /// A config with less content than this stays readable with `base64 -d` alone.
 const COMPRESS_CONFIG_FROM: usize = 128 << 10;
 /// Below this, gzip's header and the `compression` key outweigh the gain.
 const COMPRESS_FILE_FROM: usize = 256;
 
-/// All that Ignition can say. That leaves out kernel arguments, blocks, absent files and `onChange`.
+/// All that Ignition can say. That leaves out kernel arguments, blocks, absent and unresolved files, and `onChange`.
 pub fn encode(config: &NodeConfig) -> Value {
     let contents = config.paths.keys().filter_map(|path| config.file(path));
     let compress = contents.map(<[u8]>::len).sum::<usize>() >= COMPRESS_CONFIG_FROM;
@@ -65,7 +67,7 @@ pub fn encode(config: &NodeConfig) -> Value {
                     vec![("mode", json!(mode))],
                 ));
             }
-            Entry::Absent => {}
+            Entry::Absent | Entry::Unresolved { .. } => {}
         }
     }
     let storage = [
@@ -74,12 +76,19 @@ pub fn encode(config: &NodeConfig) -> Value {
         ("links", links.into()),
     ];
     let units = config.units.iter().map(|(name, spec)| unit(name, spec));
-    let users = config.users.iter().map(|(name, spec)| user(name, spec));
+    let names = BTreeSet::from_iter(config.users.keys().chain(config.accounts.keys()));
+    let users = names
+        .into_iter()
+        .map(|name| user(name, config.users.get(name), config.accounts.get(name)));
+    let groups = config.groups.iter().map(|(name, spec)| group(name, spec));
     object([
         ("ignition", json!({"version": "3.5.0"})),
         ("storage", object(storage)),
         ("systemd", object([("units", units.collect())])),
-        ("passwd", object([("users", users.collect())])),
+        (
+            "passwd",
+            object([("users", users.collect()), ("groups", groups.collect())]),
+        ),
     ])
 }
 
@@ -120,12 +129,36 @@ fn unit(name: &str, unit: &Unit) -> Value {
     ])
 }
 
-fn user(name: &str, user: &User) -> Value {
-    let hash = user.password_hash.as_deref().map(String::from_utf8_lossy);
+fn user(name: &str, user: Option<&User>, account: Option<&UserAccount>) -> Value {
+    let hash = user.and_then(|it| it.password_hash.as_deref());
+    let logins = [
+        ("name", json!(name)),
+        ("sshAuthorizedKeys", json!(user.map(|it| &it.ssh_keys))),
+        ("passwordHash", json!(hash.map(String::from_utf8_lossy))),
+    ];
+    let account = account.map(|account| {
+        [
+            ("shouldExist", json!(true)),
+            ("uid", json!(account.uid)),
+            ("gecos", json!(account.gecos)),
+            ("homeDir", json!(account.home_dir)),
+            ("primaryGroup", json!(account.primary_group)),
+            ("groups", json!(account.groups)),
+            ("shell", json!(account.shell)),
+            ("noCreateHome", json!(account.no_create_home)),
+            ("noUserGroup", json!(account.no_user_group)),
+            ("system", json!(account.system)),
+        ]
+    });
+    object(logins.into_iter().chain(account.into_iter().flatten()))
+}
+
+fn group(name: &str, Group { gid, system }: &Group) -> Value {
     object([
         ("name", json!(name)),
-        ("sshAuthorizedKeys", json!(user.ssh_keys)),
-        ("passwordHash", json!(hash)),
+        ("shouldExist", json!(true)),
+        ("gid", json!(gid)),
+        ("system", json!(system)),
     ])
 }
 

@@ -14,7 +14,9 @@ pub use encode::{data_source, encode};
 pub use source::Budget;
 
 use crate::{
-    config::{Account, Block, Bytes, HostPath, OnChange, UnitName, User},
+    config::{
+        Account, Block, Bytes, Group, HostPath, OnChange, Source, UnitName, User, UserAccount,
+    },
     field::{Field, Strays},
 };
 
@@ -24,6 +26,8 @@ pub struct Fragment {
     pub paths: BTreeMap<HostPath, Declared<PathSpec>>,
     pub units: BTreeMap<UnitName, Declared<UnitSpec>>,
     pub users: BTreeMap<String, User>,
+    pub accounts: BTreeMap<String, Declared<UserAccount>>,
+    pub groups: BTreeMap<String, Declared<Group>>,
     /// By path and name.
     pub blocks: BTreeMap<(HostPath, String), Declared<Block>>,
 }
@@ -52,6 +56,7 @@ pub enum PathKind {
     Directory,
     Link(Option<String>),
     Absent,
+    Unresolved(Source),
 }
 
 #[derive(Default)]
@@ -61,6 +66,7 @@ pub struct UnitSpec {
     pub mask: Option<bool>,
     pub drop_ins: BTreeMap<String, String>,
     pub live: bool,
+    pub is_template: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -112,6 +118,8 @@ pub const STRAYS: Strays = &[
     ("fips", UNDER_SPEC),
     ("osImageURL", UNDER_SPEC),
     ("text", PLAIN),
+    ("template", PLAIN),
+    ("secret", PLAIN),
     ("block", PLAIN),
     ("absent", PLAIN),
     ("onChange", PLAIN),
@@ -144,8 +152,7 @@ pub fn read(config: &Field, budget: &mut Budget) -> Fragment {
     Fragment {
         paths: storage::read(&config.get("storage"), version, budget),
         units: systemd::read(&config.get("systemd"), version, budget),
-        users: passwd::read(&config.get("passwd")),
-        blocks: BTreeMap::new(),
+        ..passwd::read(&config.get("passwd"))
     }
 }
 

@@ -1,54 +1,145 @@
-//! The `passwd` section: SSH keys and password hashes of existing accounts.
+//! The `passwd` section: accounts, groups, SSH keys and password hashes.
 
-use std::collections::BTreeMap;
-
-use super::STRAYS;
+use super::{Declared, Fragment, STRAYS};
 use crate::{
-    config::{Bytes, User},
+    config::{Bytes, Group, HostPath, UserAccount},
     field::Field,
 };
 
-/// What only the creation of an account could honour.
-const CREATION: &str = "uid gecos homeDir noCreateHome primaryGroup groups noUserGroup noLogInit \
-    shell system create";
-const USE_SYSUSERS: &str = "create accounts with a file in /etc/sysusers.d";
+/// What describes the account itself, and so needs `shouldExist: true`.
+const ACCOUNT: &str =
+    "uid gecos homeDir noCreateHome primaryGroup groups noUserGroup noLogInit shell system";
+const ADD_SHOULD_EXIST: &str = "add `shouldExist: true`";
 
-pub(super) fn read(passwd: &Field) -> BTreeMap<String, User> {
+/// A fragment with nothing but users and groups.
+pub(super) fn read(passwd: &Field) -> Fragment {
     passwd.expect_keys("users groups", STRAYS);
-    let groups = passwd.get("groups");
-    groups.refuse("Refit does not manage groups", USE_SYSUSERS);
-    let known = format!("name sshAuthorizedKeys passwordHash shouldExist {CREATION}");
-    let mut users = BTreeMap::<String, User>::new();
-    for entry in passwd.get("users").items() {
-        let entry = entry.named_by("name");
-        entry.expect_keys(&known, STRAYS);
-        for key in CREATION.split_whitespace() {
-            let message = format!("Refit sets only SSH keys and password hashes, not {key}");
-            entry.get(key).refuse(message, USE_SYSUSERS);
-        }
-        let should_exist = entry.get("shouldExist");
-        match should_exist.boolean() {
-            Some(false) => should_exist.error("Refit does not delete accounts", "remove the entry"),
-            // Rendering drops the key, so whoever kept it expects the account to be created.
-            Some(true) if entry.is_strict() => {
-                should_exist.error("Refit does not create accounts", "remove the key");
-            }
-            _ => {}
-        }
-        let name = entry.get("name");
-        if name.required_text("name an existing account").is_none() {
-            continue;
-        }
-        if let Some(name) = account_name(&name) {
-            let user = users.entry(name.to_owned()).or_default();
-            let keys = entry.get("sshAuthorizedKeys").items();
-            user.ssh_keys.extend(keys.flat_map(|key| ssh_keys(&key)));
-            if let Some(hash) = password_hash(&entry.get("passwordHash")) {
-                user.password_hash = Some(hash);
-            }
-        }
+    let mut fragment = Fragment::default();
+    for entry in passwd.get("groups").items() {
+        add_group(&entry.named_by("name"), &mut fragment);
     }
-    users
+    for entry in passwd.get("users").items() {
+        add_user(&entry.named_by("name"), &mut fragment);
+    }
+    fragment
+}
+
+fn should_exist(entry: &Field) -> bool {
+    let field = entry.get("shouldExist");
+    let given = field.boolean();
+    if given == Some(false) {
+        let message = "Refit deletes only the accounts and groups that it has created";
+        field.error(message, "remove the entry");
+    }
+    given == Some(true)
+}
+
+fn name<'a>(entry: &Field<'a>) -> Option<&'a str> {
+    let field = entry.get("name");
+    field.required_text("give it a name")?;
+    account_name(&field)
+}
+
+fn id(field: &Field) -> Option<u32> {
+    // The highest id means "leave unchanged" to chown.
+    field
+        .integer_in(0, i64::from(u32::MAX - 1))?
+        .try_into()
+        .ok()
+}
+
+fn add_group(entry: &Field, fragment: &mut Fragment) -> Option<()> {
+    entry.expect_keys("name gid system shouldExist passwordHash", STRAYS);
+    entry
+        .get("passwordHash")
+        .refuse("Refit sets no password for a group", "remove it");
+    if !should_exist(entry) && entry.get("shouldExist").value.is_null() {
+        entry.refuse("a group is created only on request", ADD_SHOULD_EXIST);
+    }
+    let spec = Group {
+        gid: id(&entry.get("gid")),
+        system: entry.get("system").boolean(),
+    };
+    let name = name(Some(entry).filter(|it| !it.is_empty())?)?.to_owned();
+    let field = entry.path.clone();
+    let earlier = fragment.groups.insert(name, Declared { field, spec });
+    earlier.map(|_| {
+        entry
+            .get("name")
+            .error("listed twice in this config", "keep one entry")
+    })
+}
+
+fn add_user(entry: &Field, fragment: &mut Fragment) -> Option<()> {
+    let known = format!("name sshAuthorizedKeys passwordHash shouldExist create {ACCOUNT}");
+    entry.expect_keys(&known, STRAYS);
+    let remedy = "put its fields beside the name, and add `shouldExist: true`";
+    entry
+        .get("create")
+        .refuse("create is a key of Ignition 2", remedy);
+    let account = should_exist(entry).then(|| account(entry));
+    for key in ACCOUNT.split_whitespace().filter(|_| account.is_none()) {
+        let message = format!("{key} is set only for an account that Refit may create");
+        entry.get(key).refuse(message, ADD_SHOULD_EXIST);
+    }
+    let name = name(entry)?;
+    let user = fragment.users.entry(name.to_owned()).or_default();
+    let keys = entry.get("sshAuthorizedKeys").items();
+    user.ssh_keys.extend(keys.flat_map(|key| ssh_keys(&key)));
+    if let Some(hash) = password_hash(&entry.get("passwordHash")) {
+        user.password_hash = Some(hash);
+    }
+    let (account, field) = (account?, entry.path.clone());
+    let declared = fragment.accounts.entry(name.to_owned());
+    let spec = UserAccount::default();
+    declared
+        .or_insert(Declared { field, spec })
+        .spec
+        .merge(account);
+    Some(())
+}
+
+fn account(entry: &Field) -> UserAccount {
+    // Refit never writes the login records, whatever this says.
+    entry.get("noLogInit").boolean();
+    let groups = entry.get("groups").items();
+    UserAccount {
+        uid: id(&entry.get("uid")),
+        gecos: column(&entry.get("gecos")),
+        home_dir: path(&entry.get("homeDir")),
+        primary_group: account_name(&entry.get("primaryGroup")).map(Into::into),
+        groups: groups
+            .filter_map(|it| account_name(&it))
+            .map(Into::into)
+            .collect(),
+        shell: path(&entry.get("shell")),
+        no_create_home: entry.get("noCreateHome").boolean(),
+        no_user_group: entry.get("noUserGroup").boolean(),
+        system: entry.get("system").boolean(),
+    }
+}
+
+/// Text for one column of `/etc/passwd`.
+fn column(field: &Field) -> Option<String> {
+    let text = field.filled_text()?;
+    if text.contains(|c: char| c == ':' || c.is_control()) {
+        field.error(
+            "/etc/passwd cannot hold a colon or a line break",
+            "remove it",
+        );
+    }
+    Some(text.to_owned())
+}
+
+fn path(field: &Field) -> Option<String> {
+    let text = column(field)?;
+    let trimmed = text.trim_end_matches('/');
+    match trimmed.parse::<HostPath>() {
+        Ok(_) => return Some(trimmed.to_owned()),
+        Err(_) if text == "/" => {}
+        Err(error) => field.error("not a usable path", error.to_string()),
+    }
+    Some(text)
 }
 
 pub(crate) fn account_name<'a>(field: &Field<'a>) -> Option<&'a str> {

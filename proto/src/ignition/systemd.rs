@@ -31,7 +31,7 @@ pub(super) fn read(
             enabled: enabled(&unit, version),
             mask: unit.get("mask").boolean(),
             drop_ins: drop_ins(&unit.get("dropins"), &name, version, budget),
-            live: false,
+            ..UnitSpec::default()
         };
         check_enablement(&unit, &name, &spec);
         check_early_boot(&unit.get("contents"), &format!("{UNIT_DIR}/{name}"));

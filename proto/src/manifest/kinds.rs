@@ -61,6 +61,8 @@ pub enum DocumentType {
     List,
     Butane,
     Known(&'static Kind),
+    /// A Secret or a Node.
+    Local,
     /// Skipped with a note, or refused.
     Other(Box<Problem>),
 }
@@ -110,6 +112,9 @@ pub fn classify(document: &Value) -> DocumentType {
     };
     if kind.ends_with("List") && has("items") {
         return DocumentType::List;
+    }
+    if api_version == "v1" && ["Secret", "Node"].contains(&kind) {
+        return DocumentType::Local;
     }
     // Other projects use these names of kinds too, in groups of their own.
     let ours = KINDS.iter().filter(|known| {

@@ -4,6 +4,8 @@
 #[derive(Clone, Debug, Default)]
 pub struct Lines {
     pub line: usize,
+    /// Where the text of a `|` scalar begins, whose lines are those of the file.
+    pub text: Option<usize>,
     /// Items of a list have no key.
     pub below: Vec<(Box<str>, Lines)>,
 }
@@ -12,10 +14,20 @@ impl Lines {
     /// The line of a field such as `spec.files[0].mode`, or else of its
     /// nearest ancestor that the document has.
     pub fn find(&self, field: &str) -> usize {
-        match self.step(field) {
-            Some((child, rest)) => child.find(rest),
-            None => self.line,
-        }
+        self.nearest(field).line
+    }
+
+    /// The line of the file that is this line of the field's text, as far as that is known.
+    pub fn find_in_text(&self, field: &str, line: usize) -> usize {
+        let found = self.nearest(field);
+        found
+            .text
+            .map_or(found.line, |first| first + line.saturating_sub(1))
+    }
+
+    fn nearest(&self, field: &str) -> &Self {
+        self.step(field)
+            .map_or(self, |(child, rest)| child.nearest(rest))
     }
 
     fn step<'a>(&self, field: &'a str) -> Option<(&Self, &'a str)> {

@@ -8,6 +8,7 @@
 mod encoding;
 mod kinds;
 mod lines;
+mod local;
 mod metadata;
 mod objects;
 mod offline;
@@ -53,7 +54,10 @@ impl Origin {
         if self.butane {
             problem.field = butane::written_as(&problem.field);
         }
-        let line = self.lines.find(&problem.field);
+        let line = match problem.line {
+            Some(line) => self.lines.find_in_text(&problem.field, line),
+            None => self.lines.find(&problem.field),
+        };
         problem.in_file(&self.file).on_line(line)
     }
 }
@@ -66,6 +70,7 @@ pub struct Manifests {
     /// The MachineConfigs that Butane files stand for, in the order read.
     pub converted: Vec<Value>,
     origins: BTreeMap<ObjectRef, Origin>,
+    local: Vec<local::Document>,
     checker: Checker,
     unnamed: usize,
 }
@@ -117,6 +122,10 @@ impl Manifests {
             }
             DocumentType::Known(kind) => self.add_object(kind, value, origin(lines, false)),
             DocumentType::Butane => self.add_butane(&value, origin(lines, true), local),
+            DocumentType::Local => {
+                self.local
+                    .push(local::Document::new(value, file.clone(), lines))
+            }
             DocumentType::Other(problem) => {
                 let problem = problem.in_file(file).on_line(lines.find("kind"));
                 self.problems.push(problem);

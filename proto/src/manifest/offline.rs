@@ -103,7 +103,10 @@ impl Manifests {
     /// These problems and those of loading: located, in order, each once.
     pub fn gather(&self, problems: Vec<Problem>) -> Vec<Problem> {
         let located = problems.into_iter().map(|problem| self.locate(problem));
-        let all: BTreeSet<_> = located.chain(self.problems.iter().cloned()).collect();
+        let all: BTreeSet<_> = located
+            .chain(self.problems.iter().cloned())
+            .chain(self.unused_local())
+            .collect();
         all.into_iter().collect()
     }
 

@@ -206,7 +206,13 @@ impl<'t> Reader<'t, '_> {
                 }
                 Node {
                     value: scalar(&text, style, tag.as_deref()),
-                    lines: Lines::default(),
+                    lines: Lines {
+                        // The parser places it at its first line that is not empty.
+                        text: (style == ScalarStyle::Literal).then(|| {
+                            line.saturating_sub(text.len() - text.trim_start_matches('\n').len())
+                        }),
+                        ..Lines::default()
+                    },
                 }
             }
             Event::SequenceStart(..) => self.sequence(line, depth + 1)?,
@@ -316,7 +322,10 @@ impl<'t> Reader<'t, '_> {
 }
 
 fn collection(value: Value, below: Vec<(Box<str>, Lines)>) -> Node {
-    let lines = Lines { line: 0, below };
+    let lines = Lines {
+        below,
+        ..Lines::default()
+    };
     Node { value, lines }
 }
 

@@ -23,6 +23,10 @@ pub enum Feature {
     Attributes,
     /// Drop-ins that are written though they are empty.
     EmptyDropIns,
+    /// Users and groups that are created.
+    Accounts,
+    Secrets,
+    Templates,
 }
 
 impl Feature {
@@ -35,6 +39,9 @@ impl Feature {
         Self::PlainText,
         Self::Attributes,
         Self::EmptyDropIns,
+        Self::Accounts,
+        Self::Secrets,
+        Self::Templates,
     ];
 
     /// The name in annotations. It never changes.
@@ -47,6 +54,9 @@ impl Feature {
             Self::PlainText => "plain-text",
             Self::Attributes => "attributes",
             Self::EmptyDropIns => "empty-drop-ins",
+            Self::Accounts => "accounts",
+            Self::Secrets => "secrets",
+            Self::Templates => "templates",
         }
     }
 
@@ -60,6 +70,8 @@ impl Feature {
             kernel_arguments,
             blocks,
             on_change,
+            accounts,
+            groups,
         } = config;
         let is_plain = !blocks.is_empty()
             || !on_change.is_empty()
@@ -80,6 +92,9 @@ impl Feature {
                     .flat_map(|unit| unit.drop_ins.values())
                     .any(String::is_empty),
             ),
+            (Self::Accounts, !accounts.is_empty() || !groups.is_empty()),
+            (Self::Secrets, config.secrets().next().is_some()),
+            (Self::Templates, crate::template::any_in(config)),
         ];
         let used = used.into_iter().filter(|(_, used)| *used);
         used.map(|(feature, _)| feature).collect()
@@ -121,6 +136,10 @@ impl Features {
     pub fn missing_from<'a>(&'a self, supported: &Self) -> impl Iterator<Item = &'a str> {
         self.names()
             .filter(|needed| !supported.names().any(|name| name == *needed))
+    }
+
+    pub fn has(&self, feature: Feature) -> bool {
+        self.names().any(|name| name == feature.as_str())
     }
 
     /// Whether this list has every name in `required`.

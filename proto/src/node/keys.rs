@@ -29,6 +29,10 @@ keys!(
     AGENT {
         DESIRED_CONFIG = "machineconfiguration.openshift.io/desiredConfig",
             "The rendered config that the node is to run.";
+        DESIRED_TEMPLATE_HASH = "refit/desired-template-hash",
+            "If that config has templates: a hash of their output on this node.";
+        TEMPLATE_VALUES = "refit/template-values",
+            "The values that gave that output, as JSON.";
         LAST_APPLIED_DRAIN = "machineconfiguration.openshift.io/lastAppliedDrain",
             "The last `desiredDrain` that was carried out.";
         POOL = "refit/pool",
@@ -57,6 +61,8 @@ keys!(
     DAEMON {
         CURRENT_CONFIG = "machineconfiguration.openshift.io/currentConfig",
             "The rendered config that the node runs. Absent on the empty config.";
+        CURRENT_TEMPLATE_HASH = "refit/current-template-hash",
+            "The hash that the node was given with that config. `first-boot` while it lacks the config's templates and secrets. In `desiredDrain` and `refit/ended`, `CONFIG` is then `NAME@HASH`.";
         STATE = "machineconfiguration.openshift.io/state",
             "`Done`, `Working`, `Degraded` (rolled back) or `Unreconcilable` (refused, nothing touched).";
         REASON = "machineconfiguration.openshift.io/reason",

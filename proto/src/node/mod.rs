@@ -7,10 +7,12 @@ mod feature;
 pub mod keys;
 #[cfg(any(test, feature = "simulated-daemon"))]
 pub mod simulated;
+mod template_hash;
 mod transition;
 mod view;
 
 pub use feature::{Feature, Features};
+pub use template_hash::{FIRST_BOOT_HASH, config_name, template_hash, with_template_hash};
 pub use transition::{Patch, Transition};
 pub use view::{
     Assignment, Attempt, Cure, Drain, DrainRequest, NodeView, Outcome, Phase, PoolStamp, Progress,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Assignment, Cure, DrainRequest, Feature, Features, NodeView, Outcome, Phase, PoolStamp, State,
-    Unhealthy, keys,
+    Unhealthy, config_name, keys, template_hash,
 };
 use crate::text;
 
@@ -25,6 +25,8 @@ pub enum Transition {
     Assign(Option<Assignment>),
     /// Agent, after `Assign` and in the same write: the node was already out.
     Cure(Cure),
+    /// Agent, after `Assign` and in the same write: the values for the config's templates, as JSON.
+    TemplateValues(String),
     /// Daemon: an update is in progress.
     Work(Phase),
     /// Daemon: it needs a drain, or needs one no more.
@@ -75,6 +77,16 @@ fn report(state: State, phase: Option<Phase>, reason: Option<&str>) -> Patch {
     ])
 }
 
+fn running(config: Option<&str>) -> Patch {
+    Patch::from([
+        (keys::CURRENT_CONFIG, shown(config.map(config_name))),
+        (
+            keys::CURRENT_TEMPLATE_HASH,
+            shown(config.and_then(template_hash)),
+        ),
+    ])
+}
+
 impl Transition {
     /// What to write on a node that now looks like `node`.
     pub fn patch(&self, node: &NodeView) -> Patch {
@@ -82,7 +94,7 @@ impl Transition {
         match self {
             Self::Announce { current } => {
                 let mut patch = report(State::Done, None, None);
-                patch.insert(keys::CURRENT_CONFIG, current.clone());
+                patch.extend(running(current.as_deref()));
                 patch
             }
             Self::Policy(stamp) => one(
@@ -94,13 +106,20 @@ impl Transition {
                 let stale = (failed && node.ended.is_none()).then(|| node.failure_hash());
                 let assignment = assignment.as_ref();
                 let attempt = assignment.and_then(|a| a.attempt.as_ref());
+                let config = assignment.map(|a| a.config.as_str());
                 Patch::from([
-                    (keys::DESIRED_CONFIG, assignment.map(|a| a.config.clone())),
+                    (keys::DESIRED_CONFIG, shown(config.map(config_name))),
+                    (
+                        keys::DESIRED_TEMPLATE_HASH,
+                        shown(config.and_then(template_hash)),
+                    ),
+                    (keys::TEMPLATE_VALUES, None),
                     (keys::ATTEMPT, shown(attempt)),
                     (keys::STALE_FAILURE, stale),
                     (keys::CURE, None),
                 ])
             }
+            Self::TemplateValues(json) => one(keys::TEMPLATE_VALUES, Some(json.clone())),
             Self::Cure(cause) => one(keys::CURE, shown(Some(cause))),
             Self::ExcludeFromLoadBalancers(set) => one(
                 keys::EXCLUDED_FROM_LOAD_BALANCERS,
@@ -132,7 +151,7 @@ impl Transition {
                         report(State::Degraded, Some(Phase::UndoFailed), Some(reason))
                     }
                 };
-                patch.insert(keys::CURRENT_CONFIG, current.clone());
+                patch.extend(running(current.as_deref()));
                 patch.insert(keys::ENDED, shown(Some(assignment)));
                 patch
             }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Features, keys};
+use super::{Features, keys, with_template_hash};
 use crate::named_enum::named_enum;
 
 named_enum!(
@@ -61,6 +61,7 @@ impl fmt::Display for Attempt {
 /// One piece of work for a node. The daemon acts on each once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
+    /// With its [`template_hash`](super::template_hash), if it has templates.
     pub config: String,
     pub attempt: Option<Attempt>,
 }
@@ -239,10 +240,13 @@ impl NodeView {
             value.filter(|value| !value.is_empty())
         };
         let owned = |key| get(key).map(str::to_owned);
+        let config = |key, hash| get(key).map(|name| with_template_hash(name, get(hash)));
         Self {
-            assignment: owned(keys::DESIRED_CONFIG).map(|config| Assignment {
-                config,
-                attempt: get(keys::ATTEMPT).map(Attempt::parse),
+            assignment: config(keys::DESIRED_CONFIG, keys::DESIRED_TEMPLATE_HASH).map(|config| {
+                Assignment {
+                    config,
+                    attempt: get(keys::ATTEMPT).map(Attempt::parse),
+                }
             }),
             pool: get(keys::POOL).map(|text| {
                 let (name, policy) = text.split_once('/').unwrap_or((text, ""));
@@ -260,7 +264,7 @@ impl NodeView {
             cure: get(keys::CURE).and_then(Cure::parse),
             rebooted: owned(keys::REBOOTED),
             stale_failure: owned(keys::STALE_FAILURE),
-            current: owned(keys::CURRENT_CONFIG),
+            current: config(keys::CURRENT_CONFIG, keys::CURRENT_TEMPLATE_HASH),
             state: get(keys::STATE).and_then(State::parse),
             reason: owned(keys::REASON),
             desired_drain: get(keys::DESIRED_DRAIN).and_then(DrainRequest::parse),

@@ -1,9 +1,10 @@
 //! A node's config as the `spec` of a MachineConfig.
 
 use crate::{
-    api::{self, MachineConfigSpec, NumberOrText, PlainFile, PlainUnit},
-    config::{Account, Entry, HostPath, NodeConfig, OnChange, Unit, UnitName},
+    api::{self, MachineConfigSpec, NumberOrText, PlainFile, PlainUnit, SecretKey},
+    config::{Account, Entry, HostPath, NodeConfig, OnChange, Source, Unit, UnitName},
     ignition,
+    secret::SecretRef,
 };
 
 /// Only what Ignition cannot say goes into `files` and `units`. So one meaning has
@@ -17,18 +18,26 @@ pub fn encode(config: &NodeConfig) -> MachineConfigSpec {
         stays
     });
     for (path, blocks) in &config.blocks {
-        files.extend(blocks.iter().map(|(name, block)| PlainFile {
-            block: Some(name.clone()),
-            ..file(path, block.text.clone(), block.on_change.as_ref())
-        }));
+        for (name, block) in blocks {
+            let (text, template) = text_or_template(block.text.clone(), block.is_template);
+            files.push(PlainFile {
+                block: Some(name.clone()),
+                absent: block.text.is_none().then_some(true),
+                text,
+                template,
+                ..file(path, block.on_change.as_ref())
+            });
+        }
     }
     for (name, unit) in rest.units.iter_mut().filter(|(_, unit)| unit.live) {
+        let (text, template) = text_or_template(unit.contents.take(), unit.is_template);
         units.push(PlainUnit {
             name: name.to_string(),
-            text: unit.contents.take(),
+            text,
+            template,
             enabled: unit.enabled.take(),
         });
-        unit.live = false;
+        (unit.live, unit.is_template) = (false, false);
     }
     rest.units.retain(|_, unit| *unit != Unit::default());
     MachineConfigSpec {
@@ -40,12 +49,18 @@ pub fn encode(config: &NodeConfig) -> MachineConfigSpec {
     }
 }
 
-fn file(path: &HostPath, text: Option<String>, on_change: Option<&OnChange>) -> PlainFile {
+fn text_or_template(text: Option<String>, is_template: bool) -> (Option<String>, Option<String>) {
+    if is_template {
+        (None, text)
+    } else {
+        (text, None)
+    }
+}
+
+fn file(path: &HostPath, on_change: Option<&OnChange>) -> PlainFile {
     let names = |units: &[UnitName]| units.iter().map(UnitName::to_string).collect();
     PlainFile {
         path: path.to_string(),
-        absent: text.is_none().then_some(true),
-        text,
         on_change: on_change.map(|on_change| api::OnChange {
             restart: names(&on_change.restart),
             reload: names(&on_change.reload),
@@ -63,18 +78,41 @@ fn whole_file(path: &HostPath, entry: &Entry, on_change: Option<&OnChange>) -> O
         Account::Id(id) => Some(NumberOrText::Number((*id).into())),
         Account::Name(name) => Some(NumberOrText::Text(name.clone())),
     };
-    match entry {
-        Entry::Absent => Some(file(path, None, on_change)),
+    let mut plain = file(path, on_change);
+    let (mode, owner) = match entry {
+        Entry::Absent => {
+            return Some(PlainFile {
+                absent: Some(true),
+                ..plain
+            });
+        }
         Entry::File {
             contents,
             mode,
             owner,
-        } if on_change.is_some() => Some(PlainFile {
-            mode: Some(NumberOrText::Text(format!("{mode:04o}"))),
-            user: account(&owner.user),
-            group: account(&owner.group),
-            ..file(path, Some(str::from_utf8(contents).ok()?.into()), on_change)
-        }),
-        _ => None,
-    }
+        } if on_change.is_some() => {
+            plain.text = Some(str::from_utf8(contents).ok()?.into());
+            (mode, owner)
+        }
+        Entry::Unresolved {
+            source,
+            mode,
+            owner,
+        } => {
+            match source.clone() {
+                Source::Template(text) => plain.template = Some(text),
+                Source::Secret(SecretRef { name, key, version }) => {
+                    plain.secret = Some(SecretKey { name, key, version });
+                }
+            }
+            (mode, owner)
+        }
+        _ => return None,
+    };
+    Some(PlainFile {
+        mode: Some(NumberOrText::Text(format!("{mode:04o}"))),
+        user: account(&owner.user),
+        group: account(&owner.group),
+        ..plain
+    })
 }

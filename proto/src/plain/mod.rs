@@ -7,19 +7,23 @@ use std::collections::btree_map::Entry;
 pub use encode::encode;
 
 use crate::{
+    api::names,
     block,
-    config::{Account, Block, HostPath, OnChange, UnitName},
+    config::{Account, Block, HostPath, OnChange, Source, UnitName},
     field::{Field, Strays},
     ignition::{
         Budget, Declared, Fragment, PathKind, PathSpec, UnitSpec, storage, systemd, unit_syntax,
     },
     paths::{KUBELET_DROP_IN, UNIT_DIR},
     plan::unit_of_file,
+    secret::SecretRef,
+    template,
 };
 
 const ACCOUNT_FILES: [&str; 3] = ["/etc/passwd", "/etc/group", "/etc/shadow"];
 const MASK: &str = "mask a unit in spec.config.systemd.units, or write `enabled: false`";
 const TEXT: &str = "write `text: |`, and the contents on the lines below";
+const SECRET: &str = "in spec.files, write `secret: {name: NAME, key: KEY}`";
 const ON_CHANGE: &str = "put it under onChange, as in `onChange: {restart: [a.service]}`";
 
 /// What people who know Ignition or Ansible write in these entries.
@@ -29,6 +33,13 @@ pub const STRAYS: Strays = &[
     ("inline", TEXT),
     ("source", TEXT),
     ("src", TEXT),
+    ("secretRef", SECRET),
+    ("secretKeyRef", SECRET),
+    ("valueFrom", SECRET),
+    (
+        "namespace",
+        "remove it: Refit reads Secrets only in refit-system",
+    ),
     ("dest", "write `path`"),
     ("owner", "write `user`"),
     (
@@ -56,12 +67,16 @@ pub const STRAYS: Strays = &[
 /// Reports the keys that the typed form would drop.
 pub fn check_keys(spec: &Field) {
     for file in spec.get("files").items() {
-        file.expect_keys("path text absent block mode user group onChange", STRAYS);
+        file.expect_keys(
+            "path text template secret absent block mode user group onChange",
+            STRAYS,
+        );
+        file.get("secret").expect_keys("name key version", STRAYS);
         let on_change = file.get("onChange");
         on_change.expect_keys("restart reload drain reboot", STRAYS);
     }
     for unit in spec.get("units").items() {
-        unit.expect_keys("name text enabled", STRAYS);
+        unit.expect_keys("name text template enabled", STRAYS);
     }
 }
 
@@ -79,28 +94,85 @@ fn listed_twice(field: &Field) {
     field.error("listed twice in this config", "keep one entry");
 }
 
+/// What the entry puts at its path, if it says exactly one thing.
+fn contents(file: &Field, path: &HostPath, budget: &mut Budget) -> Option<PathKind> {
+    let [text, source, secret] = ["text", "template", "secret"].map(|key| file.get(key));
+    let is_absent = file.get("absent").boolean() == Some(true);
+    match (
+        text.text(),
+        source.text(),
+        !secret.value.is_null(),
+        is_absent,
+    ) {
+        (Some(given), None, false, false) => {
+            budget.spend(given.len(), &text)?;
+            storage::check_early_boot(&text, path, given.as_bytes());
+            Some(PathKind::File(Some(given.into())))
+        }
+        (None, Some(given), false, false) => {
+            budget.spend(given.len(), &source)?;
+            template::validate(given, &source);
+            Some(PathKind::Unresolved(Source::Template(given.to_owned())))
+        }
+        (None, None, true, false) => {
+            Some(PathKind::Unresolved(Source::Secret(secret_ref(&secret)?)))
+        }
+        (None, None, false, true) => Some(PathKind::Absent),
+        _ => {
+            let remedy =
+                "give it just one; to set only a mode or an owner, use spec.config.storage.files";
+            file.error(
+                "this needs exactly one: `template`, `secret`, `text` or `absent: true`",
+                remedy,
+            );
+            None
+        }
+    }
+}
+
+fn secret_ref(secret: &Field) -> Option<SecretRef> {
+    let [name, key, version] = ["name", "key", "version"].map(|key| secret.get(key));
+    let checked = |field: &Field, is_valid: fn(&str) -> bool, remedy: &str| {
+        let text = field.required_text(remedy)?;
+        if !is_valid(text) {
+            field.error("no Secret can have this", remedy);
+        }
+        Some(text.to_owned())
+    };
+    let is_key = |text: &str| {
+        text.chars()
+            .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    };
+    let remedy = format!(
+        "give the name of a Secret in {}, without the namespace",
+        names::NAMESPACE
+    );
+    let name = checked(&name, names::is_object_name, &remedy);
+    let key = checked(&key, is_key, "give a key of the Secret's data");
+    let version = version
+        .text()
+        .and_then(|_| checked(&version, names::is_object_name, "remove it"));
+    Some(SecretRef {
+        name: name?,
+        key: key?,
+        version,
+    })
+}
+
 fn add_file(file: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Option<()> {
-    let (path, text) = (storage::path(&file.get("path"))?, file.get("text").text());
-    if text.is_some() == (file.get("absent").boolean() == Some(true)) {
-        let remedy =
-            "give it one of the two; to set only a mode or an owner, use spec.config.storage.files";
-        file.error("this needs either `text` or `absent: true`", remedy);
-        return None;
-    }
-    if let Some(text) = text {
-        budget.spend(text.len(), &file.get("text"))?;
-        storage::check_early_boot(&file.get("text"), &path, text.as_bytes());
-    }
+    let path = storage::path(&file.get("path"))?;
+    let kind = contents(file, &path, budget)?;
+    let text = file.get("text").text();
     let (name, on_change) = (file.get("block").text(), on_change(&file.get("onChange")));
     let is_read = |unit: &UnitName| path.ends_with(".conf") || path.ends_with(&**unit);
     match (name, text, unit_of_file(&path).filter(is_read)) {
         (None, Some(text), Some(unit)) => unit_syntax::check(text, &unit, &file.get("text")),
-        (None, None, _) if ACCOUNT_FILES.contains(&&*path) => {
+        (None, None, _) if kind == PathKind::Absent && ACCOUNT_FILES.contains(&&*path) => {
             file.error("a node cannot run without this file", "remove the entry");
         }
         _ => {}
     }
-    if name.is_some() || text.is_none() {
+    if name.is_some() || kind == PathKind::Absent {
         for field in ["mode", "user", "group"].map(|key| file.get(key)) {
             let message = "a file keeps its mode and owner under `block` and `absent`";
             field.refuse(message, "remove this field");
@@ -109,15 +181,22 @@ fn add_file(file: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Optio
     let field = file.path.clone();
     let is_repeated = match name {
         Some(name) => {
-            check_block(file, &path, name, text);
-            let text = text.map(whole_lines);
-            let (key, spec) = ((path, name.to_owned()), Block { text, on_change });
+            let source = file.get("template").text();
+            check_block(file, &path, name, text.or(source));
+            let spec = Block {
+                text: text
+                    .map(|it| block::whole_lines(it.into()))
+                    .or(source.map(Into::into)),
+                is_template: source.is_some(),
+                on_change,
+            };
+            let key = (path, name.to_owned());
             let earlier = fragment.blocks.insert(key, Declared { field, spec });
             earlier.is_some()
         }
         None => {
             let spec = PathSpec {
-                kind: text.map_or(PathKind::Absent, |text| PathKind::File(Some(text.into()))),
+                kind,
                 mode: mode(&file.get("mode")),
                 user: account(&file.get("user")),
                 group: account(&file.get("group")),
@@ -131,13 +210,6 @@ fn add_file(file: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Optio
     is_repeated.then(|| listed_twice(&file.get("path")))
 }
 
-fn whole_lines(text: &str) -> String {
-    match block::lacks_last_line_break(text.as_bytes()) {
-        true => format!("{text}\n"),
-        false => text.to_owned(),
-    }
-}
-
 fn check_block(file: &Field, path: &HostPath, name: &str, text: Option<&str>) {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     if !(1..=63).contains(&name.len()) || !name.chars().all(allowed) {
@@ -145,6 +217,10 @@ fn check_block(file: &Field, path: &HostPath, name: &str, text: Option<&str>) {
             "not a usable name for a block",
             "use up to 63 letters, digits, dots, dashes and underscores; the lines go in `text`",
         );
+    } else if !file.get("secret").value.is_null() {
+        let message = "a block leaves its file's mode as it is, so others could read the secret";
+        file.get("block")
+            .error(message, "give the secret a whole file");
     } else if block::has_marker(text.unwrap_or_default().as_bytes()) {
         let remedy = "remove it: Refit writes the markers itself";
         file.get("text").error("a line is a block's marker", remedy);
@@ -208,7 +284,12 @@ fn add_unit(unit: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Optio
         live: true,
         ..UnitSpec::default()
     };
-    if text.value.is_null() && spec.enabled.is_none() {
+    if let Some(source) = unit.get("template").text() {
+        text.refuse("this has both `text` and `template`", "keep one of the two");
+        budget.spend(source.len(), &unit.get("template"))?;
+        template::validate(source, &unit.get("template"));
+        (spec.contents, spec.is_template) = (Some(source.to_owned()), true);
+    } else if text.value.is_null() && spec.enabled.is_none() {
         unit.error("this asks for nothing", "give it `text`, `enabled` or both");
     }
     systemd::check_early_boot(&text, &format!("{UNIT_DIR}/{name}"));
@@ -220,7 +301,9 @@ fn add_unit(unit: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Optio
         }
         (spec.drop_ins, spec.mask) = (other.drop_ins, other.mask);
     }
-    systemd::check_enablement(unit, &name, &spec);
+    if !spec.is_template {
+        systemd::check_enablement(unit, &name, &spec);
+    }
     let field = unit.path.clone();
     fragment.units.insert(name, Declared { field, spec });
     Some(())

@@ -42,6 +42,8 @@ pub enum Subject {
     /// A top-level key of the kubelet's drop-in.
     KubeletSetting(String),
     KernelArguments,
+    Account(String),
+    Group(String),
 }
 
 impl fmt::Display for Subject {
@@ -51,6 +53,8 @@ impl fmt::Display for Subject {
             Self::Unit(name) => write!(f, "unit {name}"),
             Self::User(name) => write!(f, "credentials of user {name}"),
             Self::KubeletSetting(key) => write!(f, "kubelet setting {key}"),
+            Self::Account(name) => write!(f, "account {name}"),
+            Self::Group(name) => write!(f, "group {name}"),
             Self::KernelArguments => f.write_str("kernel arguments"),
         }
     }
@@ -264,6 +268,12 @@ impl<'a> Comparison<'a> {
         }
         for (name, kind) in differences(&old.units, &new.units) {
             note(Subject::Unit(name.clone()), kind, self.unit(name).actions);
+        }
+        for (name, kind) in differences(&old.groups, &new.groups) {
+            note(Subject::Group(name.clone()), kind, Vec::new());
+        }
+        for (name, kind) in differences(&old.accounts, &new.accounts) {
+            note(Subject::Account(name.clone()), kind, Vec::new());
         }
         for (name, kind) in differences(&old.users, &new.users) {
             let rule = self.policy.sshkey.as_ref();

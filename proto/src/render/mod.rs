@@ -40,13 +40,14 @@ use crate::{
         },
         selects,
     },
-    config::{Entry, NodeConfig},
+    config::{Entry, NodeConfig, Source},
     field::Report,
     ignition::Budget,
     kubelet, limits,
     paths::{AUTO_SIZING, AUTO_SIZING_ON, KUBELET_DROP_IN},
     plain,
     problem::{ObjectRef, Problem, Problems},
+    secret::SecretRef,
     text::some_of,
 };
 
@@ -111,7 +112,11 @@ pub fn render(inputs: &Inputs, pool: &MachineConfigPool) -> Result<Rendered, Pro
         source::add(config, &mut merge, &mut budget);
     }
 
-    let (config, problems) = merge.finish();
+    let (config, mut problems) = merge.finish();
+    for (_, secret) in config.secrets().filter(|(_, it)| it.version.is_some()) {
+        let problem = Problem::error("only a rendered config has a secret's version", "remove it");
+        problems.push(secret.locate(problem, &written));
+    }
     let warnings = Problems::check(problems)?;
     let sources: Vec<_> = base.iter().chain(written).chain(&translated).collect();
     let rendered = Rendered::of(pool, config);
@@ -145,6 +150,39 @@ pub fn examine(config: &MachineConfig) -> (NodeConfig, Vec<Problem>) {
 }
 
 impl Rendered {
+    /// The same with the copy that each reference to a Secret stands for, where `version` knows it.
+    #[must_use]
+    pub fn with_secret_versions(
+        mut self,
+        pool: &MachineConfigPool,
+        version: impl Fn(&SecretRef) -> Option<String>,
+    ) -> Self {
+        if self.config.secrets().next().is_none() {
+            return self;
+        }
+        for entry in self.config.paths.values_mut() {
+            if let Entry::Unresolved {
+                source: Source::Secret(secret),
+                ..
+            } = entry
+            {
+                secret.version = version(secret);
+            }
+        }
+        let Self {
+            name,
+            machine_config,
+            config,
+            ..
+        } = Self::of(pool, self.config);
+        Self {
+            name,
+            machine_config,
+            config,
+            ..self
+        }
+    }
+
     /// The pool's rendered config that means `config`.
     pub fn of(pool: &MachineConfigPool, config: NodeConfig) -> Self {
         let name = name::rendered_name(pool.name(), &config);

@@ -8,7 +8,14 @@ use std::sync::LazyLock;
 
 use sha2::{Digest, Sha256};
 
-use crate::config::{Account, Attributes, Block, Entry, NodeConfig, OnChange, Owner, Unit, User};
+use crate::{
+    config::{
+        Account, Attributes, Block, Entry, Group, NodeConfig, OnChange, Owner, Source, Unit, User,
+        UserAccount,
+    },
+    node::{config_name, template_hash},
+    secret::SecretRef,
+};
 
 #[derive(Default)]
 pub(super) struct Records(pub Sha256);
@@ -25,6 +32,42 @@ impl Records {
         if let Some(value) = value {
             self.put(tag, [u8::from(value)]);
         }
+    }
+
+    fn text(&mut self, tag: &str, value: Option<impl ToString>) {
+        if let Some(value) = value {
+            self.put(tag, value.to_string());
+        }
+    }
+
+    pub fn user_account(&mut self, name: &str, account: &UserAccount) {
+        let UserAccount {
+            uid,
+            gecos,
+            home_dir,
+            primary_group,
+            groups,
+            shell,
+            no_create_home,
+            no_user_group,
+            system,
+        } = account;
+        self.put("account", name);
+        self.text("uid", *uid);
+        self.text("gecos", gecos.as_ref());
+        self.text("home", home_dir.as_ref());
+        self.text("primary-group", primary_group.as_ref());
+        groups.iter().for_each(|group| self.put("member-of", group));
+        self.text("shell", shell.as_ref());
+        self.flag("no-create-home", *no_create_home);
+        self.flag("no-user-group", *no_user_group);
+        self.flag("system", *system);
+    }
+
+    pub fn group(&mut self, name: &str, Group { gid, system }: &Group) {
+        self.put("group", name);
+        self.text("gid", *gid);
+        self.flag("system", *system);
     }
 
     fn account(&mut self, role: &str, account: &Account) {
@@ -69,9 +112,19 @@ impl Records {
         self.flag("reboot", reboot.then_some(true));
     }
 
-    pub fn block(&mut self, path: &str, name: &str, Block { text, on_change }: &Block) {
+    pub fn block(
+        &mut self,
+        path: &str,
+        name: &str,
+        Block {
+            text,
+            is_template,
+            on_change,
+        }: &Block,
+    ) {
         self.put("block", path);
         self.put("name", name);
+        self.flag("template", is_template.then_some(true));
         if let Some(text) = text {
             self.put("contents", text);
         }
@@ -102,6 +155,23 @@ impl Records {
                 self.put("target", target);
                 self.owner(owner);
             }
+            Entry::Unresolved {
+                source,
+                mode,
+                owner,
+            } => {
+                self.put("unresolved", path);
+                match source {
+                    Source::Template(text) => self.put("template", text),
+                    Source::Secret(SecretRef { name, key, version }) => {
+                        self.put("secret", name);
+                        self.put("key", key);
+                        self.text("version", version.as_ref());
+                    }
+                }
+                self.put("mode", mode.to_be_bytes());
+                self.owner(owner);
+            }
             Entry::Absent => self.put("absent", path),
             Entry::Attributes(attributes) => self.attributes(path, attributes),
         }
@@ -114,6 +184,7 @@ impl Records {
             mask,
             drop_ins,
             live,
+            is_template,
         } = unit;
         self.put("unit", name);
         if let Some(contents) = contents {
@@ -122,6 +193,7 @@ impl Records {
         self.flag("enabled", *enabled);
         self.flag("mask", *mask);
         self.flag("live", live.then_some(true));
+        self.flag("template", is_template.then_some(true));
         for (name, contents) in drop_ins {
             self.put("drop-in", name);
             // Without this, the records say that the file must not exist.
@@ -155,6 +227,8 @@ pub fn rendered_name(pool: &str, config: &NodeConfig) -> String {
         kernel_arguments,
         blocks,
         on_change,
+        accounts,
+        groups,
     } = config;
     let mut records = Records::default();
     for (path, entry) in paths {
@@ -177,6 +251,12 @@ pub fn rendered_name(pool: &str, config: &NodeConfig) -> String {
     for (path, on_change) in on_change {
         records.on_change(path, on_change);
     }
+    for (name, account) in accounts {
+        records.user_account(name, account);
+    }
+    for (name, group) in groups {
+        records.group(name, group);
+    }
     let digest = records.0.finalize();
     format!("rendered-{pool}-{}", hex::encode(&digest[..16]))
 }
@@ -186,10 +266,13 @@ pub fn rendered_name(pool: &str, config: &NodeConfig) -> String {
 pub fn changes_nothing(from: Option<&str>, to: &str) -> bool {
     static EMPTY: LazyLock<String> = LazyLock::new(|| rendered_name("", &NodeConfig::default()));
     let from = from.unwrap_or(&EMPTY);
-    from == to || hash_in(from).is_some_and(|hash| Some(hash) == hash_in(to))
+    let is_same_meaning = hash_in(from).is_some_and(|hash| Some(hash) == hash_in(to));
+    from == to || is_same_meaning && template_hash(from) == template_hash(to)
 }
 
 fn hash_in(name: &str) -> Option<&str> {
-    let (_, hash) = name.strip_prefix("rendered-")?.rsplit_once('-')?;
+    let (_, hash) = config_name(name)
+        .strip_prefix("rendered-")?
+        .rsplit_once('-')?;
     (hash.len() == 32).then_some(hash)
 }

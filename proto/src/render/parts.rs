@@ -48,6 +48,8 @@ impl Parts {
             kernel_arguments,
             blocks,
             on_change,
+            accounts,
+            groups,
         } = config;
         let mut parts = BTreeSet::new();
         for (path, entry) in paths {
@@ -79,6 +81,12 @@ impl Parts {
         }
         let on_change = on_change.iter();
         parts.extend(on_change.map(|(path, actions)| hash(|r| r.on_change(path, actions))));
+        parts.extend(
+            accounts
+                .iter()
+                .map(|(name, it)| hash(|r| r.user_account(name, it))),
+        );
+        parts.extend(groups.iter().map(|(name, it)| hash(|r| r.group(name, it))));
         Self(parts.into_iter().take(LIMIT).collect())
     }
 

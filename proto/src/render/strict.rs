@@ -106,7 +106,7 @@ mod tests {
             ("/spec/config/ignition", "version", json!("3.7.0")),
             ("/spec/config/ignition", "proxy", json!({"httpProxy": "a"})),
             ("/spec/config/systemd/units/0", "template", json!(SECRET)),
-            ("/spec/config/passwd/users/0", "shouldExist", json!(true)),
+            ("/spec/config/passwd/users/0", "shouldExist", json!(false)),
             (file, "onChange", json!({})),
             (file, "inline", json!("")),
             (file, "overwrite", json!(false)),

@@ -126,7 +126,7 @@ fn take_stock<'a>(input: &Input<'a>) -> Stock<'a> {
         record::failures(input, &members, &mut decision);
         waves::advance(input, &members, &mut decision);
         record::update_outcome(input, &members, &mut decision);
-        withdraw(input, &goal, &members, &mut decision);
+        withdraw(input, &members, &mut decision);
         drains(input, &members, &mut decision);
     }
     Stock {
@@ -139,18 +139,16 @@ fn take_stock<'a>(input: &Input<'a>) -> Stock<'a> {
 /// Takes the target back from nodes that have yet to touch their hosts: from all
 /// after a halt, since a drain may end hours later, and from one that got it only
 /// because it was out, and has recovered by itself. That one now waits for its turn.
-fn withdraw<'a>(
-    input: &Input<'a>,
-    goal: &Goal<'a>,
-    members: &[Member<'a>],
-    decision: &mut Decision<'a>,
-) {
+fn withdraw<'a>(input: &Input<'a>, members: &[Member<'a>], decision: &mut Decision<'a>) {
     let halted = record::is_halted(&decision.status);
     for member in members.iter().filter(|m| m.on_target && m.is_untouched()) {
         let node = member.node;
         let recovered = node.view.cure == Some(Cure::Condition) && member.sickness().is_none();
         let current = node.view.current.as_deref();
-        if (halted || recovered) && !(input.changes_nothing)(current, goal.target) {
+        // A node that has failed is at work only to try new values.
+        let is_called_off = halted && !record::has_failed(&decision.status, &node.name);
+        let moves = |given| !(input.changes_nothing)(current, given);
+        if (is_called_off || recovered) && node.desired().is_some_and(moves) {
             decision.edits.push((&node.name, Edit::withdraw(node)));
         }
     }

@@ -61,7 +61,7 @@ impl<'a> Goal<'a> {
 
     pub fn assess(&self, input: &Input<'_>, node: &'a NodeState) -> Member<'a> {
         let progress = node.progress();
-        let on_target = node.desired() == Some(self.target);
+        let on_target = node.is_given(self.target);
         let (reboot, retry) = match node.assignment().and_then(|a| a.attempt.as_ref()) {
             None => (None, None),
             Some(Attempt::Retry(token)) => (None, Some(token.as_str())),
@@ -102,7 +102,7 @@ impl<'a> Goal<'a> {
     }
 
     /// The write that hands out the work.
-    pub fn assign(&self, work: Work<'_>) -> Edit {
+    pub fn assign(&self, node: &NodeState, work: Work<'_>) -> Edit {
         let attempt = match (work, self.retry) {
             (Work::Update, retry) => retry.map(|token| Attempt::Retry(token.to_owned())),
             (Work::Reboot(cause) | Work::OwnReboot(cause), retry) => {
@@ -113,8 +113,7 @@ impl<'a> Goal<'a> {
                 )))
             }
         };
-        let config = self.target.to_owned();
-        let mut edit = Edit::of(Transition::Assign(Some(Assignment { config, attempt })));
+        let mut edit = node.assign(self.target, attempt);
         if let Work::Reboot(token) = work {
             let served = Transition::Rebooted(Some(token.to_owned()));
             edit.transitions.push(served);

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 
+use super::expansion::Expansions;
 use crate::node::{Assignment, NodeView, Phase, Progress, State, Unhealthy, keys};
 
 /// A node that registers with this taint is configured at once, and then loses it.
@@ -65,6 +66,8 @@ pub struct NodeState {
     pub sent: Option<Assignment>,
     /// Why the API server refused the last write to it.
     pub write_error: Option<String>,
+    /// Of the configs that it may be given.
+    pub expansions: Expansions,
 }
 
 impl NodeState {

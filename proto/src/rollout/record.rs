@@ -16,7 +16,7 @@ use crate::{
         FailedNode, FailedTarget, HistoryEntry, MachineConfigPoolStatus, RolloutOutcome,
         RolloutStatus,
     },
-    node::Progress,
+    node::{Progress, template_hash},
     text,
 };
 
@@ -96,11 +96,29 @@ fn shorten(history: &mut Vec<HistoryEntry>) {
 
 /// Notes the failures that members report.
 pub(super) fn failures(input: &Input<'_>, members: &[Member<'_>], decision: &mut Decision<'_>) {
+    forget_failures_on_other_values(members, &mut decision.status);
     for node in members.iter().filter(|m| m.failed).map(|m| m.node) {
         let reason = node.view.reason.as_deref().unwrap_or("it gave no reason");
         fail(input, &node.name, reason, decision);
     }
     count_failures(input, decision);
+}
+
+/// A node that has since tried the target with other values is judged by that.
+fn forget_failures_on_other_values(members: &[Member<'_>], status: &mut MachineConfigPoolStatus) {
+    status.failed_target.take_if(|failed| {
+        failed.nodes.retain(|failure| {
+            let at = members.binary_search_by(|member| member.node.name.cmp(&failure.name));
+            let ended = at
+                .ok()
+                .map(|at| &members[at])
+                .filter(|it| it.is_updated() || it.failed);
+            ended.is_none_or(|it| {
+                it.node.desired().and_then(template_hash) == failure.template_hash.as_deref()
+            })
+        });
+        failed.nodes.is_empty()
+    });
 }
 
 pub(super) fn has_failed(status: &MachineConfigPoolStatus, node: &str) -> bool {
@@ -143,6 +161,7 @@ pub(super) fn fail(input: &Input<'_>, node: &str, reason: &str, decision: &mut D
         name: node.to_owned(),
         reason: reason.to_owned(),
         silent: false,
+        template_hash: None,
     };
     add_failure(input, failure, decision);
 }
@@ -159,6 +178,10 @@ pub(super) fn add_failure(input: &Input<'_>, mut failure: FailedNode, decision: 
     if failed.nodes.len() > input.pool.spec.rollout.max_failures as usize + FAILURES_BEYOND_LIMIT {
         return;
     }
+    let node = input.members.iter().find(|node| node.name == failure.name);
+    failure.template_hash = node
+        .and_then(|node| template_hash(node.desired()?))
+        .map(Into::into);
     failure.reason = text::truncate(&text::printable(&failure.reason), REASON_LIMIT);
     let message = format!(
         "{} failed on {}: {}",

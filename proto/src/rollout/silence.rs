@@ -90,6 +90,7 @@ pub(super) fn note<'a>(input: &Input<'a>, members: &[Member<'a>], decision: &mut
                 name: node.name.clone(),
                 reason: describe(input.pool, node),
                 silent: true,
+                template_hash: None,
             };
             record::add_failure(input, failure, decision);
         }

@@ -1,6 +1,7 @@
 //! Node objects as large as a kubelet makes them.
 
 use jiff::Timestamp;
+use refit_proto::node::{Feature, Features, keys};
 use serde_json::{Value, json};
 
 /// How a simulated node registers.
@@ -14,6 +15,8 @@ pub struct SimNode {
     pub images: usize,
     /// Whether no daemon runs on it.
     pub without_daemon: bool,
+    /// Whether its daemon has announced every feature. Otherwise it counts as one of the first release.
+    pub has_all_features: bool,
 }
 
 impl SimNode {
@@ -43,6 +46,11 @@ impl SimNode {
         for (key, value) in &self.labels {
             labels[key] = json!(value);
         }
+        let mut annotations =
+            json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
+        if self.has_all_features {
+            annotations[keys::FEATURES] = Features::of(Feature::ALL).to_string().into();
+        }
         let taint = |key| json!({"key": key, "effect": "NoSchedule"});
         let image = |n: usize| {
             let repository = format!("registry.example.com/platform/service-{n}");
@@ -60,7 +68,7 @@ impl SimNode {
             "metadata": {
                 "name": self.name,
                 "labels": labels,
-                "annotations": {"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
+                "annotations": annotations,
             },
             "spec": {"taints": self.taints.iter().map(taint).collect::<Vec<_>>()},
             "status": {

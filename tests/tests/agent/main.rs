@@ -8,6 +8,7 @@ mod objects;
 mod operator;
 mod rendering;
 mod resolver;
+mod secrets;
 mod server;
 mod skew;
 mod sources;

@@ -6,12 +6,14 @@ use refit_proto::{api::MachineConfig, node::Progress, paths};
 use refit_tests::{
     Lab, NodeOptions, eventually,
     lab::{Process, tools},
+    manifests,
 };
 use serde_json::{Value, json};
 
 use crate::objects::*;
 
 const TOKEN: &str = "0123456789abcdef0123456789abcdef";
+const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA born";
 /// On the lab's bridge, where nodes reach it.
 const HOST: &str = "192.0.2.1";
 const ADDRESS: &str = "192.0.2.1:22623";
@@ -61,9 +63,17 @@ fn everything() -> Value {
             {"path": "/etc/app/plain", "text": "plain", "onChange": {}},
             {"path": "/etc/hosts", "block": "a", "text": "192.0.2.10 a"},
             {"path": "/etc/issue.net", "absent": true},
+            // Ignition is given none of these.
+            {"path": "/etc/app/token", "secret": {"name": "app", "key": "token"}, "onChange": {}},
+            {"path": "/etc/app/name", "template": "{{ node.name }}", "onChange": {}},
+            {"path": "/etc/app/owned", "text": "owned", "user": "app", "onChange": {}},
         ],
         "config": {
             "ignition": {"version": "3.2.0"},
+            "passwd": {"users": [
+                {"name": "app", "shouldExist": true},
+                {"name": "root", "sshAuthorizedKeys": [KEY]},
+            ]},
             "storage": {
                 "directories": [{"path": "/etc/app", "mode": 0o750}],
                 "files": [
@@ -86,6 +96,8 @@ async fn valid_ignition_is_served_over_tls_and_only_with_a_token() -> Result<()>
     let validator = tools::debian("ignition", "ignition-validate")?;
     let lab = &Lab::api().await?;
     lab.install().await?;
+    lab.apply(&manifests::secret("app", json!({"token": "a token"})))
+        .await?;
     create(lab, &machine_config("all", "worker", everything())).await?;
     create(
         lab,
@@ -196,10 +208,10 @@ async fn a_node_born_from_the_server_is_adopted_with_no_reboot() -> Result<()> {
     let ignition = validator.with_file_name("../lib/dracut/modules.d/30ignition/ignition");
     let lab = &Lab::cluster().await?;
     lab.install().await?;
+    lab.apply(&manifests::secret("app", json!({"token": "a token"})))
+        .await?;
     let mut spec = everything();
     spec["kernelArguments"].take();
-    let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA born";
-    spec["config"]["passwd"] = json!({"users": [{"name": "root", "sshAuthorizedKeys": [key]}]});
     create(lab, &machine_config("all", "worker", spec)).await?;
     create(
         lab,
@@ -250,7 +262,10 @@ async fn a_node_born_from_the_server_is_adopted_with_no_reboot() -> Result<()> {
     assert_eq!(node.read("/etc/app/plain").await?, "plain");
     assert!(node.read("/etc/hosts").await?.contains("192.0.2.10 a"));
     assert!(!node.exists("/etc/issue.net").await?);
-    assert!(node.read("/root/.ssh/authorized_keys").await?.contains(key));
+    assert!(node.read("/root/.ssh/authorized_keys").await?.contains(KEY));
+    assert_eq!(node.read("/etc/app/token").await?, "a token");
+    assert_eq!(node.read("/etc/app/name").await?, node.name());
+    assert_eq!(node.sh("stat -c %U /etc/app/owned").await?, "app");
 
     // From here on it is a node like any other.
     delete::<MachineConfig>(lab, "all").await?;

@@ -11,6 +11,7 @@ mod pitfalls;
 mod plan;
 mod settings;
 mod validate;
+mod values;
 
 use std::{fs, path::Path, process::Command};
 

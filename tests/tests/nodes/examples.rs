@@ -7,7 +7,10 @@ use crate::{mentions, no_node_was_cordoned};
 
 /// Each with a command that succeeds only while it is in effect.
 #[rustfmt::skip]
-const EXAMPLES: [(&str, &str); 9] = [
+const EXAMPLES: [(&str, &str); 12] = [
+    ("account.yaml", "id -Gn oncall | grep adm"),
+    ("rack.yaml", "grep 'is in rack r7' /etc/motd.d/rack"),
+    ("registry-credential.yaml", "grep registry.example.com /var/lib/kubelet/config.json"),
     ("service.yaml", "systemctl is-active disk-alarm"),
     ("timer.yaml", "systemctl is-active trim-journal.timer"),
     ("sudoers.yaml", "sudo -l -U ubuntu systemctl restart kubelet"),
@@ -54,25 +57,45 @@ async fn the_examples_come_and_go_with_no_reboot() -> Result<()> {
         }
     };
 
-    let render = cluster
-        .refit(&["render", "-f", "-", "-o", "json"])
-        .stdin(all.as_str());
-    let rendered: serde_json::Value = serde_json::from_str(&render.run().await?)?;
-    let target = rendered["metadata"]["name"].as_str().unwrap();
     let empty = node.view().await?.current.unwrap_or_default();
-    let move_to = async |wanted: &str| {
+    let wait = async || {
+        cluster
+            .refit(&["wait", "worker", "--timeout=180s"])
+            .run()
+            .await
+    };
+    // The whole change is one target, however far apart its objects arrive.
+    let resume_at = async |sources: usize| {
         refit_tests::eventually("the target", async || {
-            anyhow::ensure!(cluster.pool("worker").await?.target() == Some(wanted));
+            let target = cluster.pool("worker").await?.spec.configuration;
+            anyhow::ensure!(
+                target
+                    .source_names()
+                    .filter(|it| it.starts_with("50-") || it.contains("generated"))
+                    .count()
+                    == sources,
+                "{target:?}"
+            );
             Ok(())
         })
         .await?;
         pause(false).await?;
-        cluster.wait_updated("worker").await
+        wait().await
     };
 
+    for line in [
+        "-n refit-system create secret docker-registry registry --docker-server=registry.example.com \
+         --docker-username=nodes --docker-password=password",
+        "label nodes --all example.com/rack=r7",
+    ] {
+        cluster
+            .kubectl(&Vec::from_iter(line.split(' ')))
+            .run()
+            .await?;
+    }
     pause(true).await?;
     cluster.apply(&all).await?;
-    move_to(target).await?;
+    resume_at(EXAMPLES.len() + 1).await?;
     assert_in_effect(true).await;
     assert_eq!(node.pod_capacity().await?, 200);
     assert_eq!(node.unit("trim-journal.service", "ExecMainPID").await?, "0");
@@ -84,7 +107,8 @@ async fn the_examples_come_and_go_with_no_reboot() -> Result<()> {
 
     pause(true).await?;
     cluster.delete(&all).await?;
-    move_to(&empty).await?;
+    resume_at(0).await?;
+    assert_eq!(node.view().await?.current, Some(empty));
     assert_in_effect(false).await;
     assert_eq!(node.boot_id().await?, boot);
     Ok(())

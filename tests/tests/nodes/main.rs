@@ -1,6 +1,7 @@
 //! The daemon on real nodes: what it does to them, and what it undoes.
 #![cfg(test)]
 
+mod accounts;
 mod bad_configs;
 mod boots;
 mod connection;
@@ -14,12 +15,13 @@ mod guard;
 mod local;
 mod operations;
 mod pools;
+mod secrets;
 mod services;
 mod skew;
 mod workloads;
 
 use anyhow::{Result, ensure};
-use refit_proto::node::{Progress, State};
+use refit_proto::node::{Progress, State, config_name};
 use refit_tests::{Cluster, Witness, eventually, manifests};
 use serde_json::{Value, json};
 
@@ -76,7 +78,7 @@ async fn failure(cluster: &Cluster, target: &str, state: State) -> Result<(usize
             views.push(node.view().await?);
         }
         let ended = views.iter().position(|view| {
-            view.desired() == Some(target)
+            view.desired().map(config_name) == Some(target)
                 && matches!(view.progress(), Progress::Failed | Progress::Idle)
         });
         ensure!(ended.is_some(), "{views:#?}");

@@ -15,3 +15,4 @@ mod membership;
 mod order;
 mod relay;
 mod simulated;
+mod templates;

@@ -10,7 +10,7 @@ use kube::{
 };
 use refit_proto::{
     api::{Condition, MachineConfig, MachineConfigPool, MachineConfigPoolStatus, Wait, names},
-    node::{NodeView, Outcome, Progress},
+    node::{NodeView, Outcome, Progress, config_name},
     rollout::{self, Verdict},
 };
 use refit_tests::{
@@ -349,8 +349,8 @@ impl Pool<'_> {
                     .as_ref()
                     .is_some_and(|pool| pool.name == self.name)
                 {
-                    let done =
-                        view.progress() == Progress::Idle && view.current.as_ref() == Some(&target);
+                    let done = view.progress() == Progress::Idle
+                        && view.current.as_deref().map(config_name) == Some(&target);
                     ensure!(
                         done && !view.cordoned_by_refit && !view.protected_by_refit,
                         "{name}: {view:?}"

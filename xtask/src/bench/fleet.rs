@@ -44,6 +44,7 @@ pub async fn start(nodes: usize, purpose: &str) -> Result<IdleCluster> {
     let node = |n: usize| {
         let node = SimNode {
             images: IMAGES,
+            has_all_features: true,
             ..SimNode::named(format!("node-{n:05}"))
         };
         node.label("topology.kubernetes.io/zone", ["a", "b", "c"][n % 3])

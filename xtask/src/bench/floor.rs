@@ -93,6 +93,7 @@ async fn send(fleet: &Fleet, name: &str, write: &Value) -> Result<()> {
     Ok(())
 }
 
+#[derive(Clone)]
 pub struct Floor {
     pub time: Duration,
     pub cpu: CpuTimes,

@@ -12,7 +12,7 @@ use std::{env, process::Command};
 use anyhow::{Context, Result, ensure};
 use refit_tests::lab::tools;
 
-use self::table::Measurements;
+use self::{rollout::Change, table::Measurements};
 use crate::cargo;
 
 #[derive(Debug, clap::Args)]
@@ -30,6 +30,14 @@ pub struct Args {
     #[arg(long, default_value_t = 1, conflicts_with = "daemon")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// What to roll out. Each kind after the first is measured at the largest size only
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "file,secret-and-template",
+        conflicts_with = "daemon"
+    )]
+    changes: Vec<Change>,
     /// Measure the daemon on one real node instead
     #[arg(long, conflicts_with = "nodes")]
     daemon: bool,
@@ -47,14 +55,25 @@ pub async fn run(args: Args) -> Result<()> {
         return daemon::run().await;
     }
     let mut all = Vec::new();
+    let largest = args.nodes.iter().max().copied();
     for nodes in args.nodes {
+        let kinds = if Some(nodes) == largest {
+            usize::MAX
+        } else {
+            1
+        };
         let nodes = nodes as usize;
         for _ in 0..args.runs {
-            all.push(Measurements {
-                nodes,
-                rollout: rollout::measure(nodes).await?,
-                floor: floor::measure(nodes).await?,
-            });
+            let floor = floor::measure(nodes).await?;
+            for &change in args.changes.iter().take(kinds) {
+                let (rollout, floor) = (rollout::measure(nodes, change).await?, floor.clone());
+                all.push(Measurements {
+                    nodes,
+                    change,
+                    rollout,
+                    floor,
+                });
+            }
         }
     }
     table::print(&all);

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use kube::{Api, api::PostParams};
 use refit_proto::api::{MachineConfig, names::WORKER};
 use refit_tests::manifests;
+use serde_json::json;
 
 use super::{
     fleet::{self, IdleCluster},
@@ -22,11 +23,40 @@ pub struct Rollout {
     pub most_unavailable: usize,
 }
 
-pub async fn measure(nodes: usize) -> Result<Rollout> {
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Change {
+    File,
+    /// One of each, and the template reads a label.
+    SecretAndTemplate,
+}
+
+impl Change {
+    /// Makes the cluster ready for the change, and returns its manifest.
+    async fn prepare(self, cluster: &IdleCluster) -> Result<String> {
+        if matches!(self, Self::File) {
+            return Ok(manifests::files("50-bench", &[("/etc/bench", "on")]));
+        }
+        cluster
+            .lab
+            .apply(&manifests::secret("bench", json!({"token": "a token"})))
+            .await?;
+        let template = "{{ node.name }} is in {{ node.labels['topology.kubernetes.io/zone'] }}\n";
+        let files = json!([
+            {"path": "/etc/bench", "template": template},
+            {"path": "/etc/bench.token", "secret": {"name": "bench", "key": "token"}},
+        ]);
+        Ok(manifests::machine_config(
+            "50-bench",
+            json!({"files": files}),
+        ))
+    }
+}
+
+pub async fn measure(nodes: usize, change: Change) -> Result<Rollout> {
     let cluster = fleet::start(nodes, "rollout").await?;
     let IdleCluster { lab, target, .. } = &cluster;
-    let change: MachineConfig =
-        serde_saphyr::from_str(&manifests::files("50-bench", &[("/etc/bench", "on")]))?;
+    let change: MachineConfig = serde_saphyr::from_str(&change.prepare(&cluster).await?)?;
+
     let pid = cluster.agent.pid()?;
     let requests = ApiMetrics::read(lab).await?.requests()?;
     let (agent_cpu, others) = (usage::cpu(pid)?, CpuTimes::read(lab).await?);

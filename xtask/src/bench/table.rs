@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
-use super::{floor::Floor, rollout::Rollout};
+use super::{
+    floor::Floor,
+    rollout::{Change, Rollout},
+};
 
 pub struct Measurements {
     pub nodes: usize,
+    pub change: Change,
     pub rollout: Rollout,
     pub floor: Floor,
 }
@@ -29,6 +33,10 @@ pub fn print(all: &[Measurements]) {
     };
     row("Nodes", |f| f.nodes.to_string());
     println!("|{}|{}", "-".repeat(40), "----------:|".repeat(all.len()));
+    row("With a secret and a template", |f| match f.change {
+        Change::File => "no".into(),
+        Change::SecretAndTemplate => "yes".into(),
+    });
     row("Change applied to first node assigned", |f| {
         seconds(f.rollout.first)
     });

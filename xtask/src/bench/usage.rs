@@ -36,6 +36,7 @@ impl ApiMetrics {
 }
 
 /// The CPU time of everything but the agent.
+#[derive(Clone)]
 pub struct CpuTimes {
     pub api_server: Duration,
     pub etcd: Duration,

@@ -1,11 +1,14 @@
-//! Deleting the generated MachineConfigs that nothing refers to any more.
+//! Deleting the generated MachineConfigs, and the copies of Secrets, that nothing refers to any more.
 
 use std::collections::BTreeSet;
 
 use refit_proto::rollout::commands;
 
 use super::Pass;
-use crate::configs::{outputs::Outputs, prune};
+use crate::{
+    configs::{outputs::Outputs, prune},
+    secrets::copies,
+};
 
 impl Pass<'_> {
     pub(super) async fn prune(&mut self, outputs: &Outputs) {
@@ -34,5 +37,18 @@ impl Pass<'_> {
             let deleted = self.kept.publisher.delete(object).await;
             self.errors.extend(deleted.err());
         }
+
+        let current = outputs
+            .pools
+            .values()
+            .flatten()
+            .map(|it| &it.rendered.metadata);
+        let needed = published
+            .metadata()
+            .chain(current)
+            .flat_map(copies::listed_on)
+            .collect();
+        let pruned = copies::prune(&self.context.client, &self.sources.secrets, &needed).await;
+        self.errors.extend(pruned.err());
     }
 }

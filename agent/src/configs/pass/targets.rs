@@ -15,6 +15,7 @@ use crate::{
         writes,
     },
     context::Render,
+    secrets::copies,
 };
 
 impl Pass<'_> {
@@ -60,6 +61,12 @@ impl Pass<'_> {
         output: &PoolOutput,
     ) -> Result<bool> {
         let client = &self.context.client;
+        for secret in &output.uncopied {
+            copies::create(client, &self.caches.secrets, secret).await?;
+        }
+        if !output.uncopied.is_empty() {
+            return Ok(false);
+        }
         if pool.target().is_none()
             && !self
                 .sources

@@ -111,7 +111,7 @@ impl Journal {
 fn convert_record(store: &Store, digest: &Digest, objects: &mut Objects) -> Result<Digest> {
     let old: Record = store.value(digest)?;
     let config = old.config.map(|digest| {
-        let config = Config::resolve(store.value::<NodeConfig>(&digest)?, objects);
+        let config = Config::resolve(store.value::<NodeConfig>(&digest)?, objects)?;
         // The store has nearly all contents already, so they need not stay in memory.
         for digest in config.contents() {
             if store.has(digest)? {

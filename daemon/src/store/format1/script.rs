@@ -89,7 +89,8 @@ impl Script {
             after: edit.after,
             owners: None,
         });
-        let mut operations = operations::on_disk(self.kernel, self.edits, logins.collect());
+        let mut operations =
+            operations::on_disk(self.kernel, Vec::new(), self.edits, logins.collect());
         operations.extend(on_machine);
         Ok(Transaction {
             record: self.record,

@@ -46,6 +46,9 @@ impl<M: Observe> Engine<'_, M> {
             self.amend(|_| {})
                 .unwrap_or_else(|error| tracing::warn!("{error:#}"));
         }
+        if let Target::Resolved(resolved) = &order.target {
+            self.load_secrets(Some(resolved));
+        }
         let started = match self.stage(request, order).await {
             Ok(Start::AwaitDrain) => {
                 self.draining = Some(assignment);
@@ -75,12 +78,13 @@ impl<M: Observe> Engine<'_, M> {
             let (assignment, now) = (order.assignment.clone(), self.now());
             let since = failing_since.unwrap_or(now.clone());
             let may_retry = self.host.machine.is_some() && now.since(&since) < RETRY_FOR;
+            let reason = self.redact(&format!("{error:#}"));
             if may_retry && sys::is_transient(&error) {
-                tracing::warn!("cannot prepare {assignment}, and will try again: {error:#}");
+                tracing::warn!("cannot prepare {assignment}, and will try again: {reason}");
                 self.retrying = Some((assignment, since));
                 return Ok(Next::After(RETRY_PAUSE));
             }
-            self.refuse(assignment, format!("{error:#}"));
+            self.refuse(assignment, reason);
         }
         self.collect_garbage();
         Ok(Next::Now)
@@ -110,6 +114,9 @@ impl<M: Observe> Engine<'_, M> {
             Target::Current => return Ok(Start::Nothing(None, Vec::new())),
         };
         let mut prepared = prepare(&self.host, &self.journal, request, order, resolved).await?;
+        for note in &mut prepared.transaction.notes {
+            *note = self.redact(note);
+        }
         if prepared.transaction.is_empty() {
             store.put(&prepared.objects)?;
             let Transaction { record, notes, .. } = prepared.transaction;

@@ -143,15 +143,16 @@ impl<M: Observe> Engine<'_, M> {
         if self.is_under_maintenance(machine, &check.trial).await? {
             return self.close_boot_check(Some(fallback)).map(Some);
         }
-        let reason = explain(machine, &finding, elapsed + SLOW_POLL).await;
+        let reason = self.redact(&explain(machine, &finding, elapsed + SLOW_POLL).await);
         tracing::warn!("the boot has failed, so the last config that booted is tried: {reason}");
         match self
             .fall_back(fallback, check.trial, finding.check, &reason)
             .await
         {
             Err(error) if !sys::is_transient(&error) => {
+                let error = self.redact(&format!("{error:#}"));
                 let note = format!(
-                    "the boot failed ({reason}), and the last config that booted cannot be tried: {error:#}"
+                    "the boot failed ({reason}), and the last config that booted cannot be tried: {error}"
                 );
                 tracing::error!("{note}");
                 self.amend(|journal| drop_fallback(journal, note))?;

@@ -144,7 +144,7 @@ impl<M: Observe> Engine<'_, M> {
             if !subject.is_some_and(|it| resolved.config.take_entry(&current, it)) {
                 return Err(error);
             }
-            notes.push(format!("one entry did not go back: {error:#}"));
+            notes.push(self.redact(&format!("one entry did not go back: {error:#}")));
         }
     }
 

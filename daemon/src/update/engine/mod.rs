@@ -5,6 +5,7 @@ mod activate;
 mod begin;
 mod boot_check;
 mod fallback;
+mod secrets;
 mod tasks;
 mod verify;
 mod write;
@@ -14,7 +15,7 @@ use std::{collections::BTreeSet, rc::Rc, time::Duration};
 use anyhow::{Context, Result};
 use refit_proto::node::{Assignment, Outcome, Phase};
 
-use super::{Host, reboot_request};
+use super::{Host, Redactor, reboot_request};
 use crate::{
     health::{Evaluator, Observe, workloads::Monitor},
     mailbox::{Order, Request},
@@ -51,6 +52,7 @@ pub struct Engine<'a, M> {
     /// The assignment whose preparation keeps meeting transient errors, and since when.
     retrying: Option<(Assignment, Moment)>,
     boot_check: Option<boot_check::BootCheck>,
+    redactor: Redactor,
     scratch: Scratch,
 }
 
@@ -95,6 +97,7 @@ impl<'a, M: Observe> Engine<'a, M> {
             draining: None,
             retrying: None,
             boot_check: None,
+            redactor: Redactor::default(),
             scratch: Scratch::default(),
         })
     }
@@ -245,6 +248,7 @@ impl<'a, M: Observe> Engine<'a, M> {
     }
 
     async fn resume(&mut self) -> Result<()> {
+        self.load_secrets(None);
         match (self.journal.update.clone(), self.host.machine) {
             (None, _) => self.collect_garbage(),
             (Some(_), None) => {}
@@ -328,6 +332,7 @@ impl<'a, M: Observe> Engine<'a, M> {
     }
 
     fn undo(&mut self, update: Update, cause: Cause, reason: String) -> Result<Next> {
+        let reason = self.redact(&reason);
         tracing::warn!("undoing the update to {}: {reason}", update.assignment);
         self.record(update.undo(cause, reason, self.now()))
     }
@@ -397,6 +402,7 @@ impl<'a, M: Observe> Engine<'a, M> {
 
     fn forget_update(&mut self) -> Next {
         (self.transaction, self.boot_check, self.scratch) = (None, None, Scratch::default());
+        self.load_secrets(None);
         self.collect_garbage();
         Next::Now
     }

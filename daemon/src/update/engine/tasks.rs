@@ -26,7 +26,9 @@ impl<M: Observe> Engine<'_, M> {
                 };
                 match (result, node.direction) {
                     (Ok(()), _) => break,
-                    (Err(error), Direction::Undo) => tracing::warn!("{error:#}"),
+                    (Err(error), Direction::Undo) => {
+                        tracing::warn!("{}", self.redact(&format!("{error:#}")))
+                    }
                     (Err(error), Direction::Apply) => return Err(error),
                 }
             }

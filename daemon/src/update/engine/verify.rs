@@ -81,6 +81,9 @@ impl<M: Observe> Engine<'_, M> {
                 "it has not reached the cluster since the boot; see whether its pod can start";
             findings.push(Finding::good(SYNC_CHECK).with(Level::Failing, detail));
         }
+        for finding in &mut findings {
+            finding.detail = self.redact(&finding.detail);
+        }
         let scratch = &mut self.scratch;
         scratch.notes = Vec::from_iter(findings.iter().filter_map(|f| note_if_ignored(f, trial)));
         let failing = findings.iter().filter(|f| f.level.is_unhealthy());
@@ -157,7 +160,7 @@ impl<M: Observe> Engine<'_, M> {
         let (update, now) = (run.update, run.machine.now());
         // The cause may date from the activation, just before this step.
         let within = now.since(&update.since) + SLOW_POLL;
-        let reason = explain(run.machine, &finding, within).await;
+        let reason = self.redact(&explain(run.machine, &finding, within).await);
         let outage = only_unreachable(&findings, run.trial);
         let Some(undo) = undo else {
             let cause = match outage {

@@ -10,7 +10,7 @@ use crate::{
     layout::{Layout, View, control_plane},
     store::{
         Login, ManagedLogin, ManagedPath, Record, Subject,
-        operations::{BlockEdit, LoginEdit, PathEdit},
+        operations::{BlockEdit, LoginEdit, PathEdit, RowEdit},
     },
 };
 
@@ -20,6 +20,7 @@ pub struct Edits {
     pub record: Record,
     pub paths: Vec<PathEdit>,
     pub logins: Vec<LoginEdit>,
+    pub rows: Vec<RowEdit>,
     /// What in the config the edits are for.
     pub touched: Vec<Subject>,
     pub notes: Vec<String>,
@@ -30,13 +31,17 @@ impl Edits {
     pub fn find(view: &mut View, layout: Layout, old: &Record, repair: bool) -> Result<Self> {
         let Layout {
             logins,
+            accounts,
             mut blocks,
             notes,
         } = layout;
         let mut edits = Self {
             notes,
+            rows: accounts.rows,
+            touched: accounts.touched,
             ..Self::default()
         };
+        edits.record.accounts = accounts.managed;
         let paths = old
             .paths
             .keys()

@@ -164,7 +164,7 @@ pub async fn prepare<M: Machine>(
         actions = services::resolve(&node, actions, &mut notes).await?;
         on_machine = operations::on_machine(&node, &actions, sysctls.reset).await?;
     }
-    let mut operations = on_disk(kernel, edits.paths, edits.logins);
+    let mut operations = on_disk(kernel, edits.rows, edits.paths, edits.logins);
     operations.extend(on_machine);
 
     edits.record.kernel = managed;

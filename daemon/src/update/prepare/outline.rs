@@ -43,6 +43,16 @@ fn on_change(stored: &OnChange) -> Result<declared::OnChange> {
 pub fn outline(store: &Store, config: &Config, pending: &Objects) -> Result<NodeConfig> {
     let mut outline = NodeConfig {
         kernel_arguments: config.kernel_arguments.clone(),
+        accounts: config
+            .accounts
+            .iter()
+            .map(|(name, it)| (name.clone(), it.clone().into()))
+            .collect(),
+        groups: config
+            .groups
+            .iter()
+            .map(|(name, it)| (name.clone(), it.clone().into()))
+            .collect(),
         ..NodeConfig::default()
     };
     for (path, entry) in &config.paths {
@@ -90,6 +100,7 @@ pub fn outline(store: &Store, config: &Config, pending: &Objects) -> Result<Node
         for (name, block) in blocks {
             let block = declared::Block {
                 text: block.text.as_ref().map(Digest::to_string),
+                is_template: false,
                 on_change: block.on_change.as_ref().map(on_change).transpose()?,
             };
             file.insert(name.clone(), block);
@@ -112,6 +123,7 @@ pub fn outline(store: &Store, config: &Config, pending: &Objects) -> Result<Node
             mask: unit.mask,
             drop_ins: drop_ins.collect::<Result<_>>()?,
             live: unit.live,
+            is_template: false,
         };
         outline.units.insert(name.parse()?, unit);
     }

@@ -2,7 +2,9 @@
 
 use refit_proto::{
     api::NodeDisruptionPolicy,
-    config::{Account, Attributes, Block, Entry, NodeConfig, OnChange, Owner, Unit, User},
+    config::{
+        Account, Attributes, Block, Entry, NodeConfig, OnChange, Owner, Unit, User, UserAccount,
+    },
     paths::{KUBELET_DROP_IN, PROXY_DROP_IN},
 };
 use serde_json::{Value, json};
@@ -30,6 +32,7 @@ pub fn install(tree: Tree) {
     for (path, text) in [
         ("/etc/passwd", "ada:x:7:7::/home/ada:/bin/sh\n"),
         ("/etc/shadow", "ada:!:1::::::\n"),
+        ("/etc/group", "ada:x:7:\nadm:x:4:ada\n"),
         ("/home/ada/.profile", ""),
         ("/lib/systemd/system/kubelet.service", kubelet),
         ("/etc/systemd/system/own.service", "[Service]\n"),
@@ -99,6 +102,7 @@ pub fn first() -> NodeConfig {
         file(&mut config, path, "1");
     }
     enabled_unit(&mut config, "old.timer", "1");
+    config.accounts.insert("old".into(), UserAccount::default());
     config
 }
 
@@ -112,6 +116,8 @@ pub enum Change {
     /// A service of `spec.units`.
     LiveService,
     Logins,
+    /// One account goes, one comes with a key and a password, and one changes its groups.
+    Accounts,
     KubeletSetting,
     CpuManager,
     Proxy,
@@ -132,12 +138,13 @@ pub enum Change {
 }
 
 impl Change {
-    pub const WITHOUT_REBOOT: [Self; 16] = [
+    pub const WITHOUT_REBOOT: [Self; 17] = [
         Self::Files,
         Self::SharedFiles,
         Self::Libraries,
         Self::LiveService,
         Self::Logins,
+        Self::Accounts,
         Self::KubeletSetting,
         Self::CpuManager,
         Self::Proxy,
@@ -162,7 +169,14 @@ impl Change {
         use Change::*;
         !matches!(
             self,
-            Files | SharedFiles | Libraries | Logins | Sysctls | TimerRemoved | UnknownFile
+            Files
+                | SharedFiles
+                | Libraries
+                | Logins
+                | Accounts
+                | Sysctls
+                | TimerRemoved
+                | UnknownFile
         )
     }
 
@@ -189,6 +203,7 @@ impl Change {
             Self::SharedFiles => {
                 let block = Block {
                     text: Some(format!("{text}\n")),
+                    is_template: false,
                     on_change: None,
                 };
                 config
@@ -214,6 +229,22 @@ impl Change {
                     password_hash: Some("$6$hash".into()),
                 };
                 config.users.insert("ada".into(), user);
+            }
+            Self::Accounts => {
+                let member = UserAccount {
+                    groups: ["new".into()].into(),
+                    ..UserAccount::default()
+                };
+                config.accounts = [
+                    ("new".into(), UserAccount::default()),
+                    ("ada".into(), member),
+                ]
+                .into();
+                let logins = User {
+                    ssh_keys: vec!["ssh-ed25519 BBBB".into()],
+                    password_hash: Some("$6$new".into()),
+                };
+                config.users.insert("new".into(), logins);
             }
             Self::KubeletSetting => kubelet_setting(config, "contentType", text),
             Self::CpuManager => kubelet_setting(config, "cpuManagerPolicy", text),

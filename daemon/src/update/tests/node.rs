@@ -24,7 +24,9 @@ use crate::{
         memory::{Fault, MemoryDisk},
     },
     health::{Finding, Level, Log, Observe},
-    machine::{CopyFiles, CopyOutput, CopyRun, Facts, Machine, Size, systemd::UnitState},
+    machine::{
+        CopyEntry, CopyFiles, CopyOutput, CopyRun, Facts, Machine, Size, systemd::UnitState,
+    },
     mailbox::{Order, Origin, Policy, Request, Resolved, Target},
     store::{
         Journal, Moment, Probes, Store,
@@ -68,7 +70,7 @@ pub struct Node {
 pub fn request(name: &str, config: NodeConfig) -> Request {
     let order = Order {
         assignment: Assignment::to(name),
-        target: Target::Resolved(Resolved::of(config)),
+        target: Target::Resolved(Resolved::of(config, Default::default()).unwrap()),
         origin: Origin::Cluster,
         drained: true,
     };
@@ -327,16 +329,30 @@ impl Machine for Node {
         match program {
             "systemd-sysctl" => self.system.borrow_mut().load_sysctls(&self.disk, arguments),
             "update-ca-trust" => self.system.borrow_mut().update_trust(&self.disk),
+            "getent" => anyhow::bail!("there is no such name"),
             "ldconfig" => self.system.borrow_mut().cache_libraries(&self.disk),
             _ => return grub::run(&self.disk, self.loader, program, arguments),
         }
         Ok(String::new())
     }
 
-    async fn run_on_copy(&self, _: &CopyFiles, _: &CopyRun<'_>) -> Result<CopyOutput> {
+    async fn run_on_copy(&self, files: &CopyFiles, run: &CopyRun<'_>) -> Result<CopyOutput> {
         self.pass()?;
+        let name = run.arguments.last().cloned().unwrap_or_default();
+        let users = match files.get("etc/passwd") {
+            Some(CopyEntry::Text(users)) => users.lines().count(),
+            _ => 0,
+        };
+        // What useradd adds to each table.
+        let id = 1000 + users;
+        let row = |table: &&str| match *table {
+            "etc/passwd" => format!("{name}:x:{id}:{id}::/home/{name}:/bin/sh\n"),
+            "etc/group" => format!("{name}:x:{id}:\n"),
+            _ => format!("{name}:*:1::::::\n"),
+        };
         Ok(CopyOutput {
             succeeded: true,
+            results: run.results.iter().map(row).collect(),
             ..CopyOutput::default()
         })
     }

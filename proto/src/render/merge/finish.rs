@@ -7,10 +7,10 @@ use std::{
 
 use super::{Merge, Origin};
 use crate::{
-    config::{Account, Attributes, Entry, HostPath, NodeConfig, Owner, Unit, User},
+    config::{Account, Attributes, Entry, HostPath, NodeConfig, Owner, Source, Unit, User},
     ignition::{PathKind, PathSpec, UnitSpec},
     limits,
-    paths::{KUBELET_DROP_IN, UNIT_DIR},
+    paths::{self, KUBELET_DROP_IN, UNIT_DIR},
     plan::Uses,
     problem::{ObjectRef, Problem},
     unit_file::Settings,
@@ -25,6 +25,8 @@ impl Merge {
         problems.extend(self.clashes());
         problems.extend(self.paths.iter().filter_map(incomplete));
         problems.extend(self.never_started());
+        problems.extend(shared_ids("uid", &self.accounts, |it| it.uid));
+        problems.extend(shared_ids("gid", &self.groups, |it| it.gid));
         let (mut paths, mut on_change, mut unread) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         let mut warn = |path: &HostPath, origin: &Origin, cause: Option<unread::Cause>| {
             unread.extend(cause.map(|(message, remedy)| {
@@ -60,6 +62,16 @@ impl Merge {
             blocks: blocks.collect(),
             units: units.filter(|(_, unit)| *unit != Unit::default()).collect(),
             users: self.users,
+            accounts: self
+                .accounts
+                .into_iter()
+                .map(|(name, (it, _))| (name, it.normalized()))
+                .collect(),
+            groups: self
+                .groups
+                .into_iter()
+                .map(|(name, (it, _))| (name, it.normalized()))
+                .collect(),
             kernel_arguments: self.kernel_arguments,
         };
         let uses = Uses::by_units_of([&config]);
@@ -171,6 +183,21 @@ impl Merge {
     }
 }
 
+fn shared_ids<T>(
+    what: &str,
+    all: &BTreeMap<String, (T, Origin)>,
+    id: fn(&T) -> Option<u32>,
+) -> Vec<Problem> {
+    let mut owners = BTreeMap::new();
+    let clashes = all.iter().filter_map(|(name, (spec, origin))| {
+        let id = id(spec)?;
+        let (other, object) = owners.insert(id, (name, &origin.object))?;
+        let message = format!("{name} has the {what} {id}, which {object} gives to {other}");
+        Some(origin.locate(Problem::error(message, format!("give each its own {what}"))))
+    });
+    clashes.collect()
+}
+
 fn incomplete((path, (spec, origin)): (&HostPath, &(PathSpec, Origin))) -> Option<Problem> {
     let is_json = |bytes: &[u8]| serde_json::from_slice::<serde_json::Map<_, _>>(bytes).is_ok();
     let problem = match &spec.kind {
@@ -179,10 +206,28 @@ fn incomplete((path, (spec, origin)): (&HostPath, &(PathSpec, Origin))) -> Optio
             format!("{path}: with no contents, this empties the file"),
             "to change only its mode or owner, use Ignition 3 and leave out `overwrite`",
         ),
-        PathKind::File(_) if **path == *"/etc/sudoers" && others_may_write(spec) => Problem::error(
-            format!("{path}: sudo refuses everyone if anyone but root may write this file"),
-            "leave out the user, and use the mode 0440",
-        ),
+        PathKind::File(_) | PathKind::Unresolved(_)
+            if **path == *"/etc/sudoers" && others_may_write(spec) =>
+        {
+            Problem::error(
+                format!("{path}: sudo refuses everyone if anyone but root may write this file"),
+                "leave out the user, and use the mode 0440",
+            )
+        }
+        PathKind::Unresolved(Source::Secret(_)) if paths::below_unit_directory(path).is_some() => {
+            Problem::warning(
+                format!("{path}: systemd shows a unit's settings to every user"),
+                "put the secret in a file of its own, and name that in EnvironmentFile= or LoadCredential=",
+            )
+        }
+        PathKind::Unresolved(Source::Secret(_))
+            if spec.mode.is_some_and(|it| it & 0o004 != 0) && **path != *KUBELET_DROP_IN =>
+        {
+            Problem::warning(
+                format!("{path}: with this mode every user of the node can read the secret"),
+                "unless it is public, leave the mode out, and give it a `user`",
+            )
+        }
         _ if **path != *KUBELET_DROP_IN => return None,
         PathKind::File(Some(contents)) if is_json(contents) => return None,
         _ => Problem::error(
@@ -230,6 +275,14 @@ fn entry(spec: PathSpec) -> Entry {
             owner,
         },
         PathKind::Absent => Entry::Absent,
+        PathKind::Unresolved(source) => Entry::Unresolved {
+            mode: spec.mode.unwrap_or(match source {
+                Source::Secret(_) => 0o600,
+                Source::Template(_) => 0o644,
+            }),
+            source,
+            owner,
+        },
     }
 }
 
@@ -240,5 +293,6 @@ fn unit(spec: UnitSpec) -> Unit {
         mask: spec.mask,
         drop_ins: spec.drop_ins,
         live: spec.live,
+        is_template: spec.is_template,
     }
 }

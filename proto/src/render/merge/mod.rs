@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, mem, rc::Rc};
 
 use crate::{
     block,
-    config::{Block, HostPath, UnitName, User},
+    config::{Block, Group, HostPath, Source, UnitName, User, UserAccount},
     ignition::{Declared, Fragment, PathKind, PathSpec, UnitSpec},
     paths::KUBELET_DROP_IN,
     problem::{ObjectRef, Problem},
@@ -42,6 +42,8 @@ pub struct Merge {
     units: BTreeMap<UnitName, (UnitSpec, Origin)>,
     drop_ins: BTreeMap<(UnitName, String), Origin>,
     users: BTreeMap<String, User>,
+    accounts: BTreeMap<String, (UserAccount, Origin)>,
+    groups: BTreeMap<String, (Group, Origin)>,
     pub kernel_arguments: Vec<String>,
     pub problems: Vec<Problem>,
 }
@@ -62,6 +64,18 @@ impl Merge {
         for (name, Declared { field, spec }) in fragment.units {
             self.add_unit(name, spec, origin(field));
         }
+        for (name, Declared { field, spec }) in fragment.accounts {
+            let (mut merged, _) = self.accounts.remove(&name).unzip();
+            merged.get_or_insert_default().merge(spec);
+            self.accounts
+                .extend(merged.map(|it| (name, (it, origin(field)))));
+        }
+        for (name, Declared { field, spec }) in fragment.groups {
+            let (mut merged, _) = self.groups.remove(&name).unzip();
+            merged.get_or_insert_default().merge(spec);
+            self.groups
+                .extend(merged.map(|it| (name, (it, origin(field)))));
+        }
         for (name, later) in fragment.users {
             let user = self.users.entry(name).or_default();
             user.ssh_keys.extend(later.ssh_keys);
@@ -81,8 +95,7 @@ impl Merge {
             return;
         };
         let is_blank = |kind: &_| matches!(kind, PathKind::File(None) | PathKind::Link(None));
-        let same_kind = mem::discriminant(&spec.kind) == mem::discriminant(&later.kind);
-        if !same_kind {
+        if !builds_on(&later.kind, &spec.kind) {
             self.problems.push(origin.overrides(earlier, &path));
             (*spec, *earlier) = (later, origin);
             return;
@@ -129,6 +142,7 @@ impl Merge {
                 self.problems.push(origin.overrides(earlier, &name));
             }
             (spec.contents, *earlier) = (later.contents, origin.clone());
+            spec.is_template = later.is_template;
         }
         spec.enabled = later.enabled.or(spec.enabled);
         spec.mask = later.mask.or(spec.mask);
@@ -159,10 +173,29 @@ impl Merge {
     }
 }
 
+/// Whether the later entry keeps the fields that it leaves out. A secret never
+/// takes the mode or the owner of a file that was none.
+fn builds_on(later: &PathKind, earlier: &PathKind) -> bool {
+    let is_file = |kind: &_| matches!(kind, PathKind::File(_) | PathKind::Unresolved(_));
+    let is_secret = |kind: &_| matches!(kind, PathKind::Unresolved(Source::Secret(_)));
+    match is_secret(later) {
+        true => is_secret(earlier),
+        false => {
+            is_file(later) && is_file(earlier)
+                || mem::discriminant(later) == mem::discriminant(earlier)
+        }
+    }
+}
+
 /// Puts a block into a file that a config gives whole, or says why that file cannot take it.
 fn write_block(file: &mut PathSpec, name: &str, block: Block) -> Result<(), &'static str> {
-    let PathKind::File(contents) = &mut file.kind else {
-        return Err("is not a file");
+    let contents = match &mut file.kind {
+        PathKind::File(_) if block.is_template => {
+            return Err("cannot take a block that is a template");
+        }
+        PathKind::File(contents) => contents,
+        PathKind::Unresolved(_) => return Err("is a template or a secret"),
+        _ => return Err("is not a file"),
     };
     let old = contents.as_deref().unwrap_or_default();
     let new = block::write(old, name, block.text.as_deref().map(str::as_bytes));

@@ -47,7 +47,7 @@ pub fn cures_under_way<'m, 'a>(
             && member.is_busy()
             && member.is_cure()
             && !member.silent
-            && input.pool.target().is_some_and(moves)
+            && member.node.desired().is_some_and(moves)
     })
 }
 

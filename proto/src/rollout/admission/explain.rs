@@ -5,6 +5,7 @@ use crate::{
     api::WaitReason,
     rollout::{
         decision::{Decision, NAMED},
+        expansion::{Expansion, describe_missing_values},
         features::describe_missing_features,
         gates::{GateNeed, GateReading},
         member::Member,
@@ -37,6 +38,20 @@ impl<'a> Admission<'_, 'a> {
                 Hold::Halted | Hold::Occupied => continue,
                 Hold::Wave => {
                     waves::explain(input, members, decision);
+                    continue;
+                }
+                Hold::MissingValue => {
+                    let reasons = nodes.iter().filter_map(|node| {
+                        node.expansions
+                            .iter()
+                            .find_map(|(_, expansion)| match expansion {
+                                Expansion::Failed(why) => Some((&*node.name, &**why)),
+                                Expansion::Pending | Expansion::Done { .. } => None,
+                            })
+                    });
+                    for message in describe_missing_values(reasons).iter().take(NAMED) {
+                        decision.wait(WaitReason::MissingValue, message, None);
+                    }
                     continue;
                 }
                 Hold::Paused => {

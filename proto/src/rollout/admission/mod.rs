@@ -11,13 +11,14 @@ use super::{
     control_plane::ControlPlane,
     decision::Decision,
     edit::Edit,
+    expansion::Expansion,
     input::Input,
     member::{Goal, Member, Work},
     node::NodeState,
     order::{Block, Turn},
     place_in_queue, record, waves, windows,
 };
-use crate::node::{Assignment, Features, Progress, Transition};
+use crate::node::{Features, Progress, Transition, config_name};
 pub(super) use cure::{cures_under_way, is_unanswered};
 
 /// What a pool has started, for the pools that share its change.
@@ -55,6 +56,8 @@ enum Hold {
     TargetUnsupported,
     /// It is new, and its daemon cannot apply the last good target.
     LastGoodUnsupported,
+    /// A template fails with its values.
+    MissingValue,
     /// It must first finish what it is doing.
     Occupied,
 }
@@ -64,6 +67,8 @@ struct Admission<'r, 'a> {
     control_plane: &'r mut ControlPlane,
     turn: Turn,
     halted: bool,
+    /// The nodes on which the target has failed.
+    failed: Vec<String>,
     was_completed: bool,
     /// The first healthy node that got the target just now.
     canary: Option<String>,
@@ -99,6 +104,12 @@ pub(super) fn admit<'a>(
         control_plane,
         turn,
         halted: record::is_halted(status),
+        failed: status
+            .failed_target
+            .iter()
+            .flat_map(|it| &it.nodes)
+            .map(|it| it.name.clone())
+            .collect(),
         was_completed: record::was_completed(status),
         canary: None,
         cure: cures_under_way(input, members)
@@ -147,7 +158,7 @@ pub(super) fn admit<'a>(
         match admission.try_start(goal, member, work, turn.is_some()) {
             Ok(()) => {
                 turn.map(|at| skipped.remove(at));
-                let mut edit = goal.assign(work);
+                let mut edit = goal.assign(node, work);
                 edit.transitions
                     .extend(cure::cause(member).map(Transition::Cure));
                 decision.edits.push((&node.name, edit));
@@ -207,7 +218,7 @@ impl<'a> Admission<'_, 'a> {
         } else {
             Hold::Paused
         };
-        let has_it = config.is_some() && node.desired() == config;
+        let has_it = config.is_some_and(|config| node.is_given(config));
         let edit = if member.progress == Progress::Idle && (has_it || member.on_target) {
             // Without its taint it counts like any other member.
             if !node.is_healthy() {
@@ -237,9 +248,9 @@ impl<'a> Admission<'_, 'a> {
                 .map(|config| {
                     self.control_plane.take(node);
                     if config == goal.target {
-                        goal.assign(Work::Update)
+                        goal.assign(node, Work::Update)
                     } else {
-                        Edit::of(Transition::Assign(Some(Assignment::to(config))))
+                        node.assign(config, None)
                     }
                 })
         };
@@ -249,8 +260,13 @@ impl<'a> Admission<'_, 'a> {
         }
     }
 
-    /// Whether the node's daemon can apply all of `config`: the target, or else the last good one.
+    /// Whether the node has the values for, and its daemon can apply, all of `config`: the target, or else the last good one.
     fn supports(&self, node: &NodeState, goal: &Goal<'a>, config: &str) -> Result<(), Hold> {
+        match node.expansion(config) {
+            Some(Expansion::Pending) => return Err(Hold::Settling),
+            Some(Expansion::Failed(_)) => return Err(Hold::MissingValue),
+            Some(Expansion::Done { .. }) | None => {}
+        }
         let supported = &node.view.features;
         if config == goal.target {
             require(
@@ -284,10 +300,16 @@ impl<'a> Admission<'_, 'a> {
             node.sent.is_none() && !member.is_rebooting(),
             Hold::Occupied,
         )?;
-        if update && is_no_op(goal.target) {
+        if update && is_no_op(node.name_for(goal.target)) {
             return Ok(());
         }
-        require(!self.halted, Hold::Halted)?;
+        // The value that a node failed on has been changed, which may be the fix.
+        let has_new_values =
+            !member.on_target && node.desired().map(config_name) == Some(goal.target);
+        require(
+            !self.halted || has_new_values && self.failed.contains(&node.name),
+            Hold::Halted,
+        )?;
         if cure::cause(member).is_some() && !(skipped && member.is_busy()) {
             return self.try_cure(member);
         }

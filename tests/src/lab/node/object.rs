@@ -97,7 +97,7 @@ impl Node {
     pub async fn wait_ended(&self, config: &str) -> Result<NodeView> {
         self.wait_view(&format!("the end of {config}"), |view| {
             let busy = matches!(view.progress(), Progress::Busy | Progress::Unannounced);
-            view.desired() == Some(config) && !busy
+            view.desired().map(refit_proto::node::config_name) == Some(config) && !busy
         })
         .await
     }

@@ -7,8 +7,9 @@ use refit_proto::{
     text,
 };
 
-use super::{View, accounts::Accounts};
+use super::Accounts;
 use crate::{
+    layout::View,
     machine::{COPY, CopyEntry, CopyFiles, CopyRun, Machine},
     store::{Config, Entry},
 };

@@ -1,21 +1,32 @@
-//! The node's users and groups, as `/etc/passwd` and `/etc/group` list them.
+//! The node's users and groups, as `/etc/passwd` and `/etc/group` will list them after the update.
+
+mod create;
+mod sysusers;
+mod tables;
+mod wanted;
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use refit_proto::config::Bytes;
 
+pub use wanted::AccountChanges;
+
+use self::tables::{GROUP, OF_GROUPS, OF_USERS, PASSWD, SHADOW, Tables};
 use super::View;
 use crate::{
     disk::{Kind, Meta, parent},
-    store::{Account, Login, Owner, User},
+    machine::Machine,
+    store::{Account, Config, Entry, Login, ManagedAccounts, Owner, User},
 };
 
 pub struct Accounts {
-    pub passwd: String,
-    pub group: String,
+    passwd: String,
+    group: String,
+    /// `None` if the config leaves it as it is.
+    shadow: Option<String>,
     /// The users of the config's own `sysusers.d` files.
-    pub declared: BTreeSet<String>,
+    declared: BTreeSet<String>,
 }
 
 fn row<'a>(table: &'a str, name: &str) -> Option<Vec<&'a str>> {
@@ -31,17 +42,43 @@ fn id(account: &Account, table: &str, file: &str) -> Result<u32> {
         Account::Name(name) if name == "root" => Ok(0),
         Account::Name(name) => row(table, name)
             .and_then(|row| row.get(2)?.parse().ok())
-            .with_context(|| format!("{name} is not in this node's {file}; give an id instead")),
+            .with_context(|| format!("{name} is not in this node's {file}; create it in spec.config.passwd, or give an id")),
     }
 }
 
 impl Accounts {
-    pub fn read(view: &View) -> Result<Self> {
-        Ok(Self {
-            passwd: view.text("/etc/passwd")?.unwrap_or_default(),
-            group: view.text("/etc/group")?.unwrap_or_default(),
+    pub async fn lay_out(
+        view: &mut View<'_>,
+        machine: Option<&impl Machine>,
+        config: &Config,
+        old: &ManagedAccounts,
+        repair: bool,
+        notes: &mut Vec<String>,
+    ) -> Result<(Self, AccountChanges)> {
+        let (mut tables, mut changes) = (Tables::default(), AccountChanges::default());
+        if !config.accounts.is_empty() || !config.groups.is_empty() || !old.is_empty() {
+            for table in OF_USERS.into_iter().chain(OF_GROUPS) {
+                ensure!(
+                    !matches!(config.paths.get(table), Some(Entry::File { .. }))
+                        && !config.blocks.contains_key(table),
+                    "the config has both accounts and lines of {table}; keep one of the two"
+                );
+            }
+            (tables, changes) = wanted::lay_out(view, machine, config, old, repair, notes).await?;
+        }
+        let text = |table| {
+            tables
+                .text(table)
+                .map_or_else(|| view.text(table), |it| Ok(Some(it)))
+        };
+        let mut accounts = Self {
+            passwd: text(PASSWD)?.unwrap_or_default(),
+            group: text(GROUP)?.unwrap_or_default(),
+            shadow: tables.text(SHADOW),
             declared: BTreeSet::new(),
-        })
+        };
+        sysusers::foresee(&mut accounts, view, machine, config).await?;
+        Ok((accounts, changes))
     }
 
     pub fn uid(&self, user: &Account) -> Result<u32> {
@@ -74,7 +111,7 @@ impl Accounts {
                 *row.get(5)?,
             ))
         };
-        let missing = "this node has no such account; name one that exists, or create it with a file in /etc/sysusers.d";
+        let missing = "this node has no such account; name one that exists, or add `shouldExist: true` to create it";
         let mut logins = Vec::new();
         if !user.ssh_keys.is_empty() {
             let (uid, gid, home) = account().context(missing)?;
@@ -95,9 +132,13 @@ impl Accounts {
             logins.push((login, keys.as_str().into()));
         }
         if let Some(hash) = &user.password_hash {
-            let shadow = view.text("/etc/shadow")?.unwrap_or_default();
+            let shadow = self
+                .shadow
+                .clone()
+                .or(view.text(SHADOW)?)
+                .unwrap_or_default();
             row(&shadow, name).context(match self.declared.contains(name) {
-                true => "sysusers.d has yet to create the account; give it its password in a later change",
+                true => "sysusers.d has yet to create the account; create it with `shouldExist: true` instead",
                 false => missing,
             })?;
             ensure!(

@@ -1,0 +1,69 @@
+//! What a command can learn of the Secrets that configs name. It prints no value, and works without the right to read one.
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client};
+use refit_proto::{
+    api::{MachineConfigPool, names},
+    config::NodeConfig,
+    render::Rendered,
+    rollout::commands,
+    secret::{COPY_KEY, Missing, SecretRef},
+};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Found {
+    Missing(Missing),
+    /// The reference's copy has the Secret's present value.
+    Copied,
+    NotCopied,
+    Forbidden,
+}
+
+pub async fn look_up(client: &Client, secret: &SecretRef) -> Result<Found> {
+    let api = Api::<Secret>::namespaced(client.clone(), names::NAMESPACE);
+    let found = async {
+        let Some(source) = api.get_opt(&secret.name).await? else {
+            return Ok(Found::Missing(Missing::Secret));
+        };
+        let mut data = source.data.unwrap_or_default();
+        let Some(value) = data.remove(&secret.key) else {
+            return Ok(Found::Missing(Missing::Key(data.into_keys().collect())));
+        };
+        let copy = match secret.copy_name() {
+            Some(name) => api.get_opt(&name).await?,
+            None => None,
+        };
+        Ok(
+            match copy.and_then(|it| it.data?.remove(COPY_KEY)) == Some(value) {
+                true => Found::Copied,
+                false => Found::NotCopied,
+            },
+        )
+    };
+    match found.await {
+        Err(kube::Error::Api(status)) if status.code == 403 => Ok(Found::Forbidden),
+        found => found.with_context(|| format!("cannot look up the {secret}")),
+    }
+}
+
+/// What the agent has last rendered for the pool. After an undo, that is not its target.
+pub fn last_rendered(pool: &MachineConfigPool) -> Option<&str> {
+    commands::pin(pool).map(|pin| pin.from).or(pool.target())
+}
+
+/// Takes each Secret's version from the first of these configs that has one.
+pub fn with_versions_of(
+    rendered: Rendered,
+    pool: &MachineConfigPool,
+    configs: &[&NodeConfig],
+) -> Rendered {
+    rendered.with_secret_versions(pool, |secret| {
+        let mut known = configs.iter().flat_map(|config| config.secrets());
+        known
+            .find(|(_, it)| it.is_same_key(secret))?
+            .1
+            .version
+            .clone()
+    })
+}

@@ -1,0 +1,318 @@
+//! From a config's users and groups to the node's tables as they will be.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    create::Creator,
+    tables::{GID, GROUP, HOME, ID, OF_GROUPS, OF_USERS, PASSWD, Tables},
+};
+use crate::{
+    disk::Meta,
+    layout::View,
+    machine::Machine,
+    store::{
+        Config, Group, ManagedAccounts, ManagedSetting, ManagedUser, Subject, UserAccount,
+        UserSetting, operations::RowEdit,
+    },
+};
+
+const REPLACE: &str = "Refit does not change that, since files depend on it; give the same, or \
+    replace the account in two changes";
+
+#[derive(Default)]
+pub struct AccountChanges {
+    /// What Refit manages afterwards.
+    pub managed: ManagedAccounts,
+    pub rows: Vec<RowEdit>,
+    pub touched: Vec<Subject>,
+}
+
+struct Work<'a> {
+    tables: Tables,
+    old: &'a ManagedAccounts,
+    managed: ManagedAccounts,
+    /// Whether a setting that has drifted, and is wanted as before, is set again.
+    repair: bool,
+    notes: &'a mut Vec<String>,
+}
+
+/// Returns the tables too, and asks the view for the homes of the accounts that Refit has created.
+pub async fn lay_out(
+    view: &mut View<'_>,
+    machine: Option<&impl Machine>,
+    config: &Config,
+    old: &ManagedAccounts,
+    repair: bool,
+    notes: &mut Vec<String>,
+) -> Result<(Tables, AccountChanges)> {
+    let live = &Tables::read(view.store.tree)?;
+    let (tables, managed) = (live.clone(), ManagedAccounts::default());
+    let mut work = Work {
+        tables,
+        old,
+        managed,
+        repair,
+        notes,
+    };
+    work.release(config);
+
+    // Those with an id of their own go first, before a free one is chosen for the others.
+    let creator = Creator {
+        view,
+        machine,
+        live,
+    };
+    let mut groups = Vec::from_iter(&config.groups);
+    groups.sort_by_key(|(_, group)| group.gid.is_none());
+    for (name, group) in groups {
+        let done = work.group(&creator, name, group).await;
+        done.with_context(|| Subject::Group(name.clone()))?;
+    }
+    let mut users = Vec::from_iter(&config.accounts);
+    users.sort_by_key(|(_, user)| user.uid.is_none());
+    for (name, user) in &users {
+        let done = work.user(&creator, name, user).await;
+        done.with_context(|| Subject::Account(name.to_string()))?;
+    }
+    for (name, user) in users {
+        let done = work
+            .settings(name, user)
+            .and_then(|()| work.home(view, name, user));
+        done.with_context(|| Subject::Account(name.clone()))?;
+    }
+    work.keep_groups_in_use(live);
+
+    let Work {
+        tables, managed, ..
+    } = work;
+    let state = |it: &Tables, name| {
+        (
+            it.row(PASSWD, name).cloned(),
+            it.setting(name, UserSetting::Groups),
+        )
+    };
+    let users = old.users.keys().chain(config.accounts.keys());
+    let users = users.filter(|name| state(live, name) != state(&tables, name));
+    let groups = old.groups.keys().chain(config.groups.keys());
+    let groups = groups.filter(|name| live.id(GROUP, name) != tables.id(GROUP, name));
+    let changes = AccountChanges {
+        touched: users
+            .cloned()
+            .map(Subject::Account)
+            .chain(groups.cloned().map(Subject::Group))
+            .collect(),
+        rows: live.edits(&tables, view.store.tree)?,
+        managed,
+    };
+    Ok((tables, changes))
+}
+
+impl<'a> Work<'a> {
+    /// What the record has of a user, unless someone has since removed or replaced it.
+    fn known(&self, name: &str) -> Option<&'a ManagedUser> {
+        self.old
+            .users
+            .get(name)
+            .filter(|it| self.tables.id(PASSWD, name) == Some(it.uid))
+    }
+
+    /// Takes back what the config no longer asks for.
+    fn release(&mut self, config: &Config) {
+        for name in self
+            .old
+            .users
+            .keys()
+            .filter(|name| !config.accounts.contains_key(*name))
+        {
+            match self.known(name) {
+                Some(user) if user.created => {
+                    let groups = self.tables.setting(name, UserSetting::Groups);
+                    self.tables.change(name, UserSetting::Groups, &groups, "");
+                    self.tables.remove(&OF_USERS, name);
+                }
+                Some(user) => {
+                    for (setting, it) in &user.settings {
+                        self.tables.change(name, *setting, &it.wanted, &it.original);
+                    }
+                }
+                None => {}
+            }
+        }
+        for (name, gid) in &self.old.groups {
+            if self.tables.id(GROUP, name) != Some(*gid) {
+                continue;
+            } else if config.groups.contains_key(name) || config.accounts.contains_key(name) {
+                self.managed.groups.insert(name.clone(), *gid);
+            } else {
+                self.tables.remove(&OF_GROUPS, name);
+            }
+        }
+    }
+
+    fn keep_groups_in_use(&mut self, live: &Tables) {
+        for (name, &gid) in self
+            .old
+            .groups
+            .iter()
+            .filter(|(name, gid)| live.id(GROUP, name) == Some(**gid))
+        {
+            let user = self.tables.holder(PASSWD, GID, gid).map(str::to_owned);
+            if let Some(user) = user.filter(|_| self.tables.holder(GROUP, ID, gid).is_none()) {
+                for table in OF_GROUPS {
+                    live.row(table, name)
+                        .into_iter()
+                        .for_each(|row| self.tables.push(table, row.clone()));
+                }
+                self.managed.groups.insert(name.clone(), gid);
+                self.notes.push(format!(
+                    "the group {name} stays, as the primary group of {user}"
+                ));
+            }
+        }
+    }
+
+    fn note_new_group(&mut self, name: &str) {
+        let gid = self.tables.id(GROUP, name);
+        self.managed
+            .groups
+            .extend(gid.map(|gid| (name.to_owned(), gid)));
+    }
+
+    async fn group(
+        &mut self,
+        creator: &Creator<'_, impl Machine>,
+        name: &str,
+        group: &Group,
+    ) -> Result<()> {
+        let Some(gid) = self.tables.id(GROUP, name) else {
+            creator.group(&mut self.tables, name, group).await?;
+            self.note_new_group(name);
+            return Ok(());
+        };
+        ensure!(
+            group.gid.is_none_or(|it| it == gid),
+            "its gid is {gid} on this node. {REPLACE}"
+        );
+        Ok(())
+    }
+
+    async fn user(
+        &mut self,
+        creator: &Creator<'_, impl Machine>,
+        name: &str,
+        user: &UserAccount,
+    ) -> Result<()> {
+        let (known, is_new) = (self.known(name), self.tables.row(PASSWD, name).is_none());
+        if is_new {
+            user.primary_group
+                .iter()
+                .try_for_each(|group| self.gid(group).map(drop))?;
+            let had_group = self.tables.row(GROUP, name).is_some();
+            creator.user(&mut self.tables, name, user).await?;
+            if !had_group {
+                self.note_new_group(name);
+            }
+        }
+        let uid = self
+            .tables
+            .id(PASSWD, name)
+            .context("its row in /etc/passwd has no uid; correct that")?;
+        let home = self.tables.get(PASSWD, name, HOME).unwrap_or_default();
+        ensure!(
+            user.uid.is_none_or(|it| it == uid),
+            "its uid is {uid} on this node. {REPLACE}"
+        );
+        ensure!(
+            user.home_dir.as_ref().is_none_or(|it| it == home),
+            "its home is {home} on this node. {REPLACE}"
+        );
+        let managed = ManagedUser {
+            uid,
+            created: is_new,
+            settings: BTreeMap::new(),
+        };
+        self.managed
+            .users
+            .insert(name.to_owned(), known.cloned().unwrap_or(managed));
+        Ok(())
+    }
+
+    fn gid(&self, group: &str) -> Result<u32> {
+        self.tables.id(GROUP, group).with_context(|| {
+            format!(
+                "this node has no group {group}; add it to passwd.groups, with `shouldExist: true`"
+            )
+        })
+    }
+
+    fn settings(&mut self, name: &str, user: &UserAccount) -> Result<()> {
+        user.groups
+            .iter()
+            .try_for_each(|group| self.gid(group).map(drop))?;
+        let groups = Vec::from_iter(user.groups.iter().map(String::as_str)).join(",");
+        let gid = user
+            .primary_group
+            .as_ref()
+            .map(|group| self.gid(group))
+            .transpose()?;
+        let Some(managed) = self.managed.users.get_mut(name) else {
+            return Ok(());
+        };
+        for (setting, wanted) in [
+            (UserSetting::Gid, gid.map(|gid| gid.to_string())),
+            (UserSetting::Gecos, user.gecos.clone()),
+            (UserSetting::Shell, user.shell.clone()),
+            (
+                UserSetting::Groups,
+                Some(groups).filter(|it| !it.is_empty()),
+            ),
+        ] {
+            let (present, before) = (
+                self.tables.setting(name, setting),
+                managed.settings.remove(&setting),
+            );
+            let Some(wanted) = wanted else {
+                before
+                    .iter()
+                    .for_each(|it| self.tables.change(name, setting, &it.wanted, &it.original));
+                continue;
+            };
+            if self.repair || before.as_ref().is_none_or(|it| it.wanted != wanted) {
+                self.tables.change(name, setting, &present, &wanted);
+            }
+            if setting == UserSetting::Groups && before.is_none() {
+                let left = present
+                    .split_terminator(',')
+                    .filter(|it| !user.groups.contains(*it));
+                let left = Vec::from_iter(BTreeSet::from_iter(left)).join(", ");
+                self.notes.extend((!left.is_empty()).then(|| {
+                    format!(
+                        "{name} is no longer in {left}: `groups` lists all of an account's groups"
+                    )
+                }));
+            }
+            let original = before.map_or(present, |it| it.original);
+            managed
+                .settings
+                .insert(setting, ManagedSetting { original, wanted });
+        }
+        Ok(())
+    }
+
+    fn home(&self, view: &mut View, name: &str, user: &UserAccount) -> Result<()> {
+        let managed = self.managed.users.get(name);
+        let Some(managed) = managed.filter(|it| it.created && user.no_create_home != Some(true))
+        else {
+            return Ok(());
+        };
+        let home = self.tables.get(PASSWD, name, HOME).unwrap_or("/");
+        let gid = self.tables.setting(name, UserSetting::Gid).parse()?;
+        let path = view.resolve(home)?;
+        if view.kind(&path)?.is_none() {
+            view.refuse_protected(home, &path)?;
+        }
+        view.want_directory(&path, Meta::new(0o700, managed.uid, gid))
+    }
+}

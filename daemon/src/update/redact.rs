@@ -1,0 +1,198 @@
+//! Keeping the values of Secrets out of all that a node says. A reason can quote a
+//! unit's log or a program's complaint, and either may have printed its input.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use anyhow::Result;
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, STANDARD_NO_PAD},
+};
+use refit_proto::config::Bytes;
+
+use crate::{
+    disk::Digest,
+    store::{Config, Entry, Objects, Store},
+};
+
+const REDACTED: &str = "(redacted)";
+/// So many bytes in a row that a value has too are taken to come from it.
+const RUN: usize = 8;
+/// The same for a whole word or line.
+const WORD: usize = 4;
+
+#[derive(Default)]
+pub struct Redactor {
+    values: BTreeMap<Digest, Bytes>,
+    /// The paths and units of the configs. They are no secret, and a reason needs them.
+    public: BTreeSet<String>,
+}
+
+/// Each run of these bytes, with its offset.
+fn words(text: &[u8], is_part: fn(&u8) -> bool) -> impl Iterator<Item = (usize, &[u8])> {
+    let all = text.split(move |byte| !is_part(byte));
+    let placed = all.scan(0, |next, word| {
+        Some((std::mem::replace(next, *next + word.len() + 1), word))
+    });
+    placed.filter(|(_, word)| word.len() >= WORD)
+}
+
+fn mark(hidden: &mut [bool], text: &[u8], needle: &[u8], value: bool) {
+    let windows = text.windows(needle.len().max(1)).enumerate();
+    for (at, _) in windows.filter(|(_, window)| *window == needle) {
+        hidden[at..at + needle.len()].fill(value);
+    }
+}
+
+/// The value as text, and what is in base64 in it, as a registry's password is.
+fn readable_forms(value: &[u8]) -> Vec<String> {
+    let encoded = words(value, |byte| {
+        byte.is_ascii_alphanumeric() || b"+/".contains(byte)
+    });
+    let decoded =
+        encoded.filter_map(|(_, word)| String::from_utf8(STANDARD_NO_PAD.decode(word).ok()?).ok());
+    decoded
+        .filter(|it| it.len() >= WORD)
+        .chain([String::from_utf8_lossy(value).into_owned()])
+        .collect()
+}
+
+impl Redactor {
+    /// Adds the config's secrets, from `pending` or from the store.
+    pub fn add(&mut self, store: &Store, config: &Config, pending: &Objects) -> Result<()> {
+        if config.secrets.is_empty() {
+            return Ok(());
+        }
+        let on_change = config.on_change.values();
+        let units = on_change.flat_map(|it| it.restart.iter().chain(&it.reload));
+        let names = units.chain(config.units.keys()).chain(config.paths.keys());
+        self.public.extend(names.cloned());
+        let mut result = Ok(());
+        for entry in config
+            .secrets
+            .iter()
+            .filter_map(|path| config.paths.get(path))
+        {
+            if let Entry::File { contents, .. } = entry {
+                let value = self.values.entry(contents.clone()).or_default();
+                result = result.and(
+                    store
+                        .read(contents, pending)
+                        .map(|bytes| *value = bytes.into()),
+                );
+            }
+        }
+        result
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        if self.values.is_empty() || text.is_empty() {
+            return text.to_owned();
+        }
+        let hidden = self.hidden(text.as_bytes());
+        let (mut redacted, mut was_hidden) = (String::new(), false);
+        for (at, character) in text.char_indices() {
+            match (std::mem::replace(&mut was_hidden, hidden[at]), hidden[at]) {
+                (false, true) => redacted.push_str(REDACTED),
+                (true, true) => {}
+                (_, false) => redacted.push(character),
+            }
+        }
+        redacted
+    }
+
+    fn hidden(&self, text: &[u8]) -> Vec<bool> {
+        let mut hidden = vec![false; text.len()];
+        let (mut runs, mut whole_words) =
+            (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        for (at, run) in text.windows(RUN).enumerate() {
+            runs.entry(run).or_default().push(at..at + RUN);
+        }
+        for (at, word) in words(text, u8::is_ascii_alphanumeric) {
+            whole_words
+                .entry(word)
+                .or_default()
+                .push(at..at + word.len());
+        }
+        for (digest, value) in &self.values {
+            let readable = readable_forms(value);
+            let encoded = [
+                digest.to_string(),
+                STANDARD.encode(&**value),
+                hex::encode(&**value),
+            ];
+            for run in readable
+                .iter()
+                .chain(&encoded)
+                .flat_map(|form| form.as_bytes().windows(RUN))
+            {
+                runs.remove(run)
+                    .into_iter()
+                    .flatten()
+                    .for_each(|found| hidden[found].fill(true));
+            }
+            for form in &readable {
+                for (_, word) in words(form.as_bytes(), u8::is_ascii_alphanumeric) {
+                    whole_words
+                        .remove(word)
+                        .into_iter()
+                        .flatten()
+                        .for_each(|found| hidden[found].fill(true));
+                }
+                let lines = form
+                    .lines()
+                    .map(str::trim)
+                    .filter(|line| (WORD..RUN).contains(&line.len()));
+                for short in
+                    lines.chain(Some(form.trim()).filter(|it| (1..WORD).contains(&it.len())))
+                {
+                    mark(&mut hidden, text, short.as_bytes(), true);
+                }
+            }
+        }
+        // A line that was cut short may end in too little of a value to be known by.
+        for (cut, _) in text
+            .windows(3)
+            .enumerate()
+            .filter(|(_, it)| *it == "…".as_bytes())
+        {
+            hidden[cut.saturating_sub(RUN)..cut].fill(true);
+        }
+        for name in &self.public {
+            mark(&mut hidden, text, name.as_bytes(), false);
+        }
+        hidden
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_form_of_a_value_is_left() {
+        let docker = br#"{"auths":{"r.example":{"auth":"Ym9iOnBpbjQy"}}}"#;
+        let digest = format!("objects/{} is damaged", Digest::of(b"s3cr3t-t0ken\n"));
+        #[rustfmt::skip]
+        let cases: [(&[u8], &str, &str); 11] = [
+            (b"s3cr3t-t0ken\n", "invalid token s3cr3t-t0ken; status=1", "invalid token (redacted); status=1"),
+            (b"s3cr3t-t0ken\n", "Authorization: czNjcjN0LXQwa2VuCg==", "Authorization: (redacted)"),
+            (b"s3cr3t-t0ken\n", "and so the token is s3c…", "and so the toke(redacted)…"),
+            (b"s3cr3t-t0ken\n", &digest, "objects/(redacted) is damaged"),
+            (b"USER=bob\nPASSWORD=pin42\n", "login with pin42 refused", "login with (redacted) refused"),
+            (b"first line\na!b#c\n", "cannot parse a!b#c", "cannot parse (redacted)"),
+            (b"x9", "pin x9", "pin (redacted)"),
+            (docker, "bob:pin42 is denied", "(redacted) is denied"),
+            (b"\xff\xfe\x00\x01\x02\x03", "key fffe00010203", "key (redacted)"),
+            (b"exporter-12345678", "unit exporter.service: exporter-12345678", "unit exporter.service: (redacted)"),
+            (b"", "nothing to hide", "nothing to hide"),
+        ];
+        for (value, text, expected) in cases {
+            let redactor = Redactor {
+                values: [(Digest::of(value), value.to_vec().into())].into(),
+                public: ["exporter.service".into()].into(),
+            };
+            assert_eq!(redactor.redact(text), expected);
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! Templates: Jinja text that each node fills in with its own values.
+//!
+//! The agent expands a config's templates for each node, to learn whether that node
+//! must update. It sends the values that it used, and the daemon expands them again.
+
+mod check;
+mod engine;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use minijinja::{Environment, ErrorKind};
+use sha2::{Digest, Sha256};
+pub use values::{Inputs, Keys, NodeValues};
+
+use self::values::Input;
+use crate::{
+    config::{Entry, NodeConfig, Source},
+    field::Field,
+    limits,
+    plan::unit_of_file,
+    text::{printable, truncate},
+};
+
+/// What is wrong on one line of a template.
+#[derive(Debug)]
+struct Fault {
+    line: usize,
+    message: String,
+    remedy: String,
+    /// Whether the template has passed a limit.
+    is_limit: bool,
+}
+
+impl Fault {
+    fn new(line: usize, message: impl ToString, remedy: impl ToString) -> Self {
+        Self {
+            line,
+            message: message.to_string(),
+            remedy: remedy.to_string(),
+            is_limit: false,
+        }
+    }
+
+    fn limit(line: usize, message: String, remedy: &str) -> Self {
+        let is_limit = true;
+        Self {
+            is_limit,
+            ..Self::new(line, message, remedy)
+        }
+    }
+
+    fn too_large(line: usize) -> Self {
+        let limit = limits::TEMPLATE_BYTES >> 20;
+        let message = format!("the output can pass the limit of {limit} MiB");
+        Self::limit(line, message, "make it shorter")
+    }
+
+    fn too_slow(line: usize) -> Self {
+        let message = format!("this passes the limit of {} steps", limits::TEMPLATE_STEPS);
+        Self::limit(line, message, "use shorter loops")
+    }
+
+    fn at(self, place: &str) -> Error {
+        let text = format!(
+            "{place}, line {}: {}; {}",
+            self.line, self.message, self.remedy
+        );
+        Error(printable(&truncate(&text, 600)))
+    }
+}
+
+/// Why a config's templates give no result on a node. It names the template, the line and the remedy.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+struct Compiled {
+    /// The file, block or unit, which is also its name in the environment.
+    place: String,
+    in_unit: bool,
+    inputs: Vec<(usize, Input)>,
+}
+
+/// All templates of one config, compiled.
+pub struct Templates {
+    environment: Environment<'static>,
+    compiled: Vec<Compiled>,
+    inputs: Inputs,
+}
+
+/// The result of a config's templates on one node, as the agent needs it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fingerprint {
+    /// It changes with the output, and only with that.
+    pub hash: String,
+    /// The [`NodeValues`] that were read, as JSON.
+    pub values: String,
+}
+
+/// Each template with its place and whether systemd reads it: files, then blocks, then units.
+fn sources(config: &NodeConfig) -> impl Iterator<Item = (String, bool, &str)> {
+    let files = config.paths.iter().filter_map(|(path, entry)| match entry {
+        Entry::Unresolved {
+            source: Source::Template(text),
+            ..
+        } => Some((path.to_string(), unit_of_file(path).is_some(), &**text)),
+        _ => None,
+    });
+    let blocks = config.blocks.iter().flat_map(|(path, blocks)| {
+        blocks
+            .iter()
+            .filter(|(_, it)| it.is_template)
+            .filter_map(move |(name, it)| {
+                let place = format!("the block {name} in {path}");
+                Some((place, unit_of_file(path).is_some(), it.text.as_deref()?))
+            })
+    });
+    let units = config.units.iter().filter(|(_, it)| it.is_template);
+    let units = units
+        .filter_map(|(name, it)| Some((format!("unit {name}"), true, it.contents.as_deref()?)));
+    files.chain(blocks).chain(units)
+}
+
+pub(crate) fn any_in(config: &NodeConfig) -> bool {
+    sources(config).next().is_some()
+}
+
+/// Reports what is wrong with a template on any node. It runs once, on made-up
+/// values, which show only whether it ends within the limits.
+pub(crate) fn validate(source: &str, field: &Field) {
+    let mut templates = Templates::empty();
+    let fault = templates
+        .add(String::new(), false, source)
+        .err()
+        .or_else(|| {
+            let run = templates.run(&templates.inputs.example());
+            run.err()
+                .map(|(_, fault)| fault)
+                .filter(|fault| fault.is_limit)
+        });
+    if let Some(Fault {
+        line,
+        message,
+        remedy,
+        ..
+    }) = fault
+    {
+        field.error_in_text(
+            line,
+            format!("line {line} of the template: {message}"),
+            remedy,
+        );
+    }
+}
+
+impl Templates {
+    fn empty() -> Self {
+        Self {
+            environment: engine::environment(),
+            compiled: Vec::new(),
+            inputs: Inputs::default(),
+        }
+    }
+
+    pub fn of(config: &NodeConfig) -> Result<Self, Error> {
+        let mut templates = Self::empty();
+        for (place, in_unit, source) in sources(config) {
+            let added = templates.add(place.clone(), in_unit, source);
+            added.map_err(|fault| fault.at(&place))?;
+        }
+        Ok(templates)
+    }
+
+    fn add(&mut self, place: String, in_unit: bool, source: &str) -> Result<(), Fault> {
+        let inputs = check::check(source)?;
+        inputs.iter().for_each(|(_, it)| self.inputs.insert(it));
+        self.environment
+            .add_template_owned(place.clone(), source.to_owned())?;
+        self.compiled.push(Compiled {
+            place,
+            in_unit,
+            inputs,
+        });
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.compiled.is_empty()
+    }
+
+    pub fn inputs(&self) -> &Inputs {
+        &self.inputs
+    }
+
+    /// The output of each template: of the files, then of the blocks, then of the units.
+    pub(crate) fn expand(&self, node: NodeValues) -> Result<Vec<String>, Error> {
+        let (node, _) = self.select(node)?;
+        self.run(&node).map_err(|(place, fault)| fault.at(place))
+    }
+
+    pub fn fingerprint(&self, node: NodeValues) -> Result<Fingerprint, Error> {
+        let (node, values) = self.select(node)?;
+        let mut hasher = Sha256::new();
+        for output in self.run(&node).map_err(|(place, fault)| fault.at(place))? {
+            hasher.update((output.len() as u64).to_be_bytes());
+            hasher.update(output);
+        }
+        let hash = hex::encode(&hasher.finalize()[..8]);
+        Ok(Fingerprint { hash, values })
+    }
+
+    fn select(&self, node: NodeValues) -> Result<(NodeValues, String), Error> {
+        let node = self.inputs.select(node);
+        let json = serde_json::to_string(&node).map_err(|error| Error(error.to_string()))?;
+        if json.len() > limits::TEMPLATE_VALUE_BYTES {
+            let limit = limits::TEMPLATE_VALUE_BYTES >> 10;
+            return Err(Error(format!(
+                "the values that the templates read pass the limit of {limit} KiB; read annotations by their keys"
+            )));
+        }
+        Ok((node, json))
+    }
+
+    fn run(&self, node: &NodeValues) -> Result<Vec<String>, (&str, Fault)> {
+        let (mut outputs, mut steps, mut bytes) = (Vec::new(), 0, 0);
+        for compiled in &self.compiled {
+            let place = &*compiled.place;
+            let context = engine::context(node, compiled.in_unit);
+            let template = self.environment.get_template(place);
+            let run = template.and_then(|template| engine::run(&template, &context));
+            let (output, taken) = run.map_err(|error| (place, compiled.explain(error, node)))?;
+            (steps, bytes) = (steps + taken, bytes + output.len());
+            if steps > limits::TEMPLATE_STEPS {
+                return Err((place, Fault::too_slow(1)));
+            } else if bytes > limits::TEMPLATES_BYTES {
+                let limit = limits::TEMPLATES_BYTES >> 20;
+                let message = format!("the templates together pass the limit of {limit} MiB");
+                return Err((place, Fault::new(1, message, "make them shorter")));
+            }
+            outputs.push(output);
+        }
+        Ok(outputs)
+    }
+}
+
+impl Compiled {
+    /// The engine does not say which value was undefined, so this looks on the line and then above it.
+    fn explain(&self, error: minijinja::Error, node: &NodeValues) -> Fault {
+        if error.kind() != ErrorKind::UndefinedError {
+            return error.into();
+        }
+        let line = error.line().unwrap_or(1);
+        let missing = |is_near: &dyn Fn(usize) -> bool| {
+            let near = self.inputs.iter().filter(|(at, _)| is_near(*at));
+            let mut names = Vec::from_iter(near.filter_map(|(_, it)| it.missing_from(node)));
+            names.dedup();
+            (!names.is_empty()).then(|| format!("the node has no {}", names.join(", and no ")))
+        };
+        let message = missing(&|at| at == line).or_else(|| missing(&|at| at < line));
+        let message = message.unwrap_or_else(|| "a value is undefined".into());
+        Fault::new(
+            line,
+            message,
+            "set it, or add `| default(…)` to the template",
+        )
+    }
+}
