@@ -146,7 +146,7 @@ spec:
                   - path
                   type: object
                   x-kubernetes-validations:
-                  - message: "give the file one of text, template, secret and absent: true"
+                  - message: "give the file either text or absent: true, or else a template or a secret"
                     rule: "(has(self.text) ? 1 : 0) + (has(self.template) ? 1 : 0) + (has(self.secret) ? 1 : 0) + (has(self.absent) && self.absent ? 1 : 0) == 1"
                   - message: mode, user and group do not go with block or absent
                     rule: "!(has(self.block) || has(self.absent) && self.absent) || !(has(self.mode) || has(self.user) || has(self.group))"

@@ -22,7 +22,7 @@ pub const STRAY_KEYS: [&str; 4] = ["ignition", "passwd", "storage", "systemd"];
     shortname = "mc",
     derive = "PartialEq",
     derive = "Default",
-    doc = "Files, units, SSH keys and kernel arguments for the nodes of each pool that selects it.",
+    doc = "Files, units, accounts, SSH keys and kernel arguments for the nodes of each pool that selects it.",
     printcolumn(
         name = "GeneratedByController",
         type_ = "string",

@@ -17,7 +17,7 @@ const BLOCK: &str = "^[A-Za-z0-9._-]{1,63}$";
 #[serde(rename_all = "camelCase")]
 #[x_kube(
     validation = Rule::new("(has(self.text) ? 1 : 0) + (has(self.template) ? 1 : 0) + (has(self.secret) ? 1 : 0) + (has(self.absent) && self.absent ? 1 : 0) == 1")
-        .message("give the file one of text, template, secret and absent: true"),
+        .message("give the file either text or absent: true, or else a template or a secret"),
     validation = Rule::new("!(has(self.block) || has(self.absent) && self.absent) || !(has(self.mode) || has(self.user) || has(self.group))")
         .message("mode, user and group do not go with block or absent"),
     validation = Rule::new("!(has(self.block) && has(self.secret))")

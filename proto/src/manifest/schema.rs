@@ -160,6 +160,9 @@ fn unknown(field: &Field, key: &str, schema: &Schema, parent: Option<&Schema>) {
     let strays = match (of_config, is_plain) {
         (true, _) => ignition::STRAYS,
         (_, true) => plain::STRAYS,
+        _ if parent.is_some_and(has_text) && property(schema, "key").is_some() => {
+            plain::SECRET_STRAYS
+        }
         _ => &[],
     };
     let below = members().find(|(name, member)| {

@@ -36,10 +36,6 @@ pub const STRAYS: Strays = &[
     ("secretRef", SECRET),
     ("secretKeyRef", SECRET),
     ("valueFrom", SECRET),
-    (
-        "namespace",
-        "remove it: Refit reads Secrets only in refit-system",
-    ),
     ("dest", "write `path`"),
     ("owner", "write `user`"),
     (
@@ -64,6 +60,11 @@ pub const STRAYS: Strays = &[
     ("absent", "write `enabled: false`, or remove the entry"),
 ];
 
+pub const SECRET_STRAYS: Strays = &[(
+    "namespace",
+    "remove it: Refit reads Secrets only in refit-system",
+)];
+
 /// Reports the keys that the typed form would drop.
 pub fn check_keys(spec: &Field) {
     for file in spec.get("files").items() {
@@ -71,7 +72,8 @@ pub fn check_keys(spec: &Field) {
             "path text template secret absent block mode user group onChange",
             STRAYS,
         );
-        file.get("secret").expect_keys("name key version", STRAYS);
+        file.get("secret")
+            .expect_keys("name key version", SECRET_STRAYS);
         let on_change = file.get("onChange");
         on_change.expect_keys("restart reload drain reboot", STRAYS);
     }

@@ -264,10 +264,30 @@ spec:
     systemd: {units: [{name: b.service, dropins: [{name: b.conf, contents: ""}]}]}
 "#;
 
+const NODE_FIELDS: &str = r#"
+---
+apiVersion: machineconfiguration.openshift.io/v1
+kind: MachineConfig
+metadata: {name: node, labels: {machineconfiguration.openshift.io/role: worker}}
+spec:
+  files:
+    - {path: /etc/h, template: "{{ node.name }}", user: app}
+    - {path: /etc/i, secret: {name: a, key: b}, onChange: {}}
+    - {path: /etc/j, block: j, template: "{{ node.address }}"}
+  units: [{name: c.service, template: "{{ node.arch }}"}]
+  config:
+    ignition: {version: 3.5.0}
+    passwd:
+      groups: [{name: ops, gid: 900, system: true, shouldExist: true}]
+      users:
+        - {name: app, shouldExist: true, uid: 900, gecos: a, homeDir: /a, primaryGroup: ops, groups: [adm],
+           shell: /bin/sh, noCreateHome: true, noUserGroup: true, system: true}
+"#;
+
 #[test]
 fn a_daemon_accepts_every_field_that_is_rendered() {
     let large = format!("inline: {}}}", "a".repeat(200_000));
-    let all = [BASIC_FIELDS, OTHER_FIELDS].concat();
+    let all = [BASIC_FIELDS, OTHER_FIELDS, NODE_FIELDS].concat();
     let compressed = all.replace("inline: a}", &large);
     for (text, features) in [
         ("", &[][..]),
@@ -285,11 +305,13 @@ fn a_daemon_accepts_every_field_that_is_rendered() {
 /// If this fails, an upgrade of Refit would give every pool a new target.
 #[test]
 fn names_are_the_same_in_every_release() {
-    let names = ["", BASIC_FIELDS, OTHER_FIELDS].map(|text| rendered(&load([text.into()])).name);
+    let names = ["", BASIC_FIELDS, OTHER_FIELDS, NODE_FIELDS]
+        .map(|text| rendered(&load([text.into()])).name);
     let expected = [
         "rendered-worker-e3b0c44298fc1c149afbf4c8996fb924",
         "rendered-worker-fa06f162d35ad0c5ec4fdb87454097d3",
         "rendered-worker-7771edeae9c003fead2b1dd6c6133c94",
+        "NEWNAME",
     ];
     assert_eq!(names, expected);
 }

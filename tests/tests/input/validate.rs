@@ -113,7 +113,7 @@ fn what_refit_cannot_do_is_refused_by_name() {
         (file("a", "contents: {source: 'https://example.com/a'}"), &["remote sources"]),
         (file("a", "append: [{source: 'data:,x'}]"), &["append"]),
         (file("a", "contents: {source: 'data:,x', verification: {hash: sha256-00}}"), &["do not match the hash"]),
-        (ignition("a", "passwd: {users: [{name: a, groups: [wheel]}]}"), &["not groups"]),
+        (ignition("a", "passwd: {users: [{name: a, groups: [wheel]}]}"), &["add `shouldExist: true`"]),
         (unit("name: chronyd"), &["not a unit name"]),
         (unit("name: refit-guard.service, mask: true"), &["Refit's own"]),
         (unit("name: a.service, contents: 'Type=simple'"), &["before any section"]),

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     api::{NodeCount, RolloutOutcome, Window},
-    node::{Assignment, Phase, Progress, State, Transition},
-    rollout::{Edit, commands},
+    node::{Assignment, Phase, Progress, State, Transition, config_name},
+    rollout::{Edit, Expansion, commands},
 };
 
 fn require(kept: bool, rule: &str) -> Result<(), String> {
@@ -44,6 +44,10 @@ pub fn check(
         withdrawn || !(machine.outdated && has_units(&work.config)),
         "a daemon got a config that it cannot apply",
     )?;
+    require(
+        withdrawn || machine.name_for(config_name(&work.config)).as_ref() == Some(&work.config),
+        "a node got a config with other values than its own",
+    )?;
     if !machine.disrupts(work) || node.unconfigured.is_some() {
         return Ok(());
     }
@@ -56,7 +60,7 @@ pub fn check(
         .transitions
         .iter()
         .any(|step| matches!(step, Transition::Cure(_)));
-    let goes_back = is_cure && world.completed.contains(&work.config);
+    let goes_back = is_cure && world.completed.contains(config_name(&work.config));
     require(
         open || rules.windows.is_empty() || goes_back,
         "work started outside the windows",
@@ -67,11 +71,24 @@ pub fn check(
             Progress::Failed | Progress::UndoFailed
         );
         // One that shows an old failure again through a write of this same decision is news.
-        failed && other.state.desired() == world.pool.target() && !other.just_assigned
+        failed
+            && other.state.desired() == other.name_for(world.pool.target().unwrap()).as_deref()
+            && !other.just_assigned
     });
     let tolerated = failed.count() <= rules.max_failures as usize;
+    let failures = world
+        .status
+        .failed_target
+        .iter()
+        .flat_map(|target| &target.nodes);
+    let tries_new_values = failures
+        .map(|failure| &failure.name)
+        .any(|name| *name == node.name)
+        && node
+            .desired()
+            .is_some_and(|old| old != work.config && config_name(old) == config_name(&work.config));
     require(
-        tolerated || commands::retry_token(&world.pool).is_some(),
+        tolerated || tries_new_values || commands::retry_token(&world.pool).is_some(),
         "too many nodes had failed",
     )?;
     if is_cure {
@@ -143,13 +160,13 @@ fn check_cure(world: &World, machine: &Machine, work: &Assignment) -> Result<(),
         .machines
         .iter()
         .filter(|other| other.state.name != node.name);
-    let has_run = world.completed.contains(&work.config)
-        || others
-            .clone()
-            .any(|other| other.state.view.current.as_ref() == Some(&work.config));
+    let has_run = world.completed.contains(config_name(&work.config))
+        || others.clone().any(|other| {
+            other.state.view.current.as_deref().map(config_name) == Some(config_name(&work.config))
+        });
     let is_trying = |other: &Machine| {
         other.state.view.cure.is_some()
-            && other.state.desired() == Some(&work.config)
+            && other.state.desired().map(config_name) == Some(config_name(&work.config))
             && other.state.progress() == Progress::Busy
             && !may_be_silent(other)
     };
@@ -175,7 +192,10 @@ pub fn check_waiting(world: &World, machine: &Machine) -> Result<(), String> {
             .any(|wait| wait.reason == "Settling");
     let is_due = node.problem().is_some()
         && node.progress() == Progress::Idle
-        && node.desired() != Some(target)
+        && machine
+            .name_for(target)
+            .is_some_and(|wanted| node.desired() != Some(&wanted))
+        && node.expansion(target) != Some(&Expansion::Pending)
         && world
             .status
             .history

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use super::world::has_templates;
 use crate::{
     node::{
         Assignment, Feature, NodeView, Outcome, Transition,
         simulated::{self, Daemon, Disruption, Host},
+        with_template_hash,
     },
-    rollout::{DrainReport, Edit, NodeState},
+    rollout::{DrainReport, Edit, Expansion, NodeState},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -17,6 +19,8 @@ pub struct Machine {
     pub silent: bool,
     /// Whether its daemon is too old to apply units.
     pub outdated: bool,
+    /// What templates read of it, unless it lacks that.
+    pub value: Option<u8>,
     /// Whether a budget keeps one of its pods from being evicted.
     pub pinned: bool,
     /// Whether a gate's pod runs on it.
@@ -36,6 +40,7 @@ impl Machine {
     pub fn new(state: NodeState) -> Self {
         Self {
             state,
+            value: Some(0),
             ..Self::default()
         }
     }
@@ -51,6 +56,30 @@ impl Machine {
             };
         }
         self.state.view = NodeView::read(&self.annotations);
+    }
+
+    /// What the config is called with its present value.
+    pub fn name_for(&self, config: &str) -> Option<String> {
+        match has_templates(config) {
+            true => Some(with_template_hash(config, Some(&self.value?.to_string()))),
+            false => Some(config.to_owned()),
+        }
+    }
+
+    /// What the agent does before a decision, unless it `is_late`.
+    pub fn expand(&mut self, configs: [&str; 2], is_late: bool) {
+        let expansion = |config: &str| match self.name_for(config) {
+            _ if is_late => Expansion::Pending,
+            Some(config) => Expansion::Done {
+                config,
+                values: "{}".into(),
+            },
+            None => Expansion::Failed("it has no such label".into()),
+        };
+        let configs = configs.into_iter().filter(|config| has_templates(config));
+        self.state.expansions = configs
+            .map(|config| (config.into(), expansion(config)))
+            .collect();
     }
 
     /// Replaces its daemon with an old or a current one.

@@ -11,7 +11,7 @@ use crate::{
     api::{
         MachineConfigPool, MachineConfigPoolStatus, OnTimeout, PoolConfiguration, Wait, WaitReason,
     },
-    node::{Assignment, Feature, Features, Outcome, Transition},
+    node::{Assignment, Feature, Features, Outcome, Transition, config_name},
     render::changes_nothing,
     rollout::{
         ControlPlane, DrainReport, GateReading, Input, NodeProblem, NodeState, Render, Verdict,
@@ -50,7 +50,11 @@ fn config(number: usize) -> String {
 
 /// Every other config has units.
 pub fn has_units(config: &str) -> bool {
-    config.ends_with(['0', '2', '4'])
+    config_name(config).ends_with(['0', '2', '4'])
+}
+
+pub fn has_templates(config: &str) -> bool {
+    config.ends_with(['1', '4'])
 }
 
 fn required_features(config: &str) -> Features {
@@ -188,7 +192,9 @@ impl World {
                 || view.scale_down_disabled
                 || view.excluded_from_remediation
                 || machine.state.unconfigured.is_some();
-            view.current.as_deref() == self.pool.target() && !machine.is_out() && !marked
+            view.current == machine.name_for(self.pool.target().unwrap())
+                && !machine.is_out()
+                && !marked
         };
         let done = self.machines.iter().all(is_done);
         done.then_some(())
@@ -247,7 +253,7 @@ impl World {
         let at = self.random.usize(..self.machines.len());
         let several = self.machines.len() > 1;
         let (machine, flip) = (&mut self.machines[at], self.random.bool());
-        match self.random.u8(..30) {
+        match self.random.u8(..32) {
             0 => machine.state.ailment = Some(NodeProblem::NotReady),
             1 => machine.silent = true,
             2 | 3 => machine.pinned = true,
@@ -286,6 +292,12 @@ impl World {
                 }
             }
             25 => (machine.state.ailment, machine.silent) = (Some(NodeProblem::NotReady), true),
+            26..=28 => {
+                machine.value = self
+                    .random
+                    .choice([None, Some(0), Some(1), Some(2)])
+                    .flatten()
+            }
             _ => {}
         }
     }
@@ -309,6 +321,7 @@ impl World {
             (machine.silent, machine.pinned, machine.gated) = (false, false, false);
             machine.state.ailment = None;
             machine.set_outdated(false);
+            machine.value.get_or_insert(0);
             machine.state.unschedulable &= machine.state.view.cordoned_by_refit;
         }
     }
@@ -334,11 +347,17 @@ impl World {
     }
 
     fn decide(&mut self) -> Result<(bool, Option<Timestamp>), String> {
+        for at in 0..self.machines.len() {
+            let is_late = !self.succeeds() && self.random.bool();
+            let configs = [self.pool.target().unwrap(), &self.status.configuration.name];
+            self.machines[at].expand(configs, is_late);
+        }
         let mut announced = self
             .machines
             .iter()
             .filter(|m| m.state.view.state.is_some());
-        if announced.all(|m| m.state.view.current.as_deref() == self.pool.target()) {
+        if announced.all(|m| m.state.view.current.as_deref().map(config_name) == self.pool.target())
+        {
             self.completed.extend(self.pool.target().map(str::to_owned));
         }
         let members: Vec<_> = self.machines.iter().map(|machine| &machine.state).collect();
@@ -450,7 +469,7 @@ impl World {
         self.machines[at].step(|work| {
             let reason = "it failed".to_owned();
             match self.random.u8(..8) {
-                _ if self.random.f32() >= self.risks[&work.config] => Outcome::Done,
+                _ if self.random.f32() >= self.risks[config_name(&work.config)] => Outcome::Done,
                 0 => Outcome::UndoFailed { reason },
                 1 => Outcome::Refused { reason },
                 _ => Outcome::RolledBack { reason },
