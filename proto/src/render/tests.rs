@@ -311,7 +311,7 @@ fn names_are_the_same_in_every_release() {
         "rendered-worker-e3b0c44298fc1c149afbf4c8996fb924",
         "rendered-worker-fa06f162d35ad0c5ec4fdb87454097d3",
         "rendered-worker-7771edeae9c003fead2b1dd6c6133c94",
-        "NEWNAME",
+        "rendered-worker-14fec7637ea45a12a7902d8e8b827c97",
     ];
     assert_eq!(names, expected);
 }

@@ -141,7 +141,7 @@ fn take_stock<'a>(input: &Input<'a>) -> Stock<'a> {
 /// because it was out, and has recovered by itself. That one now waits for its turn.
 fn withdraw<'a>(input: &Input<'a>, members: &[Member<'a>], decision: &mut Decision<'a>) {
     let halted = record::is_halted(&decision.status);
-    for member in members.iter().filter(|m| m.on_target && m.is_untouched()) {
+    for member in members.iter().filter(|m| m.has_target && m.is_untouched()) {
         let node = member.node;
         let recovered = node.view.cure == Some(Cure::Condition) && member.sickness().is_none();
         let current = node.view.current.as_deref();

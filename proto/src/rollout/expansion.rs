@@ -45,13 +45,18 @@ impl NodeState {
         found.map(|(_, expansion)| expansion)
     }
 
-    /// Whether it has been given the config, with the values that it has now as far as those are known.
+    /// Whether it has been given all of the config, with any values.
     pub(super) fn is_given(&self, config: &str) -> bool {
+        self.desired().is_some_and(|given| {
+            config_name(given) == config && template_hash(given) != Some(FIRST_BOOT_HASH)
+        })
+    }
+
+    /// While its present values are not known, they are taken to be unchanged.
+    pub(super) fn is_given_with_present_values(&self, config: &str) -> bool {
         match self.expansion(config) {
             Some(Expansion::Done { config, .. }) => self.desired() == Some(config),
-            Some(Expansion::Pending) | None => self.desired().is_some_and(|given| {
-                config_name(given) == config && template_hash(given) != Some(FIRST_BOOT_HASH)
-            }),
+            Some(Expansion::Pending) | None => self.is_given(config),
             Some(Expansion::Failed(_)) => false,
         }
     }

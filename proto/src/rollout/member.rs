@@ -34,7 +34,9 @@ pub(super) enum Work<'a> {
 pub(super) struct Member<'a> {
     pub node: &'a NodeState,
     pub progress: Progress,
-    /// Whether it has been given the target.
+    /// Whether it has been given the target, with any values for its templates.
+    pub has_target: bool,
+    /// Whether those are still its values.
     pub on_target: bool,
     /// Whether the target failed on it since the last retry.
     pub failed: bool,
@@ -61,7 +63,10 @@ impl<'a> Goal<'a> {
 
     pub fn assess(&self, input: &Input<'_>, node: &'a NodeState) -> Member<'a> {
         let progress = node.progress();
-        let on_target = node.is_given(self.target);
+        let (has_target, on_target) = (
+            node.is_given(self.target),
+            node.is_given_with_present_values(self.target),
+        );
         let (reboot, retry) = match node.assignment().and_then(|a| a.attempt.as_ref()) {
             None => (None, None),
             Some(Attempt::Retry(token)) => (None, Some(token.as_str())),
@@ -71,7 +76,7 @@ impl<'a> Goal<'a> {
             }
         };
         let has_failed = matches!(progress, Progress::Failed | Progress::UndoFailed);
-        let failed = on_target && has_failed && (self.retry.is_none() || retry == self.retry);
+        let failed = has_target && has_failed && (self.retry.is_none() || retry == self.retry);
         let work = match progress {
             Progress::Unannounced => None,
             _ if !on_target => Some(Work::Update),
@@ -88,6 +93,7 @@ impl<'a> Goal<'a> {
         Member {
             node,
             progress,
+            has_target,
             on_target,
             failed,
             work,

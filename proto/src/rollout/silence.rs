@@ -85,7 +85,7 @@ pub(super) fn note<'a>(input: &Input<'a>, members: &[Member<'a>], decision: &mut
         let node = member.node;
         // A node that an earlier target silenced must not halt the fix.
         let since = awaited_since(input.previous, node).map(Timestamp::as_second);
-        if member.on_target && since >= started {
+        if member.has_target && since >= started {
             let failure = FailedNode {
                 name: node.name.clone(),
                 reason: describe(input.pool, node),

@@ -13,7 +13,7 @@ use crate::{
     api::{
         MachineConfigPool, MachineConfigPoolStatus, Rollout, RolloutOutcome, WaitReason, WaveStatus,
     },
-    node::{Cure, Unhealthy},
+    node::{Cure, Progress, Unhealthy},
     text,
 };
 
@@ -37,8 +37,8 @@ pub(super) fn counted<'m, 'a>(
     status: &MachineConfigPoolStatus,
 ) -> impl Iterator<Item = &'m Member<'a>> {
     members.iter().filter(move |member| {
-        member.on_target
-            && (member.is_updated() || member.is_busy())
+        member.has_target
+            && matches!(member.progress, Progress::Idle | Progress::Busy)
             && !member.is_new()
             && !member.is_cure()
             && !record::has_failed(status, &member.node.name)

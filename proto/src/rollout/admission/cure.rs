@@ -43,7 +43,7 @@ pub fn cures_under_way<'m, 'a>(
     members.iter().filter(|member| {
         let current = member.node.view.current.as_deref();
         let moves = |target| !(input.changes_nothing)(current, target);
-        member.on_target
+        member.has_target
             && member.is_busy()
             && member.is_cure()
             && !member.silent
@@ -78,6 +78,7 @@ impl<'a> Admission<'_, 'a> {
             )?;
         }
         if !self.was_completed && !self.turn.passed {
+            require(self.cure.as_ref() != Some(&node.name), Hold::Occupied)?;
             // All nodes can read as not Ready at once, and be well.
             require(
                 self.cure.is_none() && self.turn.cure_elsewhere.is_none(),

@@ -18,7 +18,7 @@ use super::{
     order::{Block, Turn},
     place_in_queue, record, waves, windows,
 };
-use crate::node::{Features, Progress, Transition, config_name};
+use crate::node::{Features, Progress, Transition};
 pub(super) use cure::{cures_under_way, is_unanswered};
 
 /// What a pool has started, for the pools that share its change.
@@ -138,7 +138,18 @@ pub(super) fn admit<'a>(
         found.is_ok_and(|at| members[at].work.is_some() || members[at].is_busy())
     };
     skipped.retain(unfinished);
-    let waiting = members.iter().filter(|member| !member.is_new());
+    // A node that has just lost its assignment waits for the next decision, with new values too.
+    let is_withdrawn = |member: &Member<'_>| {
+        member.has_target
+            && member.is_busy()
+            && decision
+                .edits
+                .iter()
+                .any(|(name, _)| *name == member.node.name)
+    };
+    let waiting = members
+        .iter()
+        .filter(|member| !member.is_new() && !is_withdrawn(member));
     let mut queue: Vec<_> = waiting.filter_map(|m| Some((m, m.work?))).collect();
     // With no budget to hand out, the order decides nothing but who fills a wave.
     if admission.spare > 0
@@ -218,7 +229,7 @@ impl<'a> Admission<'_, 'a> {
         } else {
             Hold::Paused
         };
-        let has_it = config.is_some_and(|config| node.is_given(config));
+        let has_it = config.is_some_and(|config| node.is_given_with_present_values(config));
         let edit = if member.progress == Progress::Idle && (has_it || member.on_target) {
             // Without its taint it counts like any other member.
             if !node.is_healthy() {
@@ -304,8 +315,7 @@ impl<'a> Admission<'_, 'a> {
             return Ok(());
         }
         // The value that a node failed on has been changed, which may be the fix.
-        let has_new_values =
-            !member.on_target && node.desired().map(config_name) == Some(goal.target);
+        let has_new_values = member.has_target && !member.on_target;
         require(
             !self.halted || has_new_values && self.failed.contains(&node.name),
             Hold::Halted,

@@ -72,7 +72,7 @@ pub fn check(
         );
         // One that shows an old failure again through a write of this same decision is news.
         failed
-            && other.state.desired() == other.name_for(world.pool.target().unwrap()).as_deref()
+            && other.state.desired().map(config_name) == world.pool.target()
             && !other.just_assigned
     });
     let tolerated = failed.count() <= rules.max_failures as usize;
