@@ -243,7 +243,12 @@ impl Guard<'_> {
                     Unhealthy::Failing(why) => Unhealthy::Failing(self.engine.redact(&why)),
                     Unhealthy::Failed(why) => Unhealthy::Failed(self.engine.redact(&why)),
                 }),
-            soak_notes: self.soak.as_ref().map(Soak::notes).unwrap_or_default(),
+            soak_notes: self
+                .soak
+                .iter()
+                .flat_map(Soak::notes)
+                .map(|it| self.engine.redact(&it))
+                .collect(),
         };
         if let Some((update, (STUCK.., error))) = journal.update.as_ref().zip(self.errors.as_ref())
         {

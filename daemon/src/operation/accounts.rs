@@ -62,7 +62,7 @@ impl RowEdit {
                         .concat()
                         .join(&b',')
                 }
-                (Some(from), Some(to)) if from != to => to.to_vec(),
+                (Some(from), Some(to)) if live == *from => to.to_vec(),
                 _ => live.to_vec(),
             }
         });

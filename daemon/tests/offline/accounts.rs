@@ -99,6 +99,7 @@ fn a_home_with_files_stays_and_only_its_own_account_gets_it_back() {
     root.apply(&users(json!([user("bob")])));
     root.write("home/bob/thesis", "years of work");
 
+    root.apply(&machine_config(json!({})));
     root.apply(&users(json!([user("eve")])));
     assert_eq!(
         (
@@ -111,6 +112,22 @@ fn a_home_with_files_stays_and_only_its_own_account_gets_it_back() {
 
     root.apply(&users(json!([user("eve"), user("bob")])));
     assert!(row(&root, "passwd", "bob").starts_with("bob:x:2001:2001:"));
+}
+
+#[test]
+fn a_shell_that_was_since_changed_by_hand_stays() {
+    let root = root();
+    root.apply(&users(
+        json!([{"name": "ada", "shouldExist": true, "shell": "/bin/bash"}]),
+    ));
+    root.write(
+        "etc/passwd",
+        &root
+            .read("etc/passwd")
+            .replace("/bin/bash", "/sbin/nologin"),
+    );
+    root.apply(&machine_config(json!({})));
+    assert!(row(&root, "passwd", "ada").ends_with(":/sbin/nologin"));
 }
 
 #[test]
@@ -130,6 +147,8 @@ fn a_group_stays_while_it_is_someone_elses_primary_group() {
 #[test]
 fn what_clashes_with_the_node_is_refused() {
     let root = root();
+    root.write("home/ada/.profile", "");
+    std::os::unix::fs::chown(root.path("home/ada"), Some(2000), None).unwrap();
     let before = root.snapshot();
     for (mut user, words) in [
         (
@@ -144,6 +163,10 @@ fn what_clashes_with_the_node_is_refused() {
         (
             json!({"name": "ada", "homeDir": "/srv"}),
             "its home is /home/ada",
+        ),
+        (
+            json!({"name": "bob", "homeDir": "/home/ada"}),
+            "belongs to the uid 2000",
         ),
         (
             json!({"name": "bob", "groups": ["wheel"]}),

@@ -138,6 +138,11 @@ impl Member<'_> {
         self.on_target && self.progress == Progress::Idle
     }
 
+    /// Whether it runs the target, if perhaps with values that have since changed.
+    pub fn runs_target(&self) -> bool {
+        self.has_target && self.progress == Progress::Idle
+    }
+
     pub fn is_busy(&self) -> bool {
         self.progress == Progress::Busy
     }

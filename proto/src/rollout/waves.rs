@@ -13,7 +13,7 @@ use crate::{
     api::{
         MachineConfigPool, MachineConfigPoolStatus, Rollout, RolloutOutcome, WaitReason, WaveStatus,
     },
-    node::{Cure, Progress, Unhealthy},
+    node::{Cure, Unhealthy},
     text,
 };
 
@@ -38,7 +38,7 @@ pub(super) fn counted<'m, 'a>(
 ) -> impl Iterator<Item = &'m Member<'a>> {
     members.iter().filter(move |member| {
         member.has_target
-            && matches!(member.progress, Progress::Idle | Progress::Busy)
+            && (member.runs_target() || member.is_busy())
             && !member.is_new()
             && !member.is_cure()
             && !record::has_failed(status, &member.node.name)
@@ -107,7 +107,7 @@ pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
         }
     }
     if wave.soaking_since.is_some() {
-        let unhealthy = unfinished(members, &wave, &decision.status).filter(|m| m.is_updated());
+        let unhealthy = unfinished(members, &wave, &decision.status).filter(|m| m.runs_target());
         let unhealthy: Vec<_> = unhealthy.map(|member| member.node).collect();
         for (node, problem) in unhealthy.iter().filter_map(|n| Some((n, n.problem()?))) {
             let reason = format!("it was {problem} during the soak of wave {}", wave.number);
@@ -140,7 +140,7 @@ pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
 /// The members whose word on their workloads is about the target. One that
 /// got the target for a failure may still show that failure.
 fn checked<'m, 'a>(members: &'m [Member<'a>]) -> impl Iterator<Item = &'m Member<'a>> {
-    let updated = members.iter().filter(|member| member.is_updated());
+    let updated = members.iter().filter(|member| member.runs_target());
     updated.filter(|member| member.node.view.cure != Some(Cure::Failure))
 }
 

@@ -1,4 +1,4 @@
-//! Reading a template without running it: the names that it uses, and how large its values can get.
+//! Reading a template without running it: the names that it uses, and what its steps can cost.
 //!
 //! MiniJinja limits the number of steps, but one step can double a string. No variable
 //! outlives a round of its loop, so one pass over the syntax tree bounds every value.
@@ -13,12 +13,10 @@ use minijinja::machinery::{
 use super::{
     Fault,
     engine::{FILTERS, NUMERIC_FILTERS, TESTS},
+    shape::Shape,
     values::{Input, is_written_by_refit},
 };
-use crate::{
-    field::closest,
-    limits::{TEMPLATE_BYTES, TEMPLATE_VALUE_BYTES},
-};
+use crate::{field::closest, limits::TEMPLATE_BYTES};
 
 const VALUES: [&str; 5] = ["name", "address", "arch", "labels", "annotations"];
 const USE_VALUES: &str = "use node.name, node.address, node.arch, node.labels[\"KEY\"] or \
@@ -26,45 +24,34 @@ const USE_VALUES: &str = "use node.name, node.address, node.arch, node.labels[\"
 /// The parser and the compiler go one call deeper for each operator of a chain, and for each `elif`.
 const LONGEST_CHAIN: usize = 100;
 
-/// The most that an expression can come to.
-#[derive(Clone, Copy)]
-enum Size {
-    Number,
-    Bytes(usize),
-}
+const DEEPEST_VALUE: usize = 32;
+/// So many bytes that an operator handles count as a step. Outside loops they may also stay in memory.
+const BYTES_IN_STEP: usize = 64;
+const BYTES_IN_STEP_OF_LOOP: usize = 512;
 
-impl Size {
-    /// One of the node's values, or the result of a filter.
-    const VALUE: Self = Self::Bytes(TEMPLATE_VALUE_BYTES);
-
-    fn bytes(self) -> usize {
-        match self {
-            Self::Number => 40,
-            Self::Bytes(bytes) => bytes,
-        }
-    }
-
-    fn or(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Number, Self::Number) => Self::Number,
-            _ => Self::Bytes(self.bytes().max(other.bytes())),
-        }
-    }
+#[derive(Default)]
+pub struct Analysis {
+    /// The values that the template reads, each with its line.
+    pub inputs: Vec<(usize, Input)>,
+    /// What its operators cost if each runs once.
+    pub steps: u64,
+    /// The steps that each of the engine's counts for in addition, for the operators in loops.
+    pub surcharge: u64,
 }
 
 #[derive(Default)]
 struct Checker<'t> {
-    variables: BTreeMap<&'t str, Size>,
-    inputs: Vec<(usize, Input)>,
+    variables: BTreeMap<&'t str, Shape>,
+    is_in_loop: bool,
+    found: Analysis,
 }
 
-/// The values that the template reads, each with its line.
-pub fn check(source: &str) -> Result<Vec<(usize, Input)>, Fault> {
+pub fn check(source: &str) -> Result<Analysis, Fault> {
     limit_chains(source)?;
     let tree = machinery::parse(source, "", Default::default(), Default::default())?;
     let mut checker = Checker::default();
     checker.statement(&tree)?;
-    Ok(checker.inputs)
+    Ok(checker.found)
 }
 
 fn limit_chains(source: &str) -> Result<(), Fault> {
@@ -114,6 +101,15 @@ fn member_of_node<'e>(expression: &'e Expr) -> Option<&'e str> {
     matches!(parent, Expr::Var(variable) if variable.id == "node").then_some(name)
 }
 
+fn arguments<'e, 't>(all: &'e [CallArg<'t>]) -> impl Iterator<Item = &'e Expr<'t>> {
+    all.iter().map(
+        |(CallArg::Pos(it)
+         | CallArg::Kwarg(_, it)
+         | CallArg::PosSplat(it)
+         | CallArg::KwargSplat(it))| it,
+    )
+}
+
 fn unknown(at: &Expr, what: &str, name: &str, known: &[&str], otherwise: &str) -> Fault {
     let remedy = match closest(name, known.iter().copied()) {
         Some(meant) => format!("did you mean {meant}?"),
@@ -153,11 +149,20 @@ impl<'t> Checker<'t> {
                 return self.body(&branch.false_body);
             }
             Stmt::ForLoop(each) if !each.recursive => {
-                let item = self.items(&each.iter)?;
-                self.assign(&each.target, item)?;
-                self.variables.insert("loop", Size::Number);
-                self.sum(&each.filter_expr)?;
+                let all = self.items(&each.iter)?;
+                self.assign(&each.target, all.item())?;
+                // Each of its members is a number, but the loop itself holds what it goes through.
+                self.variables.insert(
+                    "loop",
+                    Shape {
+                        is_number: true,
+                        ..all.derived(Shape::NUMBER.bytes)
+                    },
+                );
+                let was_in_loop = std::mem::replace(&mut self.is_in_loop, true);
+                self.operands(&each.filter_expr)?;
                 self.body(&each.body)?;
+                self.is_in_loop = was_in_loop;
                 return self.body(&each.else_body);
             }
             Stmt::ForLoop(it) => it.span(),
@@ -172,14 +177,17 @@ impl<'t> Checker<'t> {
         Err(Fault::new(line, "this tag is not supported", remedy))
     }
 
-    fn assign(&mut self, target: &Expr<'t>, size: Size) -> Result<(), Fault> {
+    fn assign(&mut self, target: &Expr<'t>, shape: Shape) -> Result<(), Fault> {
         match target {
             Expr::Var(variable) if variable.id != "node" => {
-                let known = self.variables.entry(variable.id).or_insert(size);
-                *known = known.or(size);
+                let known = self.variables.entry(variable.id).or_insert(shape);
+                *known = known.or(shape);
                 Ok(())
             }
-            Expr::List(list) => list.items.iter().try_for_each(|it| self.assign(it, size)),
+            Expr::List(list) => list
+                .items
+                .iter()
+                .try_for_each(|it| self.assign(it, shape.item())),
             _ => {
                 let remedy = "choose a plain name other than node";
                 Err(Fault::new(line(target), "this cannot be set", remedy))
@@ -187,167 +195,209 @@ impl<'t> Checker<'t> {
         }
     }
 
-    /// One item of what a loop or a filter goes through. Only those take a `range`.
-    fn items(&mut self, expression: &Expr<'t>) -> Result<Size, Fault> {
+    /// What a loop or a filter goes through. Only those take a `range`.
+    fn items(&mut self, expression: &Expr<'t>) -> Result<Shape, Fault> {
         match expression {
             Expr::Call(call) if matches!(&call.expr, Expr::Var(it) if it.id == "range") => {
-                self.arguments(&call.args).map(|_| Size::Number)
+                self.operands(arguments(&call.args)).map(|_| Shape::NUMBER)
             }
             _ => self.expression(expression),
         }
     }
 
-    fn arguments(&mut self, arguments: &[CallArg<'t>]) -> Result<Option<Size>, Fault> {
-        let mut largest = None;
-        for argument in arguments {
-            let (CallArg::Pos(it)
-            | CallArg::Kwarg(_, it)
-            | CallArg::PosSplat(it)
-            | CallArg::KwargSplat(it)) = argument;
-            let size = self.expression(it)?;
-            largest = Some(largest.map_or(size, |other| size.or(other)));
+    fn charge(&mut self, bytes: usize) {
+        self.found.steps += (bytes / BYTES_IN_STEP) as u64;
+        if self.is_in_loop {
+            self.found.surcharge = self
+                .found
+                .surcharge
+                .max((bytes / BYTES_IN_STEP_OF_LOOP) as u64);
         }
-        Ok(largest)
     }
 
-    fn sum<'e>(&mut self, all: impl IntoIterator<Item = &'e Expr<'t>>) -> Result<Size, Fault>
+    fn each<'e>(&mut self, all: impl IntoIterator<Item = &'e Expr<'t>>) -> Result<Vec<Shape>, Fault>
     where
         't: 'e,
     {
-        let sizes = all
-            .into_iter()
-            .map(|it| Ok(self.expression(it)?.bytes() + 8));
-        sizes.sum::<Result<_, _>>().map(Size::Bytes)
+        all.into_iter().map(|it| self.expression(it)).collect()
     }
 
-    fn expression(&mut self, expression: &Expr<'t>) -> Result<Size, Fault> {
-        let size = match self.value_of_node(expression)? {
-            Some(size) => size,
+    /// Values that one step reads whole. Returns the widest.
+    fn operands<'e>(&mut self, all: impl IntoIterator<Item = &'e Expr<'t>>) -> Result<Shape, Fault>
+    where
+        't: 'e,
+    {
+        let shapes = self.each(all)?;
+        self.charge(shapes.iter().map(|it| it.bytes).sum());
+        Ok(shapes.into_iter().fold(Shape::NUMBER, Shape::or))
+    }
+
+    fn expression(&mut self, expression: &Expr<'t>) -> Result<Shape, Fault> {
+        let shape = match self.value_of_node(expression)? {
+            Some(shape) => shape,
             None => self.computed(expression)?,
         };
-        match size.bytes() <= TEMPLATE_BYTES {
-            true => Ok(size),
-            false => Err(Fault::too_large(line(expression))),
+        if shape.bytes > TEMPLATE_BYTES {
+            Err(Fault::too_large(line(expression)))
+        } else if shape.depth > DEEPEST_VALUE {
+            let message = format!(
+                "this passes the limit of {DEEPEST_VALUE} values that are built on one another"
+            );
+            Err(Fault::new(line(expression), message, "make it simpler"))
+        } else {
+            Ok(shape)
         }
     }
 
     /// Notes that the key is read, if `map` is the node's labels or annotations.
-    fn key_of_node(&mut self, map: &Expr, key: &str) -> Result<Option<Size>, Fault> {
-        let (input, size) = match member_of_node(map) {
-            Some("labels") => (Input::Label(Some(key.into())), Size::Bytes(63)),
-            Some("annotations") => (Input::Annotation(Some(key.into())), Size::VALUE),
+    fn key_of_node(&mut self, map: &Expr, key: &str) -> Result<Option<Shape>, Fault> {
+        let (input, shape) = match member_of_node(map) {
+            Some("labels") => (Input::Label(Some(key.into())), Shape::text(63)),
+            Some("annotations") => (Input::Annotation(Some(key.into())), Shape::VALUE),
             _ => return Ok(None),
         };
         if is_written_by_refit(key) {
             let message = format!("each update changes {key}, so the updates would never end");
             return Err(Fault::new(line(map), message, "use another key"));
         }
-        self.inputs.push((line(map), input));
-        Ok(Some(size))
+        self.found.inputs.push((line(map), input));
+        Ok(Some(shape))
     }
 
-    fn value_of_node(&mut self, expression: &Expr) -> Result<Option<Size>, Fault> {
+    fn value_of_node(&mut self, expression: &Expr) -> Result<Option<Shape>, Fault> {
         let Some(name) = member_of_node(expression) else {
             let member = member(expression);
             return member.map_or(Ok(None), |(map, key)| self.key_of_node(map, key));
         };
-        let (input, size) = match name {
-            "name" => (None, Size::Bytes(253)),
-            "address" => (Some(Input::Address), Size::Bytes(63)),
-            "arch" => (Some(Input::Arch), Size::Bytes(63)),
-            "labels" => (Some(Input::Label(None)), Size::VALUE),
-            "annotations" => (Some(Input::Annotation(None)), Size::VALUE),
+        let mapping = Shape {
+            nesting: 1,
+            ..Shape::VALUE
+        };
+        let (input, shape) = match name {
+            "name" => (None, Shape::text(253)),
+            "address" => (Some(Input::Address), Shape::text(63)),
+            "arch" => (Some(Input::Arch), Shape::text(63)),
+            "labels" => (Some(Input::Label(None)), mapping),
+            "annotations" => (Some(Input::Annotation(None)), mapping),
             _ => return Err(unknown(expression, "name node.", name, &VALUES, USE_VALUES)),
         };
-        self.inputs.extend(input.map(|it| (line(expression), it)));
-        Ok(Some(size))
+        self.found
+            .inputs
+            .extend(input.map(|it| (line(expression), it)));
+        Ok(Some(shape))
     }
 
-    fn computed(&mut self, at: &Expr<'t>) -> Result<Size, Fault> {
-        Ok(match at {
-            Expr::Const(it) => it
+    fn computed(&mut self, at: &Expr<'t>) -> Result<Shape, Fault> {
+        let number = |_| Shape::NUMBER;
+        match at {
+            Expr::Const(it) => Ok(it
                 .value
                 .as_str()
-                .map_or(Size::Number, |it| Size::Bytes(it.len())),
+                .map_or(Shape::NUMBER, |it| Shape::text(it.len()))),
             Expr::Var(it) if it.id == "node" => {
-                return Err(Fault::new(line(at), "node is not a value", USE_VALUES));
+                Err(Fault::new(line(at), "node is not a value", USE_VALUES))
             }
-            Expr::Var(it) => *self.variables.get(it.id).ok_or_else(|| {
+            Expr::Var(it) => self.variables.get(it.id).copied().ok_or_else(|| {
                 let known = Vec::from_iter(self.variables.keys().copied().chain(["node"]));
                 unknown(at, "name ", it.id, &known, USE_VALUES)
-            })?,
-            Expr::GetAttr(it) => self.expression(&it.expr)?,
+            }),
+            Expr::GetAttr(it) => self.expression(&it.expr).map(Shape::item),
             Expr::GetItem(it) => {
-                self.expression(&it.subscript_expr)?;
-                self.expression(&it.expr)?
+                self.operands([&it.subscript_expr])?;
+                self.operands([&it.expr]).map(Shape::item)
             }
             Expr::Slice(it) => {
-                self.sum([&it.start, &it.stop, &it.step].into_iter().flatten())?;
-                self.expression(&it.expr)?
+                self.operands([&it.start, &it.stop, &it.step].into_iter().flatten())?;
+                self.operands([&it.expr])
+                    .map(|whole| whole.derived(whole.bytes))
             }
-            Expr::UnaryOp(it) => self.expression(&it.expr).map(|_| Size::Number)?,
-            Expr::Compare(it) => {
-                self.sum(it.ops.iter().map(|op| &op.expr).chain([&it.expr]))?;
-                Size::Number
-            }
-            Expr::BinOp(it) => self.operator(&it.op, &it.left, &it.right)?,
+            Expr::UnaryOp(it) => self.expression(&it.expr).map(number),
+            Expr::Compare(it) => self
+                .operands(it.ops.iter().map(|op| &op.expr).chain([&it.expr]))
+                .map(number),
+            Expr::BinOp(it) => self.operator(&it.op, &it.left, &it.right),
             Expr::IfExpr(it) => {
                 self.expression(&it.test_expr)?;
-                let size = self.expression(&it.true_expr)?;
-                let other = it.false_expr.as_ref().map(|it| self.expression(it));
-                size.or(other.transpose()?.unwrap_or(size))
+                let both = self.each([&it.true_expr].into_iter().chain(&it.false_expr))?;
+                Ok(both.into_iter().fold(Shape::NUMBER, Shape::or))
             }
-            Expr::List(it) => self.sum(&it.items)?,
-            Expr::Map(it) => self.sum(it.keys.iter().chain(&it.values))?,
+            Expr::List(it) => Ok(Shape::collection(&self.each(&it.items)?)),
+            Expr::Map(it) => {
+                let map = Shape::collection(&self.each(it.keys.iter().chain(&it.values))?);
+                self.charge(map.bytes);
+                Ok(map)
+            }
             Expr::Test(it) => {
                 require_known(at, "test ", it.name, TESTS)?;
-                self.arguments(&it.args)?;
-                self.expression(&it.expr).map(|_| Size::Number)?
+                self.operands(arguments(&it.args).chain([&it.expr]))
+                    .map(number)
             }
             Expr::Filter(it) if matches!(it.name, "default" | "d") => {
-                let given = it.expr.as_ref().map(|it| self.expression(it)).transpose()?;
-                let other = self.arguments(&it.args)?.unwrap_or(Size::Bytes(0));
-                given.map_or(other, |given| given.or(other))
+                let both = self.each(it.expr.iter().chain(arguments(&it.args)))?;
+                Ok(both.into_iter().fold(Shape::NUMBER, Shape::or))
             }
+            // The engine limits what a filter reads and returns.
             Expr::Filter(it) => {
                 require_known(at, "filter ", it.name, &format!("default {FILTERS}"))?;
-                it.expr.as_ref().map(|it| self.items(it)).transpose()?;
-                self.arguments(&it.args)?;
-                match NUMERIC_FILTERS.contains(&it.name) {
-                    true => Size::Number,
-                    false => Size::VALUE,
-                }
+                let given = it.expr.as_ref().map(|it| self.items(it)).transpose()?;
+                let widest = self
+                    .each(arguments(&it.args))?
+                    .into_iter()
+                    .chain(given)
+                    .fold(Shape::NUMBER, Shape::or);
+                Ok(match NUMERIC_FILTERS.contains(&it.name) {
+                    true => Shape::NUMBER,
+                    false => Shape {
+                        depth: widest.depth + 1,
+                        ..Shape::VALUE
+                    },
+                })
             }
             Expr::Call(_) => {
                 let message = "there are no methods, and the only function is `range`, in a loop";
                 let remedy =
                     "use a filter, such as `| default(\"a\")`, `| split(\".\")` or `| items`";
-                return Err(Fault::new(line(at), message, remedy));
+                Err(Fault::new(line(at), message, remedy))
             }
-        })
+        }
     }
 
-    fn operator(&mut self, kind: &BinOpKind, a: &Expr<'t>, b: &Expr<'t>) -> Result<Size, Fault> {
+    fn operator(&mut self, kind: &BinOpKind, a: &Expr<'t>, b: &Expr<'t>) -> Result<Shape, Fault> {
         if let (BinOpKind::In, Some(key)) = (kind, literal(a))
             && self.key_of_node(b, key)?.is_some()
         {
-            return Ok(Size::Number);
+            return Ok(Shape::NUMBER);
         }
         let (left, right) = (self.expression(a)?, self.expression(b)?);
-        let count = |it: &Expr| it.as_const()?.as_usize();
-        Ok(match (kind, left, right) {
-            (BinOpKind::Add | BinOpKind::Mul, Size::Number, Size::Number) => Size::Number,
-            (BinOpKind::Add | BinOpKind::Concat, ..) => Size::Bytes(left.bytes() + right.bytes()),
-            (BinOpKind::ScAnd | BinOpKind::ScOr, ..) => left.or(right),
-            (BinOpKind::Mul, ..) => {
-                let repeated = count(b).zip(Some(left)).or(count(a).zip(Some(right)));
+        let (either, both) = (left.or(right), left.bytes + right.bytes);
+        let result = match kind {
+            BinOpKind::ScAnd | BinOpKind::ScOr => return Ok(either),
+            // It would write an undefined item as a word.
+            BinOpKind::Concat if either.nesting > 0 => {
+                return Err(Fault::new(
+                    line(a),
+                    "`~` takes no list or mapping",
+                    "add `| join` or `| tojson`",
+                ));
+            }
+            BinOpKind::Concat => Shape::text(both),
+            BinOpKind::Add if !either.is_number => either.derived(both),
+            BinOpKind::Mul if !either.is_number => {
+                let count = |it: &Expr, shape: Shape| {
+                    Some(it).filter(|_| shape.is_number)?.as_const()?.as_usize()
+                };
+                let repeated = count(b, right)
+                    .zip(Some(left))
+                    .or(count(a, left).zip(Some(right)));
                 let (times, text) = repeated.ok_or_else(|| {
                     let message = "text can be repeated only a fixed number of times";
                     Fault::new(line(a), message, "to multiply numbers, add `| int` to each")
                 })?;
-                Size::Bytes(text.bytes().max(1).saturating_mul(times))
+                text.derived(text.bytes.max(1).saturating_mul(times))
             }
-            _ => Size::Number,
-        })
+            _ => Shape::NUMBER,
+        };
+        self.charge(both.max(result.bytes.min(TEMPLATE_BYTES)));
+        Ok(result)
     }
 }

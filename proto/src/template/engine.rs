@@ -9,13 +9,14 @@ use std::{
 };
 
 use minijinja::{
-    AutoEscape, Environment, Error, ErrorKind, State, Template, UndefinedBehavior, Value, context,
+    AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior, Value, context,
     value::{Object, Rest, ValueKind},
 };
 
 use super::{Fault, NodeValues};
-use crate::limits::{TEMPLATE_BYTES, TEMPLATE_STEPS, TEMPLATE_VALUE_BYTES};
+use crate::limits::{TEMPLATE_BYTES, TEMPLATE_VALUE_BYTES};
 
+const NAME: &str = "template";
 /// Those beside `default`, which alone takes an undefined value.
 pub const FILTERS: &str = "abs bool capitalize count dictsort first float indent int items join last \
     length list lower max min reject replace reverse round select sort split string sum title \
@@ -35,12 +36,20 @@ struct Work(AtomicUsize);
 
 impl Object for Work {}
 
-pub fn environment() -> Environment<'static> {
+/// Holds one template, which may take so many of the engine's steps.
+pub fn compile(source: &str, steps: u64) -> Result<Environment<'static>, Error> {
+    static SHARED: LazyLock<Environment> = LazyLock::new(environment);
+    let mut environment = SHARED.clone();
+    environment.set_fuel(Some(steps));
+    environment.add_template_owned(NAME, source.to_owned())?;
+    Ok(environment)
+}
+
+fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_keep_trailing_newline(true);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
-    environment.set_fuel(Some(TEMPLATE_STEPS));
     environment.set_formatter(|out, state, value| {
         // An `if` with no `else` gives an undefined value on purpose. No other gets this far.
         if !value.is_undefined() {
@@ -164,9 +173,11 @@ impl io::Write for Limited {
 }
 
 /// The template's output, and the steps that it took.
-pub fn run(template: &Template, context: &Value) -> Result<(String, u64), Error> {
+pub fn run(compiled: &Environment, context: &Value) -> Result<(String, u64), Error> {
     let mut output = Limited(Vec::new());
-    let done = template.render_captured_to(context, &mut output)?;
+    let done = compiled
+        .get_template(NAME)?
+        .render_captured_to(context, &mut output)?;
     let (steps, _) = done.state().fuel_levels().unwrap_or_default();
     Ok((String::from_utf8_lossy(&output.0).into_owned(), steps))
 }

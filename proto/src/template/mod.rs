@@ -5,6 +5,7 @@
 
 mod check;
 mod engine;
+mod shape;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -13,7 +14,7 @@ use minijinja::{Environment, ErrorKind};
 use sha2::{Digest, Sha256};
 pub use values::{Inputs, Keys, NodeValues};
 
-use self::values::Input;
+use self::{check::Analysis, values::Input};
 use crate::{
     config::{Entry, NodeConfig, Source},
     field::Field,
@@ -58,7 +59,7 @@ impl Fault {
 
     fn too_slow(line: usize) -> Self {
         let message = format!("this passes the limit of {} steps", limits::TEMPLATE_STEPS);
-        Self::limit(line, message, "use shorter loops")
+        Self::limit(line, message, "use shorter loops and values")
     }
 
     fn at(self, place: &str) -> Error {
@@ -76,17 +77,20 @@ impl Fault {
 pub struct Error(String);
 
 struct Compiled {
-    /// The file, block or unit, which is also its name in the environment.
+    /// The file, block or unit.
     place: String,
     in_unit: bool,
-    inputs: Vec<(usize, Input)>,
+    analysis: Analysis,
+    environment: Environment<'static>,
 }
 
 /// All templates of one config, compiled.
+#[derive(Default)]
 pub struct Templates {
-    environment: Environment<'static>,
     compiled: Vec<Compiled>,
     inputs: Inputs,
+    /// What they cost before the first loop.
+    steps: u64,
 }
 
 /// The result of a config's templates on one node, as the agent needs it.
@@ -129,7 +133,7 @@ pub(crate) fn any_in(config: &NodeConfig) -> bool {
 /// Reports what is wrong with a template on any node. It runs once, on made-up
 /// values, which show only whether it ends within the limits.
 pub(crate) fn validate(source: &str, field: &Field) {
-    let mut templates = Templates::empty();
+    let mut templates = Templates::default();
     let fault = templates
         .add(String::new(), false, source)
         .err()
@@ -139,6 +143,11 @@ pub(crate) fn validate(source: &str, field: &Field) {
                 .map(|(_, fault)| fault)
                 .filter(|fault| fault.is_limit)
         });
+    let mut inputs = templates.compiled.iter().flat_map(|it| &it.analysis.inputs);
+    if inputs.any(|(_, it)| *it == Input::Annotation(None)) {
+        let message = "this reads all annotations, and each that an add-on rewrites may update the node again";
+        field.warn(message, "read them by their keys");
+    }
     if let Some(Fault {
         line,
         message,
@@ -155,16 +164,8 @@ pub(crate) fn validate(source: &str, field: &Field) {
 }
 
 impl Templates {
-    fn empty() -> Self {
-        Self {
-            environment: engine::environment(),
-            compiled: Vec::new(),
-            inputs: Inputs::default(),
-        }
-    }
-
     pub fn of(config: &NodeConfig) -> Result<Self, Error> {
-        let mut templates = Self::empty();
+        let mut templates = Self::default();
         for (place, in_unit, source) in sources(config) {
             let added = templates.add(place.clone(), in_unit, source);
             added.map_err(|fault| fault.at(&place))?;
@@ -173,14 +174,22 @@ impl Templates {
     }
 
     fn add(&mut self, place: String, in_unit: bool, source: &str) -> Result<(), Fault> {
-        let inputs = check::check(source)?;
-        inputs.iter().for_each(|(_, it)| self.inputs.insert(it));
-        self.environment
-            .add_template_owned(place.clone(), source.to_owned())?;
+        let analysis = check::check(source)?;
+        // Compiling works out the constants, so this comes first.
+        self.steps += analysis.steps;
+        let left = limits::TEMPLATE_STEPS
+            .checked_sub(self.steps)
+            .ok_or_else(|| Fault::too_slow(1))?;
+        let environment = engine::compile(source, left / (1 + analysis.surcharge))?;
+        analysis
+            .inputs
+            .iter()
+            .for_each(|(_, it)| self.inputs.insert(it));
         self.compiled.push(Compiled {
             place,
             in_unit,
-            inputs,
+            analysis,
+            environment,
         });
         Ok(())
     }
@@ -223,14 +232,16 @@ impl Templates {
     }
 
     fn run(&self, node: &NodeValues) -> Result<Vec<String>, (&str, Fault)> {
-        let (mut outputs, mut steps, mut bytes) = (Vec::new(), 0, 0);
+        let (mut outputs, mut steps, mut bytes) = (Vec::new(), self.steps, 0);
         for compiled in &self.compiled {
             let place = &*compiled.place;
             let context = engine::context(node, compiled.in_unit);
-            let template = self.environment.get_template(place);
-            let run = template.and_then(|template| engine::run(&template, &context));
+            let run = engine::run(&compiled.environment, &context);
             let (output, taken) = run.map_err(|error| (place, compiled.explain(error, node)))?;
-            (steps, bytes) = (steps + taken, bytes + output.len());
+            (steps, bytes) = (
+                steps + taken * (1 + compiled.analysis.surcharge),
+                bytes + output.len(),
+            );
             if steps > limits::TEMPLATE_STEPS {
                 return Err((place, Fault::too_slow(1)));
             } else if bytes > limits::TEMPLATES_BYTES {
@@ -252,7 +263,7 @@ impl Compiled {
         }
         let line = error.line().unwrap_or(1);
         let missing = |is_near: &dyn Fn(usize) -> bool| {
-            let near = self.inputs.iter().filter(|(at, _)| is_near(*at));
+            let near = self.analysis.inputs.iter().filter(|(at, _)| is_near(*at));
             let mut names = Vec::from_iter(near.filter_map(|(_, it)| it.missing_from(node)));
             names.dedup();
             (!names.is_empty()).then(|| format!("the node has no {}", names.join(", and no ")))

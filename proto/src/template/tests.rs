@@ -13,7 +13,7 @@ fn node() -> NodeValues {
 }
 
 fn compiled(source: &str, in_unit: bool) -> Result<Templates, Error> {
-    let mut templates = Templates::empty();
+    let mut templates = Templates::default();
     let added = templates.add("t".into(), in_unit, source);
     added.map_err(|fault| fault.at("t")).map(|()| templates)
 }
@@ -50,6 +50,8 @@ fn the_usual_jinja_works() {
         ("{{ {'r7': 'a', 'r8': 'b'}[node.labels['example.com/rack']] }}", "a"),
         ("{{ node.annotations.quote | tojson }} <{{ node.annotations.quote }}>", r#""a\" b" <a" b>"#),
         ("{{ 'a\nb' | indent(2) }} {{ [2, 1] | sort(reverse=true) | first }}", "a\n  b 2"),
+        ("{% for k, v in node.labels | dictsort %}{{ loop.index ~ k[0] ~ ' ' }}{% endfor %}{{ {'a': 'b'}.a ~ 'c' }}", "1c 2e 3e 4k bc"),
+        ("{% for a in ['x', 'y'] %}{{ a ~ loop.index * 2 }}{% endfor %}", "x2y4"),
         ("{% raw %}{{ $labels.a }}{% endraw %}{# none #}", "{{ $labels.a }}"),
         // The bound on sizes rests on this: no variable outlives a round of its loop.
         ("{% set a = 'x' %}{% for i in range(3) %}{% set a = a ~ a %}{{ a }}{% endfor %}", "xxxxxx"),
@@ -121,6 +123,7 @@ fn mistakes_are_found_without_a_node() {
         ("a\n{{ node.name }", "line 2: invalid syntax"),
         ("\n\n{% if false %}{{ node.lables.a }}{% endif %}", "line 3: unknown name node.lables; did you mean labels?"),
         ("{{ inventory_hostname }}", "unknown name inventory_hostname; use node.name"),
+        ("{% set a = [node.labels.zone] %}{{ a ~ '' }}", "`~` takes no list"),
         ("{{ node }}", "node is not a value"),
         ("{{ node.name | uper }}", "unknown filter uper; did you mean upper?"),
         ("{{ node.name is match('a') }}", "unknown test match"),
@@ -163,6 +166,11 @@ fn no_template_takes_unbounded_time_memory_or_stack() {
         ("{{ 'a\nb' | indent(999999999999) }}", "steps"),
         ("{{ [[1]] | tojson(indent=999999999999) }}", "steps"),
         ("{% for a in range(99999) %}{{ range(999) | sort | length }}{% endfor %}", "steps"),
+        ("{% set a = 'a' * 500000 %}{% for i in range(50000) %}{{ a[499999] == 'b' or '' }}{% endfor %}", "steps"),
+        (&format!("{{% set a = [] %}}{}{{{{ a }}}}", "{% set a = a + a %}".repeat(50)), "1 MiB"),
+        (&format!("{{% set a = [] %}}{}{{{{ a }}}}", "{% set a = [a] %}".repeat(9000)), "built on one another"),
+        (&format!("{{% set a = [] %}}{}{{{{ a }}}}", "{% set a = a[:] %}".repeat(20_000)), "built on one another"),
+        (&"{% set a = 'a' * 1000000 %}".repeat(600), "steps"),
         (&doubling, "1 MiB"),
         (&nesting, "1 MiB"),
         (&growing, "32 KiB"),

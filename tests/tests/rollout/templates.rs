@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use refit_proto::{
     api::names,
-    node::{Progress, keys},
+    node::{Progress, Transition, Unhealthy, keys},
 };
 use refit_tests::{consistently, fleet::SimNode, lab::Options, scenarios};
 use serde_json::{Value, json};
@@ -19,6 +19,7 @@ async fn values_roll_out_node_by_node() -> Result<()> {
         a_node_that_lacks_a_label_is_named_and_the_others_go_ahead(cluster),
         a_new_value_updates_its_node_alone_within_the_budget(cluster),
         a_bad_value_halts_the_pool_until_it_is_corrected(cluster),
+        a_canary_is_watched_and_updated_whatever_becomes_of_its_value(cluster),
         a_template_that_never_ends_on_some_nodes_holds_up_no_other(cluster),
     ]
     .concurrently()
@@ -219,6 +220,29 @@ async fn a_bad_value_halts_the_pool_until_it_is_corrected(cluster: &SimCluster) 
     pool.updated().await?;
     assert_eq!(pool.started(), [0, 1]);
     Ok(())
+}
+
+async fn a_canary_is_watched_and_updated_whatever_becomes_of_its_value(
+    cluster: &SimCluster,
+) -> Result<()> {
+    let pool = pool(cluster, "canary", 2, 2).await?;
+    pool.patch(json!({"rollout": {"waves": [1], "soak": "1h"}}))
+        .await?;
+    apply(cluster, &pool, "{{ node.labels.rack }}").await?;
+    pool.waits("Soak", &["soaks until"]).await?;
+    set(cluster, "canary-0", "labels", "rack", "r7").await?;
+    pool.stops_at(&[0, 0]).await?;
+
+    set(cluster, "canary-0", "labels", "rack", Value::Null).await?;
+    pool.waits("MissingValue", &["canary-0"]).await?;
+    let failed = Unhealthy::Failed("no pod starts".into());
+    cluster
+        .fleet
+        .write("canary-0", Transition::Unhealthy(Some(failed)))
+        .await?;
+    pool.waits("Halted", &["canary-0", "no pod starts"])
+        .await
+        .map(drop)
 }
 
 async fn a_template_that_never_ends_on_some_nodes_holds_up_no_other(

@@ -117,7 +117,12 @@ impl<M: Machine> Creator<'_, M> {
         for (table, text) in &present {
             let text = match *table {
                 SHADOW | GSHADOW => String::new(),
-                PASSWD | GROUP if chooses_id => format!("{text}{}", self.departed(tables, table)),
+                PASSWD if chooses_id => format!(
+                    "{text}{}{}",
+                    self.departed(tables, table),
+                    self.home_owners()?
+                ),
+                GROUP if chooses_id => format!("{text}{}", self.departed(tables, table)),
                 _ => text.clone(),
             };
             files.insert(table[1..].to_owned(), CopyEntry::Text(text));
@@ -166,6 +171,17 @@ impl<M: Machine> Creator<'_, M> {
                 .is_some_and(|name| tables.row(table, name).is_none())
         });
         gone.map(|row| format!("_{}\n", row.join(":"))).collect()
+    }
+
+    /// A row for the owner of each directory in `/home`, whose account may be long gone.
+    fn home_owners(&self) -> Result<String> {
+        let tree = self.view.store.tree;
+        let (homes, mut rows) = (tree.resolve("/home")?, String::new());
+        for name in tree.list(&homes)? {
+            let owner = tree.stat(&format!("{homes}/{name}"))?.map(|it| it.meta.uid);
+            rows.extend(owner.map(|uid| format!("_{uid}:x:{uid}:{uid}::/:/\n")));
+        }
+        Ok(rows)
     }
 
     /// On a copy, the programs do not ask LDAP or systemd.

@@ -134,11 +134,14 @@ impl Tables {
         Vec::from_iter(BTreeSet::from_iter(groups)).join(",")
     }
 
-    /// A group that neither value lists stays as it is.
+    /// A value that is no longer `from` stays as it is, and so does a group that neither lists.
     pub fn change(&mut self, user: &str, setting: UserSetting, from: &str, to: &str) {
         if let Some(column) = column(setting) {
             let row = self.rows_mut(PASSWD).find(|row| is_named(row, user));
-            if let Some(cell) = row.and_then(|row| row.get_mut(column)) {
+            if let Some(cell) = row
+                .and_then(|row| row.get_mut(column))
+                .filter(|it| *it == from)
+            {
                 to.clone_into(cell);
             }
             return;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     create::Creator,
@@ -79,7 +79,7 @@ pub async fn lay_out(
     for (name, user) in users {
         let done = work
             .settings(name, user)
-            .and_then(|()| work.home(view, name, user));
+            .and_then(|()| work.home(view, config, name, user));
         done.with_context(|| Subject::Account(name.clone()))?;
     }
     work.keep_groups_in_use(live);
@@ -301,7 +301,13 @@ impl<'a> Work<'a> {
         Ok(())
     }
 
-    fn home(&self, view: &mut View, name: &str, user: &UserAccount) -> Result<()> {
+    fn home(
+        &mut self,
+        view: &mut View,
+        config: &Config,
+        name: &str,
+        user: &UserAccount,
+    ) -> Result<()> {
         let managed = self.managed.users.get(name);
         let Some(managed) = managed.filter(|it| it.created && user.no_create_home != Some(true))
         else {
@@ -310,8 +316,16 @@ impl<'a> Work<'a> {
         let home = self.tables.get(PASSWD, name, HOME).unwrap_or("/");
         let gid = self.tables.setting(name, UserSetting::Gid).parse()?;
         let path = view.resolve(home)?;
-        if view.kind(&path)?.is_none() {
-            view.refuse_protected(home, &path)?;
+        let is_new = self.known(name).is_none() && !config.paths.contains_key(home);
+        match view.meta(&path)?.map(|it| it.uid) {
+            None => view.refuse_protected(home, &path)?,
+            Some(owner) if owner == managed.uid || !is_new => {}
+            Some(0) => self.notes.push(format!(
+                "{name} cannot write in its home: {home} exists, and belongs to root"
+            )),
+            Some(owner) => bail!(
+                "its home {home} exists, and belongs to the uid {owner}; move it, or give another homeDir"
+            ),
         }
         view.want_directory(&path, Meta::new(0o700, managed.uid, gid))
     }

@@ -327,7 +327,9 @@ impl<'a> Admission<'_, 'a> {
         let has_canary = self.turn.alone && self.canary.is_some();
         let blocked = self.turn.block.is_some() || has_canary;
         require(!update || !blocked, Hold::OtherPool)?;
-        require(!update || self.wave_capacity > 0, Hold::Wave)?;
+        // With the target it has had its place in a wave.
+        let joins_wave = update && !has_new_values;
+        require(!joins_wave || self.wave_capacity > 0, Hold::Wave)?;
         if member.is_busy() {
             // A no-op update took no budget, so a disruptive one cannot replace it.
             require(
@@ -337,7 +339,7 @@ impl<'a> Admission<'_, 'a> {
         } else if member.progress != Progress::UndoFailed && !node.view.cordoned_by_refit {
             self.take_out(node)?;
         }
-        if update {
+        if joins_wave {
             self.wave_capacity -= 1;
             self.canary.get_or_insert_with(|| node.name.clone());
         }
