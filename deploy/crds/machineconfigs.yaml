@@ -28,8 +28,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Files, units, SSH keys and kernel arguments for the nodes of each pool that
-          selects it.
+          Files, units, accounts, SSH keys and kernel arguments for the nodes of each
+          pool that selects it.
         properties:
           spec:
             properties:

@@ -7,6 +7,7 @@
 mod budgets;
 mod diff;
 mod forecast;
+mod live;
 mod order;
 mod overlay;
 mod report;
@@ -32,7 +33,7 @@ use refit_proto::{
 };
 
 use self::{
-    forecast::{Live, Member},
+    live::{Live, Member},
     overlay::Proposal,
     report::Report,
 };

@@ -9,7 +9,7 @@ use refit_proto::{
     template::Templates,
 };
 
-use super::{diff::Differ, forecast::Member, report::ChangeReport};
+use super::{diff::Differ, live::Member, report::ChangeReport};
 
 /// The nodes that have the values for the config, each with the config's name there, and a note on the others.
 pub fn sort_out<'a>(

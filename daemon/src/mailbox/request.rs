@@ -67,6 +67,7 @@ pub struct Order {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::large_enum_variant, reason = "a process holds one at a time")]
 pub enum Target {
     Resolved(Resolved),
     /// The node's own copy, if that is the config that the assignment names.

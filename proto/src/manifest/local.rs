@@ -126,24 +126,27 @@ impl Manifests {
     }
 
     /// The only Node, or else the one of this name.
-    fn node(&self, name: &str) -> Result<&Document, Problem> {
+    fn node(&self, name: &str) -> Result<&Document, Problems> {
         let nodes = Vec::from_iter(self.documents("Node"));
         let named = nodes
             .iter()
             .find(|it| nodes.len() == 1 || it.object.name == name);
-        named.copied().ok_or_else(|| match nodes.is_empty() {
-            true => Problem::error(
+        if let Some(node) = named {
+            return Ok(node);
+        }
+        let problem = if nodes.is_empty() {
+            Problem::error(
                 "the config has templates, and these files have no Node to fill them in from",
                 "pass a Node manifest with -f",
-            ),
-            false => Problem::error(
-                format!(
-                    "this node is {name}, and these files have the Nodes {}",
-                    some_of(nodes.iter().map(|it| &it.object.name), 5)
-                ),
+            )
+        } else {
+            let names = some_of(nodes.iter().map(|it| &it.object.name), 5);
+            Problem::error(
+                format!("this node is {name}, and these files have the Nodes {names}"),
                 "pass only its own",
-            ),
-        })
+            )
+        };
+        Err(problem.into())
     }
 
     /// Fills in a config from the files' Secrets and Node. Returns the name of the Node, if one was needed.

@@ -1,0 +1,89 @@
+//! A pool's target, before and after the proposal.
+
+use refit_proto::{
+    api::MachineConfigPool,
+    config::NodeConfig,
+    problem::{ObjectRef, Problem, Problems, Severity},
+    render::{self, Inputs, Rendered},
+    rollout::commands,
+};
+
+use super::Forecast;
+use crate::secrets;
+
+impl Forecast<'_> {
+    /// The pool's target afterwards, unless its sources do not render.
+    pub(super) fn target(
+        &mut self,
+        pool: &MachineConfigPool,
+        notes: &mut Vec<String>,
+    ) -> Option<(String, NodeConfig)> {
+        let concerned = self.is_touched(&ObjectRef::of(pool))
+            || self.before.controller != self.after.controller
+            || render::has_sources(&self.touched, pool);
+        let rendered = match self.render(&self.after, pool) {
+            Ok(rendered) => rendered,
+            Err(Problems(problems)) => {
+                // A pool that is broken already, and that this change leaves alone, does not fail it.
+                let excused = !concerned && render::render(&self.before, pool).is_err();
+                let least = if excused {
+                    Severity::Warning
+                } else {
+                    Severity::Error
+                };
+                self.problems
+                    .extend(problems.into_iter().map(|problem| Problem {
+                        severity: problem.severity.max(least),
+                        ..problem
+                    }));
+                return None;
+            }
+        };
+        let known = render::render(&self.before, pool)
+            .map(|r| r.warnings)
+            .unwrap_or_default();
+        for warning in rendered.warnings {
+            if warning.object.as_ref().is_some_and(|o| self.is_touched(o))
+                || !known.contains(&warning)
+            {
+                self.problems.push(warning);
+            }
+        }
+        if self.after.controller.restore {
+            notes.push("the ControllerConfig's spec.restore overrides all configs".to_owned());
+        }
+        let pin = commands::pin(pool).filter(|pin| pin.from == rendered.name);
+        match pin.and_then(|pin| self.live.configs.get_key_value(pin.to)) {
+            Some((name, config)) => {
+                notes.push("`refit undo` holds the pool on an earlier target".to_owned());
+                Some((name.clone(), config.clone()))
+            }
+            None => Some((rendered.name, rendered.config)),
+        }
+    }
+
+    /// Where the agent has published none yet, the one that it is about to.
+    pub(super) fn present_target(&self, pool: &MachineConfigPool) -> Option<(String, NodeConfig)> {
+        if let Some((name, config)) = pool
+            .target()
+            .and_then(|t| self.live.configs.get_key_value(t))
+        {
+            return Some((name.clone(), config.clone()));
+        }
+        let existing = self.before.pools.iter().find(|p| p.name() == pool.name())?;
+        let rendered = self.render(&self.before, existing).ok()?;
+        Some((rendered.name, rendered.config))
+    }
+
+    /// With the versions of Secrets that the cluster's targets have.
+    fn render(&self, inputs: &Inputs, pool: &MachineConfigPool) -> Result<Rendered, Problems> {
+        let pools = [pool].into_iter().chain(self.before.pools.iter().copied());
+        let known = pools.filter_map(|pool| self.live.configs.get(secrets::last_rendered(pool)?));
+        let rendered = render::render(inputs, pool)?;
+        Ok(secrets::with_versions_of(
+            rendered,
+            pool,
+            &Vec::from_iter(known),
+        ))
+    }
+}
