@@ -158,28 +158,40 @@ async fn unseen_change(client: &Client, pool: &MachineConfigPool) -> Result<Opti
     let counted = pool.status.as_ref().map_or(0, |s| s.machine_count as usize);
     let target = rendered.filter(|it| pool.target() == Some(&it.name));
     let templates = target.and_then(|it| Templates::of(&it.config).ok());
-    let templates =
-        templates.filter(|it| !it.is_empty() && rollout::verdict(pool) == Verdict::Done);
     let has_new_values =
-        templates.is_some_and(|it| members.iter().any(|node| has_new_values(&it, node)));
-    Ok((members.len() != counted || has_new_values)
-        .then_some("the latest change to the pool's members"))
+        templates.is_some_and(|it| !it.is_empty() && has_new_values(&it, pool, &members));
+    Ok((members.len() != counted)
+        .then_some("the latest change to the pool's members")
+        .or(has_new_values.then_some("the result of the nodes' new values")))
 }
 
-/// Whether the node's labels and annotations now give another output than the one it was assigned.
-fn has_new_values(templates: &Templates, node: &NodeMeta) -> bool {
-    let annotations = node.annotations();
-    let given = annotations.get(keys::TEMPLATE_VALUES);
-    let Some(given) = given.and_then(|json| serde_json::from_str(json).ok()) else {
-        return false;
+/// Whether the status is about other outputs than the nodes' labels and annotations now give.
+fn has_new_values(templates: &Templates, pool: &MachineConfigPool, members: &[&NodeMeta]) -> bool {
+    let present_hash = |node: &NodeMeta| {
+        let given = node.annotations().get(keys::TEMPLATE_VALUES)?;
+        let now = NodeValues {
+            labels: node.labels().clone(),
+            annotations: node.annotations().clone(),
+            ..serde_json::from_str(given).ok()?
+        };
+        Some(templates.fingerprint(now).ok()?.hash)
     };
-    let now = NodeValues {
-        labels: node.labels().clone(),
-        annotations: annotations.clone(),
-        ..given
-    };
-    templates.fingerprint(now).ok().map(|it| it.hash).as_ref()
-        != annotations.get(keys::DESIRED_TEMPLATE_HASH)
+    let failed = pool
+        .status
+        .as_ref()
+        .and_then(|it| it.failed_target.as_ref());
+    match (rollout::verdict(pool), failed) {
+        (Verdict::Done, _) => members.iter().any(|node| {
+            present_hash(node).as_ref() != node.annotations().get(keys::DESIRED_TEMPLATE_HASH)
+        }),
+        // Each of them tries again by itself.
+        (_, Some(failed)) => failed.nodes.iter().all(|failure| {
+            let node = members.iter().find(|it| it.name_any() == failure.name);
+            let now = node.and_then(|it| present_hash(it));
+            now.is_some() && now != failure.template_hash
+        }),
+        (_, None) => false,
+    }
 }
 
 async fn with_present_versions(

@@ -110,11 +110,10 @@ async fn check_secrets(
             problems.push(Problem::new(Severity::Note, message, ""));
         } else if let Found::Missing(missing) = secrets::look_up(client, secret).await? {
             // Something else, such as cert-manager, may be about to create it.
-            let severity = Severity::Warning;
-            problems.push(Problem {
-                severity,
-                ..secret.problem(&missing, &configs)
-            });
+            let mut problem = secret.problem(&missing, &configs);
+            problem.severity = Severity::Warning;
+            problem.message += ", and nothing of this plan starts for a pool that needs it";
+            problems.push(problem);
         }
     }
     Ok(problems)

@@ -51,6 +51,9 @@ pub struct PoolPlan {
     /// Those that the target refers to.
     #[serde(skip)]
     pub secrets: Vec<SecretRef>,
+    /// Whether a refusal holds for one node alone.
+    #[serde(skip)]
+    pub is_for_node: bool,
     pub groups: Vec<Group>,
     pub blocking_budgets: Vec<BlockingBudget>,
     /// What else affects the rollout.

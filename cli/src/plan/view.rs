@@ -26,6 +26,9 @@ fn pool(plan: &PoolPlan, layout: Layout) -> Vec<String> {
     let name = |config: &Option<String>| config.clone().unwrap_or("no config".to_owned());
     let headline = match plan.outcome {
         Outcome::Unchanged => "no change".to_owned(),
+        Outcome::Refused if plan.is_for_node => {
+            format!("this node would stay on {}", name(&plan.from))
+        }
         Outcome::Refused => format!("does not render, and would stay on {}", name(&plan.from)),
         Outcome::Deleted => "deleted".to_owned(),
         Outcome::Changed if plan.from == plan.to && !plan.changes.is_empty() => {

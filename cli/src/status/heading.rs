@@ -41,6 +41,7 @@ pub fn heading(
                 WaitReason::Window
                     | WaitReason::NoDaemon
                     | WaitReason::MissingFeature
+                    | WaitReason::MissingValue
                     | WaitReason::Canary
                     | WaitReason::FailedElsewhere
                     | WaitReason::After

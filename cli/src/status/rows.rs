@@ -72,7 +72,11 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
         let message = match wait.known_reason() {
             // Its own message repeats the failures above.
             Some(WaitReason::Halted) if !failures.is_empty() => format!(
-                "halted; fix or delete the source, or run `refit retry {}`",
+                "halted; {}fix or delete the source, or run `refit retry {}`",
+                match failures.iter().any(|node| node.template_hash.is_some()) {
+                    true => "correct a label or annotation that a template reads, ",
+                    false => "",
+                },
                 report.name
             ),
             _ => wait.message.clone(),

@@ -1,6 +1,6 @@
 //! The [`Machine`] that this process runs on.
 
-use std::{fs, path::Path, time::Duration};
+use std::{collections::BTreeSet, fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use nix::{
@@ -100,6 +100,17 @@ impl Machine for Live {
             let groups = read(&format!("/proc/{pid}/cgroup")).ok()?;
             (is_kubelet && groups.lines().any(|group| group.ends_with(&own))).then_some(arguments)
         })
+    }
+
+    fn process_owners(&self) -> Result<BTreeSet<u32>> {
+        let owner = |entry: fs::DirEntry| {
+            let status = fs::read(entry.path().join("status")).ok()?;
+            let status = String::from_utf8_lossy(&status);
+            let uids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
+            uids.split_whitespace().next()?.parse().ok()
+        };
+        let all = fs::read_dir("/proc").context("cannot list /proc")?;
+        Ok(all.flatten().filter_map(owner).collect())
     }
 
     fn sysctl(&self, key: &str) -> Option<String> {

@@ -47,6 +47,8 @@ pub trait Machine {
     fn facts(&self) -> Result<Facts>;
     /// The arguments of the kubelet that runs in this unit.
     fn kubelet_arguments(&self, unit: &str) -> Option<Vec<String>>;
+    /// The uids that have a process.
+    fn process_owners(&self) -> Result<BTreeSet<u32>>;
     /// `key` is a path below `/proc/sys`.
     fn sysctl(&self, key: &str) -> Option<String>;
     /// The names in a directory below `/proc/sys`.

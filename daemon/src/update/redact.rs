@@ -1,7 +1,10 @@
 //! Keeping the values of Secrets out of all that a node says. A reason can quote a
 //! unit's log or a program's complaint, and either may have printed its input.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ops::Range,
+};
 
 use anyhow::Result;
 use base64::{
@@ -18,7 +21,7 @@ use crate::{
 const REDACTED: &str = "(redacted)";
 /// So many bytes in a row that a value has too are taken to come from it.
 const RUN: usize = 8;
-/// The same for a whole word or line.
+/// The same for bytes that begin and end where words do.
 const WORD: usize = 4;
 
 #[derive(Default)]
@@ -28,13 +31,12 @@ pub struct Redactor {
     public: BTreeSet<String>,
 }
 
-/// Each run of these bytes, with its offset.
-fn words(text: &[u8], is_part: fn(&u8) -> bool) -> impl Iterator<Item = (usize, &[u8])> {
-    let all = text.split(move |byte| !is_part(byte));
-    let placed = all.scan(0, |next, word| {
-        Some((std::mem::replace(next, *next + word.len() + 1), word))
-    });
-    placed.filter(|(_, word)| word.len() >= WORD)
+/// Each stretch that is too short for a run, and has no letter or digit on either side.
+fn short_words(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let is_gap = |at: usize| !text.get(at).is_some_and(u8::is_ascii_alphanumeric);
+    let starts = (0..text.len()).filter(move |at| at.checked_sub(1).is_none_or(is_gap));
+    let all = starts.flat_map(|at| (WORD..RUN).map(move |length| at..at + length));
+    all.filter(move |it| it.end <= text.len() && is_gap(it.end))
 }
 
 fn mark(hidden: &mut [bool], text: &[u8], needle: &[u8], value: bool) {
@@ -46,11 +48,9 @@ fn mark(hidden: &mut [bool], text: &[u8], needle: &[u8], value: bool) {
 
 /// The value as text, and what is in base64 in it, as a registry's password is.
 fn readable_forms(value: &[u8]) -> Vec<String> {
-    let encoded = words(value, |byte| {
-        byte.is_ascii_alphanumeric() || b"+/".contains(byte)
-    });
+    let encoded = value.split(|byte| !byte.is_ascii_alphanumeric() && !b"+/".contains(byte));
     let decoded =
-        encoded.filter_map(|(_, word)| String::from_utf8(STANDARD_NO_PAD.decode(word).ok()?).ok());
+        encoded.filter_map(|word| String::from_utf8(STANDARD_NO_PAD.decode(word).ok()?).ok());
     decoded
         .filter(|it| it.len() >= WORD)
         .chain([String::from_utf8_lossy(value).into_owned()])
@@ -103,16 +103,10 @@ impl Redactor {
 
     fn hidden(&self, text: &[u8]) -> Vec<bool> {
         let mut hidden = vec![false; text.len()];
-        let (mut runs, mut whole_words) =
-            (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
-        for (at, run) in text.windows(RUN).enumerate() {
-            runs.entry(run).or_default().push(at..at + RUN);
-        }
-        for (at, word) in words(text, u8::is_ascii_alphanumeric) {
-            whole_words
-                .entry(word)
-                .or_default()
-                .push(at..at + word.len());
+        let mut places = HashMap::<_, Vec<_>>::new();
+        let runs = (RUN..=text.len()).map(|end| end - RUN..end);
+        for place in runs.chain(short_words(text)) {
+            places.entry(&text[place.clone()]).or_default().push(place);
         }
         for (digest, value) in &self.values {
             let readable = readable_forms(value);
@@ -121,32 +115,17 @@ impl Redactor {
                 STANDARD.encode(&**value),
                 hex::encode(&**value),
             ];
-            for run in readable
-                .iter()
-                .chain(&encoded)
-                .flat_map(|form| form.as_bytes().windows(RUN))
-            {
-                runs.remove(run)
-                    .into_iter()
-                    .flatten()
-                    .for_each(|found| hidden[found].fill(true));
+            let forms = readable.iter().chain(&encoded);
+            let runs = forms.flat_map(|form| form.as_bytes().windows(RUN));
+            let words = readable.iter().map(String::as_bytes);
+            let words = words.flat_map(|form| short_words(form).map(|place| &form[place]));
+            for part in runs.chain(words) {
+                let found = places.remove(part).into_iter().flatten();
+                found.for_each(|place| hidden[place].fill(true));
             }
-            for form in &readable {
-                for (_, word) in words(form.as_bytes(), u8::is_ascii_alphanumeric) {
-                    whole_words
-                        .remove(word)
-                        .into_iter()
-                        .flatten()
-                        .for_each(|found| hidden[found].fill(true));
-                }
-                let lines = form
-                    .lines()
-                    .map(str::trim)
-                    .filter(|line| (WORD..RUN).contains(&line.len()));
-                for short in
-                    lines.chain(Some(form.trim()).filter(|it| (1..WORD).contains(&it.len())))
-                {
-                    mark(&mut hidden, text, short.as_bytes(), true);
+            for whole in readable.iter().map(|form| form.trim()) {
+                if (1..RUN).contains(&whole.len()) {
+                    mark(&mut hidden, text, whole.as_bytes(), true);
                 }
             }
         }
@@ -174,13 +153,15 @@ mod tests {
         let docker = br#"{"auths":{"r.example":{"auth":"Ym9iOnBpbjQy"}}}"#;
         let digest = format!("objects/{} is damaged", Digest::of(b"s3cr3t-t0ken\n"));
         #[rustfmt::skip]
-        let cases: [(&[u8], &str, &str); 11] = [
+        let cases: [(&[u8], &str, &str); 13] = [
             (b"s3cr3t-t0ken\n", "invalid token s3cr3t-t0ken; status=1", "invalid token (redacted); status=1"),
             (b"s3cr3t-t0ken\n", "Authorization: czNjcjN0LXQwa2VuCg==", "Authorization: (redacted)"),
             (b"s3cr3t-t0ken\n", "and so the token is s3c…", "and so the toke(redacted)…"),
             (b"s3cr3t-t0ken\n", &digest, "objects/(redacted) is damaged"),
             (b"USER=bob\nPASSWORD=pin42\n", "login with pin42 refused", "login with (redacted) refused"),
             (b"first line\na!b#c\n", "cannot parse a!b#c", "cannot parse (redacted)"),
+            (b"A=1\nPW=\"s3c!r#t\"\n", "pw=s3c!r#t fails", "pw=(redacted) fails"),
+            (b"PW=p@ss.1\n", "no login with p@ss.1", "no login with (redacted)"),
             (b"x9", "pin x9", "pin (redacted)"),
             (docker, "bob:pin42 is denied", "(redacted) is denied"),
             (b"\xff\xfe\x00\x01\x02\x03", "key fffe00010203", "key (redacted)"),

@@ -176,6 +176,7 @@ fn what_clashes_with_the_node_is_refused() {
             json!({"name": "bob", "homeDir": "/var/lib/refit/bob"}),
             "cannot be changed",
         ),
+        (json!({"name": "sudo"}), "has a group sudo already"),
         (json!({"name": "b".repeat(40)}), "useradd refuses it"),
     ] {
         user["shouldExist"] = true.into();

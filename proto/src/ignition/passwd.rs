@@ -3,13 +3,32 @@
 use super::{Declared, Fragment, STRAYS};
 use crate::{
     config::{Bytes, Group, HostPath, UserAccount},
-    field::Field,
+    field::{Field, Strays},
 };
 
 /// What describes the account itself, and so needs `shouldExist: true`.
 const ACCOUNT: &str =
     "uid gecos homeDir noCreateHome primaryGroup groups noUserGroup noLogInit shell system";
 const ADD_SHOULD_EXIST: &str = "add `shouldExist: true`";
+/// The keys of Ansible's `user` module.
+const ANSIBLE: Strays = &[
+    (
+        "append",
+        "remove it, and list in `groups` all that the account must keep: it leaves the others",
+    ),
+    ("comment", "write `gecos`"),
+    (
+        "create_home",
+        "a home is created unless you write `noCreateHome: true`",
+    ),
+    ("group", "write `primaryGroup`"),
+    ("home", "write `homeDir`"),
+    ("password", "write `passwordHash`"),
+    (
+        "state",
+        "write `shouldExist: true`; to remove the account, remove its entry",
+    ),
+];
 
 /// A fragment with nothing but users and groups.
 pub(super) fn read(passwd: &Field) -> Fragment {
@@ -71,13 +90,29 @@ fn add_group(entry: &Field, fragment: &mut Fragment) -> Option<()> {
 }
 
 fn add_user(entry: &Field, fragment: &mut Fragment) -> Option<()> {
-    let known = format!("name sshAuthorizedKeys passwordHash shouldExist create {ACCOUNT}");
+    let mut known = format!("name sshAuthorizedKeys passwordHash shouldExist create {ACCOUNT}");
+    let account = should_exist(entry).then(|| account(entry));
+    for (key, remedy) in ANSIBLE
+        .iter()
+        .filter(|(key, _)| !entry.get(key).value.is_null())
+    {
+        let report = if account.is_some() {
+            Field::error
+        } else {
+            Field::ignored
+        };
+        report(
+            &entry.get(key),
+            format!("{key} is Ansible's key, and has no effect"),
+            remedy,
+        );
+        known += &format!(" {key}");
+    }
     entry.expect_keys(&known, STRAYS);
     let remedy = "put its fields beside the name, and add `shouldExist: true`";
     entry
         .get("create")
         .refuse("create is a key of Ignition 2", remedy);
-    let account = should_exist(entry).then(|| account(entry));
     for key in ACCOUNT.split_whitespace().filter(|_| account.is_none()) {
         let message = format!("{key} is set only for an account that Refit may create");
         entry.get(key).refuse(message, ADD_SHOULD_EXIST);

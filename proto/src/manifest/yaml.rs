@@ -204,6 +204,16 @@ impl<'t> Reader<'t, '_> {
                 {
                     self.note(problem.on_line(line))?;
                 }
+                if text.is_empty()
+                    && style == ScalarStyle::Plain
+                    && tag
+                        .as_ref()
+                        .is_some_and(|it| it.suffix_in_namespace(YAML_TAGS).is_none())
+                {
+                    let message =
+                        "YAML reads a word that begins with ! as a tag, so this value is empty";
+                    self.note(Problem::warning(message, "quote it").on_line(line))?;
+                }
                 Node {
                     value: scalar(&text, style, tag.as_deref()),
                     lines: Lines {
@@ -299,7 +309,7 @@ impl<'t> Reader<'t, '_> {
             _ => Err(self.fail(
                 line,
                 "a key here is a list or a mapping",
-                "if this is a template with {{ }}, pass its output instead; otherwise quote the text",
+                "quote text that begins with {{, or put it below a |; if the whole file is a template, pass its output",
             )),
         }
     }
@@ -329,6 +339,8 @@ fn collection(value: Value, below: Vec<(Box<str>, Lines)>) -> Node {
     Node { value, lines }
 }
 
+const YAML_TAGS: &str = "tag:yaml.org,2002:";
+
 fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
     let Some(tag) = tag else {
         return match style {
@@ -336,7 +348,7 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
             _ => text.into(),
         };
     };
-    match tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref() {
+    match tag.suffix_in_namespace(YAML_TAGS).as_deref() {
         Some("bool" | "float" | "int" | "null") => scalar::resolve(text),
         Some("binary") => {
             let bytes = STANDARD.decode(text.split_whitespace().collect::<String>());

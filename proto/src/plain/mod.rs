@@ -114,6 +114,11 @@ fn contents(file: &Field, path: &HostPath, budget: &mut Budget) -> Option<PathKi
         (None, Some(given), false, false) => {
             budget.spend(given.len(), &source)?;
             template::validate(given, &source);
+            if path.contains("{{") {
+                let remedy = "use one path for all nodes";
+                file.get("path")
+                    .warn("a path is not expanded, and keeps its braces", remedy);
+            }
             Some(PathKind::Unresolved(Source::Template(given.to_owned())))
         }
         (None, None, true, false) => {

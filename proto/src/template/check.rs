@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use minijinja::machinery::{
     self, Token,
-    ast::{BinOpKind, CallArg, Expr, Stmt},
+    ast::{BinOpKind, CallArg, CompareOpKind, Expr, Stmt},
 };
 
 use super::{
@@ -20,7 +20,7 @@ use crate::{field::closest, limits::TEMPLATE_BYTES};
 
 const VALUES: [&str; 5] = ["name", "address", "arch", "labels", "annotations"];
 const USE_VALUES: &str = "use node.name, node.address, node.arch, node.labels[\"KEY\"] or \
-    node.annotations[\"KEY\"]; put literal braces in {% raw %}";
+    node.annotations[\"KEY\"]; give a secret a file of its own, and put literal braces in {% raw %}";
 /// The parser and the compiler go one call deeper for each operator of a chain, and for each `elif`.
 const LONGEST_CHAIN: usize = 100;
 
@@ -99,6 +99,16 @@ fn member<'e, 't>(expression: &'e Expr<'t>) -> Option<(&'e Expr<'t>, &'e str)> {
 fn member_of_node<'e>(expression: &'e Expr) -> Option<&'e str> {
     let (parent, name) = member(expression)?;
     matches!(parent, Expr::Var(variable) if variable.id == "node").then_some(name)
+}
+
+fn is_label_or_annotation(expression: &Expr) -> bool {
+    let map = member(expression).and_then(|(map, _)| member_of_node(map));
+    matches!(map, Some("labels" | "annotations"))
+}
+
+fn text_as_number(at: &Expr) -> Fault {
+    let message = "only one side is a number or a boolean, and a node's values are text";
+    Fault::new(line(at), message, "add `| int` or `| bool` to the other")
 }
 
 fn arguments<'e, 't>(all: &'e [CallArg<'t>]) -> impl Iterator<Item = &'e Expr<'t>> {
@@ -312,9 +322,17 @@ impl<'t> Checker<'t> {
                     .map(|whole| whole.derived(whole.bytes))
             }
             Expr::UnaryOp(it) => self.expression(&it.expr).map(number),
-            Expr::Compare(it) => self
-                .operands(it.ops.iter().map(|op| &op.expr).chain([&it.expr]))
-                .map(number),
+            Expr::Compare(it) => {
+                let all = self.each(it.ops.iter().map(|op| &op.expr).chain([&it.expr]))?;
+                self.charge(all.iter().map(|it| it.bytes).sum());
+                let mut kinds = it.ops.iter().map(|it| it.op);
+                let is_of_members =
+                    kinds.any(|it| matches!(it, CompareOpKind::In | CompareOpKind::NotIn));
+                match is_of_members || all.iter().all(|it| it.is_number == all[0].is_number) {
+                    true => Ok(Shape::NUMBER),
+                    false => Err(text_as_number(at)),
+                }
+            }
             Expr::BinOp(it) => self.operator(&it.op, &it.left, &it.right),
             Expr::IfExpr(it) => {
                 self.expression(&it.test_expr)?;
@@ -370,7 +388,17 @@ impl<'t> Checker<'t> {
         }
         let (left, right) = (self.expression(a)?, self.expression(b)?);
         let (either, both) = (left.or(right), left.bytes + right.bytes);
+        let is_mixed = left.is_number != right.is_number;
         let result = match kind {
+            // The engine would put any text above any number.
+            BinOpKind::Lt | BinOpKind::Lte | BinOpKind::Gt | BinOpKind::Gte if is_mixed => {
+                return Err(text_as_number(a));
+            }
+            BinOpKind::Eq | BinOpKind::Ne | BinOpKind::Add | BinOpKind::Sub
+                if is_mixed && [a, b].into_iter().any(is_label_or_annotation) =>
+            {
+                return Err(text_as_number(a));
+            }
             BinOpKind::ScAnd | BinOpKind::ScOr => return Ok(either),
             // It would write an undefined item as a word.
             BinOpKind::Concat if either.nesting > 0 => {

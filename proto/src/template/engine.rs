@@ -14,14 +14,19 @@ use minijinja::{
 };
 
 use super::{Fault, NodeValues};
-use crate::limits::{TEMPLATE_BYTES, TEMPLATE_VALUE_BYTES};
+use crate::{
+    limits::{TEMPLATE_BYTES, TEMPLATE_VALUE_BYTES},
+    text::truncate,
+};
 
 const NAME: &str = "template";
 /// Those beside `default`, which alone takes an undefined value.
 pub const FILTERS: &str = "abs bool capitalize count dictsort first float indent int items join last \
     length list lower max min reject replace reverse round select sort split string sum title \
     tojson trim unique upper";
-pub const NUMERIC_FILTERS: [&str; 7] = ["abs", "count", "float", "int", "length", "round", "sum"];
+pub const NUMERIC_FILTERS: [&str; 8] = [
+    "abs", "bool", "count", "float", "int", "length", "round", "sum",
+];
 pub const TESTS: &str = "defined divisibleby endingwith eq even false ge gt in le lt mapping ne none \
     number odd sequence startingwith string true undefined";
 /// They turn no value into text, so a refused one may pass through unread.
@@ -95,6 +100,18 @@ fn growth(argument: &Value) -> usize {
     }
 }
 
+/// A label is always text, so `"false"` is false, as in Ansible.
+fn switch(text: &str) -> Result<Value, Error> {
+    match &*text.to_lowercase() {
+        "true" | "yes" | "on" | "1" => Ok(true.into()),
+        "false" | "no" | "off" | "0" | "" => Ok(false.into()),
+        _ => Err(Error::new(
+            ErrorKind::InvalidOperation,
+            "it is neither true nor false",
+        )),
+    }
+}
+
 fn filter(name: &str, state: &State, arguments: &[Value]) -> Result<Value, Error> {
     static BUILT_IN: LazyLock<Environment> = LazyLock::new(Environment::new);
     let is_among = |names: &str| names.split(' ').any(|it| it == name);
@@ -110,7 +127,18 @@ fn filter(name: &str, state: &State, arguments: &[Value]) -> Result<Value, Error
     if work.0.fetch_add(cost, Ordering::Relaxed) + cost >= FILTER_WORK {
         return Err(ErrorKind::OutOfFuel.into());
     }
-    let result = BUILT_IN.empty_state().apply_filter(name, arguments)?;
+    let input = arguments.first().and_then(Value::as_str);
+    let result = match (name, input) {
+        ("bool", Some(text)) => switch(text),
+        _ => BUILT_IN.empty_state().apply_filter(name, arguments),
+    };
+    let result = result.map_err(|error| match input.zip(error.detail()) {
+        Some((text, why)) => {
+            let message = format!("`| {name}` cannot take {:?}: {why}", truncate(text, 63));
+            Error::new(error.kind(), message)
+        }
+        None => error,
+    })?;
     // The first of an empty list is undefined, and may yet get a default.
     if !result.is_undefined() && size(&result)? > TEMPLATE_VALUE_BYTES {
         let limit = TEMPLATE_VALUE_BYTES >> 10;

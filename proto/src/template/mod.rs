@@ -133,6 +133,11 @@ pub(crate) fn any_in(config: &NodeConfig) -> bool {
 /// Reports what is wrong with a template on any node. It runs once, on made-up
 /// values, which show only whether it ends within the limits.
 pub(crate) fn validate(source: &str, field: &Field) {
+    let name = source.trim();
+    if !name.contains(char::is_whitespace) && name.ends_with(".j2") {
+        let remedy = "write `template: |`, and the file's contents on the lines below";
+        return field.error("this is the name of a file, and not a template", remedy);
+    }
     let mut templates = Templates::default();
     let fault = templates
         .add(String::new(), false, source)
@@ -273,7 +278,7 @@ impl Compiled {
         Fault::new(
             line,
             message,
-            "set it, or add `| default(…)` to the template",
+            "set it, or add `| default(…)` right after it",
         )
     }
 }

@@ -52,6 +52,9 @@ fn the_usual_jinja_works() {
         ("{{ 'a\nb' | indent(2) }} {{ [2, 1] | sort(reverse=true) | first }}", "a\n  b 2"),
         ("{% for k, v in node.labels | dictsort %}{{ loop.index ~ k[0] ~ ' ' }}{% endfor %}{{ {'a': 'b'}.a ~ 'c' }}", "1c 2e 3e 4k bc"),
         ("{% for a in ['x', 'y'] %}{{ a ~ loop.index * 2 }}{% endfor %}", "x2y4"),
+        ("{% for it in ['false', 'No', '', 'true', '1'] %}{{ 'y' if it | bool else 'n' }}{% endfor %}", "nnnyy"),
+        ("{% if 2 < node.labels.cpus | int < 10 %}small{% endif %}", "small"),
+        ("a:\n{%- if true %}\n  b: 1\n{%- endif %}\n", "a:\n  b: 1\n"),
         ("{% raw %}{{ $labels.a }}{% endraw %}{# none #}", "{{ $labels.a }}"),
         // The bound on sizes rests on this: no variable outlives a round of its loop.
         ("{% set a = 'x' %}{% for i in range(3) %}{% set a = a ~ a %}{{ a }}{% endfor %}", "xxxxxx"),
@@ -88,6 +91,15 @@ fn a_missing_value_never_becomes_a_blank() {
         )],
         false,
     );
+}
+
+#[test]
+fn a_value_that_does_not_convert_is_named() {
+    let cases = [
+        ("{{ node.name | int }}", "`| int` cannot take \"n1\""),
+        ("{{ node.name | bool }}", "neither true nor false"),
+    ];
+    assert_refused(&cases, false);
 }
 
 #[test]
@@ -132,6 +144,9 @@ fn mistakes_are_found_without_a_node() {
         ("{% include '/etc/shadow' %}", "unknown statement include"),
         ("{% set a %}b{% endset %}", "this tag is not supported"),
         ("{{ node.annotations['refit/pool'] }}", "the updates would never end"),
+        ("{{ node.labels.cpus | default(0) > 10 }}", "add `| int` or `| bool`"),
+        ("{{ 2 < node.labels.cpus < 10 }}", "add `| int` or `| bool`"),
+        ("{{ node.labels.gpu == true }}", "add `| int` or `| bool`"),
         ("{{ node.labels.cpus * node.labels.cpus }}", "add `| int` to each"),
     ];
     for (source, _) in cases {

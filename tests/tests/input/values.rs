@@ -56,6 +56,9 @@ fn entries_that_cannot_work_are_refused() {
         (file("secret: {name: a, key: b, version: c}"), "only a rendered config"),
         (file("secret: {name: a, key: b}, block: c"), "others could read the secret"),
         (file("template: a") + &block, "is a template or a secret"),
+        (file("template: a.conf.j2"), "the name of a file"),
+        (user("shouldExist: true, groups: [ops], append: true"), "it leaves the others"),
+        (user("shouldExist: true, create_home: false"), "unless you write `noCreateHome: true`"),
         (user("shell: /bin/sh"), "add `shouldExist: true`"),
         (user("shouldExist: false"), "only the accounts and groups that it has created"),
         (user("shouldExist: true, gecos: \"a\\nroot::0:0::/:\""), "a colon or a line break"),
@@ -104,6 +107,17 @@ fn a_secret_that_others_could_read_or_that_refit_cannot_draws_a_warning() {
             "every user of the node can read",
             "no Secret in the namespace default",
         ],
+    );
+}
+
+#[test]
+fn a_value_that_yaml_drops_and_a_path_with_braces_draw_warnings() {
+    let config = machine_config("a", "files: [{path: '/etc/{{ node.name }}', template: a}]");
+    let secret = "---\napiVersion: v1\nkind: Secret\nstringData:\n  token: !HIDDEN\n";
+    let output = Repository::with(config + secret).refit("validate --strict -f a.yaml");
+    assert_refused(
+        &output,
+        &["a path is not expanded", "begins with ! as a tag"],
     );
 }
 

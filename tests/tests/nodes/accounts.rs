@@ -62,6 +62,17 @@ async fn a_key_alone_logs_in_and_a_running_process_delays_no_removal(
     assert_eq!(node.sh(TABLES).await?, before);
     assert_eq!(node.sh("ls /home/ada").await?, "notes");
     ensure!(!node.exists("/home/ada/.ssh").await?);
+
+    // With its home gone too, only the process still has the uid.
+    node.sh("rm -r /home/ada").await?;
+    let config = plain(users(json!([{"name": "eve", "shouldExist": true}])));
+    cluster.roll_out(&config).await?;
+    let job = node.unit("job", "MainPID").await?;
+    assert_ne!(
+        node.sh("id -u eve").await?,
+        node.sh(&format!("stat -c %u /proc/{job}")).await?
+    );
+    cluster.roll_back(&config).await?;
     node.sh("systemctl stop job").await.map(drop)
 }
 

@@ -213,8 +213,26 @@ async fn a_bad_value_halts_the_pool_until_it_is_corrected(cluster: &SimCluster) 
     set(cluster, "bad-1", "labels", "rack", "r8").await?;
     pool.stops_at(&[]).await?;
 
+    let wait = async |timeout| {
+        pool.refit("wait", &[timeout])
+            .await
+            .map_err(|it| format!("{it:#}"))
+    };
+    ensure!(
+        wait("--timeout=60s")
+            .await
+            .is_err_and(|it| it.contains("has failed"))
+    );
+
     cluster.fleet.set_behaviour("bad-0", |it| it.failure = None);
+    pool.stall(true);
     set(cluster, "bad-0", "labels", "rack", "r7").await?;
+    let waited = wait("--timeout=2s").await;
+    ensure!(
+        waited.as_ref().is_err_and(|it| it.contains("new values")),
+        "{waited:?}"
+    );
+    pool.stall(false);
     pool.wait_view(0, "idle", |view| view.progress() == Progress::Idle)
         .await?;
     pool.updated().await?;

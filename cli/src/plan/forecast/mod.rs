@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use refit_proto::{
     api::{MachineConfigPool, NodeDisruptionPolicy, selects},
     config::NodeConfig,
-    plan::{Comparison, Disruption, OnNode, plan},
+    plan::{ChangeKind, Comparison, Disruption, OnNode, Subject, plan},
     problem::{ObjectRef, Problem},
     render::{self, Change, Inputs, Parts},
     rollout::{membership, place_in_queue},
@@ -204,6 +204,7 @@ impl<'a> Forecast<'a> {
 
         report.outcome = Outcome::Changed;
         report.changes = self.changes(&old, &new);
+        report.notes.extend(existing_accounts(&report.changes));
         self.add_groups(&mut report, &behind, &new);
         report.node_count = report.nodes.len();
         if report.node_count > 0 {
@@ -237,6 +238,29 @@ impl<'a> Forecast<'a> {
     fn cost(&self, old: &NodeConfig, new: &NodeConfig) -> Cost {
         Cost::of(&Comparison::new(old, new, &self.policy, &OnNode::default()))
     }
+}
+
+/// A plan cannot know which accounts the nodes have of their own.
+fn existing_accounts(changes: &[ChangeReport]) -> impl Iterator<Item = String> {
+    let notes = [
+        (
+            ChangeKind::Added,
+            "an account that a node has already is changed, and leaves the groups that `groups` omits",
+        ),
+        (
+            ChangeKind::Removed,
+            "an account that a node had before Refit stays, and gets its earlier settings back",
+        ),
+    ];
+    let applies = |kind| {
+        changes
+            .iter()
+            .any(|it| matches!(it.subject, Subject::Account(_)) && it.kind == kind)
+    };
+    notes
+        .into_iter()
+        .filter(move |(kind, _)| applies(*kind))
+        .map(|(_, note)| note.to_owned())
 }
 
 /// What in the pool's own spec would delay the rollout.

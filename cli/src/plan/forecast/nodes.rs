@@ -35,7 +35,7 @@ impl Forecast<'_> {
             .map(config_name)
             .map(Into::into);
         let Some(new) = self.expanded(declared, node) else {
-            report.outcome = Outcome::Refused;
+            (report.outcome, report.is_for_node) = (Outcome::Refused, true);
             return;
         };
         let running = report

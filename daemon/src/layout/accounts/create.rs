@@ -120,7 +120,7 @@ impl<M: Machine> Creator<'_, M> {
                 PASSWD if chooses_id => format!(
                     "{text}{}{}",
                     self.departed(tables, table),
-                    self.home_owners()?
+                    self.uids_in_use()?
                 ),
                 GROUP if chooses_id => format!("{text}{}", self.departed(tables, table)),
                 _ => text.clone(),
@@ -173,15 +173,18 @@ impl<M: Machine> Creator<'_, M> {
         gone.map(|row| format!("_{}\n", row.join(":"))).collect()
     }
 
-    /// A row for the owner of each directory in `/home`, whose account may be long gone.
-    fn home_owners(&self) -> Result<String> {
+    /// A row for the owner of each process and of each directory in `/home`, whose account may be long gone.
+    fn uids_in_use(&self) -> Result<String> {
         let tree = self.view.store.tree;
-        let (homes, mut rows) = (tree.resolve("/home")?, String::new());
+        let running = self.machine.map(Machine::process_owners).transpose()?;
+        let (homes, mut uids) = (tree.resolve("/home")?, running.unwrap_or_default());
         for name in tree.list(&homes)? {
-            let owner = tree.stat(&format!("{homes}/{name}"))?.map(|it| it.meta.uid);
-            rows.extend(owner.map(|uid| format!("_{uid}:x:{uid}:{uid}::/:/\n")));
+            uids.extend(tree.stat(&format!("{homes}/{name}"))?.map(|it| it.meta.uid));
         }
-        Ok(rows)
+        let rows = uids
+            .iter()
+            .map(|uid| format!("_{uid}:x:{uid}:{uid}::/:/\n"));
+        Ok(rows.collect())
     }
 
     /// On a copy, the programs do not ask LDAP or systemd.

@@ -119,7 +119,10 @@ impl Accounts {
                 view.want_directory(&view.resolve(home)?, Meta::new(0o700, uid, gid))?;
             }
             let has_home = view.kind(&view.resolve(home)?)? == Some(Kind::Directory);
-            ensure!(has_home, "the home directory {home} is missing; create it");
+            ensure!(
+                has_home,
+                "the home directory {home} is missing; create it, or remove the account's noCreateHome"
+            );
             let path = view.resolve(&format!("{home}/.ssh/authorized_keys"))?;
             view.want_directory(parent(&path), Meta::new(0o700, uid, gid))?;
             let keys: String = user.ssh_keys.iter().map(|key| format!("{key}\n")).collect();

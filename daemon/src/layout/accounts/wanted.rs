@@ -73,7 +73,7 @@ pub async fn lay_out(
     let mut users = Vec::from_iter(&config.accounts);
     users.sort_by_key(|(_, user)| user.uid.is_none());
     for (name, user) in &users {
-        let done = work.user(&creator, name, user).await;
+        let done = work.user(&creator, config, name, user).await;
         done.with_context(|| Subject::Account(name.to_string()))?;
     }
     for (name, user) in users {
@@ -201,6 +201,7 @@ impl<'a> Work<'a> {
     async fn user(
         &mut self,
         creator: &Creator<'_, impl Machine>,
+        config: &Config,
         name: &str,
         user: &UserAccount,
     ) -> Result<()> {
@@ -210,6 +211,15 @@ impl<'a> Work<'a> {
                 .iter()
                 .try_for_each(|group| self.gid(group).map(drop))?;
             let had_group = self.tables.row(GROUP, name).is_some();
+            // A group such as docker or operator has rights that nobody asked for.
+            let is_ours = config.groups.contains_key(name) || self.old.groups.contains_key(name);
+            ensure!(
+                !had_group
+                    || is_ours
+                    || user.primary_group.is_some()
+                    || user.no_user_group == Some(true),
+                "this node has a group {name} already; give it or another as `primaryGroup`"
+            );
             creator.user(&mut self.tables, name, user).await?;
             if !had_group {
                 self.note_new_group(name);

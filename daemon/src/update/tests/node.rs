@@ -285,6 +285,10 @@ impl Machine for Node {
         None
     }
 
+    fn process_owners(&self) -> Result<BTreeSet<u32>> {
+        Ok(BTreeSet::new())
+    }
+
     fn sysctl(&self, key: &str) -> Option<String> {
         self.system.borrow().sysctls.get(key).cloned()
     }
