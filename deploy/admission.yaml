@@ -31,18 +31,19 @@ spec:
     - name: agentKeys
       expression: >-
         ['machineconfiguration.openshift.io/desiredConfig',
+        'refit/desired-template-hash', 'refit/template-values',
         'machineconfiguration.openshift.io/lastAppliedDrain',
         'refit/pool', 'refit/attempt', 'refit/cordoned', 'refit/protected', 'refit/rebooted',
         'refit/stale-failure', 'refit/cure', 'refit/excluded-from-load-balancers',
-        'refit/excluded-from-remediation', 'refit/desired-template-hash', 'refit/template-values']
+        'refit/excluded-from-remediation']
     - name: daemonKeys
       expression: >-
-        ['machineconfiguration.openshift.io/currentConfig',
+        ['machineconfiguration.openshift.io/currentConfig', 'refit/current-template-hash',
         'machineconfiguration.openshift.io/state',
         'machineconfiguration.openshift.io/reason',
         'machineconfiguration.openshift.io/desiredDrain',
         'refit/ended', 'refit/phase', 'refit/drift', 'refit/reboot-required', 'refit/unhealthy',
-        'refit/notes', 'refit/features', 'refit/current-template-hash']
+        'refit/notes', 'refit/features']
     - name: before
       expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
     - name: after
