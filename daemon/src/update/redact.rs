@@ -123,9 +123,12 @@ impl Redactor {
                 let found = places.remove(part).into_iter().flatten();
                 found.for_each(|place| hidden[place].fill(true));
             }
-            for whole in readable.iter().map(|form| form.trim()) {
-                if (1..RUN).contains(&whole.len()) {
-                    mark(&mut hidden, text, whole.as_bytes(), true);
+            // A log that escapes line breaks puts an `n` right before a line.
+            let lines = readable.iter().flat_map(|form| form.lines()).map(str::trim);
+            let lines = lines.filter(|line| line.len() >= WORD);
+            for short in lines.chain(readable.iter().map(|form| form.trim())) {
+                if (1..RUN).contains(&short.len()) {
+                    mark(&mut hidden, text, short.as_bytes(), true);
                 }
             }
         }
@@ -153,7 +156,7 @@ mod tests {
         let docker = br#"{"auths":{"r.example":{"auth":"Ym9iOnBpbjQy"}}}"#;
         let digest = format!("objects/{} is damaged", Digest::of(b"s3cr3t-t0ken\n"));
         #[rustfmt::skip]
-        let cases: [(&[u8], &str, &str); 13] = [
+        let cases: [(&[u8], &str, &str); 14] = [
             (b"s3cr3t-t0ken\n", "invalid token s3cr3t-t0ken; status=1", "invalid token (redacted); status=1"),
             (b"s3cr3t-t0ken\n", "Authorization: czNjcjN0LXQwa2VuCg==", "Authorization: (redacted)"),
             (b"s3cr3t-t0ken\n", "and so the token is s3c…", "and so the toke(redacted)…"),
@@ -162,6 +165,7 @@ mod tests {
             (b"first line\na!b#c\n", "cannot parse a!b#c", "cannot parse (redacted)"),
             (b"A=1\nPW=\"s3c!r#t\"\n", "pw=s3c!r#t fails", "pw=(redacted) fails"),
             (b"PW=p@ss.1\n", "no login with p@ss.1", "no login with (redacted)"),
+            (b"bob\npin42\n", r#"bad login "bob\npin42""#, r#"bad login "bob\n(redacted)""#),
             (b"x9", "pin x9", "pin (redacted)"),
             (docker, "bob:pin42 is denied", "(redacted) is denied"),
             (b"\xff\xfe\x00\x01\x02\x03", "key fffe00010203", "key (redacted)"),
