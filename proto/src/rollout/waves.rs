@@ -13,7 +13,7 @@ use crate::{
     api::{
         MachineConfigPool, MachineConfigPoolStatus, Rollout, RolloutOutcome, WaitReason, WaveStatus,
     },
-    node::{Cure, Unhealthy},
+    node::{Cure, Progress, Unhealthy},
     text,
 };
 
@@ -38,7 +38,7 @@ pub(super) fn counted<'m, 'a>(
 ) -> impl Iterator<Item = &'m Member<'a>> {
     members.iter().filter(move |member| {
         member.has_target
-            && (member.runs_target() || member.is_busy())
+            && matches!(member.progress, Progress::Idle | Progress::Busy)
             && !member.is_new()
             && !member.is_cure()
             && !record::has_failed(status, &member.node.name)

@@ -232,14 +232,17 @@ impl<'t> Checker<'t> {
         all.into_iter().map(|it| self.expression(it)).collect()
     }
 
-    /// Values that one step reads whole. Returns the widest.
-    fn operands<'e>(&mut self, all: impl IntoIterator<Item = &'e Expr<'t>>) -> Result<Shape, Fault>
+    /// Values that one step reads whole.
+    fn operands<'e>(
+        &mut self,
+        all: impl IntoIterator<Item = &'e Expr<'t>>,
+    ) -> Result<Vec<Shape>, Fault>
     where
         't: 'e,
     {
         let shapes = self.each(all)?;
         self.charge(shapes.iter().map(|it| it.bytes).sum());
-        Ok(shapes.into_iter().fold(Shape::NUMBER, Shape::or))
+        Ok(shapes)
     }
 
     fn expression(&mut self, expression: &Expr<'t>) -> Result<Shape, Fault> {
@@ -298,7 +301,6 @@ impl<'t> Checker<'t> {
     }
 
     fn computed(&mut self, at: &Expr<'t>) -> Result<Shape, Fault> {
-        let number = |_| Shape::NUMBER;
         match at {
             Expr::Const(it) => Ok(it
                 .value
@@ -314,17 +316,16 @@ impl<'t> Checker<'t> {
             Expr::GetAttr(it) => self.expression(&it.expr).map(Shape::item),
             Expr::GetItem(it) => {
                 self.operands([&it.subscript_expr])?;
-                self.operands([&it.expr]).map(Shape::item)
+                Ok(Shape::any_of(self.operands([&it.expr])?).item())
             }
             Expr::Slice(it) => {
                 self.operands([&it.start, &it.stop, &it.step].into_iter().flatten())?;
-                self.operands([&it.expr])
-                    .map(|whole| whole.derived(whole.bytes))
+                let whole = Shape::any_of(self.operands([&it.expr])?);
+                Ok(whole.derived(whole.bytes))
             }
-            Expr::UnaryOp(it) => self.expression(&it.expr).map(number),
+            Expr::UnaryOp(it) => self.expression(&it.expr).map(|_| Shape::NUMBER),
             Expr::Compare(it) => {
-                let all = self.each(it.ops.iter().map(|op| &op.expr).chain([&it.expr]))?;
-                self.charge(all.iter().map(|it| it.bytes).sum());
+                let all = self.operands(it.ops.iter().map(|op| &op.expr).chain([&it.expr]))?;
                 let mut kinds = it.ops.iter().map(|it| it.op);
                 let is_of_members =
                     kinds.any(|it| matches!(it, CompareOpKind::In | CompareOpKind::NotIn));
@@ -337,7 +338,7 @@ impl<'t> Checker<'t> {
             Expr::IfExpr(it) => {
                 self.expression(&it.test_expr)?;
                 let both = self.each([&it.true_expr].into_iter().chain(&it.false_expr))?;
-                Ok(both.into_iter().fold(Shape::NUMBER, Shape::or))
+                Ok(Shape::any_of(both))
             }
             Expr::List(it) => Ok(Shape::collection(&self.each(&it.items)?)),
             Expr::Map(it) => {
@@ -348,21 +349,18 @@ impl<'t> Checker<'t> {
             Expr::Test(it) => {
                 require_known(at, "test ", it.name, TESTS)?;
                 self.operands(arguments(&it.args).chain([&it.expr]))
-                    .map(number)
+                    .map(|_| Shape::NUMBER)
             }
             Expr::Filter(it) if matches!(it.name, "default" | "d") => {
                 let both = self.each(it.expr.iter().chain(arguments(&it.args)))?;
-                Ok(both.into_iter().fold(Shape::NUMBER, Shape::or))
+                Ok(Shape::any_of(both))
             }
             // The engine limits what a filter reads and returns.
             Expr::Filter(it) => {
                 require_known(at, "filter ", it.name, &format!("default {FILTERS}"))?;
                 let given = it.expr.as_ref().map(|it| self.items(it)).transpose()?;
-                let widest = self
-                    .each(arguments(&it.args))?
-                    .into_iter()
-                    .chain(given)
-                    .fold(Shape::NUMBER, Shape::or);
+                let widest =
+                    Shape::any_of(self.each(arguments(&it.args))?.into_iter().chain(given));
                 Ok(match NUMERIC_FILTERS.contains(&it.name) {
                     true => Shape::NUMBER,
                     false => Shape {

@@ -41,6 +41,11 @@ impl Shape {
         }
     }
 
+    /// Any one of these.
+    pub fn any_of(all: impl IntoIterator<Item = Self>) -> Self {
+        all.into_iter().fold(Self::NUMBER, Self::or)
+    }
+
     /// A value of this size that is made from this one.
     pub fn derived(self, bytes: usize) -> Self {
         Self {

@@ -31,6 +31,7 @@ pub struct AccountChanges {
 
 struct Work<'a> {
     tables: Tables,
+    config: &'a Config,
     old: &'a ManagedAccounts,
     managed: ManagedAccounts,
     /// Whether a setting that has drifted, and is wanted as before, is set again.
@@ -51,12 +52,13 @@ pub async fn lay_out(
     let (tables, managed) = (live.clone(), ManagedAccounts::default());
     let mut work = Work {
         tables,
+        config,
         old,
         managed,
         repair,
         notes,
     };
-    work.release(config);
+    work.release();
 
     // Those with an id of their own go first, before a free one is chosen for the others.
     let creator = Creator {
@@ -73,13 +75,13 @@ pub async fn lay_out(
     let mut users = Vec::from_iter(&config.accounts);
     users.sort_by_key(|(_, user)| user.uid.is_none());
     for (name, user) in &users {
-        let done = work.user(&creator, config, name, user).await;
+        let done = work.user(&creator, name, user).await;
         done.with_context(|| Subject::Account(name.to_string()))?;
     }
     for (name, user) in users {
         let done = work
             .settings(name, user)
-            .and_then(|()| work.home(view, config, name, user));
+            .and_then(|()| work.home(view, name, user));
         done.with_context(|| Subject::Account(name.clone()))?;
     }
     work.keep_groups_in_use(live);
@@ -119,7 +121,8 @@ impl<'a> Work<'a> {
     }
 
     /// Takes back what the config no longer asks for.
-    fn release(&mut self, config: &Config) {
+    fn release(&mut self) {
+        let config = self.config;
         for name in self
             .old
             .users
@@ -201,7 +204,6 @@ impl<'a> Work<'a> {
     async fn user(
         &mut self,
         creator: &Creator<'_, impl Machine>,
-        config: &Config,
         name: &str,
         user: &UserAccount,
     ) -> Result<()> {
@@ -212,7 +214,8 @@ impl<'a> Work<'a> {
                 .try_for_each(|group| self.gid(group).map(drop))?;
             let had_group = self.tables.row(GROUP, name).is_some();
             // A group such as docker or operator has rights that nobody asked for.
-            let is_ours = config.groups.contains_key(name) || self.old.groups.contains_key(name);
+            let is_ours =
+                self.config.groups.contains_key(name) || self.old.groups.contains_key(name);
             ensure!(
                 !had_group
                     || is_ours
@@ -311,13 +314,7 @@ impl<'a> Work<'a> {
         Ok(())
     }
 
-    fn home(
-        &mut self,
-        view: &mut View,
-        config: &Config,
-        name: &str,
-        user: &UserAccount,
-    ) -> Result<()> {
+    fn home(&mut self, view: &mut View, name: &str, user: &UserAccount) -> Result<()> {
         let managed = self.managed.users.get(name);
         let Some(managed) = managed.filter(|it| it.created && user.no_create_home != Some(true))
         else {
@@ -326,7 +323,7 @@ impl<'a> Work<'a> {
         let home = self.tables.get(PASSWD, name, HOME).unwrap_or("/");
         let gid = self.tables.setting(name, UserSetting::Gid).parse()?;
         let path = view.resolve(home)?;
-        let is_new = self.known(name).is_none() && !config.paths.contains_key(home);
+        let is_new = self.known(name).is_none() && !self.config.paths.contains_key(home);
         match view.meta(&path)?.map(|it| it.uid) {
             None => view.refuse_protected(home, &path)?,
             Some(owner) if owner == managed.uid || !is_new => {}
