@@ -23,11 +23,15 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [machineconfiguration.openshift.io]
     resources:
+      - machineconfigs/status
       - machineconfigpools/status
       - controllerconfigs/status
       - kubeletconfigs/status
       - containerruntimeconfigs/status
     verbs: [update, patch]
+  - apiGroups: [machineconfiguration.openshift.io]
+    resources: [machineconfignodes]
+    verbs: [get, create, update]
   - apiGroups: [operator.openshift.io]
     resources: [machineconfigurations]
     verbs: [get, list, watch]

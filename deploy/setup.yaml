@@ -1,4 +1,4 @@
-# Only `refit manifests` prints these. kubectl looks up every kind before it
+# `refit install` needs none of these. kubectl looks up every kind before it
 # applies anything, so one `kubectl apply` cannot hold both a CRD and objects of
 # its kind. This Job creates those objects where they are missing.
 apiVersion: v1

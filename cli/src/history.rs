@@ -1,10 +1,14 @@
-//! `refit history`: a pool's recent targets, newest first.
+//! `refit history`: a pool's recent targets or a node's recent updates, newest first.
 
-use anyhow::Result;
+use std::fmt::Display;
+
+use anyhow::{Context, Result};
 use console::{Style, style};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{Api, Client};
 use refit_proto::{
-    api::{HistoryEntry, RolloutOutcome},
-    rollout::commands,
+    api::{HistoryEntry, MachineConfigNode, NodeOutcome, NodeResult, RolloutOutcome},
+    rollout::{commands, node_report},
     text::printable,
 };
 use serde_json::json;
@@ -19,26 +23,72 @@ use crate::{
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The pool
-    pool: String,
+    #[arg(required_unless_present = "node")]
+    pool: Option<String>,
+    /// This node, in place of a pool
+    #[arg(long, value_name = "NAME", conflicts_with = "pool")]
+    node: Option<String>,
     /// How to print it
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let pools = pools::all(&cluster.client()?).await?;
-    let pool = pools::find(&pools, &args.pool)?;
+    let client = &cluster.client()?;
+    let pools = pools::all(client).await?;
+    if let Some(node) = &args.node {
+        return of_node(client, node, args.output).await;
+    }
+    let pool = pools::find(&pools, &args.pool.unwrap_or_default())?;
     let history = pool.status.as_ref().map_or(&[][..], |s| &s.history);
     if args.output == Format::Json {
         return output::print_json(&json!({ "history": history }));
     }
     if history.is_empty() {
-        output::note(&format!("Pool {} has had no target yet.", args.pool));
+        output::note(&format!("Pool {} has had no target yet.", pool.name()));
     }
     let undo = commands::undo_target(pool);
     let block = |entry| block(entry, undo == Some(entry), Layout::detect());
     let blocks: Vec<_> = history.iter().map(block).collect();
     output::print(&layout::join(&blocks.join(&String::new())))
+}
+
+async fn of_node(client: &Client, name: &str, format: Format) -> Result<()> {
+    let (_, node) = pools::node(client, name).await?;
+    let stored = Api::<MachineConfigNode>::all(client.clone())
+        .get_opt(name)
+        .await;
+    let stored = stored.with_context(|| format!("cannot read the MachineConfigNode {name}"))?;
+    let stored = stored.and_then(|it| it.status).unwrap_or_default();
+    // The agent writes a result a moment after the node has reported it.
+    let history = node_report::history(&stored.history, &[], &node.view);
+    if format == Format::Json {
+        return output::print_json(&json!({ "history": history }));
+    }
+    if history.is_empty() {
+        output::note(&format!("Node {name} has had no update yet."));
+    }
+    let blocks = Vec::from_iter(history.iter().map(|it| node_block(it, Layout::detect())));
+    output::print(&layout::join(&blocks.join(&String::new())))
+}
+
+fn node_block(result: &NodeResult, layout: Layout) -> Vec<String> {
+    let colour = match result.outcome {
+        NodeOutcome::Done => Style::new().green(),
+        _ => Style::new().red(),
+    };
+    let attempt = result
+        .attempt
+        .as_deref()
+        .and_then(|it| it.split('-').next());
+    let attempt = attempt
+        .map(|it| format!(" ({})", printable(it)))
+        .unwrap_or_default();
+    let outcome = colour.apply_to(format!("{:?}{attempt}", result.outcome));
+    let mut rows = Vec::from(times(result.started_at.as_ref(), result.ended_at.as_ref()));
+    rows.push(("Cause", result.message.clone()));
+    rows.extend(result.notes.iter().map(|note| ("Note", note.clone())));
+    lines(&result.config, outcome, rows, layout)
 }
 
 fn block(entry: &HistoryEntry, is_undo_target: bool, layout: Layout) -> Vec<String> {
@@ -49,32 +99,38 @@ fn block(entry: &HistoryEntry, is_undo_target: bool, layout: Layout) -> Vec<Stri
         RolloutOutcome::Superseded | RolloutOutcome::Undone => Style::new().yellow(),
     };
     let outcome = colour.apply_to(format!("{:?}", entry.outcome));
-    let started = entry.started_at.0;
-    let ended = entry.ended_at.as_ref().map(|ended| {
+    let count = entry
+        .source_count
+        .map(|count| format!("{count} MachineConfigs"));
+    let mut rows = Vec::from(times(Some(&entry.started_at), entry.ended_at.as_ref()));
+    rows.push(("Cause", entry.message.clone()));
+    rows.push(("Sources", count.unwrap_or_else(|| entry.sources.join(", "))));
+    rows.extend(
+        is_undo_target.then(|| ("Undo", "`refit undo` goes back to this target".to_owned())),
+    );
+    lines(&entry.name, outcome, rows, layout)
+}
+
+type Row = (&'static str, String);
+
+fn times(started: Option<&Time>, ended: Option<&Time>) -> [Row; 2] {
+    let taken = started.zip(ended).map(|(started, ended)| {
         format!(
-            "{:.0}, after {}",
-            ended.0,
-            short_duration(ended.0.duration_since(started))
+            ", after {}",
+            short_duration(ended.0.duration_since(started.0))
         )
     });
-    let rows = [
-        ("Started", Some(format!("{started:.0}"))),
-        ("Ended", ended),
-        ("Cause", Some(entry.message.clone())),
-        ("Sources", Some(entry.sources.join(", "))),
-        (
-            "Undo",
-            is_undo_target.then(|| "`refit undo` goes back to this target".to_owned()),
-        ),
-    ];
-    let mut lines = vec![format!(
-        "{}  {outcome}",
-        style(printable(&entry.name)).bold()
-    )];
-    for (label, text) in rows {
-        if let Some(text) = text.filter(|text| !text.is_empty()) {
-            lines.extend(layout.row(label, &Style::new().dim(), &text));
-        }
+    let shown = |time: Option<&Time>| time.map(|it| format!("{:.0}", it.0)).unwrap_or_default();
+    [
+        ("Started", shown(started)),
+        ("Ended", shown(ended) + &taken.unwrap_or_default()),
+    ]
+}
+
+fn lines(name: &str, outcome: impl Display, rows: Vec<Row>, layout: Layout) -> Vec<String> {
+    let mut lines = vec![format!("{}  {outcome}", style(printable(name)).bold())];
+    for (label, text) in rows.iter().filter(|(_, text)| !text.is_empty()) {
+        lines.extend(layout.row(label, &Style::new().dim(), text));
     }
     lines
 }

@@ -13,8 +13,6 @@ use refit_proto::api::names;
 
 /// Well past a change of leader, and past what two clocks usually differ by.
 const LONG_SILENCE: SignedDuration = SignedDuration::from_secs(60);
-/// What a standby may need beyond the Lease's own duration to take over.
-const TAKEOVER: Duration = Duration::from_secs(5);
 
 async fn read(client: &Client) -> Result<Option<LeaseSpec>> {
     let api = Api::<Lease>::namespaced(client.clone(), names::NAMESPACE);
@@ -54,18 +52,29 @@ pub async fn leader_node(client: &Client) -> Option<String> {
 }
 
 /// Finds out over repeated reads that the agent is gone, without trusting its clock.
-#[derive(Default)]
 pub struct LeaseMonitor {
+    /// What another agent may need to take over, beyond the Lease's own duration.
+    takeover: Duration,
     last: Option<(LeaseSpec, Instant)>,
 }
 
 impl LeaseMonitor {
+    pub fn new(takeover: Duration) -> Self {
+        let last = None;
+        Self { takeover, last }
+    }
+
+    /// Starts the wait anew.
+    pub fn reset(&mut self) {
+        self.last = None;
+    }
+
     pub async fn has_stopped(&mut self, client: &Client) -> Result<bool> {
         let Some(lease) = read(client).await? else {
             return Ok(true);
         };
         let term = lease.lease_duration_seconds.filter(|_| is_held(&lease));
-        let patience = Duration::from_secs(term.unwrap_or(0).unsigned_abs().into()) + TAKEOVER;
+        let patience = Duration::from_secs(term.unwrap_or(0).unsigned_abs().into()) + self.takeover;
         self.last.take_if(|(last, _)| *last != lease);
         let (_, since) = self.last.get_or_insert_with(|| (lease, Instant::now()));
         Ok(since.elapsed() > patience)

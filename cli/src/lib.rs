@@ -7,6 +7,7 @@ mod control;
 mod convert;
 mod deadline;
 mod deploy;
+mod diff;
 mod gather;
 mod history;
 mod input;
@@ -33,6 +34,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use refit_support::{completions, logging::LogFormat};
 
 use crate::cluster::Cluster;
+pub use crate::manifests::built_in as built_in_manifests;
 
 /// Manages the operating system configuration of Kubernetes nodes.
 #[derive(Debug, Parser)]
@@ -69,22 +71,30 @@ enum Command {
     Convert(convert::Args),
     /// Show what applying manifests would do to the cluster; it writes nothing
     Plan(plan::Args),
-    /// Show how far each pool is, and what holds it up
+    /// Show how far each pool is and what holds it up, or where one node stands
     Status(status::Args),
     /// Wait until a pool's nodes run what its sources say; exits 1 if the rollout fails
     Wait(wait::Args),
-    /// Start no more updates in a pool; those under way go on
-    Pause(control::Args),
-    /// Let a paused pool go on
-    Resume(control::Args),
+    /// Start no more updates in a pool, or keep one node on its config
+    Pause(control::PauseArgs),
+    /// Let a paused pool or node go on
+    Resume(control::PauseArgs),
+    /// Hand out a pool's target now, past pause, windows, soak and gates, but within its budget
+    Start(control::StartArgs),
+    /// Pause a pool, and call off the updates that have not yet changed their node
+    Abort(control::Args),
     /// Try a pool's failed target again, or lift an undo
     Retry(control::Args),
     /// Pin a pool to its previous good target, until its sources change
     Undo(control::Args),
     /// Drain and reboot a pool's nodes, within its budget, windows and gates
     Reboot(control::RebootArgs),
-    /// Show a pool's recent targets: when, from which sources, and how each ended
+    /// Put a node's drifted paths right and start its stopped units, once
+    Repair(control::RepairArgs),
+    /// Show a pool's recent targets, or a node's recent updates, and how each ended
     History(history::Args),
+    /// Show what differs between two of a pool's targets
+    Diff(diff::Args),
     /// Collect what a bug report needs, without secrets or file contents. Log lines stay, with whatever a failed unit printed
     MustGather(gather::Args),
     /// Print a shell's completion script
@@ -136,8 +146,12 @@ impl Command {
             Self::Convert(args) => convert::run(&args),
             Self::Plan(args) => plan::run(args, cluster).await,
             Self::Status(args) => status::run(args, cluster).await,
-            Self::Pause(args) => control::pause(args, cluster).await,
-            Self::Resume(args) => control::resume(args, cluster).await,
+            Self::Pause(args) => control::pause(args, true, cluster).await,
+            Self::Resume(args) => control::pause(args, false, cluster).await,
+            Self::Start(args) => control::start(args, cluster).await,
+            Self::Abort(args) => control::abort(args, cluster).await,
+            Self::Repair(args) => control::repair(args, cluster).await,
+            Self::Diff(args) => diff::run(args, cluster).await,
             Self::Retry(args) => control::retry(args, cluster).await,
             Self::Undo(args) => control::undo(args, cluster).await,
             Self::Reboot(args) => control::reboot(args, cluster).await,

@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use kube::{Api, Client, api::ListParams};
 use refit_proto::{
     api::{
-        ContainerRuntimeConfig, ControllerConfig, KubeletConfig, MachineConfig, MachineConfigPool,
-        names,
+        ContainerRuntimeConfig, ControllerConfig, KubeletConfig, MACHINE_CONFIGURATION,
+        MachineConfig, MachineConfigPool, MachineConfiguration, names,
     },
     render::Inputs,
 };
@@ -60,4 +60,11 @@ pub async fn controller(client: &Client) -> Result<Option<ControllerConfig>> {
     let api = Api::<ControllerConfig>::all(client.clone());
     let found = api.get_opt(names::CONTROLLER_CONFIG).await;
     found.context("cannot read the ControllerConfig")
+}
+
+/// The one MachineConfiguration that is read, if it exists.
+pub async fn policy(client: &Client) -> Result<Option<MachineConfiguration>> {
+    let api = Api::<MachineConfiguration>::all(client.clone());
+    let found = api.get_opt(MACHINE_CONFIGURATION).await;
+    found.context("cannot read the MachineConfiguration")
 }

@@ -1,6 +1,7 @@
 //! `refit manifests`: what `install` applies, for kubectl or Git.
 
 use anyhow::Result;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -33,6 +34,16 @@ pub fn run(args: &Args) -> Result<()> {
         output::note("After applying these, run `refit install --defaults-only`.");
     }
     Ok(())
+}
+
+/// What the command prints with no flags, and what `--inline-defaults` adds.
+pub fn built_in() -> Result<[Vec<Value>; 2]> {
+    let args = Args {
+        image: deploy::DEFAULT_IMAGE.to_owned(),
+        no_workloads: false,
+        inline_defaults: false,
+    };
+    Ok([objects(&args)?, deploy::defaults()?].map(|all| all.iter().map(|it| json!(it)).collect()))
 }
 
 fn objects(args: &Args) -> Result<Vec<Object>> {

@@ -1,11 +1,12 @@
 //! Reading pools and their members, with errors that say what to do.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt, api::ListParams, core::PartialObjectMeta};
 use refit_proto::{
-    api::{Condition, MachineConfigPool, pool_condition},
-    rollout::membership,
+    api::{Condition, MachineConfigPool, names, pool_condition},
+    node::NodeView,
+    rollout::{NodeProblem, NodeState, membership},
     text::some_of,
 };
 
@@ -47,6 +48,31 @@ pub fn is_render_degraded(pool: &MachineConfigPool) -> bool {
 /// Every node.
 pub async fn nodes(client: &Client) -> Result<Vec<NodeMeta>> {
     list(&Api::all(client.clone()), ListParams::default()).await
+}
+
+/// One Node, and what a rollout sees of it.
+pub async fn node(client: &Client, name: &str) -> Result<(Node, NodeState)> {
+    let missing = || format!("there is no node {name}; `kubectl get nodes` lists them");
+    ensure!(names::is_object_name(name), missing());
+    let node = Api::<Node>::all(client.clone()).get_opt(name).await;
+    let node = node
+        .with_context(|| format!("cannot read node {name}"))?
+        .with_context(missing)?;
+    let conditions = node
+        .status
+        .iter()
+        .flat_map(|it| it.conditions.iter().flatten());
+    let state = NodeState {
+        name: name.to_owned(),
+        labels: node.labels().clone(),
+        unschedulable: node.spec.as_ref().and_then(|it| it.unschedulable) == Some(true),
+        ailment: conditions
+            .filter_map(|it| NodeProblem::of(&it.type_, &it.status))
+            .min(),
+        view: NodeView::read(node.annotations()),
+        ..NodeState::default()
+    };
+    Ok((node, state))
 }
 
 /// The name of the pool that the node belongs to.

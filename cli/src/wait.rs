@@ -6,11 +6,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use kube::{Api, Client, ResourceExt};
 use refit_proto::{
-    api::{self, ClusterOperator, MachineConfig, MachineConfigPool, WaitReason, names},
-    node::keys,
+    api::{
+        self, ClusterOperator, Condition, MachineConfig, MachineConfigPool, WaitReason, names,
+        pool_condition,
+    },
+    node::{NodeView, config_name, keys},
     render::{Rendered, decode, render},
     rollout::{self, Verdict, commands},
     template::{NodeValues, Templates},
@@ -60,7 +63,12 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
             bail!("pool {name} has failed: {why}");
         }
         let target = pool.target().unwrap_or_default();
-        result = format!("Pool {name} runs {target}: {}.", progress(pool));
+        let conditions = pool.status.as_ref().map_or(&[][..], |it| &it.conditions);
+        let paused = Condition::holding(conditions, pool_condition::NODES_PAUSED);
+        let paused = paused
+            .map(|it| format!("; paused: {}", it.message))
+            .unwrap_or_default();
+        result = format!("Pool {name} runs {target}: {}{paused}.", progress(pool));
         Ok(Vec::new())
     };
     let deadline = Deadline::after(args.timeout);
@@ -68,8 +76,32 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     output::print(&(printable(&result) + "\n"))
 }
 
+/// The pool, once its target and its status are those of its present sources.
+pub async fn until_current(
+    client: &Client,
+    name: &str,
+    deadline: Deadline,
+) -> Result<MachineConfigPool> {
+    let (mut staleness, mut found) = (StalenessCheck::default(), None);
+    let blockers = async || {
+        let pool = found.insert(pools::find(&pools::all(client).await?, name)?.clone());
+        let blocker = match rollout::current_status(pool) {
+            Some(_) => staleness.check(client, pool).await?,
+            None => Some("the agent has not yet seen the latest change".to_owned()),
+        };
+        Ok(match blocker {
+            Some(blocker) => vec![lease::absence(client).await.unwrap_or(blocker)],
+            None => Vec::new(),
+        })
+    };
+    deadline
+        .until(&format!("the target of pool {name}"), blockers)
+        .await?;
+    found.context("the pool was never read")
+}
+
 /// The other pool's own status must agree, since this one's may date from before a retry there.
-fn failure_elsewhere(pool: &MachineConfigPool, all: &[MachineConfigPool]) -> Option<Verdict> {
+pub fn failure_elsewhere(pool: &MachineConfigPool, all: &[MachineConfigPool]) -> Option<Verdict> {
     let is_current =
         |s: &&api::MachineConfigPoolStatus| Some(s.observed_generation) >= pool.metadata.generation;
     let mut waits = pool
@@ -160,7 +192,13 @@ async fn unseen_change(client: &Client, pool: &MachineConfigPool) -> Result<Opti
     let templates = target.and_then(|it| Templates::of(&it.config).ok());
     let has_new_values =
         templates.is_some_and(|it| !it.is_empty() && has_new_values(&it, pool, &members));
-    Ok((members.len() != counted)
+    let is_behind = |node: &&NodeMeta| {
+        let view = NodeView::read(node.annotations());
+        !view.paused && view.current.as_deref().map(config_name) != pool.target()
+    };
+    // A node that has just been resumed changes nothing in the pool's spec.
+    let is_resumed = rollout::verdict(pool) == Verdict::Done && members.iter().any(is_behind);
+    Ok((members.len() != counted || is_resumed)
         .then_some("the latest change to the pool's members")
         .or(has_new_values.then_some("the result of the nodes' new values")))
 }
@@ -182,7 +220,9 @@ fn has_new_values(templates: &Templates, pool: &MachineConfigPool, members: &[&N
         .and_then(|it| it.failed_target.as_ref());
     match (rollout::verdict(pool), failed) {
         (Verdict::Done, _) => members.iter().any(|node| {
-            present_hash(node).as_ref() != node.annotations().get(keys::DESIRED_TEMPLATE_HASH)
+            !NodeView::read(node.annotations()).paused
+                && present_hash(node).as_ref()
+                    != node.annotations().get(keys::DESIRED_TEMPLATE_HASH)
         }),
         // Each of them tries again by itself.
         (_, Some(failed)) => failed.nodes.iter().all(|failure| {

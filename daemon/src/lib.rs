@@ -57,6 +57,10 @@ enum Command {
     Apply(local::ApplyArgs),
     /// Finish or undo an interrupted transaction
     Recover(local::RootArgs),
+    /// Show this node's config, step and last result; it needs no cluster
+    Status(local::inspect::Args),
+    /// Show how the drifted files differ from the config
+    Diff(local::inspect::DiffArgs),
     /// Remove the guard; the node keeps its config
     Uninstall {
         /// Where the host's root is mounted, in a pod
@@ -108,6 +112,8 @@ impl Command {
             Self::Run(args) => sync::run(args).await,
             Self::Apply(args) => local::apply(args).await,
             Self::Recover(args) => local::recover(args).await,
+            Self::Status(args) => local::inspect::status(args).await,
+            Self::Diff(args) => local::inspect::diff(&args),
             Self::Uninstall { host_root } => guard::install::remove(&host_root).await,
             Self::Guard => guard::run().await,
             Self::ReadSecrets(args) => sync::secrets::print(args).await,

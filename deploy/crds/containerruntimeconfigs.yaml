@@ -95,11 +95,13 @@ spec:
             - containerRuntimeConfig
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: Whether the settings were taken.
             nullable: true
             properties:
               conditions:
-                description: "`Accepted` and `Overridden`, and last either `Success` or `Failure`."
+                description: "`Accepted`, `Overridden`, `Ready`, `Reconciling` and `Stalled`, and last either `Success` or `Failure`."
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -134,6 +136,13 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              rolledOutIn:
+                description: >-
+                  For each pool that has finished that generation, the rendered config with which
+                  it did.
+                items:
+                  type: string
+                type: array
             type: object
         required:
         - spec

@@ -506,13 +506,15 @@ spec:
                 type: object
             type: object
           status:
+            default:
+              observedGeneration: -1
             nullable: true
             properties:
               certExpirys:
                 description: Accepted in exported manifests, and never written.
                 x-kubernetes-preserve-unknown-fields: true
               conditions:
-                description: "`Updated`, `Updating`, `NodeDegraded`, `RenderDegraded`, `Degraded`, `Waiting`, `NodesExcluded`, `Drifted`, `BudgetAdjusted` and `Pinned`."
+                description: "`Updated`, `Updating`, `NodeDegraded`, `RenderDegraded`, `Degraded`, `Waiting`, `NodesExcluded`, `Drifted`, `BudgetAdjusted`, `Pinned`, `UndoneChangeReturned`, `Started`, `Aborted`, `NodesPaused`, and for GitOps tools `Ready`, `Reconciling` and `Stalled`."
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -543,7 +545,7 @@ spec:
                   type: object
                 type: array
               configuration:
-                description: The last target on which the pool was `Updated`.
+                description: The last target that all members ran, but for paused ones.
                 properties:
                   name:
                     description: The rendered MachineConfig.
@@ -583,7 +585,7 @@ spec:
                 default: 0
                 description: >-
                   The members whose state is `Degraded` or `Unreconcilable`, or that fell silent
-                  in an update.
+                  in an update. A paused one counts only if its undo failed.
                 format: uint32
                 minimum: 0.0
                 type: integer
@@ -633,7 +635,7 @@ spec:
                 - nodes
                 type: object
               history:
-                description: The last ten targets, newest first.
+                description: The last ten targets that a node ran, and the last five others, newest first.
                 items:
                   description: One of a pool's targets.
                   properties:
@@ -648,6 +650,9 @@ spec:
                     name:
                       description: The rendered config.
                       type: string
+                    neverRan:
+                      description: Whether it was replaced before any node ran it.
+                      type: boolean
                     outcome:
                       description: "`InProgress`, `Completed`, `Failed`, `Superseded` by a newer target, or `Undone`."
                       enum:
@@ -657,8 +662,14 @@ spec:
                       - Superseded
                       - Undone
                       type: string
+                    sourceCount:
+                      description: How many they are, if too many to list.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     sources:
-                      description: The MachineConfigs that it was rendered from.
+                      description: The MachineConfigs that it was rendered from, unless they are more than 100.
                       items:
                         type: string
                       type: array
@@ -769,7 +780,7 @@ spec:
                     nullable: true
                     type: string
                   pendingCount:
-                    description: How many members have yet to start an update or a reboot.
+                    description: How many members have yet to start an update or a reboot, and are not paused.
                     format: uint32
                     minimum: 0.0
                     type: integer
@@ -815,7 +826,7 @@ spec:
                           description: Which window, gate, pod, budget or node.
                           type: string
                         reason:
-                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere` or `MissingValue`."
+                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue` or `NodePaused`."
                           type: string
                         until:
                           description: When the wait ends, if that is known.

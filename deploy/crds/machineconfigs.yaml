@@ -24,6 +24,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 1
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -350,9 +354,63 @@ spec:
                 maxItems: 10000
                 type: array
             type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: How far a MachineConfig has been rolled out.
+            nullable: true
+            properties:
+              conditions:
+                description: "`Ready`, `Reconciling` and `Stalled`."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    reason:
+                      description: The cause, as one word for programs.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                description: >-
+                  The generation that the conditions describe. It is -1 until the agent has seen
+                  the object, and on those that the agent generates.
+                format: int64
+                nullable: true
+                type: integer
+              rolledOutIn:
+                description: >-
+                  For each pool that has finished that generation, the rendered config with which
+                  it did.
+                items:
+                  type: string
+                type: array
+            type: object
         required:
         - spec
         title: MachineConfig
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}

@@ -14,7 +14,7 @@ use kube::{
     api::{ListParams, PartialObjectMeta},
     runtime::watcher::{self, Event},
 };
-use refit_proto::api::names::NAMESPACE;
+use refit_proto::api::{MachineConfigPool, names::NAMESPACE};
 use refit_support::cluster::is_away;
 use serde::de::DeserializeOwned;
 use tokio::{sync::watch, time};
@@ -26,6 +26,8 @@ pub use lenient::{Lenient, Unreadable};
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
 /// A page is in memory twice while it is decoded, and a config can be large.
 const PAGE_SIZE: u32 = 50;
+/// A pool with a thousand sources decodes to over half a megabyte.
+const POOL_PAGE_SIZE: u32 = 4;
 /// kubectl keeps a second copy of the whole object here.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -74,6 +76,11 @@ impl<K: Resource> Store<K> {
             .chain(unreadable)
     }
 
+    /// It grows with each change.
+    pub fn last_version(&self) -> u64 {
+        self.version
+    }
+
     fn remove(&mut self, object: &Lenient<K>) {
         self.version = self.version.max(version(object.meta()));
         let name = object.name_any();
@@ -81,11 +88,12 @@ impl<K: Resource> Store<K> {
         self.unreadable.remove(&name);
     }
 
-    fn insert(&mut self, object: Lenient<K>) {
+    fn insert(&mut self, object: Lenient<K>, shrink: fn(&mut K)) {
         self.remove(&object);
         let name = object.name_any();
         match object {
             Lenient::Read(mut object) => {
+                shrink(&mut object);
                 let metadata = object.meta_mut();
                 metadata.managed_fields = None;
                 if let Some(annotations) = &mut metadata.annotations {
@@ -112,7 +120,26 @@ pub fn watch<K>(client: &Client, config: watcher::Config) -> Cache<K>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
 {
-    start(Api::all(client.clone()), config)
+    start(
+        Api::all(client.clone()),
+        config.page_size(PAGE_SIZE),
+        |_| {},
+    )
+}
+
+/// Starts watching the pools, which are kept [packed](pack).
+pub fn watch_pools(client: &Client) -> Cache<MachineConfigPool> {
+    let config = watcher::Config::default().page_size(POOL_PAGE_SIZE);
+    start(Api::all(client.clone()), config, pack)
+}
+
+/// A pool lists its sources twice, and that is nearly all of a large one.
+pub fn pack(pool: &mut MachineConfigPool) {
+    pool.metadata.managed_fields = None;
+    let of_status = pool.status.as_mut().map(|it| &mut it.configuration);
+    for configuration in of_status.into_iter().chain([&mut pool.spec.configuration]) {
+        *configuration = configuration.packed();
+    }
 }
 
 /// The same in Refit's own namespace.
@@ -126,17 +153,21 @@ where
         + Sync
         + 'static,
 {
-    start(Api::namespaced(client.clone(), NAMESPACE), config)
+    start(
+        Api::namespaced(client.clone(), NAMESPACE),
+        config.page_size(PAGE_SIZE),
+        |_| {},
+    )
 }
 
-fn start<K>(api: Api<Lenient<K>>, config: watcher::Config) -> Cache<K>
+fn start<K>(api: Api<Lenient<K>>, config: watcher::Config, shrink: fn(&mut K)) -> Cache<K>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
 {
     let (store, cache) = watch::channel(Store::default());
     tokio::spawn(async move {
         tokio::select! {
-            () = follow(api, config.page_size(PAGE_SIZE), &store) => {}
+            () = follow(api, config, shrink, &store) => {}
             () = store.closed() => {}
         }
     });
@@ -192,8 +223,12 @@ pub fn log_watch_error(resource: &str, error: &watcher::Error) {
     }
 }
 
-async fn follow<K>(api: Api<Lenient<K>>, config: watcher::Config, store: &watch::Sender<Store<K>>)
-where
+async fn follow<K>(
+    api: Api<Lenient<K>>,
+    config: watcher::Config,
+    shrink: fn(&mut K),
+    store: &watch::Sender<Store<K>>,
+) where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let mut events = pin!(watcher::watcher(api, config));
@@ -205,12 +240,12 @@ where
         }
         match event {
             Ok(Event::Init) => listed = Store::default(),
-            Ok(Event::InitApply(object)) => listed.insert(object),
+            Ok(Event::InitApply(object)) => listed.insert(object, shrink),
             Ok(Event::InitDone) => {
                 listed.synced = true;
                 store.send_replace(std::mem::take(&mut listed));
             }
-            Ok(Event::Apply(object)) => store.send_modify(|store| store.insert(object)),
+            Ok(Event::Apply(object)) => store.send_modify(|store| store.insert(object, shrink)),
             Ok(Event::Delete(object)) => store.send_modify(|store| store.remove(&object)),
             Err(error) => {
                 log_watch_error(&K::plural(&()), &error);

@@ -8,7 +8,6 @@
 mod finalizer;
 mod outputs;
 mod pass;
-mod prune;
 mod publish;
 mod sources;
 mod status;

@@ -1,16 +1,21 @@
 //! What the sources render to. Nothing here talks to the cluster.
+//!
+//! A rendered config is as large as all its sources together, so none is kept.
+//! What stays is a summary, and the sources from which to render it again.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use refit_proto::{
-    api::{
-        ControllerConfigSpec, MachineConfig, MachineConfigPool, PoolConfiguration, names, selects,
-    },
+    api::{ControllerConfig, MachineConfig, MachineConfigPool, PoolConfiguration, names, selects},
     config::NodeConfig,
     node::{Feature, Features},
     problem::Problems,
-    render::{self, Inputs, Verdict},
+    render::{self, DecodeCache, Inputs, Verdict},
     secret::SecretRef,
     text,
 };
@@ -24,60 +29,102 @@ use crate::{
 /// Kept until the sources change, so that a new status costs no decoding.
 pub struct Outputs {
     pub templates: Result<Vec<Arc<MachineConfig>>, String>,
-    pub pools: BTreeMap<String, Result<PoolOutput, String>>,
     pub verdicts: Vec<Verdict>,
+    /// For each MachineConfig that is a source, whether each living pool selects it.
+    pub selections: BTreeMap<String, Vec<bool>>,
+    pub renderer: Arc<Renderer>,
+}
+
+/// The sources at one moment.
+pub struct Renderer {
+    controller: Arc<ControllerConfig>,
+    sources: Sources,
+    decoded: Mutex<DecodeCache>,
 }
 
 pub struct PoolOutput {
     pub target: PoolConfiguration,
-    pub rendered: Arc<MachineConfig>,
+    /// That of the rendered config.
+    pub metadata: ObjectMeta,
     /// KubeletConfigs and ContainerRuntimeConfigs, translated for people to read.
     pub generated: Vec<Arc<MachineConfig>>,
     /// Empty if there are none.
     pub warnings: String,
     /// The values that have yet to be copied. Until then, the rest is not to be published.
     pub uncopied: Vec<SecretRef>,
+    pub renderer: Arc<Renderer>,
 }
 
 impl Outputs {
-    pub fn of(controller: &ControllerConfigSpec, sources: &Sources) -> Self {
-        let inputs = Inputs {
+    pub fn of(controller: Arc<ControllerConfig>, sources: Sources) -> Self {
+        let decoded = Mutex::default();
+        let renderer = Arc::new(Renderer {
             controller,
+            sources,
+            decoded,
+        });
+        let inputs = renderer.inputs();
+        let sources = inputs
+            .machine_configs
+            .iter()
+            .filter(|it| render::is_source(it));
+        let selections = sources.map(|config| {
+            let selectors = inputs
+                .pools
+                .iter()
+                .map(|it| &it.spec.machine_config_selector);
+            let selecting = selectors.map(|it| selects(it.as_ref(), config.labels()));
+            (config.name_any(), selecting.collect())
+        });
+        Self {
+            templates: render::templates(inputs.controller)
+                .map(shared)
+                .map_err(|e| e.to_string()),
+            verdicts: render::verdicts(&inputs),
+            selections: selections.collect(),
+            renderer,
+        }
+    }
+}
+
+impl Renderer {
+    fn inputs(&self) -> Inputs<'_> {
+        let sources = &self.sources;
+        Inputs {
+            controller: &self.controller.spec,
             pools: living(&sources.pools).collect(),
             machine_configs: living(&sources.machine_configs).collect(),
             kubelet_configs: living(&sources.kubelet_configs).collect(),
             runtime_configs: living(&sources.runtime_configs).collect(),
-        };
-        let pools = inputs.pools.iter().map(|pool| {
-            let output = match unreadable_source(sources, pool) {
-                Some(cause) if !controller.restore => Err(cause),
-                _ => PoolOutput::of(&inputs, &sources.secrets, pool),
-            };
-            (pool.name().to_owned(), output)
-        });
-        Self {
-            templates: render::templates(controller)
-                .map(shared)
-                .map_err(|e| e.to_string()),
-            pools: pools.collect(),
-            verdicts: render::verdicts(&inputs),
         }
     }
 
-    /// The warnings of a pool that renders.
-    pub fn warnings(&self, pool: &str) -> Option<&str> {
-        Some(&self.pools.get(pool)?.as_ref().ok()?.warnings)
+    fn decoded(&self) -> MutexGuard<'_, DecodeCache> {
+        self.decoded.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
 
-impl PoolOutput {
-    fn of(
-        inputs: &Inputs,
-        secrets: &Store<HashedSecret>,
-        pool: &MachineConfigPool,
-    ) -> Result<Self, String> {
-        let rendered = render::render(inputs, pool).map_err(|problems| problems.to_string())?;
-        require_secrets(inputs, secrets, &rendered.config)?;
+    /// Frees what the pools have shared, once all are rendered.
+    pub fn clear_cache(&self) {
+        *self.decoded() = DecodeCache::default();
+    }
+
+    /// The summary and the rendered config. It can take a while.
+    pub fn render(self: Arc<Self>, pool: &str) -> Result<(PoolOutput, MachineConfig), String> {
+        let (inputs, secrets) = (self.inputs(), &self.sources.secrets);
+        let pool = self
+            .sources
+            .pools
+            .objects
+            .get(pool)
+            .ok_or("the pool is gone")?;
+        if let Some(cause) =
+            unreadable_source(&self.sources, pool).filter(|_| !inputs.controller.restore)
+        {
+            return Err(cause);
+        }
+        let rendered = render::render_with(&inputs, pool, &mut self.decoded());
+        let rendered = rendered.map_err(|problems| problems.to_string())?;
+        require_secrets(&inputs, secrets, &rendered.config)?;
         let mut rendered = rendered.with_secret_versions(pool, |it| secrets.version(it).ok()?);
         let used = || rendered.config.secrets().map(|(_, secret)| secret);
         let uncopied = used().filter(|it| it.version.is_none()).cloned().collect();
@@ -89,18 +136,20 @@ impl PoolOutput {
             names::REQUIRED_FEATURES_ANNOTATION.into(),
             required.to_string(),
         );
-        let parts = refit_proto::render::Parts::of(&rendered.config);
+        let parts = render::Parts::of(&rendered.config);
         annotations.insert(names::PARTS_ANNOTATION.into(), parts.to_string());
         if !copies.is_empty() {
             annotations.insert(names::SECRET_COPIES_ANNOTATION.into(), copies);
         }
-        Ok(Self {
+        let output = PoolOutput {
             uncopied,
-            target: PoolConfiguration::new(&rendered.name, rendered.sources),
-            rendered: rendered.machine_config.into(),
+            target: PoolConfiguration::new(&rendered.name, rendered.sources).packed(),
+            metadata: rendered.machine_config.metadata.clone(),
             generated: shared(rendered.generated),
             warnings: text::some_of(&rendered.warnings, 3),
-        })
+            renderer: self,
+        };
+        Ok((output, rendered.machine_config))
     }
 }
 

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, PostParams, Preconditions},
+    core::Request,
 };
 use refit_proto::{
     api::{MachineConfig, names},
@@ -20,12 +21,14 @@ use crate::{
 
 /// A config that was seen in the cluster, whole, as this object and generation.
 struct Verified {
-    config: Arc<MachineConfig>,
+    /// Only a generated source, which is small. A rendered config's name stands for its contents.
+    source: Option<Arc<MachineConfig>>,
     uid: Option<String>,
     generation: Option<i64>,
 }
 
 pub struct Publisher {
+    client: Client,
     api: Api<MachineConfig>,
     cache: Cache<Published>,
     verified: BTreeMap<String, Verified>,
@@ -33,69 +36,76 @@ pub struct Publisher {
 
 /// Whether `actual` has the labels, owners, required features, parts and copies of `wanted`.
 /// Other people's additions may stay.
-fn is_marked(actual: &ObjectMeta, wanted: &MachineConfig) -> bool {
+fn is_marked(actual: &ObjectMeta, wanted: &ObjectMeta) -> bool {
     let has =
         |(key, value)| actual.labels.as_ref().and_then(|labels| labels.get(key)) == Some(value);
     let owners = actual.owner_references.as_deref().unwrap_or_default();
     let is_annotated = |key: &str| {
-        let found = actual.annotations.as_ref().and_then(|all| all.get(key));
-        wanted
-            .annotations()
-            .get(key)
-            .is_none_or(|wanted| found == Some(wanted))
+        let [found, wanted] = [actual, wanted].map(|it| it.annotations.as_ref()?.get(key));
+        wanted.is_none() || found == wanted
     };
     is_annotated(names::REQUIRED_FEATURES_ANNOTATION)
         && is_annotated(names::PARTS_ANNOTATION)
         && is_annotated(names::SECRET_COPIES_ANNOTATION)
-        && wanted.labels().iter().all(has)
-        && wanted.owner_references().iter().all(|o| owners.contains(o))
+        && wanted.labels.iter().flatten().all(has)
+        && wanted
+            .owner_references
+            .iter()
+            .flatten()
+            .all(|o| owners.contains(o))
 }
 
 impl Publisher {
     pub fn new(client: Client, cache: Cache<Published>) -> Self {
         Self {
-            api: Api::all(client),
+            api: Api::all(client.clone()),
+            client,
             cache,
             verified: BTreeMap::new(),
         }
     }
 
-    /// Creates or repairs the object. It sends nothing while the cache shows it untouched.
-    pub async fn publish(&mut self, config: &Arc<MachineConfig>) -> Result<()> {
-        let name = config.name_any();
-        let cached = self.cache.borrow().objects.get(&name).cloned();
-        if let (Some(cached), Some(verified)) = (&cached, self.verified.get_mut(&name))
-            && (&cached.metadata.uid, cached.metadata.generation)
+    /// Whether the cache shows the object untouched since it was published.
+    pub fn is_intact(&self, wanted: &ObjectMeta) -> bool {
+        let (name, cache) = (
+            wanted.name.as_deref().unwrap_or_default(),
+            self.cache.borrow(),
+        );
+        let both = cache.objects.get(name).zip(self.verified.get(name));
+        both.is_some_and(|(cached, verified)| {
+            (&cached.metadata.uid, cached.metadata.generation)
                 == (&verified.uid, verified.generation)
-            && is_marked(&cached.metadata, config)
-            && (Arc::ptr_eq(&verified.config, config) || verified.config == *config)
-        {
-            verified.config = config.clone();
-            return Ok(());
+                && is_marked(&cached.metadata, wanted)
+        })
+    }
+
+    /// [`Self::publish`] for a generated source. It sends nothing while that is as it should be.
+    pub async fn publish_source(&mut self, config: &Arc<MachineConfig>) -> Result<()> {
+        let name = config.name_any();
+        let known = self.verified.get(&name).and_then(|it| it.source.as_ref());
+        if known != Some(config) || !self.is_intact(&config.metadata) {
+            self.publish(config).await?;
         }
+        if let Some(verified) = self.verified.get_mut(&name) {
+            verified.source = Some(config.clone());
+        }
+        Ok(())
+    }
+
+    /// Creates or repairs the object.
+    pub async fn publish(&mut self, config: &MachineConfig) -> Result<()> {
+        let name = config.name_any();
         let written = self.write(&name, config).await;
         let written =
             written.with_context(|| format!("cannot publish the MachineConfig {name}"))?;
         cache::catch_up(&self.cache, &written).await;
         let verified = Verified {
-            config: config.clone(),
+            source: None,
             uid: written.uid,
             generation: written.generation,
         };
         self.verified.insert(name, verified);
         Ok(())
-    }
-
-    /// Keeps a config that the sources no longer render to, if it is still remembered.
-    pub async fn republish(&mut self, name: &str) -> Result<()> {
-        match self
-            .verified
-            .get(name)
-            .map(|verified| verified.config.clone())
-        {
-            Some(config) => self.publish(&config).await,
-            None => Ok(()),
-        }
     }
 
     /// Lets go of the configs that are no longer `wanted`.
@@ -106,12 +116,15 @@ impl Publisher {
     async fn write(&self, name: &str, config: &MachineConfig) -> Result<ObjectMeta> {
         let params = PostParams::default();
         let Some(mut actual) = self.api.get_opt(name).await? else {
-            return Ok(self.api.create(&params, config).await?.metadata);
+            // Of the answer, only the metadata is worth decoding.
+            let request = Request::new(self.api.resource_url())
+                .create(&params, serde_json::to_vec(config)?)?;
+            return Ok(self.client.request::<Published>(request).await?.metadata);
         };
         if render::is_source(&actual) {
             bail!("someone else's object has that name; rename or delete it");
         }
-        if actual.spec == config.spec && is_marked(&actual.metadata, config) {
+        if actual.spec == config.spec && is_marked(&actual.metadata, &config.metadata) {
             return Ok(actual.metadata);
         }
         actual.spec = config.spec.clone();

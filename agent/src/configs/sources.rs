@@ -39,7 +39,7 @@ impl Caches {
     pub fn start(client: &Client) -> Self {
         Self {
             controller: cache::watch(client, cache::named(names::CONTROLLER_CONFIG)),
-            pools: cache::watch(client, Config::default()),
+            pools: cache::watch_pools(client),
             machine_configs: cache::watch(client, Config::default().labels(&not_generated())),
             kubelet_configs: cache::watch(client, Config::default()),
             runtime_configs: cache::watch(client, Config::default()),

@@ -1,9 +1,13 @@
-//! The status of the ControllerConfig, and of each KubeletConfig and ContainerRuntimeConfig.
+//! The status of the ControllerConfig, and of each source.
 
 use jiff::Timestamp;
 use refit_proto::{
-    api::{Condition, ControllerConfig, ControllerConfigStatus, SettingsStatus},
+    api::{
+        Condition, ControllerConfig, ControllerConfigStatus, MachineConfigStatus, Readiness,
+        SettingsStatus,
+    },
     render::Verdict,
+    rollout::source_report::{Rendering, assess},
 };
 
 /// Where the templates of a generation stand.
@@ -39,11 +43,31 @@ pub fn of_controller(
     }
 }
 
+pub fn of_machine_config(
+    generation: Option<i64>,
+    previous: Option<&MachineConfigStatus>,
+    pools: &[Rendering],
+    now: Timestamp,
+) -> MachineConfigStatus {
+    let current = previous.filter(|it| it.observed_generation == generation);
+    let (readiness, rolled_out_in) = assess(pools, current.map_or(&[], |it| &it.rolled_out_in));
+    let previous = previous.map_or(&[][..], |status| &status.conditions);
+    MachineConfigStatus {
+        observed_generation: generation,
+        conditions: readiness
+            .conditions()
+            .map(|it| it.since(previous, now))
+            .into(),
+        rolled_out_in,
+    }
+}
+
 /// Upstream's clients read only the last condition, so that one is `Success` or `Failure`.
 pub fn of_settings(
     generation: Option<i64>,
     previous: Option<&SettingsStatus>,
     verdict: &Verdict,
+    pools: &[Rendering],
     now: Timestamp,
 ) -> SettingsStatus {
     use SettingsStatus as Status;
@@ -56,16 +80,21 @@ pub fn of_settings(
         Some(lost) => Condition::new(Status::OVERRIDDEN, true, "LaterObjectWins", lost),
         None => Condition::new(Status::OVERRIDDEN, false, "NoOverlap", ""),
     };
-    let conditions = [
-        Condition::new(Status::ACCEPTED, accepted, reason, message.clone()),
+    let current = previous.filter(|it| it.observed_generation == generation);
+    let (readiness, rolled_out_in) = match accepted {
+        true => assess(pools, current.map_or(&[], |it| &it.rolled_out_in)),
+        false => (Readiness::stalled(reason, &message), Vec::new()),
+    };
+    let first = [
+        Condition::new(Status::ACCEPTED, accepted, reason, &message),
         overridden,
-        Condition::new(last, true, reason, message),
     ];
+    let conditions = first.into_iter().chain(readiness.conditions());
+    let conditions = conditions.chain([Condition::new(last, true, reason, message)]);
     let previous = previous.map_or(&[][..], |status| &status.conditions);
     Status {
         observed_generation: generation,
-        conditions: conditions
-            .map(|condition| condition.since(previous, now))
-            .into(),
+        conditions: conditions.map(|it| it.since(previous, now)).collect(),
+        rolled_out_in,
     }
 }

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use crate::cache::{self, Cache};
 
 /// A cluster-scoped kind that the agent writes to.
-pub trait Kind: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
-impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned> Kind for K {}
+pub trait Kind: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned {}
+impl<K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned> Kind for K {}
 
 pub async fn patch<K: Kind>(
     client: &Client,
@@ -31,11 +31,19 @@ pub async fn patch_status<K: Kind>(
     object: &K,
     status: impl Serialize,
 ) -> Result<K> {
+    // A merge patch leaves what it does not name, and an empty list is not named.
+    let mut patch = json!(object)["status"].take();
+    for (_, value) in patch.as_object_mut().into_iter().flatten() {
+        *value = Value::Null;
+    }
+    for (key, value) in json!(status).as_object().into_iter().flatten() {
+        patch[key] = value.clone();
+    }
     send(
         client,
         cache,
         object,
-        json!({ "status": status }),
+        json!({ "status": patch }),
         Some("status"),
     )
     .await

@@ -18,6 +18,7 @@ mod pods;
 mod pool;
 mod prometheus;
 mod queue;
+mod reports;
 mod slim;
 mod templates;
 mod write;
@@ -26,11 +27,14 @@ use std::{collections::BTreeMap, future, sync::Arc};
 
 use refit_proto::template::Keys;
 use tokio::{
+    sync::Semaphore,
     task::JoinSet,
     time::{self, Instant},
 };
 
-use self::{jobs::Job, node::Tracked, pool::Pool, queue::Queue, templates::Compiled};
+use self::{
+    jobs::Job, node::Tracked, pool::Pool, queue::Queue, reports::Reports, templates::Compiled,
+};
 use crate::context::{Context, Renders};
 pub use write::release;
 
@@ -67,6 +71,8 @@ struct Controller {
     writes: JoinSet<Job>,
     drains: JoinSet<Job>,
     pool_jobs: JoinSet<Job>,
+    pool_writes: Arc<Semaphore>,
+    reports: Reports,
 }
 
 /// Runs until it is dropped, which stops all its requests, or until the context's senders are gone.
@@ -97,6 +103,7 @@ pub async fn run(context: Context) {
             Some(job) = this.writes.join_next() => job.into_iter().for_each(|job| this.finish(job)),
             Some(job) = this.drains.join_next() => job.into_iter().for_each(|job| this.finish(job)),
             Some(job) = this.pool_jobs.join_next() => job.into_iter().for_each(|job| this.finish(job)),
+            Some(Ok(report)) = this.reports.writing.join_next() => this.reported(report),
             () = sleep_until(wake) => {}
         }
     }
@@ -132,6 +139,8 @@ impl Controller {
             writes: JoinSet::new(),
             drains: JoinSet::new(),
             pool_jobs: JoinSet::new(),
+            pool_writes: Semaphore::new(pool::CONCURRENCY).into(),
+            reports: Reports::default(),
         }
     }
 
@@ -160,7 +169,8 @@ impl Controller {
             .to_drain
             .due()
             .filter(|_| self.drains.len() < drain::CONCURRENCY);
-        [self.next_decision(), writes, drains]
+        let report = self.start_report();
+        [self.next_decision(), writes, drains, report]
             .into_iter()
             .flatten()
             .min()

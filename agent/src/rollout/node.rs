@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use refit_proto::{
+    api::NodeResult,
     node::PoolStamp,
     rollout::{
         Edit, Expansion, Labelling, Membership, NodeState, drain_to_run, reconcile_node_with,
@@ -38,6 +39,10 @@ pub struct Tracked {
     pub drain: Option<Box<Drain>>,
     /// When this agent gave it the work that it is doing.
     pub assigned_at: Option<Instant>,
+    /// The results that its MachineConfigNode has yet to get, oldest first.
+    pub results: Vec<NodeResult>,
+    /// Whether it is in the queue for that.
+    pub awaits_report: bool,
     /// Whether the latest list had it.
     pub listed: bool,
     write: Option<Box<Write>>,

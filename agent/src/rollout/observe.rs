@@ -75,7 +75,11 @@ impl Controller {
             (store.synced, unreadable, renders);
         for (name, node) in &mut self.nodes {
             if moved {
+                let before = node.membership.pool.take();
                 assign_pool(node, &self.pools, &self.unreadable_pools);
+                if node.membership.pool != before {
+                    self.reports.push(node);
+                }
             }
             if moved || restamped {
                 self.to_write.push(name);
@@ -151,6 +155,7 @@ impl Controller {
             node.labels = seen.labels;
             assign_pool(node, &self.pools, &self.unreadable_pools);
         }
+        self.reports.note(node, Some(&before).filter(|_| !is_new));
         node.decided = None;
         if self.renders.touch_nodes {
             node.follow_drain();

@@ -182,10 +182,12 @@ impl Controller {
             Next::At(moment) => wakes.push(moment),
             Next::Nothing => {}
         }
-        match pool.begin_write(decision.reboots_ended) {
+        match pool.begin_write(decision.ended_commands) {
             Next::Now(write) => {
                 let (client, asked) = (self.context.client.clone(), pool.object.clone());
+                let permits = self.pool_writes.clone();
                 self.pool_jobs.spawn(async move {
+                    let _permit = permits.acquire().await;
                     let result = write.send(client).await.map(Box::new);
                     Job::PoolWritten { asked, result }
                 });

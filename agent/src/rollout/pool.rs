@@ -16,6 +16,8 @@ use tokio::time::Instant;
 
 use crate::{backoff::pause_after, cache};
 
+/// How many pools are written at once. A large one takes a megabyte meanwhile.
+pub const CONCURRENCY: usize = 4;
 /// A change of counts alone is written no more often than this.
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a closed gate is read.
@@ -50,7 +52,7 @@ pub enum Next<T> {
 pub enum PoolWrite {
     /// The pool, with its new status.
     Status(MachineConfigPool),
-    EndReboots(MachineConfigPool),
+    EndCommands(MachineConfigPool, Vec<&'static str>),
 }
 
 impl Pool {
@@ -135,15 +137,15 @@ impl Pool {
     }
 
     /// Begins the write that brings the pool in line with the last decision.
-    pub fn begin_write(&mut self, reboots_ended: bool) -> Next<PoolWrite> {
+    pub fn begin_write(&mut self, ended: Vec<&'static str>) -> Next<PoolWrite> {
         let stored = self.object.status.as_ref();
         let differs = stored != Some(&self.status);
-        if self.writing || !(differs || reboots_ended) {
+        if self.writing || !differs && ended.is_empty() {
             return Next::Nothing;
         }
         let pause = match stored {
             _ if self.failures > 0 => pause_after(self.failures),
-            Some(stored) if !reboots_ended && is_progress_only(stored, &self.status) => {
+            Some(stored) if ended.is_empty() && is_progress_only(stored, &self.status) => {
                 STATUS_INTERVAL
             }
             _ => Duration::ZERO,
@@ -158,7 +160,7 @@ impl Pool {
         Next::Now(if differs {
             PoolWrite::Status(object)
         } else {
-            PoolWrite::EndReboots(object)
+            PoolWrite::EndCommands(object, ended)
         })
     }
 
@@ -170,8 +172,7 @@ impl Pool {
         } else {
             self.failures + 1
         };
-        if let Some(mut written) = written {
-            written.metadata.managed_fields = None;
+        if let Some(written) = written {
             self.observe(&written.into());
         }
     }
@@ -199,15 +200,18 @@ impl PoolWrite {
     pub async fn send(self, client: Client) -> kube::Result<MachineConfigPool> {
         let api = Api::<MachineConfigPool>::all(client);
         let field_manager = Some(names::AGENT.to_owned());
-        match self {
-            Self::Status(pool) => {
+        let written = match self {
+            Self::Status(mut pool) => {
+                if let Some(status) = &mut pool.status {
+                    status.configuration = status.configuration.unpacked();
+                }
                 let params = PostParams {
                     field_manager,
                     ..PostParams::default()
                 };
                 api.replace_status(pool.name(), &params, &pool).await
             }
-            Self::EndReboots(pool) => {
+            Self::EndCommands(pool, ended) => {
                 let params = PatchParams {
                     field_manager,
                     ..PatchParams::default()
@@ -215,10 +219,14 @@ impl PoolWrite {
                 api.patch(
                     pool.name(),
                     &params,
-                    &Patch::Merge(commands::end_reboots(&pool)),
+                    &Patch::Merge(commands::end(&pool, &ended)),
                 )
                 .await
             }
-        }
+        };
+        written.map(|mut pool| {
+            cache::pack(&mut pool);
+            pool
+        })
     }
 }

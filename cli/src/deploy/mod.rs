@@ -127,7 +127,8 @@ mod tests {
     fn the_policy_lists_the_protocols_keys() {
         let policy = &admission_policy().unwrap()[0];
         let variables = policy.data()["spec"]["variables"].as_array().unwrap();
-        for (name, keys) in [("agentKeys", keys::AGENT), ("daemonKeys", keys::DAEMON)] {
+        let others = &*[keys::AGENT, keys::USER].concat();
+        for (name, keys) in [("agentKeys", others), ("daemonKeys", keys::DAEMON)] {
             let variable = variables.iter().find(|v| v["name"] == name).unwrap();
             let list = variable["expression"].as_str().unwrap().replace('\'', "\"");
             let listed: Vec<String> = serde_json::from_str(&list).unwrap();

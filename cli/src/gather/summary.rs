@@ -96,7 +96,10 @@ fn is_bad(kind: &str, condition: &Condition) -> bool {
         ("ClusterOperator", "Available") | ("Node", "Ready") => !holds,
         ("ClusterOperator", "Degraded" | "Disabled") => holds,
         // These only sum up the others.
-        ("MachineConfigPool", "Degraded" | "Updated" | "Updating") => false,
+        (
+            "MachineConfigPool",
+            "Degraded" | "Updated" | "Updating" | "Ready" | "Reconciling" | "Stalled",
+        ) => false,
         ("MachineConfigPool", _) | ("KubeletConfig" | "ContainerRuntimeConfig", "Failure") => holds,
         _ => false,
     }
@@ -125,6 +128,8 @@ mod tests {
     fn faults_are_listed_and_health_is_not() {
         let objects = json!([
             {"apiVersion": "v1", "kind": "ClusterOperator", "metadata": {"name": "new"}},
+            {"apiVersion": "v1", "kind": "MachineConfigPool", "metadata": {"name": "fine"},
+             "status": {"conditions": [{"type": "Ready", "status": "True"}]}},
             {"apiVersion": "v1", "kind": "Node",
              "metadata": {"name": "well", "annotations": {keys::STATE: "Done"}},
              "status": {"conditions": [{"type": "Ready", "status": "True"}]}},

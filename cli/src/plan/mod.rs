@@ -23,7 +23,7 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, api::ListParams};
 use refit_proto::{
-    api::{MACHINE_CONFIGURATION, MachineConfig, MachineConfigPool, MachineConfiguration},
+    api::{MachineConfig, MachineConfigPool},
     config::NodeConfig,
     manifest::{Manifests, Objects},
     node::config_name,
@@ -32,6 +32,7 @@ use refit_proto::{
     rollout::commands,
 };
 
+pub use self::{diff::Differ, report::ChangeReport, view::change_lines};
 use self::{
     live::{Live, Member},
     overlay::Proposal,
@@ -138,12 +139,10 @@ async fn read(client: &Client) -> Result<Live> {
     let nodes: Vec<Node> = list(&Api::all(client.clone()), ListParams::default()).await?;
     let nodes: Vec<_> = nodes.into_iter().map(Member::from).collect();
     let configs = rendered_configs(client, &sources.pools, &nodes).await?;
-    let policies = Api::<MachineConfiguration>::all(client.clone());
-    let policy = policies.get_opt(MACHINE_CONFIGURATION).await;
 
     let mut objects = Objects::default();
     objects.insert(controller);
-    objects.extend(policy.context("cannot read the MachineConfiguration")?);
+    objects.extend(crate::live::policy(client).await?);
     objects.extend(sources.pools);
     objects.extend(sources.machine_configs);
     objects.extend(sources.kubelet_configs);

@@ -44,9 +44,13 @@ fn pool(plan: &PoolPlan, layout: Layout) -> Vec<String> {
     lines.extend(
         plan.changes
             .iter()
-            .flat_map(|it| change(it.kind.verb(), it)),
+            .flat_map(|it| change_lines(it.kind.verb(), it)),
     );
-    lines.extend(plan.outputs.iter().flat_map(|it| change("output for", it)));
+    lines.extend(
+        plan.outputs
+            .iter()
+            .flat_map(|it| change_lines("output for", it)),
+    );
     lines.extend((lines.len() > 1).then(String::new));
 
     let mut row =
@@ -130,7 +134,7 @@ fn colour(action: Disruption) -> Style {
     }
 }
 
-fn change(kind: &str, change: &ChangeReport) -> Vec<String> {
+pub fn change_lines(kind: &str, change: &ChangeReport) -> Vec<String> {
     let title = style(format!("{kind} {}", printable(&change.subject.to_string()))).bold();
     let action = match change.action {
         Disruption::None => String::new(),

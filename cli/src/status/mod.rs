@@ -1,8 +1,9 @@
 //! `refit status`: how far each pool is, and what holds it up.
 //!
-//! It reads the pools and no Node, so it costs the same at any size of cluster.
+//! It reads the pools and at most one Node, so it costs the same at any size of cluster.
 
 mod heading;
+mod node;
 mod report;
 mod rows;
 mod view;
@@ -13,7 +14,7 @@ use jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 
-use self::report::Report;
+use self::{node::NodeReport, report::Report};
 use crate::{
     cluster::Cluster,
     layout::{self, Layout},
@@ -26,6 +27,9 @@ use crate::{
 pub struct Args {
     /// Show only this pool
     pool: Option<String>,
+    /// Show this node in place of the pools: its configs, step, checks, notes and drift
+    #[arg(long, value_name = "NAME", conflicts_with = "pool")]
+    node: Option<String>,
     /// Keep showing it as it changes, until interrupted
     #[arg(short, long)]
     watch: bool,
@@ -38,16 +42,28 @@ pub struct Args {
 #[derive(Debug, Default, PartialEq, Serialize)]
 struct Snapshot {
     pools: Vec<Report>,
+    /// With `--node`. `pools` then has only the node's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<NodeReport>,
     /// Why the pools' status may not be the truth.
     #[serde(skip_serializing_if = "Option::is_none")]
     warning: Option<String>,
 }
 
 impl Snapshot {
-    async fn read(client: &Client, only: Option<&str>) -> Result<Self> {
+    async fn read(client: &Client, args: &Args) -> Result<Self> {
         let all = pools::all(client).await?;
+        let node = match &args.node {
+            Some(name) => Some(NodeReport::read(client, name, &all).await?),
+            None => None,
+        };
+        let only = args
+            .pool
+            .as_ref()
+            .or(node.as_ref().and_then(|it| it.pool.as_ref()));
         let pools = match only {
             Some(name) => vec![Report::of(pools::find(&all, name)?)],
+            None if node.is_some() => Vec::new(),
             None => all.iter().map(Report::of).collect(),
         };
         let warning = if all.is_empty() {
@@ -55,13 +71,24 @@ impl Snapshot {
         } else {
             lease::absence(client).await
         };
-        Ok(Self { pools, warning })
+        Ok(Self {
+            pools,
+            node,
+            warning,
+        })
+    }
+
+    fn blocks(&self, layout: Layout, now: Timestamp) -> Vec<Vec<String>> {
+        match &self.node {
+            Some(node) => vec![node.lines(layout)],
+            None => view::blocks(&self.pools, layout, now),
+        }
     }
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     let client = &cluster.client()?;
-    let snapshot = Snapshot::read(client, args.pool.as_deref()).await?;
+    let snapshot = Snapshot::read(client, &args).await?;
     if args.watch {
         return watch::run(client, &args, snapshot).await;
     }
@@ -71,7 +98,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     match args.output {
         Format::Json => output::print_json(&snapshot),
         Format::Text => {
-            let blocks = view::blocks(&snapshot.pools, Layout::detect(), Timestamp::now());
+            let blocks = snapshot.blocks(Layout::detect(), Timestamp::now());
             output::print(&layout::join(&blocks.join(&String::new())))
         }
     }

@@ -4,7 +4,7 @@ use refit_proto::{
     api::{
         Condition, MachineConfigPool, MachineConfigPoolStatus, Wait, WaitReason, pool_condition,
     },
-    rollout::{self, Verdict},
+    rollout::{self, Verdict, commands::Start},
 };
 use serde::Serialize;
 
@@ -40,7 +40,7 @@ impl Report {
         let work_left = status.rollout.pending_count + status.rollout.active_count;
         let state = if Condition::holding(&status.conditions, pool_condition::DEGRADED).is_some() {
             State::Degraded
-        } else if pool.spec.paused {
+        } else if pool.spec.paused && Start::of(pool).is_none() {
             State::Paused
         } else if verdict == Verdict::Done && work_left == 0 {
             State::Updated

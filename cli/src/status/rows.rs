@@ -57,6 +57,7 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
     }
     let has_own_row = |wait: &Wait| match wait.known_reason() {
         Some(WaitReason::Render) => unrendered.is_some(),
+        Some(WaitReason::NodePaused) => true,
         Some(WaitReason::Nodes) => !rollout.active_nodes.is_empty(),
         _ => false,
     };
@@ -112,6 +113,10 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
     }
     for (label, kind) in [
         ("Pinned", pool_condition::PINNED),
+        ("Warning", pool_condition::UNDONE_CHANGE_RETURNED),
+        ("Started", pool_condition::STARTED),
+        ("Aborted", pool_condition::ABORTED),
+        ("Paused", pool_condition::NODES_PAUSED),
         ("Drift", pool_condition::DRIFTED),
         ("Excluded", pool_condition::NODES_EXCLUDED),
         ("Budget", pool_condition::BUDGET_ADJUSTED),

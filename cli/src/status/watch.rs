@@ -36,7 +36,7 @@ pub async fn run(client: &Client, args: &Args, mut snapshot: Snapshot) -> Result
         }
         sleep(REFRESH).await;
         // An update may reboot the control plane, so an outage only adds a warning.
-        match timeout(STALE_AFTER, Snapshot::read(client, args.pool.as_deref())).await {
+        match timeout(STALE_AFTER, Snapshot::read(client, args)).await {
             Ok(result) if !patience.outlasts(&result) => snapshot = result?,
             _ => snapshot.warning = Some("the API server does not answer; still trying".to_owned()),
         }
@@ -62,12 +62,15 @@ impl Screen {
         let mut lines = snapshot.warning.as_deref().map(row).unwrap_or_default();
         // The cursor rests on a line of its own.
         let height = usize::from(size.0).saturating_sub(lines.len() + 1);
-        lines.extend(view::screen(
-            &snapshot.pools,
-            layout,
-            height,
-            Timestamp::now(),
-        ));
+        match &snapshot.node {
+            Some(node) => lines.extend(node.lines(layout).into_iter().take(height)),
+            None => lines.extend(view::screen(
+                &snapshot.pools,
+                layout,
+                height,
+                Timestamp::now(),
+            )),
+        }
 
         let mut frame = match self.size.replace(size) {
             // A resized terminal has rewrapped the old frame to an unknown height.
@@ -103,7 +106,7 @@ impl Log {
         let (stamp, entries) = match format {
             Format::Json => (String::new(), vec![serde_json::to_string(snapshot)? + "\n"]),
             Format::Text => {
-                let blocks = view::blocks(&snapshot.pools, Layout::PLAIN, now);
+                let blocks = snapshot.blocks(Layout::PLAIN, now);
                 (
                     format!("{now:.0} "),
                     blocks.iter().map(|b| layout::join(b)).collect(),

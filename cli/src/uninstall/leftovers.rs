@@ -1,18 +1,21 @@
 //! What the agent leaves in the cluster. Its finalizer removes most of this
 //! too, but an uninstall cannot count on an agent.
 
+use std::fmt::Debug;
+
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{DeleteParams, ListParams, Patch},
 };
 use refit_proto::{
-    api::{ControllerConfig, MachineConfig, MachineConfigPool, names},
+    api::{ControllerConfig, MachineConfig, MachineConfigNode, MachineConfigPool, names},
     node::{NodeView, Progress, keys},
     rollout::{self, NodeState},
     text::some_of,
 };
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
@@ -28,7 +31,9 @@ const ATTEMPTS: usize = 10;
 pub async fn remove(client: &Client) -> Result<()> {
     release_nodes(client).await?;
     clear_targets(client).await?;
-    delete_generated(client).await?;
+    let generated = ListParams::default().labels(names::GENERATED_LABEL);
+    delete_all::<MachineConfig>(client, generated).await?;
+    delete_all::<MachineConfigNode>(client, ListParams::default()).await?;
     refit_support::secret_copies::remove_all(client).await?;
     remove_finalizer(client).await
 }
@@ -82,7 +87,7 @@ fn release(node: &NodeMeta) -> Option<Value> {
     let mut patch = edit.patch(&state, &node.resource_version().unwrap_or_default());
     let mut changes = !edit.is_empty();
     if state.view.progress() != Progress::Busy {
-        for key in keys::AGENT.iter().chain(keys::DAEMON) {
+        for key in [keys::AGENT, keys::DAEMON, keys::USER].concat() {
             patch["metadata"]["annotations"][key.name] = Value::Null;
             changes |= node.annotations().contains_key(key.name);
         }
@@ -102,16 +107,18 @@ async fn clear_targets(client: &Client) -> Result<()> {
     Ok(())
 }
 
-async fn delete_generated(client: &Client) -> Result<()> {
-    let api = Api::<MachineConfig>::all(client.clone());
-    let generated = ListParams::default().labels(names::GENERATED_LABEL);
+async fn delete_all<K>(client: &Client, selected: ListParams) -> Result<()>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    let api = Api::<K>::all(client.clone());
     let deleted = api
-        .delete_collection(&DeleteParams::default(), &generated)
+        .delete_collection(&DeleteParams::default(), &selected)
         .await;
     unless_undefined(
         deleted
             .map(drop)
-            .context("cannot delete the generated MachineConfigs"),
+            .with_context(|| format!("cannot delete the agent's {}s", K::kind(&()))),
     )
 }
 

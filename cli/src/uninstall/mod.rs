@@ -25,6 +25,8 @@ use crate::{
 
 /// How long an agent that runs gets for cleaning up, before this command does it.
 const AGENT_CLEANUP_TIMEOUT: Duration = Duration::from_secs(60);
+/// Enough for a standby. This command can do the rest itself, so it waits for no new pod.
+const TAKEOVER: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -84,7 +86,7 @@ async fn delete_controller_config(client: &Client) -> Result<()> {
     let deleted = api.delete_opt(names::CONTROLLER_CONFIG, &params).await;
     deleted.context("cannot delete the ControllerConfig")?;
 
-    let mut monitor = LeaseMonitor::default();
+    let mut monitor = LeaseMonitor::new(TAKEOVER.0);
     let held = async || {
         let config = live::controller(client).await?;
         let held = config.is_some_and(|c| c.finalizers().iter().any(|f| f == names::FINALIZER));

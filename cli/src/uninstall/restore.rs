@@ -1,5 +1,7 @@
 //! `--restore`: one last rollout, to the empty config.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
 use kube::{Api, Client, ResourceExt, api::Patch};
 use refit_proto::{
@@ -23,11 +25,26 @@ use crate::{
 
 /// How many pools or nodes an error names.
 const NAMED: usize = 5;
+/// Enough for a pod of the agent to be replaced.
+const TAKEOVER: Duration = Duration::from_secs(30);
 const NEEDS_AGENT: &str = "a restore needs a running agent; start one with `refit install`, or \
     leave out --restore";
 
 pub async fn run(client: &Client, deadline: Deadline) -> Result<()> {
-    let checked = deadline.bound(check(client)).await;
+    let mut monitor = LeaseMonitor::new(TAKEOVER);
+    let leaderless = async || {
+        let absence = lease::absence(client).await;
+        ensure!(
+            absence.is_none() || !monitor.has_stopped(client).await?,
+            NEEDS_AGENT
+        );
+        Ok(Vec::from_iter(absence))
+    };
+    let checked = async {
+        deadline.until("an agent", leaderless).await?;
+        deadline.bound(check(client)).await
+    };
+    let checked = checked.await;
     checked.context("cannot restore the nodes, and has changed nothing")?;
 
     output::note("Rolling every node back to its originals");
@@ -37,13 +54,20 @@ pub async fn run(client: &Client, deadline: Deadline) -> Result<()> {
     let set = api.patch(names::CONTROLLER_CONFIG, &params, &patch).await;
     set.context("cannot set spec.restore on the ControllerConfig")?;
 
-    let mut monitor = LeaseMonitor::default();
     let unrestored = async || {
-        let found = blockers(&pools::all(client).await?, &pools::nodes(client).await?)?;
-        ensure!(
-            found.is_empty() || !monitor.has_stopped(client).await?,
-            NEEDS_AGENT
-        );
+        let nodes = pools::nodes(client).await?;
+        let mut found = blockers(&pools::all(client).await?, &nodes)?;
+        if found.is_empty() {
+            return Ok(found);
+        }
+        // The restore itself may drain or reboot the agent's node, for however long.
+        let is_busy =
+            |node: &NodeMeta| NodeView::read(node.annotations()).progress() == Progress::Busy;
+        if nodes.iter().any(is_busy) {
+            monitor.reset();
+        }
+        ensure!(!monitor.has_stopped(client).await?, NEEDS_AGENT);
+        found.extend(lease::absence(client).await);
         Ok(found)
     };
     let restored = deadline.until("the restore", unrestored).await;
@@ -60,10 +84,7 @@ async fn check(client: &Client) -> Result<()> {
     let (pools, nodes) = (pools::all(client).await?, pools::nodes(client).await?);
     let config = live::controller(client).await?;
     let installed = config.is_some_and(|c| c.metadata.deletion_timestamp.is_none());
-    ensure!(
-        installed && lease::absence(client).await.is_none(),
-        NEEDS_AGENT
-    );
+    ensure!(installed, NEEDS_AGENT);
     if let Some(why) = health::disabled(client).await? {
         bail!("the agent is disabled: {why}");
     }
@@ -73,6 +94,15 @@ async fn check(client: &Client) -> Result<()> {
     ensure!(
         paused.is_empty(),
         "paused pools roll nothing out: {names}; use `refit resume`"
+    );
+    let is_left = |name: &String| left.iter().any(|(_, members)| members.contains(name));
+    let paused = nodes
+        .iter()
+        .filter(|it| NodeView::read(it.annotations()).paused);
+    let names = some_of(paused.map(|it| it.name_any()).filter(is_left), NAMED);
+    ensure!(
+        names.is_empty(),
+        "paused nodes keep their configs: {names}; use `refit resume --node NAME`"
     );
     Ok(())
 }

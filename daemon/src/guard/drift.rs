@@ -26,6 +26,8 @@ pub struct Drift {
     /// The paths that are left to whatever keeps rewriting them.
     contested: BTreeSet<String>,
     drifted: BTreeSet<String>,
+    /// The enabled units that are not running.
+    pub stopped: BTreeSet<String>,
     /// The marker of a lost store, while it is there.
     lost: Option<String>,
 }
@@ -57,7 +59,8 @@ fn has_its_blocks(store: &Store, path: &str, file: &SharedFile) -> bool {
     })
 }
 
-fn scan(store: &Store, record: &Record) -> BTreeSet<String> {
+/// The managed paths that are not as the record has them.
+pub fn scan(store: &Store, record: &Record) -> BTreeSet<String> {
     let tree = store.tree;
     let items = items(record).filter(|(path, wanted)| !tree.satisfies(path, wanted));
     let shared = record
@@ -112,7 +115,33 @@ fn repair(store: &Store, record: &Record, path: &str) -> Result<()> {
     logins.try_for_each(|managed| managed.login.write(store.tree, &managed.wanted))
 }
 
+/// Says whether the path is as it should be now.
+fn try_repair(store: &Store, record: &Record, path: &str) -> bool {
+    let repaired = repair(store, record, path);
+    match &repaired {
+        Ok(()) => tracing::info!("repaired {path}"),
+        Err(error) => tracing::warn!("cannot repair {path}: {error:#}"),
+    }
+    repaired.is_ok()
+}
+
+/// A repair has no trial, and what it would overwrite in a manifest of the control plane may be kubeadm's upgrade.
+fn is_repairable(path: &str) -> bool {
+    control_plane::component(path).is_none()
+}
+
 impl Drift {
+    /// Repairs all that has drifted, whatever the mode, and gives contested paths another chance.
+    pub fn repair_all(&mut self, store: &Store, record: &Record) {
+        (self.repairs, self.contested) = Default::default();
+        for path in scan(store, record)
+            .iter()
+            .filter(|path| is_repairable(path))
+        {
+            try_repair(store, record, path);
+        }
+    }
+
     pub fn check(
         &mut self,
         store: &Store,
@@ -129,17 +158,7 @@ impl Drift {
         }
         let mut drifted = scan(store, record);
         if mode == DriftMode::Repair {
-            drifted.retain(|path| {
-                let repaired = self
-                    .may_repair(path, now)
-                    .then(|| repair(store, record, path));
-                match &repaired {
-                    Some(Ok(())) => tracing::info!("repaired {path}"),
-                    Some(Err(error)) => tracing::warn!("cannot repair {path}: {error:#}"),
-                    None => {}
-                }
-                !matches!(repaired, Some(Ok(())))
-            });
+            drifted.retain(|path| !(self.may_repair(path, now) && try_repair(store, record, path)));
         }
         for path in drifted.difference(&self.drifted) {
             tracing::warn!("{path} differs from the config");
@@ -150,8 +169,7 @@ impl Drift {
     }
 
     fn may_repair(&mut self, path: &str, now: Instant) -> bool {
-        // A repair has no trial, and what it would overwrite may be kubeadm's upgrade.
-        if control_plane::component(path).is_some() {
+        if !is_repairable(path) {
             return false;
         }
         let repairs = self.repairs.entry(path.to_owned()).or_default();
@@ -172,10 +190,7 @@ impl Drift {
                 true => {
                     format!("{path} (another program keeps rewriting it; repairs have stopped)")
                 }
-                false
-                    if self.terms.1 == DriftMode::Repair
-                        && control_plane::component(path).is_some() =>
-                {
+                false if !is_repairable(path) => {
                     format!("{path} (a manifest of the control plane is never repaired)")
                 }
                 false => path.clone(),
@@ -183,6 +198,11 @@ impl Drift {
         let lost = self.lost.iter().map(|marker| {
             format!("{STATE_DIR} (it was lost, so the originals of managed files are gone; remove {marker} to dismiss this)")
         });
-        Some(text::some_of(lost.chain(named), 10)).filter(|summary| !summary.is_empty())
+        let stopped = self
+            .stopped
+            .iter()
+            .map(|unit| format!("{unit} (not running)"));
+        Some(text::some_of(lost.chain(stopped).chain(named), 10))
+            .filter(|summary| !summary.is_empty())
     }
 }

@@ -1,11 +1,12 @@
 //! The half that changes the host. It runs as a unit of its own from early in
 //! the boot, and needs no kubelet, pod, network or API server.
 
-mod drift;
+pub mod drift;
 pub mod install;
 mod progress;
 mod soak;
 mod standby;
+pub mod units;
 
 use std::{cell::Cell, path::Path, time::Duration};
 
@@ -15,12 +16,12 @@ use refit_proto::{
     paths::STATE_DIR,
 };
 
-use self::soak::Soak;
+use self::{soak::Soak, units::Units};
 use crate::{
     disk::{RealDisk, Tree},
-    machine::{Live, hardware_watchdog},
+    machine::{Live, Machine, hardware_watchdog},
     mailbox::{Mailbox, Report, Request},
-    store::{Ended, Marker, Store},
+    store::{Ended, Marker, Record, Store},
     sys::{self, watch::Watcher, watchdog},
     update::{Engine, Host, Next, reboot_request},
 };
@@ -34,6 +35,8 @@ const DEBOUNCE: Duration = Duration::from_millis(200);
 struct Guard<'a> {
     engine: Engine<'a, Live>,
     drift: drift::Drift,
+    /// The token of the last `refit repair`.
+    repaired: Option<String>,
     reboot_required: Option<String>,
     soak: Option<Soak>,
     /// The errors in a row, and the last of them.
@@ -53,6 +56,7 @@ pub async fn run() -> Result<()> {
             machine: Some(&machine),
         })?,
         drift: drift::Drift::default(),
+        repaired: None,
         reboot_required: None,
         soak: None,
         errors: None,
@@ -92,7 +96,11 @@ impl Guard<'_> {
             sys::progress::reset();
             let only_watches = next == Next::Idle || self.engine.is_checking_boot();
             let at_rest = only_watches && !self.engine.journal().is_busy();
-            let mut paths = at_rest.then(|| self.check_at_rest(&request));
+            let (machine, mut paths, mut units) = (self.engine.host.machine, None, None);
+            if let Some(machine) = machine.filter(|_| at_rest) {
+                let watched = self.check_at_rest(&request, machine).await;
+                (paths, units) = (Some(watched.0), Some(watched.1));
+            }
             self.follow_soak(at_rest && request.soak).await;
             if let Err(error) = mailbox.write_report(&self.report()) {
                 tracing::warn!("{error:#}");
@@ -108,8 +116,15 @@ impl Guard<'_> {
                     }
                 }
             };
+            let units_changed = async {
+                match units.as_mut().zip(machine) {
+                    Some((units, machine)) => units.changed(machine).await,
+                    None => std::future::pending().await,
+                }
+            };
             tokio::select! {
                 () = watchdog::during(wake) => {}
+                () = units_changed => {}
                 () = requests.changed() => {}
                 () = self.soak_until_changed() => {}
             }
@@ -184,27 +199,44 @@ impl Guard<'_> {
         }
     }
 
-    /// Looks for drift and for a request to reboot, and returns a watcher for both.
-    fn check_at_rest(&mut self, request: &Request) -> Watcher {
-        let (store, journal) = (self.engine.host.store, self.engine.journal());
-        let record = store.record(journal).unwrap_or_else(|error| {
+    /// Makes a repair that is asked for, looks at the node, and returns what to watch.
+    async fn check_at_rest(&mut self, request: &Request, machine: &Live) -> (Watcher, Units) {
+        let store = self.engine.host.store;
+        let record = store.record(self.engine.journal()).unwrap_or_else(|error| {
             tracing::error!("{error:#}");
             Default::default()
         });
+        let mut units = Units::of(&store.config(&record).unwrap_or_default(), machine).await;
+        if request.repair.is_some() && request.repair != self.repaired {
+            self.drift.repair_all(store, &record);
+            if let Err(error) = machine.reload_systemd().await {
+                tracing::warn!("{error:#}");
+            }
+            units.start(machine).await;
+            self.repaired.clone_from(&request.repair);
+        }
+        let paths = self.check_paths(request, &record);
+        self.drift.stopped.clone_from(&units.stopped);
+        (paths, units)
+    }
+
+    /// Looks for drift and for a request to reboot, and returns a watcher for both.
+    fn check_paths(&mut self, request: &Request, record: &Record) -> Watcher {
+        let (store, journal) = (self.engine.host.store, self.engine.journal());
         let file = request.policy.reboot_when.as_deref();
         let resolved = file.and_then(|file| store.tree.resolve(file).ok());
         let own = [
             store.journal_path(),
             store.marker_path(Marker::OriginalsLost),
         ];
-        let paths = drift::paths(&record).chain(resolved.as_deref());
+        let paths = drift::paths(record).chain(resolved.as_deref());
         let paths = paths.chain(own.iter().map(String::as_str));
         let watcher = Watcher::new(paths.map(Into::into));
 
         let config = journal.current.as_ref().map(|current| &current.record);
         let now = std::time::Instant::now();
         self.drift
-            .check(store, (config, &record), request.policy.drift, now);
+            .check(store, (config, record), request.policy.drift, now);
 
         let token = file.and_then(|file| reboot_request::token(store.tree, file));
         let answered = journal.answered_reboot.is_some();
@@ -236,7 +268,8 @@ impl Guard<'_> {
         let mut report = Report {
             current: journal.current.as_ref().map(|current| current.name.clone()),
             activity: activity.map(|(assignment, phase)| (assignment.clone(), phase)),
-            detail: self.engine.detail().map(str::to_owned),
+            detail: self.engine.detail(),
+            repaired: self.repaired.clone(),
             last: journal.last.clone(),
             drift: self.drift.summary().filter(|_| !journal.is_busy()),
             reboot_required: self.reboot_required.clone(),

@@ -1,7 +1,9 @@
 //! `refitd apply` and `refitd recover`: the same transaction, with no cluster.
 //! On the running host the guard carries it out. Under `--root` this process does.
 
+mod differences;
 mod host;
+pub mod inspect;
 mod tree;
 
 use std::{
@@ -49,7 +51,12 @@ pub struct ApplyArgs {
 }
 
 fn say(line: impl ToString) -> Result<()> {
-    let written = writeln!(std::io::stdout(), "{}", printable(&line.to_string()));
+    print(&printable(&line.to_string()))
+}
+
+/// The caller has escaped the text.
+fn print(text: &str) -> Result<()> {
+    let written = writeln!(std::io::stdout(), "{text}");
     // A reader that has left must not end an update half way.
     written.or_else(|error| match error.kind() {
         std::io::ErrorKind::BrokenPipe => Ok(()),

@@ -36,6 +36,10 @@ pub struct UnitState {
     pub result: String,
     /// Whether it could be enabled, and is not.
     pub is_disabled: bool,
+    /// Whether it is about to be started or stopped.
+    pub has_job: bool,
+    /// Whether a `Condition…=` kept it from starting.
+    pub is_skipped: bool,
     /// Restarts that systemd made by itself.
     pub restarts: u32,
     /// Whether it is inactive again once it has done its work.
@@ -75,6 +79,12 @@ impl Properties {
     fn take<T: TryFrom<OwnedVariant> + Default>(&mut self, name: &str) -> T {
         let value = self.0.remove(name).and_then(|value| value.try_into().ok());
         value.unwrap_or_default()
+    }
+
+    /// The number of the unit's job, or 0.
+    fn take_job(&mut self) -> u32 {
+        let job = self.0.remove("Job").and_then(|value| value.try_into().ok());
+        job.map_or(0, |(id, _): (u32, OwnedObjectPath)| id)
     }
 }
 
@@ -194,6 +204,9 @@ impl Systemd {
             sub: all.take("SubState"),
             result: all.take("Result"),
             is_disabled: all.take::<String>("UnitFileState") == "disabled",
+            has_job: all.take_job() != 0,
+            is_skipped: all.take::<u64>("ConditionTimestampMonotonic") != 0
+                && !all.take::<bool>("ConditionResult"),
             restarts: all.take("NRestarts"),
             runs_once: all.take::<String>("Type") == "oneshot"
                 && !all.take::<bool>("RemainAfterExit"),

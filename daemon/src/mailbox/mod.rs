@@ -39,8 +39,13 @@ const REPORT: &str = "report.json";
 pub struct Mailbox(PathBuf);
 
 impl Mailbox {
+    /// For reading. It creates nothing.
+    pub fn at(root: &Path) -> Self {
+        Self(root.join(DIRECTORY))
+    }
+
     pub fn open(root: &Path) -> Result<Self> {
-        let directory = root.join(DIRECTORY);
+        let Self(directory) = Self::at(root);
         let made = DirBuilder::new()
             .recursive(true)
             .mode(0o700)

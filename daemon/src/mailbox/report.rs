@@ -24,6 +24,9 @@ pub struct Report {
     /// The checks that could not be made in the present soak.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub soak_notes: Vec<String>,
+    /// The token of the last repair.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repaired: Option<String>,
 }
 
 impl Report {

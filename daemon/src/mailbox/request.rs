@@ -29,6 +29,9 @@ pub struct Request {
     /// Whether the node's wave is soaking, so that its pods are still to be checked.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub soak: bool,
+    /// The token of a `refit repair` that has yet to be answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<String>,
     /// Whether the guard's stand-in for the daemon's pod is running. The guard sets this itself.
     #[serde(skip)]
     pub from_standby: bool,

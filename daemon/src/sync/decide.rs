@@ -27,6 +27,11 @@ pub fn decide(node: &NodeView, cordoned: bool, report: &Report) -> Decision {
         Transition::Unhealthy(report.unhealthy.clone()),
         Transition::PhaseDetail(report.detail.clone()),
     ];
+    let repaired = report
+        .repaired
+        .clone()
+        .filter(|_| report.repaired == node.pending_repair);
+    writes.extend(repaired.map(Transition::Repaired));
     let current = report.current.clone();
     if node.state.is_none() {
         let current = current.clone();

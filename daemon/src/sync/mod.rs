@@ -112,7 +112,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     }
     // This may be the end of Refit on the node, so the guard must repair no more.
     let mut request = mailbox.request()?;
-    request.policy.drift = Default::default();
+    (request.policy.drift, request.repair) = Default::default();
     mailbox.write_request(&request)
 }
 

@@ -95,6 +95,7 @@ impl Relay<'_> {
             tracing::warn!("{error:#}");
         }
         self.request.node.clone_from(&cluster.node);
+        self.request.repair.clone_from(&view.pending_repair);
         if has_lost_its_store(&view, &report) {
             self.set_marker(Marker::OriginalsLost, true)?;
         }

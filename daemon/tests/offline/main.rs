@@ -6,6 +6,7 @@ mod apply;
 mod blocks;
 mod downloads;
 mod formats;
+mod inspect;
 mod meaning;
 mod platforms;
 mod values;

@@ -124,6 +124,7 @@ pub fn related_objects() -> Vec<RelatedObject> {
         (GROUP, "controllerconfigs", "", ""),
         (GROUP, "machineconfigpools", "", ""),
         (GROUP, "machineconfigs", "", ""),
+        (GROUP, "machineconfignodes", "", ""),
         (GROUP, "kubeletconfigs", "", ""),
         (GROUP, "containerruntimeconfigs", "", ""),
         ("operator.openshift.io", "machineconfigurations", "", ""),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    PlainFile, PlainPackage, PlainUnit, names,
+    MachineConfigStatus, PlainFile, PlainPackage, PlainUnit, names,
     schema::{any_object, null_as_default},
 };
 use crate::limits;
@@ -20,6 +20,7 @@ pub const STRAY_KEYS: [&str; 4] = ["ignition", "passwd", "storage", "systemd"];
     version = "v1",
     kind = "MachineConfig",
     shortname = "mc",
+    status = "MachineConfigStatus",
     derive = "PartialEq",
     derive = "Default",
     doc = "Files, units, packages, accounts, SSH keys and kernel arguments for the nodes of each pool that selects it.",
@@ -37,7 +38,8 @@ pub const STRAY_KEYS: [&str; 4] = ["ignition", "passwd", "storage", "systemd"];
         name = "Age",
         type_ = "date",
         json_path = ".metadata.creationTimestamp"
-    )
+    ),
+    printcolumn = r#"{"name":"Ready","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = refuse_strays)]

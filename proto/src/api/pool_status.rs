@@ -29,6 +29,14 @@ pub mod pool_condition {
     pub const BUDGET_ADJUSTED: &str = "BudgetAdjusted";
     /// `refit undo` holds the pool on an earlier target.
     pub const PINNED: &str = "Pinned";
+    /// The target has a change that `refit undo` had taken back.
+    pub const UNDONE_CHANGE_RETURNED: &str = "UndoneChangeReturned";
+    /// `refit start` is in effect.
+    pub const STARTED: &str = "Started";
+    /// `refit abort` is in effect.
+    pub const ABORTED: &str = "Aborted";
+    /// A member is paused.
+    pub const NODES_PAUSED: &str = "NodesPaused";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,7 +45,7 @@ pub struct MachineConfigPoolStatus {
     /// The generation of the spec that this status is about.
     #[serde(default)]
     pub observed_generation: i64,
-    /// The last target on which the pool was `Updated`.
+    /// The last target that all members ran, but for paused ones.
     #[serde(default, skip_serializing_if = "PoolConfiguration::is_empty")]
     pub configuration: PoolConfiguration,
     /// The members.
@@ -52,10 +60,10 @@ pub struct MachineConfigPoolStatus {
     /// The members that are unhealthy, or neither done nor failing.
     #[serde(default)]
     pub unavailable_machine_count: u32,
-    /// The members whose state is `Degraded` or `Unreconcilable`, or that fell silent in an update.
+    /// The members whose state is `Degraded` or `Unreconcilable`, or that fell silent in an update. A paused one counts only if its undo failed.
     #[serde(default)]
     pub degraded_machine_count: u32,
-    /// `Updated`, `Updating`, `NodeDegraded`, `RenderDegraded`, `Degraded`, `Waiting`, `NodesExcluded`, `Drifted`, `BudgetAdjusted` and `Pinned`.
+    /// `Updated`, `Updating`, `NodeDegraded`, `RenderDegraded`, `Degraded`, `Waiting`, `NodesExcluded`, `Drifted`, `BudgetAdjusted`, `Pinned`, `UndoneChangeReturned`, `Started`, `Aborted`, `NodesPaused`, and for GitOps tools `Ready`, `Reconciling` and `Stalled`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// How far the target has come.
@@ -67,7 +75,7 @@ pub struct MachineConfigPoolStatus {
     /// Up to ten of the members' notes on their last updates, the most widespread first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<Note>,
-    /// The last ten targets, newest first.
+    /// The last ten targets that a node ran, and the last five others, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<HistoryEntry>,
     /// Accepted in exported manifests, and never written.
@@ -112,7 +120,7 @@ pub struct RolloutStatus {
     /// How many members may be out at once.
     #[serde(default, skip_serializing_if = "is_default")]
     pub budget: u32,
-    /// How many members have yet to start an update or a reboot.
+    /// How many members have yet to start an update or a reboot, and are not paused.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pending_count: u32,
     /// How many of those run the target, and wait only for a reboot.
@@ -183,14 +191,14 @@ named_enum!(
         ControlPlane, Unhealthy, MissingFeature, NoDaemon, Write, Failed, Nodes,
         /// The agent has not seen the latest change. Only `refit status` reports this.
         Agent,
-        Canary, After, FailedElsewhere, MissingValue,
+        Canary, After, FailedElsewhere, MissingValue, NodePaused,
     }
 );
 
 /// One thing that holds a rollout up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
-    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere` or `MissingValue`.
+    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue` or `NodePaused`.
     pub reason: String,
     /// Which window, gate, pod, budget or node.
     pub message: String,
@@ -240,9 +248,15 @@ pub struct FailedNode {
 pub struct HistoryEntry {
     /// The rendered config.
     pub name: String,
-    /// The MachineConfigs that it was rendered from.
+    /// The MachineConfigs that it was rendered from, unless they are more than 100.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<String>,
+    /// How many they are, if too many to list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_count: Option<u32>,
+    /// Whether it was replaced before any node ran it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub never_ran: bool,
     /// When it became the target.
     pub started_at: Time,
     /// When its rollout ended.

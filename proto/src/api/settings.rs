@@ -157,13 +157,16 @@ pub struct SettingsStatus {
     /// The generation that the conditions describe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// `Accepted` and `Overridden`, and last either `Success` or `Failure`.
+    /// `Accepted`, `Overridden`, `Ready`, `Reconciling` and `Stalled`, and last either `Success` or `Failure`.
     #[serde(
         default,
         deserialize_with = "null_as_default",
         skip_serializing_if = "Vec::is_empty"
     )]
     pub conditions: Vec<Condition>,
+    /// For each pool that has finished that generation, the rendered config with which it did.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rolled_out_in: Vec<String>,
 }
 
 impl SettingsStatus {

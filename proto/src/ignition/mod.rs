@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// What one config says. What it leaves unset, an earlier config may have set.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Fragment {
     pub paths: BTreeMap<HostPath, Declared<PathSpec>>,
     pub units: BTreeMap<UnitName, Declared<UnitSpec>>,
@@ -35,12 +35,13 @@ pub struct Fragment {
 }
 
 /// A value, and the field that declares it.
+#[derive(Clone)]
 pub struct Declared<T> {
     pub field: String,
     pub spec: T,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PathSpec {
     pub kind: PathKind,
     pub mode: Option<u32>,
@@ -51,7 +52,7 @@ pub struct PathSpec {
     pub on_change: Option<OnChange>,
 }
 
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub enum PathKind {
     File(Option<Bytes>),
     #[default]
@@ -61,7 +62,7 @@ pub enum PathKind {
     Unresolved(Source),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct UnitSpec {
     pub contents: Option<String>,
     pub enabled: Option<bool>,

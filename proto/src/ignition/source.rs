@@ -28,6 +28,17 @@ impl Default for Budget {
 }
 
 impl Budget {
+    pub(crate) fn left(&self) -> Option<usize> {
+        self.left
+    }
+
+    /// Spends only what there is room for, and says whether it did.
+    pub(crate) fn try_spend(&mut self, bytes: usize) -> bool {
+        let left = self.left.and_then(|left| left.checked_sub(bytes));
+        self.left = left.or(self.left);
+        left.is_some()
+    }
+
     pub(crate) fn spend(&mut self, bytes: usize, field: &Field) -> Option<()> {
         self.left = self.left?.checked_sub(bytes);
         if self.left.is_none() {

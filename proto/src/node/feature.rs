@@ -30,6 +30,8 @@ pub enum Feature {
     Downloads,
     /// Also `extensions` and `kernelType`.
     Packages,
+    /// It answers `refit repair`. No config needs this.
+    Repair,
 }
 
 impl Feature {
@@ -47,6 +49,7 @@ impl Feature {
         Self::Templates,
         Self::Downloads,
         Self::Packages,
+        Self::Repair,
     ];
 
     /// The name in annotations. It never changes.
@@ -64,6 +67,7 @@ impl Feature {
             Self::Templates => "templates",
             Self::Downloads => "downloads",
             Self::Packages => "packages",
+            Self::Repair => "repair",
         }
     }
 

@@ -74,9 +74,9 @@ keys!(
         PHASE = "refit/phase",
             "While `Working`: `Downloading`, `Draining`, `Applying`, `Rebooting`, `Verifying`, `RollingBack` or `Uncordoning`. `UndoFailed` when the old config is back but the node is not healthy.";
         PHASE_DETAIL = "refit/phase-detail",
-            "How far a download has got, or which server or lock the node is waiting for.";
+            "How far a download has got, or which server, lock or check the node is waiting for.";
         DRIFT = "refit/drift",
-            "The managed paths that differ from the current config. Absent when none does.";
+            "The managed paths that differ from the current config, and its enabled units that are not running. Absent when there are none.";
         REBOOT_REQUIRED = "refit/reboot-required",
             "Present while the pool's `rebootWhen` asks for a reboot. The value changes with each new request.";
         UNHEALTHY = "refit/unhealthy",
@@ -85,5 +85,17 @@ keys!(
             "What the last update found that stopped nothing, such as a file that has no effect on this node. One note a line, in at most 2,000 characters.";
         FEATURES = "refit/features",
             "What the daemon can apply, separated by commas. Absent means `files,units,users,kernel-arguments`.";
+        REPAIRED = "refit/repaired",
+            "The last `refit/repair` that was carried out.";
+    }
+);
+
+keys!(
+    /// What only people write, as a rule through `refit`.
+    USER {
+        PAUSED = "refit/paused",
+            "While this is `true`, the node gets no update and no reboot, and its pool goes on without it.";
+        REPAIR = "refit/repair",
+            "A new value has the node put right what has drifted, once.";
     }
 );

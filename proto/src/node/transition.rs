@@ -61,6 +61,10 @@ pub enum Transition {
     Notes(Vec<String>),
     /// Daemon: what it is fetching or waiting for.
     PhaseDetail(Option<String>),
+    /// Daemon: it carried out the repair that was asked for with this token.
+    Repaired(String),
+    /// A person: the node is to stay on its config, or no longer.
+    Pause(bool),
 }
 
 fn shown<T: ToString>(value: Option<T>) -> Option<String> {
@@ -158,6 +162,8 @@ impl Transition {
                 patch
             }
             Self::PhaseDetail(text) => one(keys::PHASE_DETAIL, text.as_deref().map(bounded)),
+            Self::Repaired(token) => one(keys::REPAIRED, Some(token.clone())),
+            Self::Pause(set) => one(keys::PAUSED, shown(set.then_some(true))),
             Self::Drift(paths) => one(keys::DRIFT, paths.as_deref().map(bounded)),
             Self::RebootRequired(token) => one(keys::REBOOT_REQUIRED, token.clone()),
             Self::Unhealthy(found) => {

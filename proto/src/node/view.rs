@@ -235,6 +235,9 @@ pub struct NodeView {
     pub notes: Option<String>,
     /// What its daemon can apply.
     pub features: Features,
+    pub paused: bool,
+    /// The token of a repair that is asked for, and has not been carried out.
+    pub pending_repair: Option<String>,
 }
 
 impl NodeView {
@@ -280,6 +283,8 @@ impl NodeView {
             unhealthy: get(keys::UNHEALTHY).and_then(Unhealthy::parse),
             notes: owned(keys::NOTES),
             features: Features::read(get(keys::FEATURES)),
+            paused: get(keys::PAUSED) == Some("true"),
+            pending_repair: owned(keys::REPAIR).filter(|it| get(keys::REPAIRED) != Some(it)),
         }
     }
 

@@ -24,7 +24,7 @@ pub use name::changes_nothing;
 pub use parts::{Change, Parts};
 pub use pools::{check_selector, conventional_pool, default_pools};
 pub use settings::SELECTOR as POOL_SELECTOR;
-pub use source::{is_source, rendered_for, unselected};
+pub use source::{DecodeCache, is_source, rendered_for, unselected};
 pub use strict::decode_json;
 pub use templates::templates;
 pub use verdict::{Verdict, unmatched, verdicts};
@@ -77,6 +77,15 @@ pub struct Rendered {
 
 /// Renders one pool, or reports everything that is wrong with its sources.
 pub fn render(inputs: &Inputs, pool: &MachineConfigPool) -> Result<Rendered, Problems> {
+    render_with(inputs, pool, &mut DecodeCache::default())
+}
+
+/// The same for one of several pools.
+pub fn render_with(
+    inputs: &Inputs,
+    pool: &MachineConfigPool,
+    cache: &mut DecodeCache,
+) -> Result<Rendered, Problems> {
     if inputs.controller.restore {
         return Ok(Rendered::of(pool, NodeConfig::default()));
     }
@@ -93,8 +102,11 @@ pub fn render(inputs: &Inputs, pool: &MachineConfigPool) -> Result<Rendered, Pro
     let runtime = generated_runtime(inputs, pool, &mut merge.problems);
 
     let mut budget = Budget::default();
-    for config in base.iter().chain(written.iter().copied()) {
+    for config in &base {
         source::add(config, &mut merge, &mut budget);
+    }
+    for config in &written {
+        cache.add(config, &mut merge, &mut budget);
     }
     if kubelet
         .as_ref()

@@ -1,5 +1,7 @@
 //! One MachineConfig as a source: whether it is one, and what it asks for.
 
+use std::collections::HashMap;
+
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -11,7 +13,7 @@ use crate::{
     },
     config::EXTENSIONS,
     field::Report,
-    ignition::{self, Budget},
+    ignition::{self, Budget, Fragment},
     plain,
     problem::{ObjectRef, Problem},
 };
@@ -47,6 +49,48 @@ pub fn unselected(config: &MachineConfig) -> Problem {
         .at(&ObjectRef::of(config), "metadata.labels")
 }
 
+/// All that one MachineConfig asks for.
+#[derive(Clone)]
+struct Decoded {
+    object: ObjectRef,
+    fragment: Fragment,
+    kernel_arguments: Vec<String>,
+    extensions: Vec<String>,
+    realtime_kernel: bool,
+    problems: Vec<Problem>,
+}
+
+/// Lets pools that share a source decode it once. It knows sources by name, so
+/// it serves one set of [`Inputs`](super::Inputs).
+#[derive(Default)]
+pub struct DecodeCache {
+    /// Each with the size of its contents.
+    sources: HashMap<String, (Decoded, usize)>,
+    /// Together they hold no more than one pool's may.
+    room: Budget,
+}
+
+impl DecodeCache {
+    /// The same as [`add`].
+    pub(super) fn add(&mut self, config: &MachineConfig, merge: &mut Merge, budget: &mut Budget) {
+        let name = config.name_any();
+        if let Some((decoded, bytes)) = self.sources.get(&name)
+            && budget.try_spend(*bytes)
+        {
+            return decoded.clone().add_to(merge);
+        }
+        let before = budget.left();
+        let decoded = Decoded::of(&config.spec, Report::new(ObjectRef::of(config)), budget);
+        let bytes = before
+            .zip(budget.left())
+            .map(|(before, after)| before - after);
+        if let Some(bytes) = bytes.filter(|bytes| self.room.try_spend(*bytes)) {
+            self.sources.insert(name, (decoded.clone(), bytes));
+        }
+        decoded.add_to(merge);
+    }
+}
+
 /// Decodes the config and lays it over the others.
 pub fn add(config: &MachineConfig, merge: &mut Merge, budget: &mut Budget) {
     let report = Report::new(ObjectRef::of(config));
@@ -54,38 +98,61 @@ pub fn add(config: &MachineConfig, merge: &mut Merge, budget: &mut Budget) {
 }
 
 pub fn add_spec(spec: &MachineConfigSpec, report: Report, merge: &mut Merge, budget: &mut Budget) {
-    refuse_unsupported(spec, &report);
-    let mut fragment = ignition::read(&report.field("spec.config", spec.config.as_ref()), budget);
-    plain::read(
-        &report.field("spec.files", Some(&json!(spec.files))),
-        &report.field("spec.units", Some(&json!(spec.units))),
-        &mut fragment,
-        budget,
-    );
-    fragment.packages =
-        plain::packages::read(&report.field("spec.packages", Some(&json!(spec.packages))));
-    add_extensions(spec, &report, merge);
-    for (index, text) in spec.kernel_arguments.iter().enumerate() {
-        match split_arguments(text) {
-            Ok(arguments) => merge.kernel_arguments.extend(arguments),
-            Err((message, remedy)) => {
-                report.error(&format!("spec.kernelArguments[{index}]"), message, remedy);
-            }
-        }
-    }
-    if !report.field("", spec.selector.as_ref()).is_empty() {
-        report.ignored(
-            "spec.selector",
-            "this has no effect: the config goes to every node of its pools",
-            "to reach some nodes only, give them a pool of their own",
-        );
-    }
-    merge.add(report.object().clone(), fragment);
-    merge.problems.extend(report.finish());
+    Decoded::of(spec, report, budget).add_to(merge);
 }
 
-/// As upstream, `kernelType: default` does not take back another config's `realtime`.
-fn add_extensions(spec: &MachineConfigSpec, report: &Report, merge: &mut Merge) {
+impl Decoded {
+    fn of(spec: &MachineConfigSpec, report: Report, budget: &mut Budget) -> Self {
+        refuse_unsupported(spec, &report);
+        let mut fragment =
+            ignition::read(&report.field("spec.config", spec.config.as_ref()), budget);
+        plain::read(
+            &report.field("spec.files", Some(&json!(spec.files))),
+            &report.field("spec.units", Some(&json!(spec.units))),
+            &mut fragment,
+            budget,
+        );
+        fragment.packages =
+            plain::packages::read(&report.field("spec.packages", Some(&json!(spec.packages))));
+        check_extensions(spec, &report);
+        let realtime_kernel = is_realtime(spec, &report);
+        let mut kernel_arguments = Vec::new();
+        for (index, text) in spec.kernel_arguments.iter().enumerate() {
+            match split_arguments(text) {
+                Ok(arguments) => kernel_arguments.extend(arguments),
+                Err((message, remedy)) => {
+                    report.error(&format!("spec.kernelArguments[{index}]"), message, remedy);
+                }
+            }
+        }
+        if !report.field("", spec.selector.as_ref()).is_empty() {
+            report.ignored(
+                "spec.selector",
+                "this has no effect: the config goes to every node of its pools",
+                "to reach some nodes only, give them a pool of their own",
+            );
+        }
+        Self {
+            object: report.object().clone(),
+            fragment,
+            kernel_arguments,
+            extensions: spec.extensions.clone(),
+            realtime_kernel,
+            problems: report.finish(),
+        }
+    }
+
+    fn add_to(self, merge: &mut Merge) {
+        merge.add(self.object, self.fragment);
+        merge.kernel_arguments.extend(self.kernel_arguments);
+        merge.extensions.extend(self.extensions);
+        // As upstream, `kernelType: default` does not take back another config's `realtime`.
+        merge.realtime_kernel |= self.realtime_kernel;
+        merge.problems.extend(self.problems);
+    }
+}
+
+fn check_extensions(spec: &MachineConfigSpec, report: &Report) {
     let known = EXTENSIONS.map(|(name, _)| name);
     for (index, name) in spec.extensions.iter().enumerate() {
         if !known.contains(&&**name) {
@@ -98,19 +165,20 @@ fn add_extensions(spec: &MachineConfigSpec, report: &Report, merge: &mut Merge) 
                 ),
             );
         }
-        merge.extensions.insert(name.clone());
     }
+}
+
+fn is_realtime(spec: &MachineConfigSpec, report: &Report) -> bool {
     let kernel = json!(spec.kernel_type);
     let kernel = report.field("spec.kernelType", Some(&kernel));
-    match kernel.text() {
-        Some("64k-pages") => kernel.error(
+    if kernel.text() == Some("64k-pages") {
+        kernel.error(
             "the distributions have no common package for this kernel",
             "name its package in spec.packages",
-        ),
-        _ => {
-            merge.realtime_kernel |= kernel.choice(&["", "default", "realtime"]) == Some("realtime")
-        }
+        );
+        return false;
     }
+    kernel.choice(&["", "default", "realtime"]) == Some("realtime")
 }
 
 fn refuse_unsupported(spec: &MachineConfigSpec, report: &Report) {

@@ -306,11 +306,12 @@ fn a_daemon_accepts_every_field_that_is_rendered() {
     let software = SOFTWARE_FIELDS.replace("HASH", &"a".repeat(64));
     let all = [BASIC_FIELDS, OTHER_FIELDS, NODE_FIELDS, &software].concat();
     let compressed = all.replace("inline: a}", &large);
+    let of_configs = Feature::ALL.strip_suffix(&[Feature::Repair]).unwrap();
     for (text, features) in [
         ("", &[][..]),
         (BASIC_FIELDS, &Feature::ALL[..4]),
-        (&all, Feature::ALL),
-        (&compressed, Feature::ALL),
+        (&all, of_configs),
+        (&compressed, of_configs),
     ] {
         let rendered = rendered(&load([text.into()]));
         assert_eq!(Feature::needed_by(&rendered.config), features);

@@ -1,6 +1,6 @@
 //! The commands that control a pool. Each is a JSON merge patch for it.
 //!
-//! `retry`, `reboot` and `undo` are annotations that no manifest in Git
+//! All but `pause` are annotations that no manifest in Git
 //! names, so a GitOps controller leaves them alone.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,11 +12,14 @@ use serde_json::{Value, json};
 use crate::{
     api::{HistoryEntry, MachineConfigPool, PoolConfiguration, RolloutOutcome},
     node::keys::Key,
+    text,
 };
 
 pub const RETRY: &str = "refit/retry";
 pub const REBOOT: &str = "refit/reboot";
 pub const UNDO: &str = "refit/undo";
+pub const START: &str = "refit/start";
+pub const ABORT: &str = "refit/abort";
 
 /// The annotations that the commands set on a pool.
 pub const ANNOTATIONS: &[Key] = &[
@@ -32,6 +35,14 @@ pub const ANNOTATIONS: &[Key] = &[
         name: UNDO,
         meaning: "`FROM/TO`: while the sources render to `FROM`, the target is `TO`.",
     },
+    Key {
+        name: START,
+        meaning: "`CONFIG/NODE,…`, with `*` for every node: these get that target past pause, windows, soak and gates. The agent removes it when they have it, when the change fails, and when the target changes.",
+    },
+    Key {
+        name: ABORT,
+        meaning: "While it is `true` and the pool is paused, updates that have not changed their node are called off. The agent removes it when the pool is resumed.",
+    },
 ];
 
 const EVERY_NODE: &str = "*";
@@ -45,6 +56,10 @@ pub enum Refusal {
     NothingFailed(String),
     #[error("pool {0} has no earlier target that reached all its nodes")]
     NoEarlierTarget(String),
+    #[error(
+        "pool {0} has just got another target; look at it with `refit diff {0}`, and try again"
+    )]
+    NewTarget(String),
 }
 
 /// An undo that is in force.
@@ -54,6 +69,37 @@ pub struct Pin<'a> {
     pub from: &'a str,
     /// What the nodes get instead.
     pub to: &'a str,
+}
+
+/// A `refit start` that is in effect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Start<'a>(BTreeSet<&'a str>);
+
+impl<'a> Start<'a> {
+    pub fn of(pool: &'a MachineConfigPool) -> Option<Self> {
+        let (config, nodes) = annotation(pool, START)?.split_once('/')?;
+        (Some(config) == pool.target()).then(|| Self(nodes.split(',').collect()))
+    }
+
+    pub fn is_for_all(&self) -> bool {
+        self.0.contains(EVERY_NODE)
+    }
+
+    pub fn names(&self, node: &str) -> bool {
+        self.0.contains(node)
+    }
+
+    pub fn covers(&self, node: &str) -> bool {
+        self.is_for_all() || self.names(node)
+    }
+
+    /// Whom it is for.
+    pub fn describe(&self) -> String {
+        match self.is_for_all() {
+            true => "all nodes".to_owned(),
+            false => text::some_of(&self.0, 5),
+        }
+    }
 }
 
 /// The reboots that were asked for, as a token for each node.
@@ -96,7 +142,8 @@ fn if_unchanged(pool: &MachineConfigPool, annotations: Value) -> Value {
 }
 
 fn with_target(mut patch: Value, target: &PoolConfiguration) -> Value {
-    patch["spec"] = json!({ "configuration": { "name": target.name, "source": target.source } });
+    let PoolConfiguration { name, source } = target.unpacked();
+    patch["spec"] = json!({ "configuration": { "name": name, "source": source } });
     patch
 }
 
@@ -120,9 +167,36 @@ pub fn retry_token(pool: &MachineConfigPool) -> Option<&str> {
     (Some(config) == pool.target() && is_token(token)).then_some(token)
 }
 
-/// Pauses or resumes.
+pub fn is_aborted(pool: &MachineConfigPool) -> bool {
+    pool.spec.paused && annotation(pool, ABORT) == Some("true")
+}
+
+/// Pauses, which ends a `start`, or resumes, which ends an `abort`.
 pub fn pause(paused: bool) -> Value {
-    json!({ "spec": { "paused": paused } })
+    let ended = if paused { START } else { ABORT };
+    json!({ "metadata": { "annotations": { ended: null } }, "spec": { "paused": paused } })
+}
+
+/// Pauses, and calls off the updates that have not changed their node.
+pub fn abort() -> Value {
+    let mut patch = pause(true);
+    patch["metadata"]["annotations"][ABORT] = "true".into();
+    patch
+}
+
+/// Hands the present target to these members, or with none named to all of them.
+pub fn start(pool: &MachineConfigPool, nodes: &[String]) -> Result<Value, Refusal> {
+    let mut all = Start::of(pool).map(|start| start.0).unwrap_or_default();
+    all.extend(nodes.iter().map(String::as_str));
+    all.extend(nodes.is_empty().then_some(EVERY_NODE));
+    let value = format!("{}/{}", target(pool)?, Vec::from_iter(all).join(","));
+    Ok(if_unchanged(pool, json!({ START: value })))
+}
+
+/// Removes the annotations of commands that are over.
+pub fn end(pool: &MachineConfigPool, annotations: &[&str]) -> Value {
+    let removals = annotations.iter().map(|key| (*key, Value::Null));
+    if_unchanged(pool, removals.collect())
 }
 
 /// Tries the failed target again, or else lifts an undo.
@@ -160,7 +234,7 @@ pub fn reboot(
 
 /// Withdraws the reboots that have not started.
 pub fn end_reboots(pool: &MachineConfigPool) -> Value {
-    if_unchanged(pool, json!({ REBOOT: null }))
+    end(pool, &[REBOOT])
 }
 
 /// Where [`undo`] would go: the newest other target that reached every node
@@ -210,7 +284,7 @@ pub fn retarget(pool: &MachineConfigPool, rendered: &PoolConfiguration) -> Optio
     } else {
         json!({})
     };
-    let differs = expired || target != pool.spec.configuration;
+    let differs = expired || !target.is_like(&pool.spec.configuration);
     differs.then(|| with_target(if_unchanged(pool, annotations), &target))
 }
 
@@ -218,7 +292,7 @@ pub fn retarget(pool: &MachineConfigPool, rendered: &PoolConfiguration) -> Optio
 pub fn referenced_configs(pool: &MachineConfigPool) -> BTreeSet<&str> {
     let updated = pool.status.iter().map(|s| s.configuration.name.as_str());
     let pinned = pin(pool).into_iter().flat_map(|pin| [pin.from, pin.to]);
-    let good = undo_target(pool).map(|entry| entry.name.as_str());
-    let all = updated.chain(pinned).chain(good).chain(pool.target());
+    let past = history(pool).iter().map(|entry| entry.name.as_str());
+    let all = updated.chain(pinned).chain(past).chain(pool.target());
     all.filter(|name| !name.is_empty()).collect()
 }

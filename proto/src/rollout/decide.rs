@@ -2,13 +2,15 @@
 
 use std::slice;
 
+use kube::ResourceExt;
+
 use super::{
-    admission,
+    admission, commands,
     control_plane::ControlPlane,
     decision::{Decision, NAMED},
     edit::Edit,
     input::{Input, Render},
-    member::{Goal, Member},
+    member::{Goal, Member, Work},
     order::{Block, Order, Standing, describe_cycle, describe_unknown},
     reconcile::drain_to_run,
     record, report, silence,
@@ -67,12 +69,13 @@ fn decide_among<'a>(
             if let Some(end) = turn.wake_at {
                 decision.wake(end);
             }
+            // A failure that is about to be forgotten has a time to wake at.
+            let failed_elsewhere =
+                matches!(turn.block, Some(Block::Failed(_))) && turn.wake_at.is_none();
+            let is_stopped = failed_elsewhere || record::is_halted(&decision.status);
             let admitted = admission::admit(input, goal, members, turn, control_plane, decision);
             order.note(at, admitted);
-            decision.reboots_ended = !goal.reboots.is_empty()
-                && !members.iter().any(|member| {
-                    member.is_rebooting() || goal.requested_reboot(member.node).is_some()
-                });
+            end_commands(input, goal, members, is_stopped, decision);
         }
         let cycle = describe_cycle(input.pool, inputs.iter().map(|input| input.pool));
         for mistake in [cycle, unknown].into_iter().flatten() {
@@ -81,9 +84,35 @@ fn decide_among<'a>(
                 decision.wait(WaitReason::After, &mistake, None);
             }
         }
-        report::write(input, members, decision);
+        report::write(input, members, parts, decision);
     }
     pools.into_iter().map(|pool| pool.decision).collect()
+}
+
+/// Finds the commands that have no more effect.
+fn end_commands(
+    input: &Input,
+    goal: &Goal,
+    members: &[Member],
+    is_stopped: bool,
+    decision: &mut Decision,
+) {
+    let members = || members.iter().filter(|member| !member.is_left_out());
+    let reboots = |it: &Member| it.is_rebooting() || goal.requested_reboot(it.node).is_some();
+    decision.reboots_ended = !goal.reboots.is_empty() && !members().any(reboots);
+    let updates = |it: &Member| it.work == Some(Work::Update) || it.is_busy() && !it.is_rebooting();
+    // After a failure, a retry days later must not go past the windows.
+    let is_starting = !is_stopped && members().any(|it| goal.starts(it.node) && updates(it));
+    let ended = [
+        (commands::REBOOT, decision.reboots_ended),
+        (commands::START, !is_starting),
+        (commands::ABORT, !input.pool.spec.paused),
+    ];
+    let annotations = input.pool.annotations();
+    let ended = ended
+        .into_iter()
+        .filter(|(key, is_over)| *is_over && annotations.contains_key(*key));
+    decision.ended_commands = ended.map(|(key, _)| key).collect();
 }
 
 /// A pool before any work is handed out.
@@ -121,12 +150,12 @@ fn take_stock<'a>(input: &Input<'a>) -> Stock<'a> {
         let why = "Refit touches no node until its ControllerConfig exists and names a supported platform";
         decision.wait(WaitReason::Disabled, why, None);
     } else if input.pool.target().is_some() {
-        record::begin(input, &goal, &mut decision);
+        record::begin(input, &goal, &members, &mut decision);
         silence::note(input, &members, &mut decision);
         record::failures(input, &members, &mut decision);
         waves::advance(input, &members, &mut decision);
         record::update_outcome(input, &members, &mut decision);
-        withdraw(input, &members, &mut decision);
+        withdraw(input, &goal, &members, &mut decision);
         drains(input, &members, &mut decision);
     }
     Stock {
@@ -136,19 +165,35 @@ fn take_stock<'a>(input: &Input<'a>) -> Stock<'a> {
     }
 }
 
-/// Takes the target back from nodes that have yet to touch their hosts: from all
-/// after a halt, since a drain may end hours later, and from one that got it only
-/// because it was out, and has recovered by itself. That one now waits for its turn.
-fn withdraw<'a>(input: &Input<'a>, members: &[Member<'a>], decision: &mut Decision<'a>) {
-    let halted = record::is_halted(&decision.status);
-    for member in members.iter().filter(|m| m.has_target && m.is_untouched()) {
+/// Takes work back from nodes that have yet to touch their hosts: from all after a
+/// halt or an abort, since a drain may end hours later; from a paused one; and from one that
+/// got the target only because it was out, and has recovered by itself. That one now waits for its turn.
+fn withdraw<'a>(
+    input: &Input<'a>,
+    goal: &Goal,
+    members: &[Member<'a>],
+    decision: &mut Decision<'a>,
+) {
+    let (halted, aborted) = (
+        record::is_halted(&decision.status),
+        commands::is_aborted(input.pool),
+    );
+    for member in members.iter().filter(|member| member.is_untouched()) {
         let node = member.node;
         let recovered = node.view.cure == Some(Cure::Condition) && member.sickness().is_none();
         let current = node.view.current.as_deref();
         // A node that has failed is at work only to try new values.
-        let is_called_off = halted && !record::has_failed(&decision.status, &node.name);
-        let moves = |given| !(input.changes_nothing)(current, given);
-        if (is_called_off || recovered) && node.desired().is_some_and(moves) {
+        let is_halted = halted && !record::has_failed(&decision.status, &node.name);
+        // A paused pool still gives a new node its last good config.
+        let is_spared = member.is_new() && node.is_given(&decision.status.configuration.name)
+            || goal.starts(node) && !member.is_rebooting();
+        let is_stopped = node.view.paused || aborted && !is_spared;
+        let moves = node
+            .desired()
+            .is_some_and(|given| !(input.changes_nothing)(current, given));
+        if is_stopped && (moves || member.is_rebooting())
+            || moves && member.has_target && (is_halted || recovered)
+        {
             decision.edits.push((&node.name, Edit::withdraw(node)));
         }
     }

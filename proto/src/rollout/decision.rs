@@ -29,6 +29,8 @@ pub struct Decision<'a> {
     pub gates: Option<GateNeed>,
     /// Whether the reboots that were asked for are over.
     pub reboots_ended: bool,
+    /// The annotations of all commands that are over, for [`commands::end`](super::commands::end).
+    pub ended_commands: Vec<&'static str>,
     /// When to decide again even if nothing changes.
     pub wake_at: Option<Timestamp>,
 }

@@ -46,7 +46,7 @@ impl NodeState {
     }
 
     /// Whether it has been given all of the config, with any values.
-    pub(super) fn is_given(&self, config: &str) -> bool {
+    pub fn is_given(&self, config: &str) -> bool {
         self.desired().is_some_and(|given| {
             config_name(given) == config && template_hash(given) != Some(FIRST_BOOT_HASH)
         })

@@ -1,7 +1,7 @@
 //! Where one node stands with its pool's target, and what it has yet to do.
 
 use super::{
-    commands::{self, Reboots},
+    commands::{self, Reboots, Start},
     edit::Edit,
     input::Input,
     node::NodeState,
@@ -18,6 +18,7 @@ pub(super) struct Goal<'a> {
     pub target: &'a str,
     pub retry: Option<&'a str>,
     pub reboots: Reboots<'a>,
+    pub start: Option<Start<'a>>,
     reboots_on_demand: bool,
 }
 
@@ -57,6 +58,7 @@ impl<'a> Goal<'a> {
             target,
             retry: commands::retry_token(input.pool),
             reboots: Reboots::of(input.pool),
+            start: Start::of(input.pool),
             reboots_on_demand: input.pool.spec.rollout.reboot_when.is_some(),
         }
     }
@@ -99,6 +101,11 @@ impl<'a> Goal<'a> {
             work,
             silent: silence::is_silent(input.pool, input.previous, node, input.now),
         }
+    }
+
+    /// Whether `refit start` is in effect for the node.
+    pub fn starts(&self, node: &NodeState) -> bool {
+        self.start.as_ref().is_some_and(|it| it.covers(&node.name))
     }
 
     /// The token of a reboot that someone asked for, and the node has not been given.
@@ -145,6 +152,16 @@ impl Member<'_> {
 
     pub fn is_busy(&self) -> bool {
         self.progress == Progress::Busy
+    }
+
+    /// Whether it is paused, with no update under way. Its pool does not wait for it.
+    pub fn is_left_out(&self) -> bool {
+        self.node.view.paused && !self.is_busy()
+    }
+
+    /// The work that it is to get.
+    pub fn pending_work(&self) -> Option<Work<'_>> {
+        self.work.filter(|_| !self.node.view.paused)
     }
 
     pub fn is_new(&self) -> bool {

@@ -7,6 +7,7 @@
 
 mod admission;
 pub mod commands;
+mod conditions;
 mod control_plane;
 mod decide;
 mod decision;
@@ -19,6 +20,7 @@ mod input;
 mod member;
 mod membership;
 mod node;
+pub mod node_report;
 mod notes;
 mod order;
 mod queue;
@@ -26,6 +28,7 @@ mod reconcile;
 mod record;
 mod report;
 mod silence;
+pub mod source_report;
 mod time;
 mod verdict;
 mod waves;
@@ -45,7 +48,7 @@ pub use order::{describe_cycle, describe_unknown};
 pub use queue::place_in_queue;
 pub use reconcile::{Labelling, drain_to_run, reconcile_node, reconcile_node_with, release, stamp};
 pub use silence::is_silent;
-pub use verdict::{Verdict, verdict};
+pub use verdict::{Verdict, current_status, verdict};
 pub use waves::is_soaking;
 
 // Earlier releases had these names.

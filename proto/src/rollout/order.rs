@@ -96,7 +96,11 @@ impl<'a> Standing<'a> {
         let pool = input.pool;
         let closed = windows::closed(&pool.spec.rollout.windows, input.now).is_some();
         let resting = pool.spec.paused || closed;
-        let pending = || members.iter().filter(|m| m.work == Some(Work::Update));
+        let pending = || {
+            members
+                .iter()
+                .filter(|m| m.pending_work() == Some(Work::Update))
+        };
         let canaries = || waves::counted(members, status);
         let done = || canaries().filter(|m| m.is_updated() || m.is_rebooting());
         let tried = done().next().is_some();
@@ -108,11 +112,13 @@ impl<'a> Standing<'a> {
             true => !(resting && member.is_untouched()),
             false => soaking,
         });
+        let has_updated = members.iter().any(Member::is_updated);
         let is_settled = |member: &Member<'_>| {
             let is_away = member.sickness().is_some() && (!member.on_target || member.is_cure());
             member.is_updated()
                 || member.failed
                 || is_away
+                || member.is_left_out() && has_updated
                 || member.progress == Progress::Unannounced
         };
         let mut cures = admission::cures_under_way(input, members);

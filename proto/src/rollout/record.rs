@@ -16,7 +16,7 @@ use crate::{
         FailedNode, FailedTarget, HistoryEntry, MachineConfigPoolStatus, RolloutOutcome,
         RolloutStatus,
     },
-    node::{Progress, template_hash},
+    node::{Progress, config_name, template_hash},
     text,
 };
 
@@ -24,7 +24,11 @@ use crate::{
 const SETTLE_TIME: Duration = Duration::from_secs(1);
 /// Pools get their new targets one by one. All have had theirs within this.
 const RENDER_TIME: Duration = Duration::from_secs(10);
+/// How many targets are kept that a node ran, and how many that none did.
 const HISTORY_LENGTH: usize = 10;
+const NEVER_RAN_LENGTH: usize = 5;
+/// Longer lists would make up most of a status, which is written whole each time.
+const SOURCES_LISTED: usize = 100;
 /// With [`REASON_LIMIT`], keeps the status far below the size that etcd takes.
 const FAILURES_BEYOND_LIMIT: usize = 20;
 const REASON_LIMIT: usize = 400;
@@ -36,15 +40,26 @@ pub(super) fn settles_at(rollout: &RolloutStatus, now: Timestamp) -> Option<Time
 }
 
 /// Resets the status after a new target or a retry.
-pub(super) fn begin(input: &Input<'_>, goal: &Goal<'_>, decision: &mut Decision<'_>) {
+pub(super) fn begin(
+    input: &Input<'_>,
+    goal: &Goal<'_>,
+    members: &[Member<'_>],
+    decision: &mut Decision<'_>,
+) {
     let status = &mut decision.status;
     let target = goal.target;
     if status.rollout.target != target {
-        close_last(input, status);
-        let sources = input.pool.spec.configuration.source_names();
+        close_last(input, members, status);
+        let sources = || input.pool.spec.configuration.source_names();
+        let source_count = Some(sources().count()).filter(|count| *count > SOURCES_LISTED);
         let entry = HistoryEntry {
             name: target.to_owned(),
-            sources: sources.map(str::to_owned).collect(),
+            sources: sources()
+                .filter(|_| source_count.is_none())
+                .map(str::to_owned)
+                .collect(),
+            source_count: source_count.map(|count| count as u32),
+            never_ran: false,
             started_at: whole_second(input.now),
             ended_at: None,
             outcome: RolloutOutcome::InProgress,
@@ -67,11 +82,16 @@ pub(super) fn begin(input: &Input<'_>, goal: &Goal<'_>, decision: &mut Decision<
     decision.status.rollout.observed_retry = goal.retry.map(str::to_owned);
 }
 
-fn close_last(input: &Input<'_>, status: &mut MachineConfigPoolStatus) {
+fn close_last(input: &Input<'_>, members: &[Member<'_>], status: &mut MachineConfigPoolStatus) {
     let Some(last) = status.history.first_mut() else {
         return;
     };
     let in_progress = last.outcome == RolloutOutcome::InProgress;
+    let runs_it = |member: &Member<'_>| {
+        member.node.view.current.as_deref().map(config_name) == Some(&last.name)
+            || member.is_busy() && member.node.is_given(&last.name)
+    };
+    last.never_ran = last.outcome != RolloutOutcome::Completed && !members.iter().any(runs_it);
     if commands::pin(input.pool).is_some_and(|pin| Some(pin.to) == input.pool.target()) {
         last.outcome = RolloutOutcome::Undone;
     } else if in_progress && settles_at(&status.rollout, input.now).is_some() {
@@ -84,14 +104,28 @@ fn close_last(input: &Input<'_>, status: &mut MachineConfigPoolStatus) {
     last.ended_at.get_or_insert(whole_second(input.now));
 }
 
-/// Drops the oldest entry, but never the only one that an undo could go back to.
+/// Drops the oldest entries, but never the one that an undo would go back to.
 fn shorten(history: &mut Vec<HistoryEntry>) {
-    let completed = |entry: &HistoryEntry| entry.outcome == RolloutOutcome::Completed;
-    while history.len() > HISTORY_LENGTH {
-        let oldest = history.len() - 1;
-        let is_last_good = history.iter().position(completed) == Some(oldest);
-        history.remove(oldest - usize::from(is_last_good));
-    }
+    let (mut ran, mut never_ran, mut has_good) = (0, 0, false);
+    history.retain(|entry| {
+        let is_good = entry.outcome == RolloutOutcome::Completed;
+        let is_last_good = is_good && !std::mem::replace(&mut has_good, true);
+        let (count, limit) = match entry.never_ran {
+            true => (&mut never_ran, NEVER_RAN_LENGTH),
+            false => (&mut ran, HISTORY_LENGTH),
+        };
+        *count += 1;
+        *count <= limit || is_last_good
+    });
+}
+
+/// The config that `refit undo` took back and the one that replaced it, until a later target is replaced in turn.
+pub(super) fn last_undo(status: &MachineConfigPoolStatus) -> Option<(&str, &str)> {
+    let mut pairs = status.history.get(1..)?.windows(2);
+    let found = pairs.find(|pair| {
+        pair[1].outcome == RolloutOutcome::Undone || pair[0].outcome == RolloutOutcome::Completed
+    })?;
+    (found[1].outcome == RolloutOutcome::Undone).then(|| (&*found[1].name, &*found[0].name))
 }
 
 /// Notes the failures that members report.
@@ -223,12 +257,10 @@ pub(super) fn update_outcome(
     let Some(entry) = status.history.first_mut().filter(unfinished) else {
         return;
     };
-    // A node without a daemon must not keep every target from counting as good.
-    let reachable = || {
-        members
-            .iter()
-            .filter(|m| m.progress != Progress::Unannounced)
-    };
+    // A node that is paused or has no daemon must not keep every target from counting as good.
+    let counts =
+        |m: &&Member<'_>| m.is_updated() || m.progress != Progress::Unannounced && !m.is_left_out();
+    let reachable = || members.iter().filter(counts);
     let all_updated =
         reachable().all(Member::is_updated) && (members.is_empty() || reachable().next().is_some());
     let all_ended = reachable().all(|member| member.is_updated() || member.failed);

@@ -1,13 +1,13 @@
-//! A pool's counts, conditions and progress.
+//! A pool's counts and progress.
 
 use std::time::Duration;
 
 use super::{
     admission::cures_under_way,
-    commands,
-    decision::{Decision, NAMED, bounded},
+    conditions::{self, is_degraded},
+    decision::{Decision, NAMED},
     edit::Edit,
-    input::{Input, Render},
+    input::Input,
     member::{Member, Work},
     node::{ASSIGNED, NodeState},
     notes, record, silence,
@@ -15,8 +15,9 @@ use super::{
     waves,
 };
 use crate::{
-    api::{ActiveNode, Condition, MachineConfigPoolStatus, WaitReason, pool_condition as kind},
-    node::{Progress, State},
+    api::{ActiveNode, RolloutOutcome, WaitReason},
+    node::Progress,
+    render::Parts,
     text,
 };
 
@@ -27,11 +28,6 @@ const COUNTDOWN_STEP: Duration = Duration::from_secs(60);
 /// Twice the longest pause between a daemon's tries to reach the cluster.
 const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(20);
 
-fn is_degraded(member: &Member<'_>) -> bool {
-    let state = member.node.view.state;
-    member.silent || matches!(state, Some(State::Degraded | State::Unreconcilable))
-}
-
 /// Upstream's meaning, which is wider than holding budget.
 fn is_unavailable(member: &Member<'_>) -> bool {
     let done = member.progress == Progress::Idle && member.node.assignment().is_some();
@@ -40,7 +36,12 @@ fn is_unavailable(member: &Member<'_>) -> bool {
 }
 
 /// Completes the decision's status.
-pub(super) fn write(input: &Input<'_>, members: &[Member<'_>], decision: &mut Decision<'_>) {
+pub(super) fn write(
+    input: &Input<'_>,
+    members: &[Member<'_>],
+    parts: &dyn Fn(&str) -> Parts,
+    decision: &mut Decision<'_>,
+) {
     let count = |test: fn(&Member<'_>) -> bool| members.iter().filter(|m| test(m)).count() as u32;
     let status = &mut decision.status;
     status.observed_generation = input.pool.metadata.generation.unwrap_or_default();
@@ -52,14 +53,20 @@ pub(super) fn write(input: &Input<'_>, members: &[Member<'_>], decision: &mut De
     status.notes = notes::gather(members);
     let updated =
         input.pool.target().is_some() && status.ready_machine_count == status.machine_count;
-    if updated && !record::is_halted(status) {
+    let is_completed = status.history.first().is_some_and(|entry| {
+        Some(&*entry.name) == input.pool.target() && entry.outcome == RolloutOutcome::Completed
+    });
+    let is_settled = |m: &Member<'_>| m.is_left_out() || m.is_updated() && m.node.is_healthy();
+    let finished = updated || is_completed && members.iter().all(is_settled);
+    if finished && !record::is_halted(status) {
         status.configuration = input.pool.spec.configuration.clone();
     }
 
     let rollout = &mut status.rollout;
     rollout.budget = input.pool.budget(members.len()) as u32;
-    rollout.pending_count = count(|m| m.work.is_some() && !m.is_busy());
-    rollout.pending_reboot_count = count(|m| m.work.is_some_and(|work| work != Work::Update));
+    rollout.pending_count = count(|m| m.pending_work().is_some() && !m.is_busy());
+    rollout.pending_reboot_count =
+        count(|m| m.pending_work().is_some_and(|work| work != Work::Update));
     rollout.active_count = count(|m| m.is_busy());
     decision.status.rollout.active_nodes = active_nodes(input, members, decision);
 
@@ -67,9 +74,7 @@ pub(super) fn write(input: &Input<'_>, members: &[Member<'_>], decision: &mut De
     estimate(input, decision);
     report_unresponsive(input, decision);
     report_unfinished(members, decision);
-    let conditions = conditions(input, members, &decision.status, updated).into_iter();
-    let dated = conditions.map(|condition| condition.since(&input.previous.conditions, input.now));
-    decision.status.conditions = dated.collect();
+    conditions::write(input, members, parts, finished, &mut decision.status);
 }
 
 /// A node keeps its place until it ends, since the list is the only clock of its silence.
@@ -201,99 +206,4 @@ fn report_unfinished(members: &[Member<'_>], decision: &mut Decision<'_>) {
             None,
         );
     }
-}
-
-/// A condition that is true if the message is not empty.
-fn condition_if(kind: &str, reason: &str, message: &str) -> Condition {
-    let holds = !message.is_empty();
-    Condition::new(
-        kind,
-        holds,
-        if holds { reason } else { "" },
-        bounded(message),
-    )
-}
-
-/// Lists what `detail` finds on members, with their names.
-fn findings(members: &[Member<'_>], detail: impl Fn(&Member<'_>) -> Option<String>) -> String {
-    let found = members.iter().filter_map(|member| {
-        let detail = text::truncate(&detail(member)?, 300);
-        Some(format!("{}: {detail}", member.node.name))
-    });
-    text::some_of(found, 3)
-}
-
-fn conditions(
-    input: &Input<'_>,
-    members: &[Member<'_>],
-    status: &MachineConfigPoolStatus,
-    updated: bool,
-) -> Vec<Condition> {
-    let pool = input.pool;
-    let target = pool.target().unwrap_or_default();
-    let when = |holds: bool, message: String| if holds { message } else { String::new() };
-    let (done, all) = (status.updated_machine_count, status.machine_count);
-    let updating = !updated && !pool.spec.paused && pool.target().is_some();
-
-    let nodes = findings(members, |member| {
-        let reason = member.node.view.reason.as_deref();
-        is_degraded(member).then(|| match member.silent {
-            true => silence::describe(pool, member.node),
-            false => reason.unwrap_or("it gave no reason").to_owned(),
-        })
-    });
-    let render = match input.render {
-        Render::Failed(why) => why.as_str(),
-        Render::Waiting(_) | Render::Done => "",
-    };
-    let failed = status.failed_target.as_ref().filter(|failed| failed.halted);
-    let degraded = match failed {
-        _ if !render.is_empty() => condition_if(kind::DEGRADED, "RenderFailed", render),
-        Some(failed) => condition_if(kind::DEGRADED, "RolloutHalted", &record::describe(failed)),
-        None => condition_if(kind::DEGRADED, "NodeFailed", &nodes),
-    };
-
-    let waits = &status.rollout.waiting_for;
-    let messages: Vec<_> = waits.iter().map(|wait| wait.message.as_str()).collect();
-    let first_reason = waits.first().map_or("", |wait| &wait.reason);
-    let excluded = input.excluded.iter();
-    let excluded = text::some_of(excluded.map(|(node, why)| format!("{node} {why}")), NAMED);
-    let drift = findings(members, |member| member.node.view.drift.clone());
-    let asked = pool.spec.max_unavailable;
-    let zero = asked.filter(|count| count.rounded_down(members.len().max(1)) == 0);
-    let adjusted = zero.map(|count| {
-        format!(
-            "maxUnavailable {count} comes to 0 nodes and acts as 1; to stop updates, pause the pool"
-        )
-    });
-    let pinned = commands::pin(pool).map(|pin| {
-        format!(
-            "{} was undone; the target is {} until the sources change",
-            pin.from, pin.to
-        )
-    });
-    vec![
-        condition_if(
-            kind::UPDATED,
-            "AllNodesUpdated",
-            &when(updated, format!("all nodes run {target}")),
-        ),
-        condition_if(
-            kind::UPDATING,
-            "NodesOutstanding",
-            &when(updating, format!("{done} of {all} nodes run {target}")),
-        ),
-        condition_if(kind::NODE_DEGRADED, "NodeFailed", &nodes),
-        condition_if(kind::RENDER_DEGRADED, "RenderFailed", render),
-        degraded,
-        condition_if(kind::WAITING, first_reason, &messages.join("; ")),
-        condition_if(kind::NODES_EXCLUDED, "SelectedButNoMember", &excluded),
-        condition_if(kind::DRIFTED, "ConfigDriftDetected", &drift),
-        condition_if(
-            kind::BUDGET_ADJUSTED,
-            "ZeroActsAsOne",
-            &adjusted.unwrap_or_default(),
-        ),
-        condition_if(kind::PINNED, "Undone", &pinned.unwrap_or_default()),
-    ]
 }

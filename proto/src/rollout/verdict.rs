@@ -1,12 +1,14 @@
 //! Reading a pool's status as done, failed or on its way.
 
 use super::commands::{Reboots, retry_token};
-use crate::api::{Condition, MachineConfigPool, WaitReason, pool_condition};
+use crate::api::{
+    Condition, MachineConfigPool, MachineConfigPoolStatus, Readiness, WaitReason, pool_condition,
+};
 
 /// Where a pool stands, for someone who waits for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// Every member is ready on the target, and no `refit reboot` is outstanding.
+    /// Every member that is not paused is ready on the target, and no `refit reboot` is outstanding.
     Done,
     /// It may yet get there. The text says what it waits for.
     Pending(String),
@@ -14,26 +16,60 @@ pub enum Verdict {
     Failed(String),
 }
 
-/// Reads the status, unless it is older than the spec or than a command.
-pub fn verdict(pool: &MachineConfigPool) -> Verdict {
-    let current = pool.status.as_ref().filter(|status| {
+/// The status, unless it is older than the spec or than a command.
+pub fn current_status(pool: &MachineConfigPool) -> Option<&MachineConfigPoolStatus> {
+    pool.status.as_ref().filter(|status| {
         Some(status.observed_generation) >= pool.metadata.generation
             && status.rollout.observed_retry.as_deref() == retry_token(pool)
-    });
-    let Some(status) = current else {
+    })
+}
+
+/// The condition `Degraded`, if the pool cannot get past its cause.
+fn failure(status: &MachineConfigPoolStatus) -> Option<&Condition> {
+    let holding = |kind| Condition::holding(&status.conditions, kind);
+    let work_left = status.rollout.pending_count + status.rollout.active_count > 0;
+    let failed = status.failed_target.as_ref();
+    let stuck = holding(pool_condition::RENDER_DEGRADED).is_some()
+        || failed.is_some_and(|failed| failed.halted || !work_left);
+    holding(pool_condition::DEGRADED).filter(|_| stuck)
+}
+
+fn waits_for(status: &MachineConfigPoolStatus, reason: WaitReason) -> Option<&str> {
+    let mut waits = status.rollout.waiting_for.iter();
+    Some(&waits.find(|wait| wait.reason == reason.as_str())?.message)
+}
+
+/// What to tell GitOps tools, given the pool's other conditions.
+pub(super) fn readiness(status: &MachineConfigPoolStatus, finished: bool) -> Readiness {
+    let waiting = Condition::holding(&status.conditions, pool_condition::WAITING);
+    if let Some(degraded) = failure(status) {
+        Readiness::stalled(&degraded.reason, &degraded.message)
+    } else if let Some(why) = waits_for(status, WaitReason::FailedElsewhere) {
+        Readiness::stalled(WaitReason::FailedElsewhere.as_str(), why)
+    } else if finished && waits_for(status, WaitReason::Render).is_none() {
+        Readiness::Ready
+    } else {
+        let (done, all) = (status.updated_machine_count, status.machine_count);
+        let reason = waiting.map_or(WaitReason::Nodes.as_str(), |it| &it.reason);
+        Readiness::reconciling(reason, format!("{done} of {all} nodes run the target"))
+    }
+}
+
+/// Reads the status, unless it is older than the spec or than a command.
+pub fn verdict(pool: &MachineConfigPool) -> Verdict {
+    let Some(status) = current_status(pool) else {
         return Verdict::Pending("the agent has not yet seen the latest change".to_owned());
     };
     let holding = |kind| Condition::holding(&status.conditions, kind);
     let waiting = holding(pool_condition::WAITING);
-    let work_left = status.rollout.pending_count + status.rollout.active_count > 0;
-    let failed = status.failed_target.as_ref();
-    let updated = holding(pool_condition::UPDATED).is_some();
+    // An agent of an earlier release writes only `Updated`.
+    let finished = holding(pool_condition::UPDATED)
+        .or(holding(Readiness::READY))
+        .is_some();
     let rendered = waiting.is_none_or(|waiting| waiting.reason != WaitReason::Render.as_str());
-    let stuck = holding(pool_condition::RENDER_DEGRADED).is_some()
-        || failed.is_some_and(|failed| failed.halted || !work_left);
-    match holding(pool_condition::DEGRADED) {
-        Some(degraded) if stuck => Verdict::Failed(degraded.message.clone()),
-        _ if updated && rendered && Reboots::of(pool).is_empty() => Verdict::Done,
-        _ => Verdict::Pending(waiting.map(|w| w.message.clone()).unwrap_or_default()),
+    match failure(status) {
+        Some(degraded) => Verdict::Failed(degraded.message.clone()),
+        None if finished && rendered && Reboots::of(pool).is_empty() => Verdict::Done,
+        None => Verdict::Pending(waiting.map(|w| w.message.clone()).unwrap_or_default()),
     }
 }

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
+    commands::Start,
     decision::{Decision, NAMED},
     input::Input,
     member::Member,
@@ -126,7 +127,8 @@ pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
         && unfinished(members, &wave, status).next().is_none();
     let since = wave.soaking_since.take();
     wave.soaking_since = complete.then(|| since.unwrap_or(micro_time(input.now)));
-    let is_over = soak_end(policy, &wave).is_some_and(|end| end <= input.now);
+    let skips_soak = Start::of(input.pool).is_some_and(|start| start.is_for_all());
+    let is_over = soak_end(policy, &wave).is_some_and(|end| skips_soak || end <= input.now);
     if is_over && failing(members).next().is_none() {
         wave.number = first_open(policy, count, members.len());
         wave.size = size(policy, wave.number, members.len());

@@ -1,8 +1,15 @@
 //! `refit uninstall`, where it gets no help from an agent.
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
 use refit_proto::node::keys;
-use refit_tests::{Lab, eventually, lab::Process, manifests, scenarios};
+use refit_tests::{
+    Lab, consistently, eventually,
+    fleet::{Fleet, SimNode},
+    lab::Process,
+    manifests, scenarios,
+};
 use serde_json::json;
 
 use crate::{get, names, patch, refused};
@@ -23,6 +30,51 @@ async fn uninstall_needs_no_installation_but_a_restore_needs_an_agent() -> Resul
     lab.install().await?;
     let restore = lab.refit(&["uninstall", "--restore"]);
     refused(restore, &["changed nothing", "needs a running agent"]).await
+}
+
+#[tokio::test]
+async fn a_restore_outlasts_a_change_of_leader() -> Result<()> {
+    let lab = &Lab::api().await?;
+    lab.install().await?;
+    let (agent, fleet) = (
+        lab.start_agent(&[]).await?,
+        Fleet::new(lab.admin().client()?),
+    );
+    fleet.add([SimNode::named("a")]).await?;
+    lab.apply(&manifests::files("50-mine", &[("/etc/mine", "a")]))
+        .await?;
+    lab.refit(&["wait", "worker"]).run().await?;
+
+    // The Lease has no holder as the command starts, and again for long in the middle of the restore.
+    fleet.set_behaviour("a", |it| it.stalled = true);
+    agent.terminate().await?;
+    let mut restore = lab.refit(&["uninstall", "--restore"]).spawn("restore")?;
+    eventually("the command to wait", async || {
+        ensure!(
+            restore.log().contains("no agent is running"),
+            "{}",
+            restore.log()
+        );
+        Ok(())
+    })
+    .await?;
+    let agent = lab.start_agent(&[]).await?;
+    eventually("the node's drain", async || {
+        ensure!(fleet.view("a").cordoned_by_refit, "{}", restore.log());
+        Ok(())
+    })
+    .await?;
+    agent.terminate().await?;
+    consistently(Duration::from_secs(8), "the command to go on", async || {
+        ensure!(restore.is_running(), "{}", restore.log());
+        Ok(())
+    })
+    .await?;
+    let _agent = lab.start_agent(&[]).await?;
+    fleet.set_behaviour("a", |it| it.stalled = false);
+    assert_eq!(restore.exited().await?, 0, "{}", restore.log());
+    assert_eq!(names(lab, "machineconfignodes").await?, [""; 0]);
+    Ok(())
 }
 
 #[tokio::test]
@@ -109,7 +161,7 @@ async fn the_next_install_has_the_same_target(lab: &Lab, target: &str) -> Result
     lab.install().await?;
     let _agent = lab.start_agent(&[]).await?;
     eventually("the same target", async || {
-        anyhow::ensure!(lab.pool("worker").await?.target() == Some(target));
+        ensure!(lab.pool("worker").await?.target() == Some(target));
         Ok(())
     })
     .await

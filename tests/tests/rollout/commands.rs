@@ -1,10 +1,13 @@
 //! The commands that control a pool's rollout.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
-use refit_tests::{lab::Options, scenarios};
+use refit_proto::rollout::UNCONFIGURED_TAINT;
+use refit_tests::{fleet::SimNode, lab::Options, manifests, scenarios};
 use serde_json::{Value, json};
 
-use crate::simulated::{Pool, SimCluster, rolled_back};
+use crate::simulated::{Pool, SimCluster, eventually, mentions, rolled_back};
 
 #[tokio::test]
 async fn commands_control_a_rollout() -> Result<()> {
@@ -17,6 +20,205 @@ async fn commands_control_a_rollout() -> Result<()> {
         undo_and_history(&cluster),
     ]
     .concurrently()
+    .await
+}
+
+#[tokio::test]
+async fn commands_hurry_stop_and_compare_rollouts() -> Result<()> {
+    let (cluster, _agent) = SimCluster::start(Options::default()).await?;
+    scenarios![
+        start_goes_past_all_but_the_budget(&cluster),
+        start_ends_with_a_halt(&cluster),
+        abort_calls_off_what_has_not_begun(&cluster),
+        an_undone_change_is_announced_when_it_returns(&cluster),
+        targets_that_no_node_ran_displace_none_that_one_did(&cluster),
+    ]
+    .concurrently()
+    .await
+}
+
+async fn start_is_over(pool: &Pool<'_>) -> Result<()> {
+    eventually("the end of the start", async || {
+        let shown = pool.refit("status", &[]).await?;
+        ensure!(!shown.contains("Started"), "{shown}");
+        Ok(())
+    })
+    .await
+}
+
+async fn start_goes_past_all_but_the_budget(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("start", 4, json!({})).await?;
+    let closed_day = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(72);
+    let rollout = json!({
+        "windows": [{"days": [closed_day.strftime("%a").to_string()], "start": "01:00", "end": "02:00"}],
+        "waves": [1, 2],
+        "soak": "24h",
+        "gates": [{"workload": {"kind": "Deployment", "namespace": "default", "name": "missing"}}],
+    });
+    pool.patch(json!({"paused": true, "rollout": rollout}))
+        .await?;
+    let target = pool.change("a").await?;
+    pool.refit("start", &["--node=start-2"]).await?;
+    pool.stops_at(&[2]).await?;
+    cluster
+        .event("start", "Started", &[&target, "start-2"])
+        .await?;
+    start_is_over(&pool).await?;
+    mentions(
+        &pool.refit("start", &["--node=start-2"]).await?,
+        &["Nothing to start"],
+    )?;
+
+    pool.stall(true);
+    pool.refit("start", &[]).await?;
+    pool.drained(0).await?;
+    mentions(&pool.refit("status", &[]).await?, &["Started", "all nodes"])?;
+    pool.stall(false);
+    pool.updated().await?;
+    ensure!(pool.record().most_unavailable == 1);
+    start_is_over(&pool).await?;
+    pool.change("b").await?;
+    pool.stops_at(&[2, 0, 1, 3]).await
+}
+
+async fn start_ends_with_a_halt(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("halt", 2, json!({})).await?;
+    cluster
+        .fleet
+        .set_behaviour("halt-0", |it| it.failure = rolled_back("it broke"));
+    pool.refit("pause", &[]).await?;
+    pool.change("a").await?;
+    pool.refit("start", &[]).await?;
+    pool.waits("Halted", &["halt-0"]).await?;
+    start_is_over(&pool).await?;
+    let refused = pool.refit("start", &[]).await.unwrap_err();
+    mentions(&format!("{refused:#}"), &["it broke", "refit retry halt"])?;
+    pool.refit("retry", &[]).await?;
+    pool.stops_at(&[0]).await
+}
+
+async fn abort_calls_off_what_has_not_begun(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster
+        .pool_of("abort", 3, json!({"maxUnavailable": 2}))
+        .await?;
+    let before = pool.updated().await?;
+    let slow_to_end = |pod: &mut Value| pod["spec"]["terminationGracePeriodSeconds"] = json!(3600);
+    cluster.run_pod("abort", "abort-1", slow_to_end).await?;
+    cluster
+        .fleet
+        .set_behaviour("abort-0", |it| it.stalled = true);
+    let target = pool.change("a").await?;
+    pool.drained(0).await?;
+    pool.waits("Drain", &["abort-1"]).await?;
+
+    pool.refit("abort", &[]).await?;
+    pool.wait_view(1, "released", |it| {
+        it.desired() == Some(&before) && !it.cordoned_by_refit
+    })
+    .await?;
+    cluster.event("abort", "Aborted", &[]).await?;
+    pool.stall(false);
+    pool.wait_view(0, "updated", |it| it.current.as_ref() == Some(&target))
+        .await?;
+    mentions(&pool.refit("status", &[]).await?, &["Paused", "Aborted"])?;
+    ensure!(cluster.fleet.view("abort-2").desired() == Some(&*before));
+
+    // A new node still gets the last good config, here the target.
+    pool.revert().await?;
+    cluster
+        .fleet
+        .add([SimNode {
+            taints: vec![UNCONFIGURED_TAINT.into()],
+            ..pool.sim(3)
+        }])
+        .await?;
+    pool.wait_view(3, "configured", |it| it.current.as_ref() == Some(&before))
+        .await?;
+    ensure!(pool.started().iter().filter(|it| **it == 3).count() <= 1);
+
+    cluster.end_pod("abort").await?;
+    pool.refit("resume", &[]).await?;
+    pool.updated().await?;
+    ensure!(!pool.refit("status", &[]).await?.contains("Aborted"));
+    Ok(())
+}
+
+async fn an_undone_change_is_announced_when_it_returns(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("again", 1, json!({})).await?;
+    let good = pool.change("good").await?;
+    pool.updated().await?;
+    let unwanted = pool.change("unwanted").await?;
+    pool.updated().await?;
+    mentions(
+        &pool.refit("diff", &[]).await?,
+        &[&good, &unwanted, "-good", "+unwanted"],
+    )?;
+    pool.refit("undo", &[]).await?;
+    pool.updated().await?;
+    mentions(
+        &pool.refit("status", &[]).await?,
+        &["returns with the next one"],
+    )?;
+
+    let unrelated =
+        manifests::files("60-again", &[("/etc/motd.d/again", "a")]).replace("worker", "again");
+    let plan = cluster.refit(&["plan", "-f", "-"]).stdin(unrelated.clone());
+    mentions(
+        &plan.output().await?.stderr,
+        &["brings back", "/etc/example-again"],
+    )?;
+    let latest = cluster.retarget("again", cluster.apply(&unrelated)).await?;
+    pool.updated().await?;
+    mentions(
+        &pool.refit("status", &[]).await?,
+        &["Warning", &unwanted, "were undone"],
+    )?;
+    let hash = &unwanted["rendered-again-".len()..][..8];
+    let diff: Value =
+        serde_json::from_str(&pool.refit("diff", &[hash, &latest, "-o=json"]).await?)?;
+    ensure!(
+        diff["from"] == unwanted && diff["changes"].as_array().unwrap().len() == 1,
+        "{diff}"
+    );
+
+    pool.change("fixed").await?;
+    pool.updated().await?;
+    ensure!(!pool.refit("status", &[]).await?.contains("Warning"));
+    Ok(())
+}
+
+async fn targets_that_no_node_ran_displace_none_that_one_did(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("kept", 1, json!({})).await?;
+    let mut ran = vec![pool.updated().await?];
+    for text in ["a", "b"] {
+        pool.change(text).await?;
+        ran.push(pool.updated().await?);
+    }
+    pool.refit("pause", &[]).await?;
+    let mut others = Vec::new();
+    for round in 0..12 {
+        let target = pool.change(&round.to_string()).await?;
+        let has_settled =
+            |since: jiff::Timestamp| since.duration_until(jiff::Timestamp::now()).as_secs() >= 1;
+        pool.wait_status("the target to settle", |it| {
+            it.rollout.target == target
+                && it
+                    .rollout
+                    .started_at
+                    .as_ref()
+                    .is_some_and(|it| has_settled(it.0))
+        })
+        .await?;
+        others.push(target);
+    }
+    let expected = BTreeSet::from_iter(ran.into_iter().chain(others.split_off(6)));
+    eventually("pruning", async || {
+        let all = pool.configs().list(&Default::default()).await?;
+        let names = all.into_iter().filter_map(|it| it.metadata.name);
+        let left = BTreeSet::from_iter(names.filter(|it| it.starts_with("rendered-kept-")));
+        ensure!(left == expected, "{left:#?} in place of {expected:#?}");
+        Ok(())
+    })
     .await
 }
 

@@ -186,6 +186,11 @@ impl SimCluster {
     }
 }
 
+pub fn mentions(text: &str, parts: &[&str]) -> Result<()> {
+    ensure!(has_all(text, parts), "expected {parts:?} in:\n{text}");
+    Ok(())
+}
+
 fn has_all(text: &str, parts: &[&str]) -> bool {
     parts.iter().all(|part| text.contains(part))
 }

@@ -10,6 +10,7 @@ pub fn annotations() -> Page {
     for (title, keys) in [
         ("On a Node, from the agent", keys::AGENT),
         ("On a Node, from the daemon", keys::DAEMON),
+        ("On a Node, from `refit`", keys::USER),
         (
             "On a MachineConfigPool, from `refit`",
             commands::ANNOTATIONS,

@@ -2,22 +2,34 @@
 
 use std::collections::BTreeSet;
 
-use refit_proto::rollout::commands;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use refit_proto::{api::names, rollout::commands};
 
 use super::Pass;
-use crate::{
-    configs::{outputs::Outputs, prune},
-    secrets::copies,
-};
+use crate::{configs::outputs::Outputs, secrets::copies};
+
+fn is_surplus(object: &ObjectMeta, needed: &BTreeSet<&str>) -> bool {
+    let label = object
+        .labels
+        .as_ref()
+        .and_then(|it| it.get(names::GENERATED_LABEL));
+    label.is_some_and(|it| [names::GENERATED_RENDERED, names::GENERATED_SOURCE].contains(&&**it))
+        && object.deletion_timestamp.is_none()
+        && !needed.contains(object.name.as_deref().unwrap_or_default())
+}
 
 impl Pass<'_> {
     pub(super) async fn prune(&mut self, outputs: &Outputs) {
         let pools = self.caches.pools.borrow().clone();
-        let rendered = outputs.pools.values().flatten();
-        let current = rendered.flat_map(|output| output.generated.iter().chain([&output.rendered]));
-        let current = current.chain(outputs.templates.iter().flatten());
+        let rendered = Vec::from_iter(self.kept.pools.values().flatten().cloned());
+        let generated = rendered.iter().flat_map(|output| &output.generated);
+        let generated = generated.chain(outputs.templates.iter().flatten());
+        let current = generated
+            .map(|it| &it.metadata)
+            .chain(rendered.iter().map(|it| &it.metadata));
         let mut needed: BTreeSet<_> = current
-            .filter_map(|config| config.metadata.name.as_deref())
+            .clone()
+            .filter_map(|it| it.name.as_deref())
             .collect();
         needed.extend(pools.objects.values().filter_map(|pool| pool.target()));
         self.kept.publisher.retain(|name| needed.contains(name));
@@ -33,16 +45,11 @@ impl Pass<'_> {
             needed.extend(pool.spec.configuration.source_names());
         }
         let published = self.caches.published.borrow().clone();
-        for object in prune::surplus(published.metadata(), &needed) {
+        for object in published.metadata().filter(|it| is_surplus(it, &needed)) {
             let deleted = self.kept.publisher.delete(object).await;
             self.errors.extend(deleted.err());
         }
 
-        let current = outputs
-            .pools
-            .values()
-            .flatten()
-            .map(|it| &it.rendered.metadata);
         let needed = published
             .metadata()
             .chain(current)

@@ -1,34 +1,41 @@
 //! One pass over a snapshot of the sources. A failure in one pool holds up no other.
 
 mod cleanup;
-mod settings;
+mod statuses;
 mod targets;
 mod templates;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 use refit_proto::{
     api::{ControllerConfig, MachineConfig},
     render,
-    rollout::commands,
 };
 use tokio::{sync::watch, task};
 
 use super::{
-    outputs::Outputs,
+    outputs::{Outputs, PoolOutput},
     publish::Publisher,
     sources::{Caches, Sources, living},
 };
 use crate::{
     cache,
-    context::{Context, Render, Renders, update},
+    context::{Context, Renders, update},
 };
 
 /// What one pass keeps for the next.
 pub struct PassCache {
     outputs: Option<(u64, Arc<Outputs>)>,
+    /// What each pool renders to with those outputs, as far as that is known.
+    pools: BTreeMap<String, Result<Arc<PoolOutput>, String>>,
+    /// Each pool's last output that became its target.
+    targets: BTreeMap<String, Arc<PoolOutput>>,
+    /// The warnings that have had their Event.
+    warnings: BTreeMap<String, String>,
+    /// A hash of what the sources' statuses were last complete for.
+    reported: Option<u64>,
     publisher: Publisher,
 }
 
@@ -36,6 +43,10 @@ impl PassCache {
     pub fn new(context: &Context, caches: &Caches) -> Self {
         Self {
             outputs: None,
+            pools: BTreeMap::new(),
+            targets: BTreeMap::new(),
+            warnings: BTreeMap::new(),
+            reported: None,
             publisher: Publisher::new(context.client.clone(), caches.published.clone()),
         }
     }
@@ -94,78 +105,40 @@ impl<'a> Pass<'a> {
             return;
         }
 
-        let mut next = Renders {
-            touch_nodes: true,
-            policy: self.sources.policy.clone(),
-            ..Renders::default()
-        };
-        let mut outdated = false;
-        // An undo holds the pools that share its change, so it ends after they have moved on.
-        let mut pools = Vec::from_iter(living(&self.sources.pools));
-        pools.sort_by_key(|pool| commands::pin(pool).is_some());
-        for pool in pools {
-            let before = previous.pools.get(pool.name());
-            let render = self.render(&controller, pool, &outputs).await;
-            outdated |= render.is_none();
-            let render = render.or_else(|| before.cloned());
-            if let Some(Render::Failed(cause)) =
-                render.as_ref().filter(|render| before != Some(render))
-            {
-                self.context
-                    .events
-                    .warning(pool.object_ref(&()), "RenderFailed", cause);
-            }
-            next.pools
-                .extend(render.map(|render| (pool.name().to_owned(), render)));
-        }
-        update(renders, next);
+        let (next, is_current) = self.retarget_all(&controller, &outputs, previous).await;
+        update(renders, next.clone());
         // Scripts take a KubeletConfig's `Success` to mean that its pools have their targets.
-        if outdated {
+        if !is_current {
             return;
         }
 
         // The rollout can start. The rest is only for people to read.
-        for output in outputs.pools.values().flatten() {
+        for output in Vec::from_iter(self.kept.pools.values().flatten().cloned()) {
             let published = self.publish_sources(&output.generated).await;
             self.errors.extend(published.err());
         }
-        self.report(
-            &self.caches.kubelet_configs,
-            &self.sources.kubelet_configs,
-            &outputs,
-        )
-        .await;
-        self.report(
-            &self.caches.runtime_configs,
-            &self.sources.runtime_configs,
-            &outputs,
-        )
-        .await;
+        self.report(&controller, &outputs, &next).await;
         self.prune(&outputs).await;
     }
 
     async fn outputs(&mut self, controller: &Arc<ControllerConfig>) -> Result<Arc<Outputs>> {
         let fingerprint = self.sources.fingerprint(controller);
-        let previous = match &self.kept.outputs {
-            Some((known, outputs)) if *known == fingerprint => return Ok(outputs.clone()),
-            other => other.as_ref().map(|(_, outputs)| outputs),
-        };
+        if let Some((_, outputs)) = self
+            .kept
+            .outputs
+            .as_ref()
+            .filter(|(known, _)| *known == fingerprint)
+        {
+            return Ok(outputs.clone());
+        }
         // Decoding a large config must not hold up the Lease.
         let (controller, sources) = (controller.clone(), self.sources.clone());
-        let outputs = task::spawn_blocking(move || Outputs::of(&controller.spec, &sources));
-        let outputs = Arc::new(outputs.await?);
-        for pool in living(&self.sources.pools) {
-            if let Some(warnings) = outputs
-                .warnings(pool.name())
-                .filter(|text| !text.is_empty())
-                && previous.and_then(|previous| previous.warnings(pool.name())) != Some(warnings)
-            {
-                self.context
-                    .events
-                    .warning(pool.object_ref(&()), "RenderWarning", warnings);
-            }
-        }
-        self.kept.outputs = Some((fingerprint, outputs.clone()));
+        let outputs = Arc::new(task::spawn_blocking(|| Outputs::of(controller, sources)).await?);
+        let (kept, pools) = (&mut *self.kept, &self.sources.pools.objects);
+        (kept.outputs, kept.reported) = (Some((fingerprint, outputs.clone())), None);
+        kept.pools.clear();
+        kept.targets.retain(|name, _| pools.contains_key(name));
+        kept.warnings.retain(|name, _| pools.contains_key(name));
         Ok(outputs)
     }
 
@@ -178,7 +151,7 @@ impl<'a> Pass<'a> {
                 .get(&name)
                 .is_some_and(|other| render::is_source(other));
             if !taken && !users.unreadable.contains_key(&name) {
-                self.kept.publisher.publish(config).await?;
+                self.kept.publisher.publish_source(config).await?;
             }
         }
         Ok(())

@@ -182,12 +182,26 @@ impl<'a> Forecast<'a> {
         if let Some(node) = self.node {
             if let Some((node, _)) = members.iter().find(|(it, _)| it.state.name == node) {
                 self.plan_node(&mut report, node, &new);
+                let paused = || {
+                    format!(
+                        "the node is paused until `refit resume --node {}`",
+                        node.state.name
+                    )
+                };
+                report.notes.extend(node.state.view.paused.then(paused));
             }
             report.notes.extend(holds(pool, !report.changes.is_empty()));
             return report;
         }
 
-        let all = Vec::from_iter(members.iter().map(|(node, _)| *node));
+        let all = members.iter().map(|(node, _)| *node);
+        let (paused, all): (Vec<_>, Vec<_>) = all.partition(|node| node.state.view.paused);
+        if retargeted && !paused.is_empty() {
+            let names = some_of(paused.iter().map(|node| &node.state.name), 5);
+            report.notes.push(format!(
+                "these nodes are paused, and keep their configs: {names}"
+            ));
+        }
         let (mut able, lacking) = values::sort_out(&all, &name, &new);
         report.notes.extend(lacking);
         let joining = members.iter().filter(|(_, moves)| *moves);

@@ -3,9 +3,11 @@
 use refit_proto::{
     api::MachineConfigPool,
     config::NodeConfig,
+    plan::plan,
     problem::{ObjectRef, Problem, Problems, Severity},
-    render::{self, Inputs, Rendered},
+    render::{self, Change, Inputs, Parts, Rendered},
     rollout::commands,
+    text::some_of,
 };
 
 use super::Forecast;
@@ -39,6 +41,7 @@ impl Forecast<'_> {
                 return None;
             }
         };
+        self.warn_of_undone_change(pool, &rendered);
         let known = render::render(&self.before, pool)
             .map(|r| r.warnings)
             .unwrap_or_default();
@@ -60,6 +63,43 @@ impl Forecast<'_> {
             }
             None => Some((rendered.name, rendered.config)),
         }
+    }
+
+    /// An undo ends with any change to the pool's sources, and leaves those as they are.
+    fn warn_of_undone_change(
+        &mut self,
+        pool: &MachineConfigPool,
+        rendered: &Rendered,
+    ) -> Option<()> {
+        let pin = commands::pin(pool).filter(|pin| pin.from != rendered.name)?;
+        let (restored, undone) = (
+            self.live.configs.get(pin.to)?,
+            self.live.configs.get(pin.from)?,
+        );
+        let changes = |config| plan(restored, config, &self.policy).changes;
+        let (still, mut returning) = (
+            plan(undone, &rendered.config, &self.policy).changes,
+            changes(undone),
+        );
+        let from_restored = |config| Change::between(&Parts::of(restored), &Parts::of(config));
+        from_restored(undone)
+            .overlaps(&from_restored(&rendered.config))
+            .then_some(())?;
+        returning.retain(|it| still.iter().all(|other| other.subject != it.subject));
+        let subjects = some_of(returning.iter().map(|it| &it.subject), 5);
+        let problem = Problem::warning(
+            format!(
+                "this brings back what `refit undo` took back: {}",
+                if subjects.is_empty() {
+                    pin.from
+                } else {
+                    &subjects
+                }
+            ),
+            "unless that is meant, also fix or delete its source",
+        );
+        self.problems.push(problem.at(&ObjectRef::of(pool), ""));
+        Some(())
     }
 
     /// Where the agent has published none yet, the one that it is about to.

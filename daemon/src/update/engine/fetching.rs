@@ -84,11 +84,6 @@ impl<M: Observe> Engine<'_, M> {
             .checked_sub(self.now().since(&outage.since))
             .filter(|left| !left.is_zero())
     }
-
-    /// Why the node is not getting on with its download.
-    pub fn detail(&self) -> Option<&str> {
-        self.outage.as_ref().map(|it| &*it.detail)
-    }
 }
 
 impl Next {

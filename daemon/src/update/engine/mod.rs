@@ -11,10 +11,15 @@ mod tasks;
 mod verify;
 mod write;
 
-use std::{collections::BTreeSet, rc::Rc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use refit_proto::node::{Assignment, Outcome, Phase};
+use refit_proto::text;
 
 use super::{Fetched, Host, Redactor, reboot_request};
 use crate::{
@@ -73,8 +78,8 @@ struct Scratch {
     notes: Vec<String>,
     /// The excused checks that still fail.
     excused: BTreeSet<String>,
-    /// The checks that the log has named as holding up the trial.
-    awaited: BTreeSet<String>,
+    /// The checks that have long held up the trial, each with what it found at first.
+    awaited: BTreeMap<String, String>,
 }
 
 /// An update in progress on a running node.
@@ -123,6 +128,14 @@ impl<'a, M: Observe> Engine<'a, M> {
             .map(|it| (&it.assignment, Phase::Downloading));
         let updating = update.map(|update| (&update.assignment, update.state.phase()));
         draining.or(updating).or(downloading)
+    }
+
+    /// Why the node is not getting on with its download or its trial.
+    pub fn detail(&self) -> Option<String> {
+        let checks = text::some_of(self.scratch.awaited.values(), 3);
+        let is_awaited = !checks.is_empty() && self.journal.is_busy();
+        let outage = self.outage.as_ref().map(|it| it.detail.clone());
+        outage.or_else(|| is_awaited.then(|| format!("waiting for the check {checks}")))
     }
 
     /// Whether the next call has work that a boot must wait for. That work

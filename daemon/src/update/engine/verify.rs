@@ -22,8 +22,8 @@ const POLL: Duration = Duration::from_millis(500);
 pub(super) const BOOT_POLL: Duration = Duration::from_secs(2);
 /// For a wait that can last for days.
 pub(super) const SLOW_POLL: Duration = Duration::from_secs(5);
-/// From when on the log says what a trial waits for.
-const LONG: Duration = Duration::from_secs(30);
+/// From when on the node says what a trial waits for. A good trial seldom costs that write to its Node.
+const LONG: Duration = Duration::from_secs(15);
 
 /// The failed check, what it found, and the cause from the log.
 pub(super) async fn explain(machine: &impl Observe, finding: &Finding, within: Duration) -> String {
@@ -99,10 +99,15 @@ impl<M: Observe> Engine<'_, M> {
         let elapsed = run.machine.now().since(&update.since);
         let verdict = evaluator.evaluate(&findings, elapsed);
         let counts = |f: &&Finding| f.level.is_unhealthy() && !trial.excused.contains(&f.check);
-        for Finding { check, detail, .. } in findings.iter().filter(counts) {
-            if elapsed > LONG && scratch.awaited.insert(check.clone()) {
+        let mut before = std::mem::take(&mut scratch.awaited);
+        for Finding { check, detail, .. } in
+            findings.iter().filter(counts).filter(|_| elapsed > LONG)
+        {
+            let found = before.remove(check).unwrap_or_else(|| {
                 tracing::info!("waiting for the check {check}: {detail}");
-            }
+                format!("{check}: {detail}")
+            });
+            scratch.awaited.insert(check.clone(), found);
         }
         // A state that waits for health keeps its probe pod, or it would start one at every poll.
         let is_final = verdict == Verdict::Healthy

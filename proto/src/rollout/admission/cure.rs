@@ -68,10 +68,10 @@ pub fn is_unanswered(input: &Input<'_>, member: &Member<'_>) -> bool {
 
 impl<'a> Admission<'_, 'a> {
     /// Whether a member that is out may have the target now.
-    pub(super) fn try_cure(&mut self, member: &Member<'a>) -> Result<(), Hold> {
+    pub(super) fn try_cure(&mut self, member: &Member<'a>, started: bool) -> Result<(), Hold> {
         let node = member.node;
         if !self.was_completed {
-            require(self.closed_window.is_none(), Hold::Window)?;
+            require(started || self.closed_window.is_none(), Hold::Window)?;
             require(
                 !matches!(self.turn.block, Some(Block::Failed(_))),
                 Hold::OtherPool,

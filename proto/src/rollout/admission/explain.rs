@@ -61,6 +61,11 @@ impl<'a> Admission<'_, 'a> {
                     );
                     (WaitReason::Paused, resume, None)
                 }
+                Hold::NodePaused => {
+                    let names = text::some_of(nodes.iter().map(|it| &it.name), NAMED);
+                    let message = format!("paused: {names}; run `refit resume --node NAME`");
+                    (WaitReason::NodePaused, message, None)
+                }
                 Hold::Settling => (
                     WaitReason::Settling,
                     "the target has just changed".into(),

@@ -58,6 +58,7 @@ enum Hold {
     LastGoodUnsupported,
     /// A template fails with its values.
     MissingValue,
+    NodePaused,
     /// It must first finish what it is doing.
     Occupied,
 }
@@ -140,8 +141,7 @@ pub(super) fn admit<'a>(
     skipped.retain(unfinished);
     // A node that has just lost its assignment waits for the next decision, with new values too.
     let is_withdrawn = |member: &Member<'_>| {
-        member.has_target
-            && member.is_busy()
+        member.is_busy()
             && decision
                 .edits
                 .iter()
@@ -160,7 +160,11 @@ pub(super) fn admit<'a>(
         queue.sort_by_cached_key(|(member, _)| {
             let turn = unanswered.iter().position(|name| *name == member.node.name);
             let spared = admission.turn.alone && member.node.is_control_plane();
-            (turn, spared, sort_key(input, skipped, member))
+            let is_named = goal
+                .start
+                .as_ref()
+                .is_some_and(|it| it.names(&member.node.name));
+            (!is_named, turn, spared, sort_key(input, skipped, member))
         });
     }
     for (member, work) in queue {
@@ -249,7 +253,8 @@ impl<'a> Admission<'_, 'a> {
                 held_back
             })
         } else {
-            require(self.settles_at.is_none(), Hold::Settling)
+            require(!node.view.paused, Hold::NodePaused)
+                .and(require(self.settles_at.is_none(), Hold::Settling))
                 .and(require(
                     self.control_plane.can_spare(node),
                     Hold::ControlPlane,
@@ -304,7 +309,9 @@ impl<'a> Admission<'_, 'a> {
         let update = work == Work::Update;
         let current = node.view.current.as_deref();
         let is_no_op = |config| (self.input.changes_nothing)(current, config);
-        require(!self.input.pool.spec.paused, Hold::Paused)?;
+        let started = update && goal.starts(node);
+        require(!node.view.paused, Hold::NodePaused)?;
+        require(started || !self.input.pool.spec.paused, Hold::Paused)?;
         self.supports(node, goal, goal.target)?;
         require(self.settles_at.is_none(), Hold::Settling)?;
         require(
@@ -321,15 +328,22 @@ impl<'a> Admission<'_, 'a> {
             Hold::Halted,
         )?;
         if cure::cause(member).is_some() && !(skipped && member.is_busy()) {
-            return self.try_cure(member);
+            return self.try_cure(member, started);
         }
-        require(self.closed_window.is_none(), Hold::Window)?;
-        let has_canary = self.turn.alone && self.canary.is_some();
-        let blocked = self.turn.block.is_some() || has_canary;
+        require(started || self.closed_window.is_none(), Hold::Window)?;
+        let blocked = match &self.turn.block {
+            Some(Block::Failed(_)) => true,
+            Some(Block::After(_) | Block::Canary(_)) => !started,
+            None => !started && self.turn.alone && self.canary.is_some(),
+        };
         require(!update || !blocked, Hold::OtherPool)?;
         // With the target it has had its place in a wave.
         let joins_wave = update && !has_new_values;
-        require(!joins_wave || self.wave_capacity > 0, Hold::Wave)?;
+        let is_named = goal.start.as_ref().is_some_and(|it| it.names(&node.name));
+        require(
+            !joins_wave || is_named || self.wave_capacity > 0,
+            Hold::Wave,
+        )?;
         if member.is_busy() {
             // A no-op update took no budget, so a disruptive one cannot replace it.
             require(
@@ -337,10 +351,10 @@ impl<'a> Admission<'_, 'a> {
                 Hold::Occupied,
             )?;
         } else if member.progress != Progress::UndoFailed && !node.view.cordoned_by_refit {
-            self.take_out(node)?;
+            self.take_out(node, started)?;
         }
         if joins_wave {
-            self.wave_capacity -= 1;
+            self.wave_capacity = self.wave_capacity.saturating_sub(1);
             self.canary.get_or_insert_with(|| node.name.clone());
         }
         Ok(())
@@ -357,7 +371,7 @@ impl<'a> Admission<'_, 'a> {
     }
 
     /// Whether one more node may become unavailable.
-    fn take_out(&mut self, node: &'a NodeState) -> Result<(), Hold> {
+    fn take_out(&mut self, node: &'a NodeState, started: bool) -> Result<(), Hold> {
         let policy = &self.input.pool.spec.rollout;
         require(node.is_healthy(), Hold::Unhealthy)?;
         require(self.spare > 0, Hold::Budget)?;
@@ -366,7 +380,7 @@ impl<'a> Admission<'_, 'a> {
             require(self.zones_out.iter().all(|out| *out == zone), Hold::Zone)?;
         }
         require(self.control_plane.can_spare(node), Hold::ControlPlane)?;
-        if !policy.gates.is_empty() {
+        if !policy.gates.is_empty() && !started {
             let reading = self.input.gates.ok_or(Hold::GateUnread)?;
             require(reading.closed.is_none(), Hold::Gate)?;
             require(!reading.held.contains_key(&node.name), Hold::PodGate)?;

@@ -1,6 +1,7 @@
 //! What must hold for every assignment, stated independently of the decisions.
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 
 use super::{
     machine::Machine,
@@ -9,7 +10,7 @@ use super::{
 use crate::{
     api::{NodeCount, RolloutOutcome, Window},
     node::{Assignment, Phase, Progress, State, Transition, config_name},
-    rollout::{Edit, Expansion, commands},
+    rollout::{Edit, Expansion, commands, drain_to_run},
 };
 
 fn require(kept: bool, rule: &str) -> Result<(), String> {
@@ -27,6 +28,33 @@ fn is_open(window: &Window, now: Timestamp) -> bool {
         _ => return false,
     };
     window.days.is_empty() || window.days.contains(&opened.strftime("%a").to_string())
+}
+
+fn is_started(world: &World, machine: &Machine) -> bool {
+    let asked = world.pool.annotations().get(commands::START);
+    asked
+        .and_then(|it| it.split_once('/'))
+        .is_some_and(|(config, nodes)| {
+            Some(config) == world.pool.target()
+                && nodes
+                    .split(',')
+                    .any(|it| it == "*" || it == machine.state.name)
+        })
+}
+
+/// Checks a node to which a decision has written nothing: no drain goes on against a pause of the node, or an abort.
+pub fn check_called_off(world: &World, machine: &Machine) -> Result<(), String> {
+    let node = &machine.state;
+    let is_aborted = world.pool.spec.paused
+        && world.pool.annotations().contains_key(commands::ABORT)
+        && !is_started(world, machine)
+        && node.unconfigured.is_none();
+    let drains =
+        drain_to_run(node).is_some() && node.assignment().is_some_and(|it| machine.disrupts(it));
+    require(
+        !drains || !(is_aborted || node.view.paused),
+        "a drain was not called off",
+    )
 }
 
 /// Checks an assignment, just before it is written.
@@ -48,10 +76,12 @@ pub fn check(
         withdrawn || machine.name_for(config_name(&work.config)).as_ref() == Some(&work.config),
         "a node got a config with other values than its own",
     )?;
+    require(withdrawn || !node.view.paused, "a paused node got work")?;
     if !machine.disrupts(work) || node.unconfigured.is_some() {
         return Ok(());
     }
-    require(!spec.paused, "a paused pool handed out work")?;
+    let started = is_started(world, machine) && !work.is_reboot();
+    require(started || !spec.paused, "a paused pool handed out work")?;
     let open = rules
         .windows
         .iter()
@@ -62,7 +92,7 @@ pub fn check(
         .any(|step| matches!(step, Transition::Cure(_)));
     let goes_back = is_cure && world.completed.contains(config_name(&work.config));
     require(
-        open || rules.windows.is_empty() || goes_back,
+        open || rules.windows.is_empty() || goes_back || started,
         "work started outside the windows",
     )?;
     let failed = world.machines.iter().filter(|other| {
@@ -116,7 +146,7 @@ pub fn check(
     let same_zone = missed().all(|other| other.zone() == node.zone());
     require(same_zone || !rules.one_zone_at_a_time, "two zones were out")?;
     require(
-        rules.gates.is_empty() || !(world.gate_closed || machine.gated),
+        started || rules.gates.is_empty() || !(world.gate_closed || machine.gated),
         "a gate was passed",
     )?;
     let plane = world
@@ -204,6 +234,7 @@ pub fn check_waiting(world: &World, machine: &Machine) -> Result<(), String> {
     let excused = node.unschedulable
         || node.is_control_plane()
         || node.unconfigured.is_some()
+        || node.view.paused
         || machine.outdated;
     require(
         stopped || !is_due || excused,

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use super::{invariants, machine::Machine};
 use crate::{
     api::{
-        MachineConfigPool, MachineConfigPoolStatus, OnTimeout, PoolConfiguration, Wait, WaitReason,
+        Condition, MachineConfigPool, MachineConfigPoolStatus, OnTimeout, PoolConfiguration,
+        Readiness, Wait, WaitReason,
     },
-    node::{Assignment, Feature, Features, Outcome, Transition, config_name},
+    node::{Assignment, Feature, Features, Outcome, Progress, Transition, config_name},
     render::changes_nothing,
     rollout::{
         ControlPlane, DrainReport, GateReading, Input, NodeProblem, NodeState, Render, Verdict,
@@ -34,7 +35,7 @@ pub struct World {
     pub reasons: HashSet<WaitReason>,
     /// The agent's status, which the pool gets only now and then.
     pub status: MachineConfigPoolStatus,
-    /// The targets that all nodes with a daemon have run at one time.
+    /// The targets that all nodes with a daemon have run at one time, but for paused ones.
     pub completed: HashSet<String>,
     reading: Option<GateReading>,
     /// For each config, the chance that it fails on a node.
@@ -192,7 +193,7 @@ impl World {
                 || view.scale_down_disabled
                 || view.excluded_from_remediation
                 || machine.state.unconfigured.is_some();
-            view.current == machine.name_for(self.pool.target().unwrap())
+            (view.paused || view.current == machine.name_for(self.pool.target().unwrap()))
                 && !machine.is_out()
                 && !marked
         };
@@ -244,6 +245,9 @@ impl World {
                 None => annotations.remove(key),
             };
         }
+        if let Some(paused) = patch["spec"]["paused"].as_bool() {
+            self.pool.spec.paused = paused;
+        }
         if let Some(target) = patch.pointer("/spec/configuration") {
             self.pool.spec.configuration = serde_json::from_value(target.clone()).unwrap();
         }
@@ -253,7 +257,7 @@ impl World {
         let at = self.random.usize(..self.machines.len());
         let several = self.machines.len() > 1;
         let (machine, flip) = (&mut self.machines[at], self.random.bool());
-        match self.random.u8(..32) {
+        match self.random.u8(..38) {
             0 => machine.state.ailment = Some(NodeProblem::NotReady),
             1 => machine.silent = true,
             2 | 3 => machine.pinned = true,
@@ -270,7 +274,7 @@ impl World {
                 let number = self.random.usize(..CONFIGS);
                 self.retarget(number);
             }
-            13 => self.pool.spec.paused ^= true,
+            13 => self.run_command(Some(commands::pause(!self.pool.spec.paused))),
             14 => self.run_command(commands::retry(&self.pool, self.now).ok()),
             15 => self.run_command(commands::undo(&self.pool).ok()),
             16 => self.run_command(commands::reboot(&self.pool, &[], self.now).ok()),
@@ -298,6 +302,12 @@ impl World {
                     .choice([None, Some(0), Some(1), Some(2)])
                     .flatten()
             }
+            29 | 30 => machine.write(&[Transition::Pause(!machine.state.view.paused)]),
+            31..=33 => {
+                let nodes = Vec::from_iter(flip.then(|| machine.state.name.clone()));
+                self.run_command(commands::start(&self.pool, &nodes).ok());
+            }
+            34 => self.run_command(Some(commands::abort())),
             _ => {}
         }
     }
@@ -317,7 +327,14 @@ impl World {
             self.gate_closed,
             self.reading,
         ) = (false, false, false, None);
-        for machine in &mut self.machines {
+        for (at, machine) in self.machines.iter_mut().enumerate() {
+            // The pool must finish without those that stay paused.
+            if at == 0
+                || machine.state.progress() != Progress::Idle
+                || machine.state.unconfigured.is_some()
+            {
+                machine.write(&[Transition::Pause(false)]);
+            }
             (machine.silent, machine.pinned, machine.gated) = (false, false, false);
             machine.state.ailment = None;
             machine.set_outdated(false);
@@ -352,12 +369,13 @@ impl World {
             let configs = [self.pool.target().unwrap(), &self.status.configuration.name];
             self.machines[at].expand(configs, is_late);
         }
+        let runs_it =
+            |m: &Machine| m.state.view.current.as_deref().map(config_name) == self.pool.target();
         let mut announced = self
             .machines
             .iter()
             .filter(|m| m.state.view.state.is_some());
-        if announced.all(|m| m.state.view.current.as_deref().map(config_name) == self.pool.target())
-        {
+        if announced.clone().any(runs_it) && announced.all(|m| runs_it(m) || m.state.view.paused) {
             self.completed.extend(self.pool.target().map(str::to_owned));
         }
         let members: Vec<_> = self.machines.iter().map(|machine| &machine.state).collect();
@@ -393,13 +411,12 @@ impl World {
             .into_iter()
             .map(|(name, edit)| (position(name), edit))
             .collect();
-        let (gates, reboots_ended, wake_at) =
-            (decision.gates, decision.reboots_ended, decision.wake_at);
+        let (gates, ended, wake_at) = (decision.gates, decision.ended_commands, decision.wake_at);
         self.status = decision.status;
 
         let (rollout, status) = (&self.status.rollout, &self.status);
-        let unfinished =
-            status.ready_machine_count < status.machine_count || rollout.pending_count > 0;
+        let unfinished = Condition::holding(&status.conditions, Readiness::READY).is_none()
+            || rollout.pending_count > 0;
         if unfinished && edits.is_empty() && rollout.waiting_for.is_empty() {
             return Err("nothing happens, and the status names no cause".to_owned());
         }
@@ -408,6 +425,7 @@ impl World {
         for (at, machine) in self.machines.iter().enumerate() {
             if !edits.iter().any(|(edited, _)| *edited == at) {
                 invariants::check_waiting(self, machine)?;
+                invariants::check_called_off(self, machine)?;
             }
         }
         for machine in &mut self.machines {
@@ -428,7 +446,7 @@ impl World {
         }
         if self.succeeds() {
             self.pool.status = Some(self.status.clone());
-            self.run_command(reboots_ended.then(|| commands::end_reboots(&self.pool)));
+            self.run_command(Some(commands::end(&self.pool, &ended)));
         }
         if let Some(need) = gates {
             let held = self.machines.iter().filter(|machine| machine.gated);

@@ -1,0 +1,317 @@
+//! The commands that control a rollout. Each is one patch, of a pool or of a Node, and leaves an Event.
+
+mod node;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use kube::{Api, Client, Resource, api::Patch};
+use refit_proto::{
+    api::{Condition, Duration, MachineConfigPool, pool_condition},
+    rollout::{
+        self, NodeState, Verdict,
+        commands::{self, Refusal},
+    },
+    text::{printable, some_of},
+};
+use refit_support::event;
+use serde_json::Value;
+
+pub use self::node::{RepairArgs, repair};
+use crate::{cluster::Cluster, deadline::Deadline, lease, output, pools, wait};
+
+/// The agent takes moments to render a change that was applied just before.
+const RENDER_TIMEOUT: Duration = Duration::from_secs(60);
+/// The agent rewrites a busy pool's status often, and each write can cost one attempt.
+const ATTEMPTS: usize = 30;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The pool
+    pool: String,
+}
+
+#[derive(Debug, clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct PauseArgs {
+    /// The pool
+    pool: Option<String>,
+    /// This node, in place of a pool; may be repeated
+    #[arg(long, value_name = "NAME")]
+    node: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct StartArgs {
+    /// The pool
+    pool: String,
+    /// To this member alone; may be repeated
+    #[arg(long, value_name = "NAME")]
+    node: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct RebootArgs {
+    /// The pool
+    pool: String,
+    /// Reboot only this member; may be repeated
+    #[arg(long, value_name = "NAME")]
+    node: Vec<String>,
+    /// Withdraw the reboots that have not started
+    #[arg(long, conflicts_with = "node")]
+    cancel: bool,
+}
+
+pub async fn pause(args: PauseArgs, paused: bool, cluster: &Cluster) -> Result<()> {
+    let client = &cluster.client()?;
+    let Some(name) = &args.pool else {
+        return node::pause(client, &args.node, paused).await;
+    };
+    let pool = patch(client, name, |_| Ok(commands::pause(paused))).await?;
+    let active = pool.status.as_ref().map_or(0, |s| s.rollout.active_count);
+    let (reason, text) = match (paused, active) {
+        (false, _) => ("Resumed", format!("Pool {name} is resumed.")),
+        (true, 0) => ("Paused", format!("Pool {name} is paused.")),
+        (true, _) => (
+            "Paused",
+            format!("Pool {name} is paused. Updates under way go on: {active}."),
+        ),
+    };
+    done(client, pool.object_ref(&()), reason, &text).await
+}
+
+pub async fn abort(Args { pool: name }: Args, cluster: &Cluster) -> Result<()> {
+    let client = &cluster.client()?;
+    require_support(pools::find(&pools::all(client).await?, &name)?)?;
+    let pool = patch(client, &name, |_| Ok(commands::abort())).await?;
+    let text = format!(
+        "Pool {name} is paused, and updates that have not changed their node are called off. \
+         The others end or undo themselves."
+    );
+    warn_of_no_agent(client).await;
+    done(client, pool.object_ref(&()), "Aborted", &text).await
+}
+
+pub async fn start(
+    StartArgs {
+        pool: name,
+        node: nodes,
+    }: StartArgs,
+    cluster: &Cluster,
+) -> Result<()> {
+    let client = &cluster.client()?;
+    let pool = wait::until_current(client, &name, Deadline::after(RENDER_TIMEOUT)).await?;
+    let members = members(client, &name, &nodes).await?;
+    let target = pool.target().unwrap_or_default();
+    let verdict = rollout::verdict(&pool);
+    require_support(&pool)?;
+    let elsewhere = wait::failure_elsewhere(&pool, &pools::all(client).await?);
+    let failed = pool
+        .status
+        .as_ref()
+        .and_then(|it| it.failed_target.as_ref());
+    match (&verdict, elsewhere) {
+        (_, Some(Verdict::Failed(why))) => bail!("pool {name} cannot start: {why}"),
+        // After an undo, its last good target may be just what cannot wait.
+        (Verdict::Failed(why), _)
+            if pools::is_render_degraded(&pool) && failed.is_none_or(|it| !it.halted) =>
+        {
+            output::warn(&format!(
+                "the pool's sources do not render, so its target is an earlier one: {why}"
+            ));
+        }
+        (Verdict::Failed(why), _) => bail!(
+            "pool {name} has failed: {why}; fix its source, or run `refit retry {name}` or `refit undo {name}`"
+        ),
+        _ => {}
+    }
+    if verdict == Verdict::Done
+        || !members.is_empty()
+            && members
+                .iter()
+                .all(|it| it.is_given(target) && !has_templates(it))
+    {
+        return print_line(&format!(
+            "Nothing to start: {} {target} already.",
+            match &*nodes {
+                [] => format!("the nodes of pool {name} have"),
+                [node] => format!("{node} has"),
+                nodes => format!("{} have", some_of(nodes, 10)),
+            }
+        ));
+    }
+    let started = patch(client, &name, |now| match now.target() == pool.target() {
+        true => commands::start(now, &nodes),
+        false => Err(Refusal::NewTarget(name.clone())),
+    });
+    let text = format!(
+        "Pool {name} hands {target} to {} now, past pause, windows, soak and gates.",
+        which(&nodes)
+    );
+    let started = started.await?.object_ref(&());
+    warn_of_no_agent(client).await;
+    done(client, started, "Started", &text).await
+}
+
+/// An agent of an earlier release would ignore the command. Only one that knows it writes this condition.
+fn require_support(pool: &MachineConfigPool) -> Result<()> {
+    let conditions = pool.status.as_ref().map_or(&[][..], |it| &it.conditions);
+    ensure!(
+        conditions.is_empty()
+            || Condition::find(conditions, pool_condition::NODES_PAUSED).is_some(),
+        "the agent is of an earlier release, which would ignore this command; upgrade it, or use `refit pause {}`",
+        pool.name()
+    );
+    Ok(())
+}
+
+/// Such a node may wait for the same target with new values.
+fn has_templates(node: &NodeState) -> bool {
+    node.desired()
+        .and_then(refit_proto::node::template_hash)
+        .is_some()
+}
+
+fn which(nodes: &[String]) -> String {
+    match nodes {
+        [] => "all its nodes".to_owned(),
+        nodes => some_of(nodes, 10),
+    }
+}
+
+pub async fn retry(args: Args, cluster: &Cluster) -> Result<()> {
+    let client = cluster.client()?;
+    let pool = patch(&client, &args.pool, |pool| {
+        commands::retry(pool, Timestamp::now())
+    })
+    .await?;
+    let target = pool.target().unwrap_or_default();
+    started(
+        &client,
+        &pool,
+        "RetryRequested",
+        &format!("Pool {} tries {target} again.", args.pool),
+    )
+    .await
+}
+
+pub async fn undo(args: Args, cluster: &Cluster) -> Result<()> {
+    let client = cluster.client()?;
+    let pool = patch(&client, &args.pool, commands::undo).await?;
+    let (name, target) = (args.pool, pool.target().unwrap_or_default());
+    started(
+        &client,
+        &pool,
+        "Undone",
+        &format!(
+            "Pool {name} goes back to {target}, and stays there until its sources change \
+             or `refit retry {name}`. Fix or delete the source, or its change returns with the next one."
+        ),
+    )
+    .await
+}
+
+pub async fn reboot(args: RebootArgs, cluster: &Cluster) -> Result<()> {
+    let client = &cluster.client()?;
+    let RebootArgs {
+        pool: name,
+        node: nodes,
+        cancel,
+    } = &args;
+    if *cancel {
+        let pool = patch(client, name, |pool| Ok(commands::end_reboots(pool))).await?;
+        let text = format!("Pool {name} starts no more of the reboots that were asked for.");
+        return done(client, pool.object_ref(&()), "RebootCancelled", &text).await;
+    }
+    members(client, name, nodes).await?;
+    let pool = patch(client, name, |pool| {
+        commands::reboot(pool, nodes, Timestamp::now())
+    })
+    .await?;
+    let text = format!(
+        "Pool {name} reboots {}, within its budget, windows and gates.",
+        which(nodes)
+    );
+    started(client, &pool, "RebootRequested", &text).await
+}
+
+/// Refuses a node that the pool would give no work.
+async fn members(client: &Client, name: &str, wanted: &[String]) -> Result<Vec<NodeState>> {
+    let (pools, mut members) = (pools::all(client).await?, Vec::new());
+    pools::find(&pools, name)?;
+    for wanted in wanted {
+        let (_, node) = pools::node(client, wanted).await?;
+        match rollout::membership(&pools, &node.labels).pool {
+            Some(pool) if pool == name => {}
+            Some(pool) => bail!("node {wanted} is in pool {pool}, not in {name}"),
+            None => bail!("node {wanted} is in no pool"),
+        }
+        ensure!(
+            !node.view.paused,
+            "node {wanted} is paused; run `refit resume --node {wanted}` first"
+        );
+        members.push(node);
+    }
+    Ok(members)
+}
+
+/// Patches the pool, deciding anew if it has changed meanwhile, and returns the result.
+async fn patch(
+    client: &Client,
+    name: &str,
+    decide: impl Fn(&MachineConfigPool) -> Result<Value, Refusal>,
+) -> Result<MachineConfigPool> {
+    let api = Api::<MachineConfigPool>::all(client.clone());
+    for _ in 0..ATTEMPTS {
+        let patch = decide(pools::find(&pools::all(client).await?, name)?)?;
+        match api
+            .patch(name, &Default::default(), &Patch::Merge(patch))
+            .await
+        {
+            Err(kube::Error::Api(status)) if status.is_conflict() => {}
+            result => return result.with_context(|| format!("cannot change pool {name}")),
+        }
+    }
+    bail!("pool {name} kept changing, so the command had no effect; try again")
+}
+
+async fn started(
+    client: &Client,
+    pool: &MachineConfigPool,
+    reason: &str,
+    text: &str,
+) -> Result<()> {
+    if pool.spec.paused {
+        let name = pool.name();
+        output::warn(&format!(
+            "pool {name} is paused; nothing starts before `refit resume {name}`"
+        ));
+    }
+    warn_of_no_agent(client).await;
+    done(client, pool.object_ref(&()), reason, text).await
+}
+
+async fn warn_of_no_agent(client: &Client) {
+    if let Some(absence) = lease::absence(client).await {
+        output::warn(&absence);
+    }
+}
+
+/// Says what the command did, on the terminal and in an Event.
+async fn done(client: &Client, object: ObjectReference, reason: &str, text: &str) -> Result<()> {
+    let source = EventSource {
+        component: Some("refit".to_owned()),
+        host: None,
+    };
+    let event = event::new(source, event::Kind::Normal, object, reason, text);
+    let events = Api::<Event>::namespaced(client.clone(), event::NAMESPACE);
+    let created = events.create(&Default::default(), &event).await;
+    if let Err(error) = created.context("the command has taken effect, but left no Event") {
+        output::warn(&output::describe(&error));
+    }
+    print_line(text)
+}
+
+fn print_line(text: &str) -> Result<()> {
+    output::print(&(printable(text) + "\n"))
+}

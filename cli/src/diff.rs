@@ -1,0 +1,133 @@
+//! `refit diff`: what differs between two of a pool's targets.
+
+use anyhow::{Context, Result, anyhow, bail};
+use console::style;
+use kube::{Api, Client};
+use refit_proto::{
+    api::{MachineConfig, MachineConfigPool},
+    config::NodeConfig,
+    plan::plan,
+    render,
+    text::printable,
+};
+use serde::Serialize;
+
+use crate::{
+    cluster::Cluster,
+    layout, live,
+    output::{self, Format},
+    plan::{ChangeReport, Differ, change_lines},
+    pools,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The pool
+    pool: String,
+    /// A target from `refit history`, by its name or the start of its hash [default: the last other one that a node ran]
+    from: Option<String>,
+    /// Another [default: the present target]
+    to: Option<String>,
+    /// Show password hashes, and the contents of files that others cannot read
+    #[arg(long)]
+    show_secrets: bool,
+    /// How to print it
+    #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
+    output: Format,
+}
+
+/// What `-o json` prints: add fields, and change none.
+#[derive(Serialize)]
+struct Report<'a> {
+    pool: &'a str,
+    from: Option<&'a str>,
+    to: &'a str,
+    changes: Vec<ChangeReport>,
+}
+
+fn find<'a>(pool: &'a MachineConfigPool, given: &str) -> Result<&'a str> {
+    let name = pool.name();
+    let history = pool.status.iter().flat_map(|it| &it.history);
+    let mut targets = Vec::from_iter(history.map(|it| &*it.name).chain(pool.target()));
+    targets.retain(|it| {
+        *it == given
+            || it
+                .rsplit('-')
+                .next()
+                .is_some_and(|hash| hash.starts_with(given))
+    });
+    targets.sort_unstable();
+    targets.dedup();
+    match *targets {
+        [one] if !given.is_empty() => Ok(one),
+        [_, _, ..] if !given.is_empty() => {
+            bail!("several targets of pool {name} start with {given}; give more of the hash")
+        }
+        _ => bail!(
+            "pool {name} has had no target {given:?} lately; `refit history {name}` lists them"
+        ),
+    }
+}
+
+/// The last other target that a node ran.
+fn predecessor<'a>(pool: &'a MachineConfigPool, to: &str) -> Option<&'a str> {
+    let history = pool.status.as_ref().map_or(&[][..], |it| &it.history);
+    let mut earlier = history.iter().filter(|it| it.name != to && !it.never_ran);
+    earlier.next().map(|it| &*it.name)
+}
+
+async fn read(client: &Client, name: &str) -> Result<NodeConfig> {
+    let config = Api::<MachineConfig>::all(client.clone())
+        .get_opt(name)
+        .await;
+    let config = config.with_context(|| format!("cannot read the MachineConfig {name}"))?;
+    let config = config.with_context(|| format!("the rendered config {name} has been deleted"))?;
+    render::decode(&config).map_err(|problems| anyhow!("cannot decode {name}: {problems}"))
+}
+
+pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
+    let client = &cluster.client()?;
+    let pools = pools::all(client).await?;
+    let pool = pools::find(&pools, &args.pool)?;
+    let to = match &args.to {
+        Some(given) => find(pool, given)?,
+        None => pool
+            .target()
+            .with_context(|| format!("pool {} has no target yet", args.pool))?,
+    };
+    let from = args
+        .from
+        .as_deref()
+        .map(|given| find(pool, given))
+        .transpose()?;
+    let from = from.or(predecessor(pool, to));
+    let old = match from {
+        Some(name) => read(client, name).await?,
+        None => NodeConfig::default(),
+    };
+    let (new, policy) = (read(client, to).await?, live::policy(client).await?);
+    let policy = policy
+        .map(|it| it.spec.node_disruption_policy)
+        .unwrap_or_default();
+    let differ = Differ::new(&old, &new, args.show_secrets);
+    let changes = plan(&old, &new, &policy).changes;
+    let changes = Vec::from_iter(changes.iter().map(|it| differ.describe(it)));
+    if args.output == Format::Json {
+        return output::print_json(&Report {
+            pool: &args.pool,
+            from,
+            to,
+            changes,
+        });
+    }
+    let title = style(format!("Pool {}:", printable(&args.pool))).bold();
+    let names = printable(&format!("{} -> {to}", from.unwrap_or("no config")));
+    let mut lines = vec![format!("{title} {names}")];
+    lines.extend(
+        changes
+            .iter()
+            .flat_map(|it| change_lines(it.kind.verb(), it)),
+    );
+    lines.extend(changes.is_empty().then(|| "  no change".to_owned()));
+    output::print(&layout::join(&lines))
+}

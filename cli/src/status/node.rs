@@ -1,0 +1,232 @@
+//! What `status --node` says. As JSON, it is the command's public output.
+
+use anyhow::{Context, Result};
+use console::{Style, style};
+use kube::{Api, Client};
+use refit_proto::{
+    api::{MachineConfig, MachineConfigPool, NodeOutcome, NodeResult, Wait, WaitReason},
+    node::{Progress, config_name, template_hash},
+    render,
+    rollout::{NodeState, commands::Start, membership, node_report},
+    template::{NodeValues, Templates},
+    text::printable,
+};
+use serde::Serialize;
+
+use crate::{layout::Layout, pools};
+
+/// A node in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum State {
+    Updated,
+    Updating,
+    /// It has yet to get its pool's target.
+    Waiting,
+    /// Its last update failed.
+    Degraded,
+    NoDaemon,
+    NoPool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeReport {
+    name: String,
+    pub pool: Option<String>,
+    state: State,
+    paused: bool,
+    /// Whether `refit start` is in effect for it.
+    started: bool,
+    /// Whether it has yet to answer `refit repair`.
+    repair_requested: bool,
+    reboot_required: bool,
+    current: Option<String>,
+    desired: Option<String>,
+    /// Its pool's.
+    target: Option<String>,
+    step: Option<String>,
+    detail: Option<String>,
+    /// What is wrong with the Node, or with its workloads in a soak.
+    checks: Vec<String>,
+    /// What of its pool's waits may concern it.
+    waiting_for: Vec<Wait>,
+    last_result: Option<NodeResult>,
+    notes: Vec<String>,
+    drift: Option<String>,
+}
+
+fn names(message: &str, node: &str) -> bool {
+    let is_separator = |c: char| !c.is_ascii_alphanumeric() && !".-".contains(c);
+    message.split(is_separator).any(|word| word == node)
+}
+
+impl NodeReport {
+    pub async fn read(client: &Client, name: &str, pools: &[MachineConfigPool]) -> Result<Self> {
+        let (object, node) = pools::node(client, name).await?;
+        let mut has_new_values = false;
+        if let Some((config, hash)) = node
+            .desired()
+            .and_then(|it| Some((config_name(it), template_hash(it)?)))
+        {
+            let config = Api::<MachineConfig>::all(client.clone())
+                .get_opt(config)
+                .await;
+            let config = config.context("cannot read the node's config, to check its templates")?;
+            let templates = config.and_then(|it| Templates::of(&render::decode(&it).ok()?).ok());
+            let now = templates.map(|it| it.fingerprint(NodeValues::of(&object)));
+            has_new_values = now.is_some_and(|now| !now.is_ok_and(|it| it.hash == hash));
+        }
+        Ok(Self::of(&node, pools, has_new_values))
+    }
+
+    /// `has_new_values` is whether its templates come to something else than it was given.
+    fn of(node: &NodeState, pools: &[MachineConfigPool], has_new_values: bool) -> Self {
+        let (view, own) = (&node.view, membership(pools, &node.labels).pool);
+        let pool = pools.iter().find(|it| Some(it.name()) == own.as_deref());
+        let target = pool.and_then(MachineConfigPool::target);
+        let state = match node.progress() {
+            Progress::Unannounced => State::NoDaemon,
+            Progress::Busy => State::Updating,
+            Progress::Failed | Progress::UndoFailed => State::Degraded,
+            Progress::Idle if pool.is_none() => State::NoPool,
+            Progress::Idle
+                if !has_new_values && view.current.as_deref().map(config_name) == target =>
+            {
+                State::Updated
+            }
+            Progress::Idle => State::Waiting,
+        };
+        let is_behind =
+            !view.paused && (has_new_values || view.desired().map(config_name) != target);
+        let concerns = |wait: &&Wait| match wait.known_reason() {
+            Some(WaitReason::Nodes | WaitReason::NodePaused | WaitReason::Failed) => false,
+            Some(WaitReason::Halted) => !view.paused && state != State::Updated,
+            Some(
+                WaitReason::Drain
+                | WaitReason::NoDaemon
+                | WaitReason::MissingValue
+                | WaitReason::Write,
+            ) => names(&wait.message, &node.name),
+            _ => is_behind,
+        };
+        let waits = pool.and_then(|it| it.status.as_ref());
+        let waits = waits.iter().flat_map(|it| &it.rollout.waiting_for);
+        let is_theirs = node.unschedulable && !view.cordoned_by_refit;
+        let checks = [
+            node.problem().map(|it| format!("the Node is {it}")),
+            is_theirs.then(|| "someone else has cordoned it".to_owned()),
+            view.unhealthy
+                .as_ref()
+                .map(|it| format!("its workloads: {it}")),
+        ];
+        let is_at_work = matches!(node.progress(), Progress::Busy | Progress::UndoFailed);
+        Self {
+            name: node.name.clone(),
+            state,
+            paused: view.paused,
+            started: pool
+                .and_then(Start::of)
+                .is_some_and(|it| it.covers(&node.name)),
+            repair_requested: view.pending_repair.is_some(),
+            reboot_required: view.reboot_required.is_some(),
+            current: view.current.clone(),
+            desired: view.desired().map(str::to_owned),
+            target: target.map(str::to_owned),
+            step: is_at_work.then(|| node.phase().to_owned()),
+            detail: view.phase_detail.clone(),
+            checks: checks.into_iter().flatten().collect(),
+            waiting_for: waits.filter(concerns).cloned().collect(),
+            last_result: node_report::result(view),
+            notes: view
+                .notes
+                .iter()
+                .flat_map(|it| it.lines())
+                .map(Into::into)
+                .collect(),
+            drift: view.drift.clone(),
+            pool: own,
+        }
+    }
+
+    pub fn lines(&self, layout: Layout) -> Vec<String> {
+        let plain = Style::new;
+        let (red, yellow, cyan, dim) = (
+            plain().red(),
+            plain().yellow(),
+            plain().cyan(),
+            plain().dim(),
+        );
+        let colour = match self.state {
+            State::Updated => &plain().green(),
+            State::Updating => &cyan,
+            State::Degraded => &red,
+            State::Waiting | State::NoDaemon | State::NoPool => &yellow,
+        };
+        let (name, state) = (&self.name, colour.apply_to(format!("{:?}", self.state)));
+        let paused = if self.paused { ", paused" } else { "" };
+        let mut lines = vec![format!(
+            "{}: {state}{paused}",
+            style(printable(name)).bold()
+        )];
+        let mut row = |label, style: &Style, text: Option<String>| {
+            lines.extend(text.iter().flat_map(|text| layout.row(label, style, text)));
+        };
+        let failed = self
+            .last_result
+            .as_ref()
+            .filter(|it| it.outcome != NodeOutcome::Done);
+        row(
+            "Failed",
+            &red,
+            failed.map(|it| format!("{} ({:?}): {}", it.config, it.outcome, it.message)),
+        );
+        row("Step", &cyan, self.step.clone());
+        row("", &cyan, self.detail.clone());
+        self.checks
+            .iter()
+            .for_each(|it| row("Check", &red, Some(it.clone())));
+        self.waiting_for
+            .iter()
+            .for_each(|it| row("Waiting", &yellow, Some(it.message.clone())));
+        let resume = || format!("it keeps its config until `refit resume --node {name}`");
+        row("Paused", &yellow, self.paused.then(resume));
+        let started = || "it gets the target past pause, windows, soak and gates".to_owned();
+        row("Started", &yellow, self.started.then(started));
+        row(
+            "Reboot",
+            &yellow,
+            self.reboot_required
+                .then(|| "the node has asked for one".to_owned()),
+        );
+        row("Drift", &yellow, self.drift.clone());
+        row(
+            "Repair",
+            &yellow,
+            self.repair_requested
+                .then(|| "asked for, and not yet done".to_owned()),
+        );
+        self.notes
+            .iter()
+            .for_each(|it| row("Note", &yellow, Some(it.clone())));
+        row("Pool", &dim, self.pool.clone());
+        row(
+            "Runs",
+            &dim,
+            self.current.clone().or(Some("no config yet".to_owned())),
+        );
+        row(
+            "Assigned",
+            &dim,
+            self.desired
+                .clone()
+                .filter(|_| self.desired != self.current),
+        );
+        let given = self.desired.as_deref().map(config_name);
+        row(
+            "Target",
+            &dim,
+            self.target.clone().filter(|it| Some(&**it) != given),
+        );
+        lines
+    }
+}

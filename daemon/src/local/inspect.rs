@@ -1,0 +1,229 @@
+//! `refitd status` and `refitd diff`. They take no lock and write nothing.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use refit_proto::{
+    node::{Outcome, Phase},
+    paths::STATE_DIR,
+    text::printable,
+};
+use serde::Serialize;
+
+use super::{differences, print, say};
+use crate::{
+    disk::{RealDisk, Tree},
+    guard::{drift, units::Units},
+    machine::{Live, Machine},
+    mailbox::Mailbox,
+    store::{Journal, Record, Store},
+};
+
+const GUARD: &str = "refit-guard.service";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Look at this tree, such as the mounted disk of a node
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// How to print it
+    #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
+    output: Format,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct DiffArgs {
+    #[command(flatten)]
+    common: Args,
+    /// Show the contents of secrets, and of files that others cannot read
+    #[arg(long)]
+    show_secrets: bool,
+}
+
+/// What `status -o json` prints: add fields, and change none.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    config: Option<String>,
+    update: Option<Update>,
+    last_result: Option<LastResult>,
+    drifted_paths: Vec<String>,
+    stopped_units: Vec<String>,
+    /// `None` under `--root`.
+    guard_is_running: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct Update {
+    config: String,
+    step: &'static str,
+    detail: Option<String>,
+}
+
+#[derive(Serialize)]
+struct LastResult {
+    config: String,
+    outcome: &'static str,
+    message: Option<String>,
+    notes: Vec<String>,
+}
+
+impl Args {
+    fn root(&self) -> &Path {
+        self.root.as_deref().unwrap_or(Path::new("/"))
+    }
+}
+
+fn read(store: &Store) -> Result<(Journal, Record)> {
+    let read = store
+        .journal()
+        .and_then(|journal| Ok((store.record(&journal)?, journal)));
+    let (record, journal) =
+        read.with_context(|| format!("cannot read {STATE_DIR}, which only root may"))?;
+    Ok((journal, record))
+}
+
+fn print_json(value: &impl Serialize) -> Result<()> {
+    print(&serde_json::to_string_pretty(value)?)
+}
+
+impl Status {
+    fn of(store: &Store, journal: Journal, record: &Record) -> Self {
+        let is_busy = journal.is_busy();
+        let last_result = journal.last.map(|last| {
+            let (outcome, message) = match last.outcome {
+                Outcome::Done => ("Done", None),
+                Outcome::Refused { reason } => ("Refused", Some(reason)),
+                Outcome::RolledBack { reason } => ("RolledBack", Some(reason)),
+                Outcome::UndoFailed { reason } => ("UndoFailed", Some(reason)),
+            };
+            let (config, notes) = (last.assignment.config, last.notes);
+            LastResult {
+                config,
+                outcome,
+                message,
+                notes,
+            }
+        });
+        Self {
+            config: journal.current.map(|it| it.name),
+            update: journal.update.map(|it| Update {
+                step: if is_busy {
+                    it.state.phase()
+                } else {
+                    Phase::UndoFailed
+                }
+                .as_str(),
+                config: it.assignment.config,
+                detail: None,
+            }),
+            last_result,
+            drifted_paths: match is_busy {
+                true => Vec::new(),
+                false => Vec::from_iter(drift::scan(store, record)),
+            },
+            ..Self::default()
+        }
+    }
+
+    fn rows(self) -> Vec<(&'static str, String)> {
+        let mut rows = vec![("Config", self.config.unwrap_or("none".into()))];
+        if let Some(Update {
+            config,
+            step,
+            detail,
+        }) = self.update
+        {
+            rows.push(("Update", format!("{step}: {config}")));
+            rows.extend(detail.map(|it| ("", it)));
+        }
+        if let Some(last) = self.last_result {
+            rows.push(("Last", format!("{}: {}", last.outcome, last.config)));
+            rows.extend(last.message.map(|it| ("Cause", it)));
+            rows.extend(last.notes.into_iter().map(|it| ("Note", it)));
+        }
+        rows.extend(self.drifted_paths.into_iter().map(|it| ("Drift", it)));
+        rows.extend(
+            self.stopped_units
+                .iter()
+                .map(|it| ("Drift", format!("{it} (not running)"))),
+        );
+        let stopped = || {
+            (
+                "Guard",
+                format!("not running; see `systemctl status {GUARD}`"),
+            )
+        };
+        rows.extend((self.guard_is_running == Some(false)).then(stopped));
+        rows
+    }
+}
+
+pub async fn status(args: Args) -> Result<()> {
+    let disk = RealDisk::open(args.root())?;
+    let store = Store::at(Tree(&disk))?;
+    let (journal, record) = read(&store)?;
+    let mut status = Status::of(&store, journal, &record);
+    if args.root.is_none() {
+        let machine = Live::new()?;
+        let is_running = machine.unit(GUARD).await?.is_active();
+        // A download or a drain comes before anything is in the journal.
+        let report = Mailbox::at(args.root())
+            .report()?
+            .filter(|_| is_running)
+            .unwrap_or_default();
+        if let Some((assignment, phase)) = report.activity {
+            let (config, step, detail) = (assignment.config, phase.as_str(), report.detail);
+            status.update = Some(Update {
+                config,
+                step,
+                detail,
+            });
+        }
+        if status.update.is_none() {
+            status
+                .stopped_units
+                .extend(Units::of(&store.config(&record)?, &machine).await.stopped);
+        }
+        status.guard_is_running = Some(is_running);
+    }
+    match args.output {
+        Format::Json => print_json(&status),
+        Format::Text => status
+            .rows()
+            .iter()
+            .try_for_each(|(label, text)| say(format_args!("{label:7} {text}"))),
+    }
+}
+
+pub fn diff(args: &DiffArgs) -> Result<()> {
+    let disk = RealDisk::open(args.common.root())?;
+    let store = Store::at(Tree(&disk))?;
+    let (journal, record) = read(&store)?;
+    anyhow::ensure!(
+        !journal.is_busy(),
+        "an update is changing the files; `refitd status` shows its step"
+    );
+    let paths = differences::all(&store, &record, args.show_secrets)?;
+    if args.common.output == Format::Json {
+        return print_json(&serde_json::json!({ "paths": paths }));
+    }
+    if paths.is_empty() {
+        return say("No managed path has drifted.");
+    }
+    for it in paths {
+        say(format_args!("--- {} in the config", it.path))?;
+        say(format_args!("+++ {} on the node", it.path))?;
+        for line in it.diff {
+            print(&Vec::from_iter(line.split('\t').map(printable)).join("\t"))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! How far a source has been rolled out, from the status of its pools.
+//!
+//! A source that a pool has finished stays finished there while other sources change,
+//! and no message has a count. So a rollout writes to few sources, and seldom.
+
+use std::collections::BTreeMap;
+
+use super::{commands, decision::bounded, verdict::current_status};
+use crate::{
+    api::{Condition, MachineConfigPool, Readiness, RolloutOutcome, pool_condition},
+    text,
+};
+
+/// A pool, and what its sources now render to, or why they do not.
+#[derive(Clone, Copy, Debug)]
+pub struct Rendering<'a> {
+    pub pool: &'a MachineConfigPool,
+    pub rendered: Result<&'a str, &'a str>,
+    /// Whether the ControllerConfig takes all configs off the nodes.
+    pub is_restoring: bool,
+}
+
+enum Standing<'a> {
+    /// With this rendered config.
+    Finished(&'a str),
+    Pending,
+    Paused,
+    Stalled(&'static str, String),
+    /// The same, where the nodes lose what they had of it.
+    TakenBack(&'static str, String),
+}
+
+impl<'a> Rendering<'a> {
+    /// Whether `refit undo` keeps the config from the nodes.
+    fn is_undone(&self, config: &str) -> bool {
+        let Some(pin) = commands::pin(self.pool) else {
+            return false;
+        };
+        let history = self.pool.status.iter().flat_map(|it| &it.history).skip(1);
+        let mut undone = history.take_while(|entry| entry.outcome == RolloutOutcome::Undone);
+        pin.from == config || pin.to != config && undone.any(|entry| entry.name == config)
+    }
+
+    /// `finished` is the config with which the pool has finished the source before.
+    fn standing(&self, finished: Option<&'a str>) -> Standing<'a> {
+        if self.is_restoring {
+            let why = "the ControllerConfig's spec.restore overrides all configs";
+            return Standing::TakenBack("Restoring", why.to_owned());
+        }
+        let config = match finished.map_or(self.rendered, Ok) {
+            Ok(config) => config,
+            Err(why) => return Standing::Stalled("RenderFailed", why.to_owned()),
+        };
+        if self.is_undone(config) {
+            return Standing::TakenBack("Undone", format!("`refit undo` took {config} back"));
+        }
+        let status = current_status(self.pool).filter(|_| self.pool.target() == Some(config));
+        let holding = |kind| Condition::holding(&status?.conditions, kind);
+        // Another source that does not render takes nothing off the nodes.
+        let stalled = holding(Readiness::STALLED)
+            .filter(|_| holding(pool_condition::RENDER_DEGRADED).is_none());
+        match stalled {
+            Some(stalled) => Standing::Stalled("RolloutFailed", stalled.message.clone()),
+            None if finished.is_some() || holding(Readiness::READY).is_some() => {
+                Standing::Finished(config)
+            }
+            None if self.pool.spec.paused => Standing::Paused,
+            None => Standing::Pending,
+        }
+    }
+}
+
+/// A source's readiness, and its next `status.rolledOutIn`. `pools` are those that it applies to,
+/// and `rolled_out_in` is from its status if that is about its present generation.
+pub fn assess(pools: &[Rendering], rolled_out_in: &[String]) -> (Readiness, Vec<String>) {
+    let (mut finished, mut pending, mut stalled) = (Vec::new(), Vec::new(), None);
+    let mut all_paused = true;
+    let by_pool = rolled_out_in.iter().filter_map(|config| {
+        let (pool, _hash) = config.strip_prefix("rendered-")?.rsplit_once('-')?;
+        Some((pool, config))
+    });
+    let by_pool = BTreeMap::from_iter(by_pool);
+    for rendering in pools {
+        let name = rendering.pool.name();
+        let before = by_pool.get(name).copied();
+        let standing = rendering.standing(before.map(String::as_str));
+        finished.extend(
+            before
+                .filter(|_| matches!(standing, Standing::Stalled(..)))
+                .cloned(),
+        );
+        match standing {
+            Standing::Finished(config) => finished.push(config.to_owned()),
+            Standing::Stalled(reason, why) | Standing::TakenBack(reason, why) => {
+                let message = || bounded(&format!("pool {name}: {why}"));
+                stalled.get_or_insert_with(|| Readiness::stalled(reason, message()));
+            }
+            standing => {
+                all_paused &= matches!(standing, Standing::Paused);
+                pending.push(name);
+            }
+        }
+    }
+    let readiness = stalled.unwrap_or_else(|| match (pools, &*pending) {
+        ([], _) => Readiness::stalled(
+            "NoPool",
+            "no pool selects it; give it a label that one does, or create the pool",
+        ),
+        (_, []) => Readiness::Ready,
+        _ => Readiness::reconciling(
+            if all_paused { "Paused" } else { "RollingOut" },
+            format!(
+                "waiting for the nodes of {}; see `refit status`",
+                text::some_of(&pending, 5)
+            ),
+        ),
+    });
+    (readiness, finished)
+}
