@@ -1,4 +1,4 @@
-# Prometheus rules. With the Prometheus Operator, this is the `spec` of a PrometheusRule.
+# Prometheus rules. `cargo xtask generate` makes a PrometheusRule of them.
 # Each rule aggregates the replicas away, so that a change of leader does not restart its `for`.
 groups:
   - name: refit

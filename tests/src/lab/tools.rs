@@ -53,12 +53,8 @@ impl Kubernetes {
         let what = format!("etcd and Kubernetes {minor} from conda-forge");
         let dir = cached(&format!("kubernetes-{minor}"), &what, |dir| {
             let parts = ["server", "node", "client"];
-            run(Command::new(micromamba()?)
-                .args(["create", "--quiet", "--yes", "--override-channels"])
-                .args(["--channel", "conda-forge", "--prefix"])
-                .arg(dir)
-                .arg("etcd")
-                .args(parts.map(|part| format!("kubernetes-{part}={minor}"))))
+            let parts = parts.map(|part| format!("kubernetes-{part}={minor}"));
+            run(from_conda_forge(dir)?.arg("etcd").args(parts))
         })?;
         Ok(dir.join("bin"))
     }
@@ -95,6 +91,26 @@ pub fn release(commit: &str) -> Result<PathBuf> {
         fs::remove_dir_all(source)?;
         Ok(fs::remove_file(archive)?)
     })
+}
+
+/// A program of one of conda-forge's packages, such as `conda("kubernetes-helm=4", "helm")`.
+pub fn conda(package: &str, program: &str) -> Result<PathBuf> {
+    let (name, what) = (
+        package.replace('=', "-"),
+        format!("{package} from conda-forge"),
+    );
+    let dir = cached(&name, &what, |dir| run(from_conda_forge(dir)?.arg(package)))?;
+    Ok(dir.join("bin").join(program))
+}
+
+/// A command that installs its further arguments in `dir`.
+fn from_conda_forge(dir: &Path) -> Result<Command> {
+    let mut command = Command::new(micromamba()?);
+    command.args(["create", "--quiet", "--yes", "--override-channels"]);
+    command
+        .args(["--channel", "conda-forge", "--prefix"])
+        .arg(dir);
+    Ok(command)
 }
 
 fn micromamba() -> Result<PathBuf> {

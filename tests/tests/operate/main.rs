@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod charts;
 mod commands;
 mod gather;
 mod install;

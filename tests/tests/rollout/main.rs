@@ -7,11 +7,14 @@
 
 mod commands;
 mod cure;
+mod dashboard;
 mod drains;
 mod faults;
 mod fields;
 mod gates;
+mod gitops;
 mod membership;
+mod one_node;
 mod order;
 mod relay;
 mod simulated;

@@ -2,6 +2,7 @@
 
 mod api;
 mod commands;
+mod deploy;
 mod markdown;
 mod names;
 
@@ -25,6 +26,7 @@ fn files() -> Result<BTreeMap<PathBuf, String>> {
         let yaml = serde_saphyr::to_string(&crd)?;
         files.insert(path, format!("# {NOTICE}\n{yaml}"));
     }
+    files.extend(deploy::files()?.map(|(name, text)| (Path::new("deploy").join(name), text)));
     for (topic, page) in [
         ("api", api::page()),
         ("annotations", names::annotations()),
