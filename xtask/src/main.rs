@@ -25,7 +25,7 @@ enum Task {
     Test(test::Args),
     /// Build the static binaries, the image and the packages into target/dist
     Dist(dist::Args),
-    /// Write the CRDs in deploy/ and the reference in docs/ from the code
+    /// Write the CRDs and the chart's objects in deploy/, and the reference in docs/
     Generate,
     /// Roll out many changes in a row, and check that nothing grows (needs root)
     Soak(soak::Args),

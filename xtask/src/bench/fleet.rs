@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kube::Api;
+use kube::{Api, api::ListParams};
 use refit_proto::{
-    api::{MachineConfigPool, names::WORKER},
+    api::{MachineConfigNode, MachineConfigPool, names::WORKER},
     rollout::{self, Verdict},
 };
 use refit_tests::{
@@ -20,6 +20,8 @@ const IMAGES: usize = 50;
 /// Five times as often as a kubelet posts a status that has not changed.
 const HEARTBEAT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
+/// A list of all MachineConfigNodes is no small request.
+const REPORT_POLL_PER_NODE: Duration = Duration::from_millis(2);
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub struct IdleCluster {
@@ -53,6 +55,7 @@ pub async fn start(nodes: usize, purpose: &str) -> Result<IdleCluster> {
     fleet.start_heartbeats(HEARTBEAT);
     let agent = lab.start_agent(&[]).await?;
     let target = updated(&lab, nodes, "").await?;
+    reported(&lab, nodes, &target).await?;
     eprintln!("{nodes} nodes: measuring the {purpose}");
     Ok(IdleCluster {
         fleet,
@@ -84,4 +87,26 @@ pub async fn updated(lab: &Lab, nodes: usize, old: &str) -> Result<String> {
     timeout(TIMEOUT, poll)
         .await
         .context("the pool was never updated")?
+}
+
+/// Waits until every node's MachineConfigNode shows the target.
+pub async fn reported(lab: &Lab, nodes: usize, target: &str) -> Result<()> {
+    let api = Api::<MachineConfigNode>::all(lab.client());
+    let poll = async {
+        loop {
+            let all = api.list(&ListParams::default()).await?;
+            let statuses = all.iter().filter_map(|it| it.status.as_ref());
+            if statuses
+                .filter(|it| it.config_version.current == target)
+                .count()
+                == nodes
+            {
+                return Ok(());
+            }
+            sleep(POLL + REPORT_POLL_PER_NODE * nodes as u32).await;
+        }
+    };
+    timeout(TIMEOUT, poll)
+        .await
+        .context("the MachineConfigNodes were never written")?
 }

@@ -3,6 +3,7 @@
 mod daemon;
 mod fleet;
 mod floor;
+mod pools;
 mod rollout;
 mod table;
 mod usage;
@@ -41,6 +42,10 @@ pub struct Args {
     /// Measure the daemon on one real node instead
     #[arg(long, conflicts_with = "nodes")]
     daemon: bool,
+    /// Measure the agent with 50 pools that share 1,000 MachineConfigs instead, over this many changes
+    #[arg(long, value_name = "CHANGES", num_args = 0..=1, default_missing_value = "20")]
+    #[arg(conflicts_with_all = ["nodes", "daemon", "runs", "changes"], value_parser = clap::value_parser!(u32).range(1..))]
+    pools: Option<u32>,
     /// Measure the programs that are built beside this one, even if they are not optimised
     #[arg(long)]
     as_built: bool,
@@ -53,6 +58,9 @@ pub async fn run(args: Args) -> Result<()> {
     }
     if args.daemon {
         return daemon::run().await;
+    }
+    if let Some(changes) = args.pools {
+        return pools::run(changes).await;
     }
     let mut all = Vec::new();
     let largest = args.nodes.iter().max().copied();

@@ -65,11 +65,16 @@ pub async fn measure(nodes: usize, change: Change) -> Result<Rollout> {
     Api::all(lab.client())
         .create(&PostParams::default(), &change)
         .await?;
-    fleet::updated(lab, nodes, target).await?;
+    let target = fleet::updated(lab, nodes, target).await?;
     let whole = start.elapsed();
 
-    let agent_cpu = usage::cpu(pid)? - agent_cpu;
     let others = CpuTimes::read(lab).await?.since(&others);
+    fleet::reported(lab, nodes, &target).await?;
+    eprintln!(
+        "{nodes} nodes: the MachineConfigNodes were current {:.0?} after the end",
+        start.elapsed() - whole
+    );
+    let agent_cpu = usage::cpu(pid)? - agent_cpu;
     let record = cluster.fleet.record(WORKER);
     let (started, most_unavailable) = (record.started.len(), record.most_unavailable);
     ensure!(started == nodes, "{started} updates for {nodes} nodes");

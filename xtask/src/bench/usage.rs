@@ -71,8 +71,12 @@ pub fn cpu(pid: u32) -> Result<Duration> {
 
 /// The most resident memory that it has ever had, its program text included.
 pub fn peak_kib(pid: u32) -> Result<u64> {
+    memory_kib(pid, "VmHWM:")
+}
+
+pub fn memory_kib(pid: u32, field: &str) -> Result<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    let line = status.lines().find_map(|line| line.strip_prefix(field));
     let peak = line.and_then(|line| line.split_whitespace().next()?.parse().ok());
-    peak.context("the kernel shows no VmHWM")
+    peak.with_context(|| format!("the kernel shows no {field}"))
 }
