@@ -99,12 +99,9 @@ fn block(entry: &HistoryEntry, is_undo_target: bool, layout: Layout) -> Vec<Stri
         RolloutOutcome::Superseded | RolloutOutcome::Undone => Style::new().yellow(),
     };
     let outcome = colour.apply_to(format!("{:?}", entry.outcome));
-    let count = entry
-        .source_count
-        .map(|count| format!("{count} MachineConfigs"));
     let mut rows = Vec::from(times(Some(&entry.started_at), entry.ended_at.as_ref()));
     rows.push(("Cause", entry.message.clone()));
-    rows.push(("Sources", count.unwrap_or_else(|| entry.sources.join(", "))));
+    rows.push(("Sources", entry.sources.join(", ")));
     rows.extend(
         is_undo_target.then(|| ("Undo", "`refit undo` goes back to this target".to_owned())),
     );

@@ -662,14 +662,8 @@ spec:
                       - Superseded
                       - Undone
                       type: string
-                    sourceCount:
-                      description: How many they are, if too many to list.
-                      format: uint32
-                      minimum: 0.0
-                      nullable: true
-                      type: integer
                     sources:
-                      description: The MachineConfigs that it was rendered from, unless they are more than 100.
+                      description: The MachineConfigs that it was rendered from.
                       items:
                         type: string
                       type: array

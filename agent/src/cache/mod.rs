@@ -133,12 +133,11 @@ pub fn watch_pools(client: &Client) -> Cache<MachineConfigPool> {
     start(Api::all(client.clone()), config, pack)
 }
 
-/// A pool lists its sources twice, and that is nearly all of a large one.
 pub fn pack(pool: &mut MachineConfigPool) {
     pool.metadata.managed_fields = None;
-    let of_status = pool.status.as_mut().map(|it| &mut it.configuration);
-    for configuration in of_status.into_iter().chain([&mut pool.spec.configuration]) {
-        *configuration = configuration.packed();
+    pool.spec.configuration = pool.spec.configuration.packed();
+    if let Some(status) = &mut pool.status {
+        status.pack();
     }
 }
 

@@ -163,6 +163,7 @@ impl Controller {
             }
         }
         pool.status = decision.status;
+        pool.status.pack();
         // The next work, a reboot say, may take quite another time.
         let rollout = &pool.status.rollout;
         pool.pace

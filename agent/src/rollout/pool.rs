@@ -203,7 +203,7 @@ impl PoolWrite {
         let written = match self {
             Self::Status(mut pool) => {
                 if let Some(status) = &mut pool.status {
-                    status.configuration = status.configuration.unpacked();
+                    status.unpack();
                 }
                 let params = PostParams {
                     field_manager,

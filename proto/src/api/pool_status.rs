@@ -1,5 +1,7 @@
 //! A pool's status. It is also the rollout's memory: a new leader goes on from it.
 
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -248,12 +250,12 @@ pub struct FailedNode {
 pub struct HistoryEntry {
     /// The rendered config.
     pub name: String,
-    /// The MachineConfigs that it was rendered from, unless they are more than 100.
+    /// The MachineConfigs that it was rendered from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<String>,
-    /// How many they are, if too many to list.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub source_count: Option<u32>,
+    /// The same in place of `sources`, in a [packed](MachineConfigPoolStatus::pack) status.
+    #[serde(skip)]
+    pub packed_sources: Option<Arc<str>>,
     /// Whether it was replaced before any node ran it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub never_ran: bool,

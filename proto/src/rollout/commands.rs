@@ -262,7 +262,7 @@ pub fn undo(pool: &MachineConfigPool) -> Result<Value, Refusal> {
 /// A past target, with the sources that the history has for it.
 fn recorded(pool: &MachineConfigPool, name: &str) -> PoolConfiguration {
     let entry = history(pool).iter().find(|entry| entry.name == name);
-    PoolConfiguration::new(name, entry.into_iter().flat_map(|entry| &entry.sources))
+    PoolConfiguration::new(name, entry.into_iter().flat_map(HistoryEntry::source_names))
 }
 
 /// The target of a pool whose sources render to `rendered`.

@@ -27,8 +27,6 @@ const RENDER_TIME: Duration = Duration::from_secs(10);
 /// How many targets are kept that a node ran, and how many that none did.
 const HISTORY_LENGTH: usize = 10;
 const NEVER_RAN_LENGTH: usize = 5;
-/// Longer lists would make up most of a status, which is written whole each time.
-const SOURCES_LISTED: usize = 100;
 /// With [`REASON_LIMIT`], keeps the status far below the size that etcd takes.
 const FAILURES_BEYOND_LIMIT: usize = 20;
 const REASON_LIMIT: usize = 400;
@@ -50,15 +48,11 @@ pub(super) fn begin(
     let target = goal.target;
     if status.rollout.target != target {
         close_last(input, members, status);
-        let sources = || input.pool.spec.configuration.source_names();
-        let source_count = Some(sources().count()).filter(|count| *count > SOURCES_LISTED);
+        let sources = input.pool.spec.configuration.source_names();
         let entry = HistoryEntry {
             name: target.to_owned(),
-            sources: sources()
-                .filter(|_| source_count.is_none())
-                .map(str::to_owned)
-                .collect(),
-            source_count: source_count.map(|count| count as u32),
+            sources: sources.map(str::to_owned).collect(),
+            packed_sources: None,
             never_ran: false,
             started_at: whole_second(input.now),
             ended_at: None,
