@@ -4,6 +4,7 @@
 //! list or the watch that it came in.
 
 mod lenient;
+pub mod pack;
 
 use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc, time::Duration};
 
@@ -14,7 +15,7 @@ use kube::{
     api::{ListParams, PartialObjectMeta},
     runtime::watcher::{self, Event},
 };
-use refit_proto::api::{MachineConfigPool, names::NAMESPACE};
+use refit_proto::api::{MachineConfig, MachineConfigPool, names::NAMESPACE};
 use refit_support::cluster::is_away;
 use serde::de::DeserializeOwned;
 use tokio::{sync::watch, time};
@@ -130,18 +131,18 @@ where
 /// Starts watching the pools, which are kept [packed](pack).
 pub fn watch_pools(client: &Client) -> Cache<MachineConfigPool> {
     let config = watcher::Config::default().page_size(POOL_PAGE_SIZE);
-    start(Api::all(client.clone()), config, pack)
+    start(Api::all(client.clone()), config, pack::pool)
 }
 
-pub fn pack(pool: &mut MachineConfigPool) {
-    pool.metadata.managed_fields = None;
-    pool.spec.configuration = pool.spec.configuration.packed();
-    if let Some(status) = &mut pool.status {
-        status.pack();
-    }
+pub fn watch_machine_configs(client: &Client, config: watcher::Config) -> Cache<MachineConfig> {
+    start(
+        Api::all(client.clone()),
+        config.page_size(PAGE_SIZE),
+        pack::machine_config,
+    )
 }
 
-/// The same in Refit's own namespace.
+/// [`watch`] in Refit's own namespace.
 pub fn watch_namespace<K>(client: &Client, config: watcher::Config) -> Cache<K>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>

@@ -22,7 +22,7 @@ use refit_proto::{
 
 use super::sources::{Sources, living};
 use crate::{
-    cache::{Store, Unreadable},
+    cache::{Store, Unreadable, pack},
     secrets::copies::HashedSecret,
 };
 
@@ -141,9 +141,11 @@ impl Renderer {
         if !copies.is_empty() {
             annotations.insert(names::SECRET_COPIES_ANNOTATION.into(), copies);
         }
+        let mut target = PoolConfiguration::new(&rendered.name, rendered.sources);
+        pack::configuration(&mut target);
         let output = PoolOutput {
             uncopied,
-            target: PoolConfiguration::new(&rendered.name, rendered.sources).packed(),
+            target,
             metadata: rendered.machine_config.metadata.clone(),
             generated: shared(rendered.generated),
             warnings: text::some_of(&rendered.warnings, 3),

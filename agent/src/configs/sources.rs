@@ -40,7 +40,10 @@ impl Caches {
         Self {
             controller: cache::watch(client, cache::named(names::CONTROLLER_CONFIG)),
             pools: cache::watch_pools(client),
-            machine_configs: cache::watch(client, Config::default().labels(&not_generated())),
+            machine_configs: cache::watch_machine_configs(
+                client,
+                Config::default().labels(&not_generated()),
+            ),
             kubelet_configs: cache::watch(client, Config::default()),
             runtime_configs: cache::watch(client, Config::default()),
             published: cache::watch(client, Config::default().labels(names::GENERATED_LABEL)),
@@ -138,6 +141,7 @@ impl Sources {
             touch_nodes,
             policy: self.policy.clone(),
             pools: self.pools.objects.keys().map(waiting).collect(),
+            retargeting_until: None,
         }
     }
 

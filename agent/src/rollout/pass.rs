@@ -22,7 +22,7 @@ use super::{
     pool::{Next, Pool},
 };
 use crate::{
-    cache::Cache,
+    cache::{Cache, pack},
     context::{Published, update},
     secrets::{copies, grants::Grant},
 };
@@ -163,7 +163,7 @@ impl Controller {
             }
         }
         pool.status = decision.status;
-        pool.status.pack();
+        pack::status(&mut pool.status);
         // The next work, a reboot say, may take quite another time.
         let rollout = &pool.status.rollout;
         pool.pace
@@ -183,7 +183,7 @@ impl Controller {
             Next::At(moment) => wakes.push(moment),
             Next::Nothing => {}
         }
-        match pool.begin_write(decision.ended_commands) {
+        match pool.begin_write(decision.ended_commands, self.renders.retargeting_until) {
             Next::Now(write) => {
                 let (client, asked) = (self.context.client.clone(), pool.object.clone());
                 let permits = self.pool_writes.clone();

@@ -16,8 +16,8 @@ use tokio::time::Instant;
 
 use crate::{backoff::pause_after, cache};
 
-/// How many pools are written at once. A large one takes a megabyte meanwhile.
-pub const CONCURRENCY: usize = 4;
+/// How many pools are written at once. A large one takes some megabytes meanwhile.
+pub const CONCURRENCY: usize = 2;
 /// A change of counts alone is written no more often than this.
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a closed gate is read.
@@ -37,6 +37,10 @@ pub struct Pool {
     gates: Option<(Instant, GateReading)>,
     reading_gates: bool,
     writing: bool,
+    /// The status of the write that is under way.
+    sent: Option<MachineConfigPoolStatus>,
+    /// A status of which the API server kept only a part, and the version that this gave.
+    pruned: Option<(u64, MachineConfigPoolStatus)>,
     written_at: Option<Instant>,
     failures: u32,
 }
@@ -65,6 +69,8 @@ impl Pool {
             gates: None,
             reading_gates: false,
             writing: false,
+            sent: None,
+            pruned: None,
             written_at: None,
             failures: 0,
         }
@@ -137,9 +143,17 @@ impl Pool {
     }
 
     /// Begins the write that brings the pool in line with the last decision.
-    pub fn begin_write(&mut self, ended: Vec<&'static str>) -> Next<PoolWrite> {
+    pub fn begin_write(
+        &mut self,
+        ended: Vec<&'static str>,
+        not_before: Option<Instant>,
+    ) -> Next<PoolWrite> {
         let stored = self.object.status.as_ref();
-        let differs = stored != Some(&self.status);
+        // The CRD of an earlier release drops the newer fields, however often they are written.
+        let was_pruned = self.pruned.as_ref().is_some_and(|(version, status)| {
+            *version == cache::version(&self.object.metadata) && *status == self.status
+        });
+        let differs = stored != Some(&self.status) && !was_pruned;
         if self.writing || !differs && ended.is_empty() {
             return Next::Nothing;
         }
@@ -150,13 +164,14 @@ impl Pool {
             }
             _ => Duration::ZERO,
         };
-        let due = self.written_at.map(|at| at + pause);
+        let due = self.written_at.map(|at| at + pause).max(not_before);
         if let Some(due) = due.filter(|due| Instant::now() < *due) {
             return Next::At(due);
         }
         self.writing = true;
         let mut object = MachineConfigPool::clone(&self.object);
         object.status = Some(self.status.clone());
+        self.sent = object.status.clone().filter(|_| differs);
         Next::Now(if differs {
             PoolWrite::Status(object)
         } else {
@@ -172,7 +187,16 @@ impl Pool {
         } else {
             self.failures + 1
         };
+        let sent = self.sent.take();
         if let Some(written) = written {
+            let pruned = sent.filter(|sent| written.status.as_ref() != Some(sent));
+            if pruned.is_some() && self.pruned.is_none() {
+                let name = written.name();
+                tracing::warn!(
+                    "the API server drops a part of the status of pool {name}; upgrade Refit's manifests"
+                );
+            }
+            self.pruned = pruned.map(|it| (cache::version(&written.metadata), it));
             self.observe(&written.into());
         }
     }
@@ -202,8 +226,9 @@ impl PoolWrite {
         let field_manager = Some(names::AGENT.to_owned());
         let written = match self {
             Self::Status(mut pool) => {
+                // The spec goes without its sources. The server ignores it here.
                 if let Some(status) = &mut pool.status {
-                    status.unpack();
+                    cache::pack::unpack_status(status);
                 }
                 let params = PostParams {
                     field_manager,
@@ -225,8 +250,34 @@ impl PoolWrite {
             }
         };
         written.map(|mut pool| {
-            cache::pack(&mut pool);
+            cache::pack::pool(&mut pool);
             pool
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_that_the_server_prunes_is_not_written_again_and_holds_no_command() {
+        let mut stored = MachineConfigPool::new("worker", Default::default());
+        stored.metadata.resource_version = Some("1".into());
+        stored.status = Some(Default::default());
+        let stamp = PoolStamp {
+            name: "worker".into(),
+            policy: String::new(),
+        };
+        let mut pool = Pool::new(stored.clone().into(), stamp);
+        pool.status.machine_count = 1;
+        assert!(matches!(
+            pool.begin_write(vec![], None),
+            Next::Now(PoolWrite::Status(_))
+        ));
+        pool.end_write(Some(stored));
+        assert!(matches!(pool.begin_write(vec![], None), Next::Nothing));
+        let next = pool.begin_write(vec![commands::START], None);
+        assert!(matches!(next, Next::Now(PoolWrite::EndCommands(..))));
     }
 }

@@ -16,7 +16,6 @@ mod node_policy;
 mod plain;
 mod pool;
 mod pool_configuration;
-mod pool_packing;
 mod pool_rollout;
 mod pool_status;
 mod pool_window;

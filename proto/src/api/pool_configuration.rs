@@ -1,8 +1,13 @@
 //! A pool's reference to a rendered config, in its spec and in its status.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::ObjectReference;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+/// Between the names in a packed list of sources. No object's name has it.
+pub const SOURCE_SEPARATOR: &str = ",";
 
 /// A rendered config, and what it was made from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -13,6 +18,9 @@ pub struct PoolConfiguration {
     /// The MachineConfigs that it was rendered from, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub source: Vec<ObjectReference>,
+    /// Their names in one string, in place of `source`. The agent keeps them so, to save memory.
+    #[serde(skip)]
+    pub packed_sources: Option<Arc<str>>,
 }
 
 impl PoolConfiguration {
@@ -27,10 +35,30 @@ impl PoolConfiguration {
         Self {
             name: name.to_owned(),
             source: sources.into_iter().map(|s| reference(s.into())).collect(),
+            packed_sources: None,
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.name.is_empty() && self.source.is_empty()
+        self.name.is_empty() && self.source.is_empty() && self.packed_sources.is_none()
+    }
+
+    pub fn source_names(&self) -> impl Iterator<Item = &str> {
+        let plain = self.source.iter().filter_map(|it| it.name.as_deref());
+        plain.chain(
+            self.packed_sources
+                .iter()
+                .flat_map(|it| it.split(SOURCE_SEPARATOR)),
+        )
+    }
+
+    /// Whether both name the same config and sources, packed or not.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self == other || self.name == other.name && self.source_names().eq(other.source_names())
+    }
+
+    #[must_use]
+    pub fn unpacked(&self) -> Self {
+        Self::new(&self.name, self.source_names())
     }
 }

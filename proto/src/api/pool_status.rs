@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, PoolConfiguration, schema::is_default};
+use super::{Condition, PoolConfiguration, SOURCE_SEPARATOR, schema::is_default};
 use crate::named_enum::named_enum;
 
 /// The types of a pool's conditions.
@@ -253,7 +253,7 @@ pub struct HistoryEntry {
     /// The MachineConfigs that it was rendered from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<String>,
-    /// The same in place of `sources`, in a [packed](MachineConfigPoolStatus::pack) status.
+    /// Their names in one string, in place of `sources`. The agent keeps them so, to save memory.
     #[serde(skip)]
     pub packed_sources: Option<Arc<str>>,
     /// Whether it was replaced before any node ran it.
@@ -269,6 +269,17 @@ pub struct HistoryEntry {
     /// Why it failed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
+}
+
+impl HistoryEntry {
+    pub fn source_names(&self) -> impl Iterator<Item = &str> {
+        let plain = self.sources.iter().map(String::as_str);
+        plain.chain(
+            self.packed_sources
+                .iter()
+                .flat_map(|it| it.split(SOURCE_SEPARATOR)),
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

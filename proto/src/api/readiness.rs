@@ -1,5 +1,7 @@
 //! The conditions that GitOps tools and `kubectl wait` read, as kstatus defines them.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -67,5 +69,5 @@ pub struct MachineConfigStatus {
     pub conditions: Vec<Condition>,
     /// For each pool that has finished that generation, the rendered config with which it did.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub rolled_out_in: Vec<String>,
+    pub rolled_out_in: Vec<Arc<str>>,
 }

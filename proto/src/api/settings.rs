@@ -1,5 +1,7 @@
 //! KubeletConfig and ContainerRuntimeConfig: settings that select their pools.
 
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -166,7 +168,7 @@ pub struct SettingsStatus {
     pub conditions: Vec<Condition>,
     /// For each pool that has finished that generation, the rendered config with which it did.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub rolled_out_in: Vec<String>,
+    pub rolled_out_in: Vec<Arc<str>>,
 }
 
 impl SettingsStatus {

@@ -37,7 +37,7 @@ pub const ANNOTATIONS: &[Key] = &[
     },
     Key {
         name: START,
-        meaning: "`CONFIG/NODE,…`, with `*` for every node: these get that target past pause, windows, soak and gates. The agent removes it when they have it, when the change fails, and when the target changes.",
+        meaning: "`CONFIG/NODE,…`, with `*` for every node: these get that target past windows, soak and gates. With `/paused` at its end, past the pool's pause too. The agent removes it when they have it, when the change fails, and when the target changes.",
     },
     Key {
         name: ABORT,
@@ -46,6 +46,8 @@ pub const ANNOTATIONS: &[Key] = &[
 ];
 
 const EVERY_NODE: &str = "*";
+/// Ends a `start` that was given in a pause. Any other is overruled by a pause, whoever sets it.
+const PAST_PAUSE: &str = "/paused";
 
 /// Why a command does not apply to a pool.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -78,6 +80,9 @@ pub struct Start<'a>(BTreeSet<&'a str>);
 impl<'a> Start<'a> {
     pub fn of(pool: &'a MachineConfigPool) -> Option<Self> {
         let (config, nodes) = annotation(pool, START)?.split_once('/')?;
+        let nodes = nodes
+            .strip_suffix(PAST_PAUSE)
+            .or((!pool.spec.paused).then_some(nodes))?;
         (Some(config) == pool.target()).then(|| Self(nodes.split(',').collect()))
     }
 
@@ -142,7 +147,7 @@ fn if_unchanged(pool: &MachineConfigPool, annotations: Value) -> Value {
 }
 
 fn with_target(mut patch: Value, target: &PoolConfiguration) -> Value {
-    let PoolConfiguration { name, source } = target.unpacked();
+    let PoolConfiguration { name, source, .. } = target.unpacked();
     patch["spec"] = json!({ "configuration": { "name": name, "source": source } });
     patch
 }
@@ -189,7 +194,12 @@ pub fn start(pool: &MachineConfigPool, nodes: &[String]) -> Result<Value, Refusa
     let mut all = Start::of(pool).map(|start| start.0).unwrap_or_default();
     all.extend(nodes.iter().map(String::as_str));
     all.extend(nodes.is_empty().then_some(EVERY_NODE));
-    let value = format!("{}/{}", target(pool)?, Vec::from_iter(all).join(","));
+    let suffix = if pool.spec.paused { PAST_PAUSE } else { "" };
+    let value = format!(
+        "{}/{}{suffix}",
+        target(pool)?,
+        Vec::from_iter(all).join(",")
+    );
     Ok(if_unchanged(pool, json!({ START: value })))
 }
 
@@ -199,13 +209,16 @@ pub fn end(pool: &MachineConfigPool, annotations: &[&str]) -> Value {
     if_unchanged(pool, removals.collect())
 }
 
-/// Tries the failed target again, or else lifts an undo.
+/// Tries the failed target again under the pool's rules, or else lifts an undo.
 pub fn retry(pool: &MachineConfigPool, now: Timestamp) -> Result<Value, Refusal> {
     let target = target(pool)?;
     let failed = pool.status.as_ref().and_then(|s| s.failed_target.as_ref());
     let again = |config| format!("{config}/{}", now.as_millisecond());
     if failed.is_some_and(|failed| failed.name == target) {
-        Ok(if_unchanged(pool, json!({ RETRY: again(target) })))
+        Ok(if_unchanged(
+            pool,
+            json!({ RETRY: again(target), START: null }),
+        ))
     } else if let Some(pin) = pin(pool) {
         let patch = if_unchanged(pool, json!({ RETRY: again(pin.from), UNDO: null }));
         Ok(with_target(patch, &recorded(pool, pin.from)))

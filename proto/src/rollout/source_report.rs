@@ -3,7 +3,7 @@
 //! A source that a pool has finished stays finished there while other sources change,
 //! and no message has a count. So a rollout writes to few sources, and seldom.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{commands, decision::bounded, verdict::current_status};
 use crate::{
@@ -72,7 +72,7 @@ impl<'a> Rendering<'a> {
 
 /// A source's readiness, and its next `status.rolledOutIn`. `pools` are those that it applies to,
 /// and `rolled_out_in` is from its status if that is about its present generation.
-pub fn assess(pools: &[Rendering], rolled_out_in: &[String]) -> (Readiness, Vec<String>) {
+pub fn assess(pools: &[Rendering], rolled_out_in: &[Arc<str>]) -> (Readiness, Vec<Arc<str>>) {
     let (mut finished, mut pending, mut stalled) = (Vec::new(), Vec::new(), None);
     let mut all_paused = true;
     let by_pool = rolled_out_in.iter().filter_map(|config| {
@@ -83,14 +83,14 @@ pub fn assess(pools: &[Rendering], rolled_out_in: &[String]) -> (Readiness, Vec<
     for rendering in pools {
         let name = rendering.pool.name();
         let before = by_pool.get(name).copied();
-        let standing = rendering.standing(before.map(String::as_str));
+        let standing = rendering.standing(before.map(|it| &**it));
         finished.extend(
             before
                 .filter(|_| matches!(standing, Standing::Stalled(..)))
                 .cloned(),
         );
         match standing {
-            Standing::Finished(config) => finished.push(config.to_owned()),
+            Standing::Finished(config) => finished.push(config.into()),
             Standing::Stalled(reason, why) | Standing::TakenBack(reason, why) => {
                 let message = || bounded(&format!("pool {name}: {why}"));
                 stalled.get_or_insert_with(|| Readiness::stalled(reason, message()));

@@ -115,7 +115,10 @@ impl Pass<'_> {
         for (object, status) in changed.take(WRITES_IN_A_PASS) {
             let cache = &self.caches.machine_configs;
             let written = writes::patch_status(&self.context.client, cache, object, status).await;
-            self.errors.extend(written.err().filter(|it| !is_gone(it)));
+            // What refuses one, such as a role from an earlier release, most likely refuses all.
+            if let Some(error) = written.err().filter(|it| !is_gone(it)) {
+                return self.errors.push(error);
+            }
         }
     }
 
