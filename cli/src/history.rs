@@ -75,6 +75,7 @@ async fn of_node(client: &Client, name: &str, format: Format) -> Result<()> {
 fn node_block(result: &NodeResult, layout: Layout) -> Vec<String> {
     let colour = match result.outcome {
         NodeOutcome::Done => Style::new().green(),
+        NodeOutcome::Superseded => Style::new().yellow(),
         _ => Style::new().red(),
     };
     let attempt = result

@@ -26,6 +26,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Updated")].status
       name: Updated
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Updated")].reason
+      name: State
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -201,12 +204,13 @@ spec:
                         type: string
                       type: array
                     outcome:
-                      description: "`Done`, `Refused`, `RolledBack` or `UndoFailed`."
+                      description: "`Done`, `Refused`, `RolledBack`, `UndoFailed`, or `Superseded` if it was replaced or called off."
                       enum:
                       - Done
                       - Refused
                       - RolledBack
                       - UndoFailed
+                      - Superseded
                       type: string
                     startedAt:
                       description: When the node was given it, unless the agent has changed since.

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use kube::{Api, Client, Resource, api::Patch};
 use refit_proto::{
     api::{Condition, Duration, MachineConfigPool, pool_condition},
+    node::Progress,
     rollout::{
         self, NodeState, Verdict,
         commands::{self, Refusal},
@@ -67,11 +68,20 @@ pub async fn pause(args: PauseArgs, paused: bool, cluster: &Cluster) -> Result<(
     let Some(name) = &args.pool else {
         return node::pause(client, &args.node, paused).await;
     };
+    if !paused && !pools::find(&pools::all(client).await?, name)?.spec.paused {
+        return print_line(&format!("Pool {name} is not paused."));
+    }
     let pool = patch(client, name, |_| Ok(commands::pause(paused))).await?;
     let active = pool.status.as_ref().map_or(0, |s| s.rollout.active_count);
     let (reason, text) = match (paused, active) {
         (false, _) => ("Resumed", format!("Pool {name} is resumed.")),
         (true, 0) => ("Paused", format!("Pool {name} is paused.")),
+        (true, _) if commands::is_aborted(&pool) => (
+            "Paused",
+            format!(
+                "Pool {name} is paused. `refit abort` still calls off the updates that have not changed their node."
+            ),
+        ),
         (true, _) => (
             "Paused",
             format!("Pool {name} is paused. Updates under way go on: {active}."),
@@ -125,15 +135,26 @@ pub async fn start(
         ),
         _ => {}
     }
+    let status = pool.status.clone().unwrap_or_default();
+    let paused = Condition::holding(&status.conditions, pool_condition::NODES_PAUSED);
+    if let Some(paused) = paused.filter(|_| nodes.is_empty()) {
+        output::warn(&format!(
+            "this leaves out the paused nodes: {}",
+            paused.message
+        ));
+    }
+    let has_target = |node: &NodeState| {
+        let has_failed = matches!(node.progress(), Progress::Failed | Progress::UndoFailed);
+        node.is_given(target) && !has_failed && !has_templates(node)
+    };
     if verdict == Verdict::Done
-        || !members.is_empty()
-            && members
-                .iter()
-                .all(|it| it.is_given(target) && !has_templates(it))
+        || status.updated_machine_count == status.machine_count
+        || !members.is_empty() && members.iter().all(has_target)
     {
         return print_line(&format!(
             "Nothing to start: {} {target} already.",
             match &*nodes {
+                [] if paused.is_some() => format!("the other nodes of pool {name} have"),
                 [] => format!("the nodes of pool {name} have"),
                 [node] => format!("{node} has"),
                 nodes => format!("{} have", some_of(nodes, 10)),
@@ -199,13 +220,20 @@ pub async fn undo(args: Args, cluster: &Cluster) -> Result<()> {
     let client = cluster.client()?;
     let pool = patch(&client, &args.pool, commands::undo).await?;
     let (name, target) = (args.pool, pool.target().unwrap_or_default());
+    let rules = &pool.spec.rollout;
+    if !rules.windows.is_empty() || !rules.gates.is_empty() {
+        output::warn(&format!(
+            "an undo waits for the pool's windows and gates; `refit start {name}` goes past them"
+        ));
+    }
     started(
         &client,
         &pool,
         "Undone",
         &format!(
-            "Pool {name} goes back to {target}, and stays there until its sources change \
-             or `refit retry {name}`. Fix or delete the source, or its change returns with the next one."
+            "Pool {name} goes back to {target}; `refit diff {name}` shows what that changes. \
+             Fix or delete the source, or the undone change returns with the next one. \
+             `refit retry {name}` brings it back now."
         ),
     )
     .await

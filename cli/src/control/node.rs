@@ -1,6 +1,6 @@
 //! `refit pause --node`, `resume --node` and `repair`.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use kube::{Api, Client, Resource, api::Patch};
 use refit_proto::{
@@ -48,6 +48,10 @@ pub async fn pause(client: &Client, names: &[String], paused: bool) -> Result<()
     }
     for (object, node) in nodes {
         let name = &node.name;
+        if !paused && !node.view.paused {
+            print_line(&format!("Node {name} is not paused."))?;
+            continue;
+        }
         annotate(client, name, Transition::Pause(paused).patch(&node.view)).await?;
         let (reason, text) = match (paused, node.progress()) {
             (false, _) => ("Resumed", format!("Node {name} is resumed.")),
@@ -114,13 +118,17 @@ pub async fn repair(
                 .map(|_| format!("the daemon on {name} has not answered")),
         ))
     };
-    let answered = Deadline::after(timeout).until("the repair", pending).await;
+    let deadline = Deadline::after(timeout);
+    let answered = tokio::select! {
+        answered = deadline.until("the repair", pending) => answered,
+        Ok(()) = tokio::signal::ctrl_c() => Err(anyhow!("interrupted; the request is withdrawn")),
+    };
     // A request that stayed would overwrite someone's work whenever the daemon returns.
     annotate(client, &name, json!({keys::REPAIR: null})).await?;
     answered?;
     if let Some(left) = left {
         bail!(
-            "{name} still differs from its config: {left}; `journalctl -u refit-guard` there says why"
+            "{name} still differs from its config: {left}; on the node, `journalctl -u refit-guard` says why for a path, and `systemctl status` for a service"
         );
     }
     print_line(&format!("Node {name} matches its config."))

@@ -98,8 +98,12 @@ impl NodeReport {
         };
         let is_behind =
             !view.paused && (has_new_values || view.desired().map(config_name) != target);
+        let started = pool
+            .and_then(Start::of)
+            .is_some_and(|it| it.covers(&node.name));
         let concerns = |wait: &&Wait| match wait.known_reason() {
             Some(WaitReason::Nodes | WaitReason::NodePaused | WaitReason::Failed) => false,
+            Some(WaitReason::Paused | WaitReason::Window | WaitReason::Gate) if started => false,
             Some(WaitReason::Halted) => !view.paused && state != State::Updated,
             Some(
                 WaitReason::Drain
@@ -124,9 +128,7 @@ impl NodeReport {
             name: node.name.clone(),
             state,
             paused: view.paused,
-            started: pool
-                .and_then(Start::of)
-                .is_some_and(|it| it.covers(&node.name)),
+            started,
             repair_requested: view.pending_repair.is_some(),
             reboot_required: view.reboot_required.is_some(),
             current: view.current.clone(),
@@ -185,9 +187,17 @@ impl NodeReport {
         self.checks
             .iter()
             .for_each(|it| row("Check", &red, Some(it.clone())));
-        self.waiting_for
-            .iter()
-            .for_each(|it| row("Waiting", &yellow, Some(it.message.clone())));
+        for wait in &self.waiting_for {
+            // Its message would repeat this node's failure.
+            let is_own_halt = failed.is_some() && wait.known_reason() == Some(WaitReason::Halted);
+            let text = match self.pool.as_ref().filter(|_| is_own_halt) {
+                Some(pool) => format!(
+                    "the pool has halted; fix or delete the source, or run `refit retry {pool}`"
+                ),
+                None => wait.message.clone(),
+            };
+            row("Waiting", &yellow, Some(text));
+        }
         let resume = || format!("it keeps its config until `refit resume --node {name}`");
         row("Paused", &yellow, self.paused.then(resume));
         let started = || "it gets the target past pause, windows, soak and gates".to_owned();

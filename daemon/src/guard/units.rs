@@ -1,4 +1,4 @@
-//! The units that `spec.units` enables, and that are not running.
+//! The services that `spec.units` enables, and that are not running.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -10,7 +10,7 @@ use crate::{
     sys::watch::Watcher,
 };
 
-/// systemd keeps a link here for each unit that is running. The guard only wakes on it, and then asks systemd.
+/// systemd keeps a link here for each service that is running, but not for a timer or a socket. The guard only wakes on it, and then asks systemd.
 const RUNNING_PREFIX: &str = "/run/systemd/units/invocation:";
 /// Lets a unit settle, and keeps one that keeps restarting from keeping the guard busy.
 const DEBOUNCE: Duration = Duration::from_secs(1);
@@ -36,7 +36,11 @@ impl Units {
     pub async fn of(config: &Config, machine: &impl Machine) -> Self {
         let enabled = config.units.iter().filter(|(name, unit)| {
             let is_template = name.parse().is_ok_and(|it: UnitName| it.is_template());
-            unit.live && unit.enabled == Some(true) && unit.mask != Some(true) && !is_template
+            unit.live
+                && unit.enabled == Some(true)
+                && unit.mask != Some(true)
+                && name.ends_with(".service")
+                && !is_template
         });
         let enabled = Vec::from_iter(enabled.map(|(name, _)| name.clone()));
         let links = enabled

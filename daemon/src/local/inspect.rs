@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use refit_proto::{
     node::{Outcome, Phase},
     paths::STATE_DIR,
@@ -78,6 +78,19 @@ struct LastResult {
 impl Args {
     fn root(&self) -> &Path {
         self.root.as_deref().unwrap_or(Path::new("/"))
+    }
+
+    /// A wrong mount point must not pass for a node with no drift.
+    fn require_state(&self, journal: &Journal) -> Result<()> {
+        let is_blank =
+            journal.current.is_none() && journal.update.is_none() && journal.last.is_none();
+        match self.root.as_ref().filter(|_| is_blank) {
+            Some(root) => bail!(
+                "{} has no state of Refit in {STATE_DIR}; name the node's root, with its /var mounted",
+                root.display()
+            ),
+            None => Ok(()),
+        }
     }
 }
 
@@ -170,6 +183,7 @@ pub async fn status(args: Args) -> Result<()> {
     let disk = RealDisk::open(args.root())?;
     let store = Store::at(Tree(&disk))?;
     let (journal, record) = read(&store)?;
+    args.require_state(&journal)?;
     let mut status = Status::of(&store, journal, &record);
     if args.root.is_none() {
         let machine = Live::new()?;
@@ -207,6 +221,7 @@ pub fn diff(args: &DiffArgs) -> Result<()> {
     let disk = RealDisk::open(args.common.root())?;
     let store = Store::at(Tree(&disk))?;
     let (journal, record) = read(&store)?;
+    args.common.require_state(&journal)?;
     anyhow::ensure!(
         !journal.is_busy(),
         "an update is changing the files; `refitd status` shows its step"
@@ -216,7 +231,7 @@ pub fn diff(args: &DiffArgs) -> Result<()> {
         return print_json(&serde_json::json!({ "paths": paths }));
     }
     if paths.is_empty() {
-        return say("No managed path has drifted.");
+        return say("No managed path has drifted. `refitd status` also shows stopped services.");
     }
     for it in paths {
         say(format_args!("--- {} in the config", it.path))?;

@@ -9,10 +9,16 @@ fn as_json(command: &mut Command) -> Value {
 }
 
 #[test]
-fn a_tree_that_refit_never_touched_has_no_config_and_stays_untouched() {
+fn a_tree_that_refit_never_touched_is_refused_and_stays_untouched() {
     let root = Root::new();
-    assert_eq!(succeeds(&mut root.refitd("status")), "Config  none\n");
-    assert_eq!(as_json(&mut root.refitd("diff")), json!({"paths": []}));
+    for command in ["status", "diff"] {
+        let output = root.refitd(command).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            !output.status.success() && said.contains("has no state of Refit"),
+            "{said}"
+        );
+    }
     assert!(!root.path("var").exists() && !root.path("run").exists());
 }
 

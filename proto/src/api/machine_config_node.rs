@@ -21,6 +21,7 @@ use super::{Condition, schema::is_default};
     printcolumn = r#"{"name":"DesiredConfig","type":"string","jsonPath":".spec.configVersion.desired"}"#,
     printcolumn = r#"{"name":"CurrentConfig","type":"string","jsonPath":".status.configVersion.current"}"#,
     printcolumn = r#"{"name":"Updated","type":"string","jsonPath":".status.conditions[?(@.type==\"Updated\")].status"}"#,
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.conditions[?(@.type==\"Updated\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Step","type":"string","priority":1,"jsonPath":".status.step"}"#,
     printcolumn = r#"{"name":"UpdatePrepared","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"UpdatePrepared\")].status"}"#,
@@ -106,7 +107,7 @@ pub struct NodeResult {
     /// `retry-TOKEN` or `reboot-TOKEN`, unless it was the first try at an update.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<String>,
-    /// `Done`, `Refused`, `RolledBack` or `UndoFailed`.
+    /// `Done`, `Refused`, `RolledBack`, `UndoFailed`, or `Superseded` if it was replaced or called off.
     pub outcome: NodeOutcome,
     /// Why it failed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -128,4 +129,5 @@ pub enum NodeOutcome {
     Refused,
     RolledBack,
     UndoFailed,
+    Superseded,
 }

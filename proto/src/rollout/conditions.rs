@@ -146,11 +146,17 @@ fn of_commands(
              the undone change, so fix or delete its source, or it returns with the next one"
         )
     });
-    let returned = record::last_undo(status).filter(|(undone, restored)| {
+    // An undo can go back to a target with which an earlier undone change had returned.
+    let mut history = &status.history[..];
+    if pinned.is_some() {
+        let before = history.iter().skip(1).position(|it| it.name == target);
+        history = before
+            .and_then(|at| history.get(at + 1..))
+            .unwrap_or_default();
+    }
+    let returned = record::last_undo(history).filter(|(undone, restored)| {
         let from_restored = |config| Change::between(&parts(restored), &parts(config));
-        pinned.is_none()
-            && *undone != target
-            && from_restored(undone).overlaps(&from_restored(target))
+        *undone != target && from_restored(undone).overlaps(&from_restored(target))
     });
     let returned = returned.map(|(undone, restored)| {
         format!(

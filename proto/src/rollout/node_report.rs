@@ -76,6 +76,31 @@ fn is_same(a: &NodeResult, b: &NodeResult) -> bool {
     (&a.config, &a.attempt, a.outcome, &a.message) == (&b.config, &b.attempt, b.outcome, &b.message)
 }
 
+/// An update that the node had begun, and whose assignment has been replaced. The node reports no result for it.
+fn superseded(before: &NodeView, view: &NodeView) -> Option<NodeResult> {
+    let config = before.desired().filter(|it| {
+        before.state == Some(State::Working)
+            && view.desired() != Some(it)
+            && before.current.as_deref() != Some(it)
+    })?;
+    let step = before.phase?.as_str();
+    let next = view
+        .desired()
+        .filter(|it| view.current.as_deref() != Some(it));
+    Some(NodeResult {
+        config: config.to_owned(),
+        attempt: None,
+        outcome: NodeOutcome::Superseded,
+        message: match next {
+            Some(next) => format!("{next} took its place in the step {step}"),
+            None => format!("it was called off in the step {step}"),
+        },
+        notes: Vec::new(),
+        started_at: None,
+        ended_at: None,
+    })
+}
+
 /// The result that `view` shows and `before` did not, as seen at `now`.
 pub fn new_result(
     before: &NodeView,
@@ -84,10 +109,13 @@ pub fn new_result(
     now: Timestamp,
 ) -> Option<NodeResult> {
     let is_new = |new: &NodeResult| result(before).is_none_or(|old| !is_same(&old, new));
-    Some(NodeResult {
+    let own = result(view).filter(is_new).map(|it| NodeResult {
         started_at: started.map(whole_second),
+        ..it
+    });
+    Some(NodeResult {
         ended_at: Some(whole_second(now)),
-        ..result(view).filter(is_new)?
+        ..own.or_else(|| superseded(before, view))?
     })
 }
 
@@ -251,6 +279,33 @@ mod tests {
         // A new leader finds a result that nobody saw come.
         let found = history(&stored, &[], &node.after(&end("missed")).view);
         assert_eq!((&*found[0].config, &found[0].ended_at), ("missed", &None));
+    }
+
+    #[test]
+    fn an_update_that_is_replaced_has_a_result_if_it_had_begun() {
+        let mut node = Node::default();
+        let assign = |config| Transition::Assign(Some(Assignment::to(config)));
+        let mut state = node.after(&end("a"));
+        for (write, expected) in [
+            (assign("b"), None),
+            (assign("c"), None),
+            (Transition::Work(Phase::Rebooting), None),
+            (
+                assign("d"),
+                Some("c: d took its place in the step Rebooting"),
+            ),
+            (Transition::Work(Phase::Draining), None),
+            (
+                assign("a"),
+                Some("d: it was called off in the step Draining"),
+            ),
+            (assign("e"), None),
+        ] {
+            let before = std::mem::replace(&mut state, node.after(&[write]));
+            let found = new_result(&before.view, &state.view, None, Timestamp::UNIX_EPOCH);
+            let found = found.map(|it| format!("{}: {}", it.config, it.message));
+            assert_eq!(found.as_deref(), expected);
+        }
     }
 
     #[test]

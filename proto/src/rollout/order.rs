@@ -136,7 +136,9 @@ impl<'a> Standing<'a> {
             tried,
             passed,
             still_healthy: done().any(|member| member.sickness().is_none()),
-            finished: !record::is_halted(status) && members.iter().all(is_settled),
+            finished: !record::is_halted(status)
+                && !waves::awaits_paused(members, status)
+                && members.iter().all(is_settled),
             canary: canary.map(|member| member.node.name.clone()),
             cure: cure.map(|member| member.node.name.clone()),
             failure: failed.filter(|f| f.halted || !tried).map(record::describe),

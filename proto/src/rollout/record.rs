@@ -10,6 +10,7 @@ use super::{
     input::Input,
     member::{Goal, Member},
     time::{after, micro_time, whole_second},
+    waves,
 };
 use crate::{
     api::{
@@ -114,8 +115,9 @@ fn shorten(history: &mut Vec<HistoryEntry>) {
 }
 
 /// The config that `refit undo` took back and the one that replaced it, until a later target is replaced in turn.
-pub(super) fn last_undo(status: &MachineConfigPoolStatus) -> Option<(&str, &str)> {
-    let mut pairs = status.history.get(1..)?.windows(2);
+/// `history` begins with the target in question.
+pub(super) fn last_undo(history: &[HistoryEntry]) -> Option<(&str, &str)> {
+    let mut pairs = history.get(1..)?.windows(2);
     let found = pairs.find(|pair| {
         pair[1].outcome == RolloutOutcome::Undone || pair[0].outcome == RolloutOutcome::Completed
     })?;
@@ -247,6 +249,7 @@ pub(super) fn update_outcome(
     decision: &mut Decision<'_>,
 ) {
     let status = &mut decision.status;
+    let awaits_paused = waves::awaits_paused(members, status);
     let unfinished = |entry: &&mut HistoryEntry| entry.outcome != RolloutOutcome::Completed;
     let Some(entry) = status.history.first_mut().filter(unfinished) else {
         return;
@@ -262,7 +265,7 @@ pub(super) fn update_outcome(
         Some(failed) if failed.halted || (all_ended && !all_updated) => {
             (RolloutOutcome::Failed, describe(failed))
         }
-        _ if all_updated => (RolloutOutcome::Completed, String::new()),
+        _ if all_updated && !awaits_paused => (RolloutOutcome::Completed, String::new()),
         _ => (RolloutOutcome::InProgress, String::new()),
     };
     entry.message = message;

@@ -2,7 +2,8 @@
 
 use super::commands::{Reboots, retry_token};
 use crate::api::{
-    Condition, MachineConfigPool, MachineConfigPoolStatus, Readiness, WaitReason, pool_condition,
+    Condition, MachineConfigPool, MachineConfigPoolStatus, Readiness, Wait, WaitReason,
+    pool_condition,
 };
 
 /// Where a pool stands, for someone who waits for it.
@@ -34,18 +35,20 @@ fn failure(status: &MachineConfigPoolStatus) -> Option<&Condition> {
     holding(pool_condition::DEGRADED).filter(|_| stuck)
 }
 
-fn waits_for(status: &MachineConfigPoolStatus, reason: WaitReason) -> Option<&str> {
+fn waits_for(status: &MachineConfigPoolStatus, reason: WaitReason) -> Option<&Wait> {
     let mut waits = status.rollout.waiting_for.iter();
-    Some(&waits.find(|wait| wait.reason == reason.as_str())?.message)
+    waits.find(|wait| wait.reason == reason.as_str())
 }
 
 /// What to tell GitOps tools, given the pool's other conditions.
 pub(super) fn readiness(status: &MachineConfigPoolStatus, finished: bool) -> Readiness {
     let waiting = Condition::holding(&status.conditions, pool_condition::WAITING);
+    // One that ends by itself is about a target which has just been replaced, perhaps by the fix.
+    let elsewhere = waits_for(status, WaitReason::FailedElsewhere).filter(|it| it.until.is_none());
     if let Some(degraded) = failure(status) {
         Readiness::stalled(&degraded.reason, &degraded.message)
-    } else if let Some(why) = waits_for(status, WaitReason::FailedElsewhere) {
-        Readiness::stalled(WaitReason::FailedElsewhere.as_str(), why)
+    } else if let Some(wait) = elsewhere {
+        Readiness::stalled(&wait.reason, &wait.message)
     } else if finished && waits_for(status, WaitReason::Render).is_none() {
         Readiness::Ready
     } else {

@@ -158,6 +158,16 @@ fn failing(members: &[Member<'_>]) -> impl Iterator<Item = String> {
     })
 }
 
+/// Whether a member that lacks the target is paused, and the last wave has yet to begin.
+/// The rollout cannot end without it then, or a resume would skip the remaining waves and soaks.
+pub(super) fn awaits_paused(members: &[Member<'_>], status: &MachineConfigPoolStatus) -> bool {
+    let wave = status.rollout.wave.as_ref();
+    wave.is_some_and(|wave| (wave.size as usize) < members.len())
+        && members
+            .iter()
+            .any(|it| it.is_left_out() && !it.is_updated())
+}
+
 /// Whether the first wave has yet to end a soak.
 pub(super) fn awaits_first_soak(
     pool: &MachineConfigPool,

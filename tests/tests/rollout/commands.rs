@@ -29,6 +29,7 @@ async fn commands_hurry_stop_and_compare_rollouts() -> Result<()> {
     scenarios![
         start_goes_past_all_but_the_budget(&cluster),
         start_ends_with_a_halt(&cluster),
+        start_ends_with_a_pause_from_git(&cluster),
         abort_calls_off_what_has_not_begun(&cluster),
         an_undone_change_is_announced_when_it_returns(&cluster),
         targets_that_no_node_ran_displace_none_that_one_did(&cluster),
@@ -94,6 +95,24 @@ async fn start_ends_with_a_halt(cluster: &SimCluster) -> Result<()> {
     let refused = pool.refit("start", &[]).await.unwrap_err();
     mentions(&format!("{refused:#}"), &["it broke", "refit retry halt"])?;
     pool.refit("retry", &[]).await?;
+    pool.stops_at(&[0]).await?;
+
+    cluster
+        .fleet
+        .set_behaviour("halt-0", |it| it.failure = None);
+    pool.refit("start", &["--node=halt-0"]).await?;
+    pool.stops_at(&[0, 0]).await
+}
+
+async fn start_ends_with_a_pause_from_git(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("git", 2, json!({})).await?;
+    pool.stall(true);
+    pool.change("a").await?;
+    pool.refit("start", &[]).await?;
+    pool.drained(0).await?;
+    pool.patch(json!({"paused": true})).await?;
+    start_is_over(&pool).await?;
+    pool.stall(false);
     pool.stops_at(&[0]).await
 }
 
@@ -117,6 +136,14 @@ async fn abort_calls_off_what_has_not_begun(cluster: &SimCluster) -> Result<()> 
     })
     .await?;
     cluster.event("abort", "Aborted", &[]).await?;
+    eventually("the history", async || {
+        let history = cluster.refit(&["history", "--node=abort-1"]).run().await?;
+        mentions(
+            &history,
+            &[&target, "Superseded", "called off in the step Draining"],
+        )
+    })
+    .await?;
     pool.stall(false);
     pool.wait_view(0, "updated", |it| it.current.as_ref() == Some(&target))
         .await?;
@@ -184,7 +211,10 @@ async fn an_undone_change_is_announced_when_it_returns(cluster: &SimCluster) -> 
     pool.change("fixed").await?;
     pool.updated().await?;
     ensure!(!pool.refit("status", &[]).await?.contains("Warning"));
-    Ok(())
+
+    pool.refit("undo", &[]).await?;
+    ensure!(pool.updated().await? == latest);
+    mentions(&pool.refit("status", &[]).await?, &["Warning", &unwanted])
 }
 
 async fn targets_that_no_node_ran_displace_none_that_one_did(cluster: &SimCluster) -> Result<()> {

@@ -16,6 +16,7 @@ async fn one_node_is_seen_and_paused() -> Result<()> {
     let (cluster, _agent) = SimCluster::start(Options::default()).await?;
     scenarios![
         the_pool_goes_on_without_a_paused_node(&cluster),
+        paused_nodes_skip_no_wave_and_no_soak(&cluster),
         status_and_history_say_what_happened(&cluster),
         wrong_names_are_refused(&cluster),
     ]
@@ -71,6 +72,20 @@ async fn the_pool_goes_on_without_a_paused_node(cluster: &SimCluster) -> Result<
 
     refit(cluster, "resume --node hold-0").await?;
     mentions(&pool.refit("wait", &["--timeout=90s"]).await?, &["3/3"])
+}
+
+async fn paused_nodes_skip_no_wave_and_no_soak(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("soak", 3, json!({})).await?;
+    pool.patch(json!({"rollout": {"waves": [1], "soak": "24h"}}))
+        .await?;
+    refit(cluster, "pause --node soak-1").await?;
+    refit(cluster, "pause --node soak-2").await?;
+    pool.change("a").await?;
+    pool.waits("Soak", &["wave 1 soaks until"]).await?;
+    refit(cluster, "resume --node soak-1").await?;
+    pool.stops_at(&[0]).await?;
+    pool.patch(json!({"rollout": {"soak": "1s"}})).await?;
+    mentions(&pool.refit("wait", &["--timeout=90s"]).await?, &["2/3"])
 }
 
 async fn status_and_history_say_what_happened(cluster: &SimCluster) -> Result<()> {

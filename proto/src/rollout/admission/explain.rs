@@ -62,8 +62,15 @@ impl<'a> Admission<'_, 'a> {
                     (WaitReason::Paused, resume, None)
                 }
                 Hold::NodePaused => {
+                    let wave = decision.status.rollout.wave.as_ref();
+                    if wave.is_some_and(|wave| wave.soaking_since.is_some())
+                        && !self.held.contains_key(&Hold::Wave)
+                    {
+                        waves::explain(input, members, decision);
+                    }
                     let names = text::some_of(nodes.iter().map(|it| &it.name), NAMED);
-                    let message = format!("paused: {names}; run `refit resume --node NAME`");
+                    let which = if nodes.len() == 1 { &names } else { "NAME" };
+                    let message = format!("paused: {names}; run `refit resume --node {which}`");
                     (WaitReason::NodePaused, message, None)
                 }
                 Hold::Settling => (
@@ -77,7 +84,9 @@ impl<'a> Admission<'_, 'a> {
                 }
                 Hold::OtherPool => match &self.turn.block {
                     Some(Block::After(why)) => (WaitReason::After, why.clone(), None),
-                    Some(Block::Failed(why)) => (WaitReason::FailedElsewhere, why.clone(), None),
+                    Some(Block::Failed(why)) => {
+                        (WaitReason::FailedElsewhere, why.clone(), self.turn.wake_at)
+                    }
                     Some(Block::Canary(why)) => (WaitReason::Canary, why.clone(), None),
                     None => {
                         let node = self.canary.as_deref().unwrap_or_default();

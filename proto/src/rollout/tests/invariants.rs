@@ -33,7 +33,8 @@ fn is_open(window: &Window, now: Timestamp) -> bool {
 fn is_started(world: &World, machine: &Machine) -> bool {
     let asked = world.pool.annotations().get(commands::START);
     asked
-        .and_then(|it| it.split_once('/'))
+        .filter(|it| !world.pool.spec.paused || it.ends_with("/paused"))
+        .and_then(|it| it.trim_end_matches("/paused").split_once('/'))
         .is_some_and(|(config, nodes)| {
             Some(config) == world.pool.target()
                 && nodes

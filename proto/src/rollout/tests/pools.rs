@@ -4,15 +4,20 @@ use std::collections::{BTreeMap, HashSet};
 
 use fastrand::Rng;
 use jiff::{Timestamp, ToSpan};
+use kube::ResourceExt;
 use serde_json::json;
 
 use super::machine::Machine;
 use crate::{
-    api::{MachineConfigPool, MachineConfigPoolStatus, PoolConfiguration, Wait, WaitReason},
+    api::{
+        Condition, MachineConfigPool, MachineConfigPoolStatus, PoolConfiguration, Readiness, Wait,
+        WaitReason,
+    },
     node::{Assignment, Features, Outcome, Progress, Transition},
     render::{Parts, changes_nothing},
     rollout::{
-        ControlPlane, Edit, Input, NodeState, Render, decide_all, drain_to_run, reconcile_node,
+        ControlPlane, Edit, Input, NodeState, Render, commands, decide_all, drain_to_run,
+        reconcile_node,
     },
 };
 
@@ -238,6 +243,7 @@ fn simulate(seed: u64, reasons: &mut HashSet<(u64, WaitReason)>) {
             "seed {seed}: {name} did not finish: {waits:?}"
         );
     }
+    start_where_it_has_not_failed(seed, &mut pools, now);
     delete_the_source(seed, &mut pools, now);
 }
 
@@ -254,7 +260,41 @@ fn delete_the_source(seed: u64, pools: &mut [Pool], now: Timestamp) {
             let given = edit.assignment().is_some_and(|work| *work.config == bad);
             assert!(!given, "seed {seed}: {node} got the change that failed");
         }
+        for pool in pools
+            .iter()
+            .filter(|it| it.object.target() == Some(&config(it.object.name(), 1)))
+        {
+            let mut waits = pool.status.rollout.waiting_for.iter();
+            let is_brief = waits.any(|it| it.message.contains("may be about to get one"));
+            let stalled = Condition::holding(&pool.status.conditions, Readiness::STALLED);
+            assert!(!is_brief || stalled.is_none(), "seed {seed}: {stalled:?}");
+        }
     }
+}
+
+/// `refit start` goes past the wait for other pools, but not past their failure.
+fn start_where_it_has_not_failed(seed: u64, pools: &mut [Pool], now: Timestamp) {
+    if pools.iter().all(|pool| pool.status.failed_target.is_none()) {
+        return;
+    }
+    for pool in pools.iter_mut().filter(|it| it.shares) {
+        let patch = commands::start(&pool.object, &[]).unwrap();
+        let value = patch["metadata"]["annotations"][commands::START]
+            .as_str()
+            .unwrap();
+        pool.object
+            .annotations_mut()
+            .insert(commands::START.into(), value.into());
+    }
+    for (_, node, edit) in decide(pools, now) {
+        assert!(
+            edit.assignment().is_none(),
+            "seed {seed}: {node} was started on a change that failed"
+        );
+    }
+    pools
+        .iter_mut()
+        .for_each(|it| it.object.annotations_mut().clear());
 }
 
 #[test]

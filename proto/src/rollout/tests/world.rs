@@ -274,6 +274,10 @@ impl World {
                 let number = self.random.usize(..CONFIGS);
                 self.retarget(number);
             }
+            // As from Git, which leaves the annotations alone.
+            13 if self.random.bool() => {
+                self.run_command(Some(json!({"metadata": {"annotations": {}}, "spec": {"paused": !self.pool.spec.paused}})))
+            }
             13 => self.run_command(Some(commands::pause(!self.pool.spec.paused))),
             14 => self.run_command(commands::retry(&self.pool, self.now).ok()),
             15 => self.run_command(commands::undo(&self.pool).ok()),
@@ -327,9 +331,11 @@ impl World {
             self.gate_closed,
             self.reading,
         ) = (false, false, false, None);
+        let has_waves = !self.pool.spec.rollout.waves.is_empty();
         for (at, machine) in self.machines.iter_mut().enumerate() {
-            // The pool must finish without those that stay paused.
+            // The pool must finish without those that stay paused, unless its waves need them.
             if at == 0
+                || has_waves
                 || machine.state.progress() != Progress::Idle
                 || machine.state.unconfigured.is_some()
             {
