@@ -18,7 +18,7 @@ use super::{
 /// The controllers that nodes and workloads need. Each further one costs start-up time.
 pub(super) const WORKLOAD_CONTROLLERS: &str = "daemonset,deployment,job,replicaset,statefulset,\
     disruption,garbagecollector,namespace,nodelifecycle,podgc,serviceaccount,\
-    root-ca-cert-publisher,clusterrole-aggregation";
+    root-ca-cert-publisher,clusterrole-aggregation,ttl-after-finished";
 
 pub(super) struct ControlPlane {
     api_server_command: Command,
