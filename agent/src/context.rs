@@ -8,7 +8,7 @@ use std::{
 use kube::{Client, api::PartialObjectMeta};
 use refit_proto::api::{MachineConfig, MachineConfigPool};
 pub use refit_proto::rollout::Render;
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 
 use crate::{cache::Cache, events::Events, metrics::Metrics, secrets::grants::Grant};
 
@@ -40,8 +40,8 @@ pub struct Renders {
     pub policy: String,
     /// A pool that is absent has not been looked at yet.
     pub pools: BTreeMap<String, Render>,
-    /// Set while pools get new targets. Their statuses wait for that, but no longer than this.
-    pub retargeting_until: Option<Instant>,
+    /// Whether the sources have changed, and some pools have yet to get their new targets.
+    pub is_retargeting: bool,
 }
 
 /// What the agent keeps failing to do, if anything.

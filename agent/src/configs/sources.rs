@@ -141,7 +141,7 @@ impl Sources {
             touch_nodes,
             policy: self.policy.clone(),
             pools: self.pools.objects.keys().map(waiting).collect(),
-            retargeting_until: None,
+            is_retargeting: false,
         }
     }
 

@@ -183,7 +183,7 @@ impl Controller {
             Next::At(moment) => wakes.push(moment),
             Next::Nothing => {}
         }
-        match pool.begin_write(decision.ended_commands, self.renders.retargeting_until) {
+        match pool.begin_write(decision.ended_commands) {
             Next::Now(write) => {
                 let (client, asked) = (self.context.client.clone(), pool.object.clone());
                 let permits = self.pool_writes.clone();

@@ -143,11 +143,7 @@ impl Pool {
     }
 
     /// Begins the write that brings the pool in line with the last decision.
-    pub fn begin_write(
-        &mut self,
-        ended: Vec<&'static str>,
-        not_before: Option<Instant>,
-    ) -> Next<PoolWrite> {
+    pub fn begin_write(&mut self, ended: Vec<&'static str>) -> Next<PoolWrite> {
         let stored = self.object.status.as_ref();
         // The CRD of an earlier release drops the newer fields, however often they are written.
         let was_pruned = self.pruned.as_ref().is_some_and(|(version, status)| {
@@ -164,7 +160,7 @@ impl Pool {
             }
             _ => Duration::ZERO,
         };
-        let due = self.written_at.map(|at| at + pause).max(not_before);
+        let due = self.written_at.map(|at| at + pause);
         if let Some(due) = due.filter(|due| Instant::now() < *due) {
             return Next::At(due);
         }
@@ -272,12 +268,12 @@ mod tests {
         let mut pool = Pool::new(stored.clone().into(), stamp);
         pool.status.machine_count = 1;
         assert!(matches!(
-            pool.begin_write(vec![], None),
+            pool.begin_write(vec![]),
             Next::Now(PoolWrite::Status(_))
         ));
         pool.end_write(Some(stored));
-        assert!(matches!(pool.begin_write(vec![], None), Next::Nothing));
-        let next = pool.begin_write(vec![commands::START], None);
+        assert!(matches!(pool.begin_write(vec![]), Next::Nothing));
+        let next = pool.begin_write(vec![commands::START]);
         assert!(matches!(next, Next::Now(PoolWrite::EndCommands(..))));
     }
 }

@@ -5,7 +5,7 @@ mod statuses;
 mod targets;
 mod templates;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
 use kube::ResourceExt;
@@ -13,7 +13,7 @@ use refit_proto::{
     api::{ControllerConfig, MachineConfig},
     render,
 };
-use tokio::{sync::watch, task, time::Instant};
+use tokio::{sync::watch, task};
 
 use super::{
     outputs::{Outputs, PoolOutput},
@@ -24,9 +24,6 @@ use crate::{
     cache,
     context::{Context, Renders, update},
 };
-
-/// With many large pools, the writes of their statuses would double the time until the last has its target.
-const TARGETS_FIRST: Duration = Duration::from_secs(20);
 
 /// What one pass keeps for the next.
 pub struct PassCache {
@@ -109,8 +106,7 @@ impl<'a> Pass<'a> {
         }
 
         if self.kept.pools.is_empty() {
-            let until = Instant::now() + TARGETS_FIRST;
-            renders.send_modify(|it| it.retargeting_until = Some(until));
+            renders.send_modify(|it| it.is_retargeting = true);
         }
         let (next, is_current) = self.retarget_all(&controller, &outputs, previous).await;
         update(renders, next.clone());
