@@ -11,6 +11,7 @@ mod pass;
 mod publish;
 mod sources;
 mod status;
+mod thread;
 mod writes;
 
 use std::{future, time::Duration};

@@ -13,12 +13,13 @@ use refit_proto::{
     api::{ControllerConfig, MachineConfig},
     render,
 };
-use tokio::{sync::watch, task};
+use tokio::sync::watch;
 
 use super::{
     outputs::{Outputs, PoolOutput},
     publish::Publisher,
     sources::{Caches, Sources, living},
+    thread,
 };
 use crate::{
     cache,
@@ -134,9 +135,8 @@ impl<'a> Pass<'a> {
         {
             return Ok(outputs.clone());
         }
-        // Decoding a large config must not hold up the Lease.
         let (controller, sources) = (controller.clone(), self.sources.clone());
-        let outputs = Arc::new(task::spawn_blocking(|| Outputs::of(controller, sources)).await?);
+        let outputs = Arc::new(thread::run(|| Outputs::of(controller, sources)).await?);
         let (kept, pools) = (&mut *self.kept, &self.sources.pools.objects);
         (kept.outputs, kept.reported) = (Some((fingerprint, outputs.clone())), None);
         kept.pools.clear();

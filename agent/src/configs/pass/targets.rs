@@ -9,7 +9,6 @@ use refit_proto::{
     api::{ControllerConfig, MachineConfig, MachineConfigPool},
     rollout::commands,
 };
-use tokio::task;
 
 use super::{Pass, is_refusal};
 use crate::{
@@ -17,7 +16,7 @@ use crate::{
     configs::{
         outputs::{Outputs, PoolOutput, Renderer},
         sources::living,
-        writes,
+        thread, writes,
     },
     context::{Render, Renders},
     secrets::copies,
@@ -26,13 +25,12 @@ use crate::{
 /// One pool is rendered while the one before it is written.
 const RENDERED_AT_ONCE: usize = 2;
 
-/// On another thread, so that a large config does not hold up the Lease.
 async fn render(
     renderer: &Arc<Renderer>,
     pool: &str,
 ) -> Result<(PoolOutput, MachineConfig), String> {
     let (renderer, pool) = (renderer.clone(), pool.to_owned());
-    let rendered = task::spawn_blocking(move || renderer.render(&pool)).await;
+    let rendered = thread::run(move || renderer.render(&pool)).await;
     rendered.map_err(|error| error.to_string())?
 }
 
