@@ -181,9 +181,11 @@ pub async fn run(changes: u32) -> Result<()> {
     for round in 0..changes.min(3) {
         floors.push(floor(lab, round).await?);
     }
-    let (time, floor) = (median(times), median(floors));
+    // The server slows down as the pools grow, so only the last changes compare with the floor.
+    let last = times.split_off(times.len() - floors.len());
+    let (time, floor) = (median(last), median(floors));
     println!(
-        "\nMedians: {time:.1?}, against a floor of {floor:.1?}: {:.2}",
+        "\nMedians at the end: {time:.1?}, against a floor of {floor:.1?}: {:.2}",
         time.div_duration_f64(floor)
     );
     Ok(())
