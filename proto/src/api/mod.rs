@@ -23,6 +23,7 @@ mod readiness;
 mod schema;
 mod selector;
 mod settings;
+mod withdrawn;
 
 pub use cluster_operator::*;
 pub use condition::*;
@@ -42,6 +43,7 @@ pub use pool_window::*;
 pub use readiness::*;
 pub use selector::*;
 pub use settings::*;
+pub use withdrawn::Withdrawn;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSON,

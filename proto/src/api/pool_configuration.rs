@@ -6,6 +6,8 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Withdrawn;
+
 /// Between the names in a packed list of sources. No object's name has it.
 pub const SOURCE_SEPARATOR: &str = ",";
 
@@ -18,7 +20,10 @@ pub struct PoolConfiguration {
     /// The MachineConfigs that it was rendered from, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub source: Vec<ObjectReference>,
-    /// Their names in one string, in place of `source`. The agent keeps them so, to save memory.
+    /// In a target, the dropped software that nodes take back. Any other dropped entry keeps its version.
+    #[serde(default, skip_serializing_if = "Withdrawn::is_empty")]
+    pub withdrawn: Withdrawn,
+    /// The sources' names in one string, in place of `source`. The agent keeps them so, to save memory.
     #[serde(skip)]
     pub packed_sources: Option<Arc<str>>,
 }
@@ -35,6 +40,7 @@ impl PoolConfiguration {
         Self {
             name: name.to_owned(),
             source: sources.into_iter().map(|s| reference(s.into())).collect(),
+            withdrawn: Withdrawn::default(),
             packed_sources: None,
         }
     }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, anyhow, bail};
-use refit_proto::config::Bytes;
+use anyhow::{Result, anyhow, bail};
 
 use crate::{
     disk::{Item, Meta},
     layout::{Layout, View, control_plane},
     store::{
-        Login, ManagedLogin, ManagedPath, Record, Subject,
+        ManagedPath, Record, Subject,
         operations::{BlockEdit, LoginEdit, PathEdit, RowEdit},
     },
 };
@@ -233,59 +232,6 @@ impl Edits {
             false => original,
         })
     }
-
-    fn find_logins(
-        &mut self,
-        view: &View,
-        wanted: Vec<(Login, Bytes)>,
-        old: &[ManagedLogin],
-        repair: bool,
-    ) -> Result<()> {
-        let read = |login: &Login| {
-            let text = login.read(view.store.tree);
-            text.with_context(|| format!("user {}", login.user()))
-        };
-        let mut targets = Vec::new();
-        for managed in old {
-            if wanted
-                .iter()
-                .all(|(login, _)| login.place() != managed.login.place())
-            {
-                targets.push((managed.login.clone(), managed.original.clone(), None));
-            }
-        }
-        for (login, text) in wanted {
-            let managed = old.iter().find(|old| old.login.place() == login.place());
-            let wanted = Some(text);
-            let owners = new_owner(view, managed, &login)?;
-            if repair || owners.is_some() || managed.is_none_or(|managed| managed.wanted != wanted)
-            {
-                targets.push((login.clone(), wanted.clone(), owners));
-            }
-            let original = match managed {
-                Some(managed) => managed.original.clone(),
-                None => login.as_original(read(&login)?),
-            };
-            self.record.logins.push(ManagedLogin {
-                login,
-                original,
-                wanted,
-            });
-        }
-        for (login, after, owners) in targets {
-            let before = read(&login)?;
-            if before != after || owners.is_some() {
-                self.touched.push(Subject::User(login.user().to_owned()));
-                self.logins.push(LoginEdit {
-                    login,
-                    before,
-                    after,
-                    owners,
-                });
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Attributes are set in place, so they would change at the file's other paths too.
@@ -333,27 +279,4 @@ fn with_live_contents(view: &View, path: &str, original: Item, live: &Item) -> R
         (Item::Absent, _) if is_used()? => live.clone(),
         (original, _) => original,
     })
-}
-
-/// The owner that a file of keys has and the one that it needs, if it was left
-/// with the uid that its account no longer has. sshd would not read it then.
-fn new_owner(
-    view: &View,
-    old: Option<&ManagedLogin>,
-    new: &Login,
-) -> Result<Option<[(u32, u32); 2]>> {
-    let (Some(Login::Keys { uid: old, .. }), Login::Keys { path, uid, gid, .. }) =
-        (old.map(|old| &old.login), new)
-    else {
-        return Ok(None);
-    };
-    if old == uid {
-        return Ok(None);
-    }
-    let left = view
-        .store
-        .tree
-        .stat(path)?
-        .filter(|file| file.meta.uid == *old);
-    Ok(left.map(|file| [(file.meta.uid, file.meta.gid), (*uid, *gid)]))
 }

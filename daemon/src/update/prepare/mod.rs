@@ -5,6 +5,7 @@ mod edits;
 mod first_boot;
 mod kubeadm;
 mod kubelet_upgrade;
+mod logins;
 mod on_node;
 mod operations;
 mod outline;
@@ -250,12 +251,7 @@ pub async fn prepare<M: Machine>(
         transaction.trial = Some(trial);
     }
     Ok(Prepared {
-        reserve: space::check(
-            store,
-            &transaction,
-            &view.objects,
-            packages::space(store.tree, work)?,
-        )?,
+        reserve: space::check(&view, &transaction, work)?,
         plan,
         reasons,
         actions: plan::shown(actions, reboots),

@@ -7,9 +7,11 @@ use refit_proto::paths::is_within;
 
 use crate::{
     disk::{self, Digest, Tree, parent},
+    layout::View,
     machine::Facts,
     operation::{Direction, Kind},
-    store::{Objects, Store, Transaction},
+    store::Transaction,
+    update::fetch::PackageWork,
 };
 
 /// What even the smallest file takes.
@@ -42,13 +44,9 @@ fn existing_directory<'a>(tree: Tree, mut path: &'a str) -> Result<&'a str> {
 }
 
 /// Returns the bytes to set aside, so that the undo can write on a disk that has filled up.
-/// `of_packages` is what dpkg needs, by directory.
-pub fn check(
-    store: &Store,
-    transaction: &Transaction,
-    objects: &Objects,
-    of_packages: Vec<(&str, u64)>,
-) -> Result<u64> {
+pub fn check(view: &View, transaction: &Transaction, work: &PackageWork) -> Result<u64> {
+    let (store, objects) = (view.store, &view.objects);
+    let of_packages = super::packages::space(store.tree, work)?;
     let size = |digest: &Digest| Ok::<_, anyhow::Error>(BLOCK + store.size(digest, objects)?);
     let files = |direction| {
         transaction
