@@ -10,9 +10,11 @@ resources:
   - crds/controllerconfigs.yaml
   - crds/kubeletconfigs.yaml
   - crds/machineconfignodes.yaml
+  - crds/machineconfigpoolhistories.yaml
   - crds/machineconfigpools.yaml
   - crds/machineconfigs.yaml
   - crds/machineconfigurations.yaml
+  - crds/sourcerevisions.yaml
   - admission.yaml
   - probe-admission.yaml
   - rbac.yaml

@@ -29,7 +29,6 @@ use refit_proto::{
     node::config_name,
     problem::{ObjectRef, Problem, Severity},
     render,
-    rollout::commands,
 };
 
 pub use self::{diff::Differ, report::ChangeReport, view::change_lines};
@@ -140,6 +139,8 @@ async fn read(client: &Client) -> Result<Live> {
     let nodes: Vec<_> = nodes.into_iter().map(Member::from).collect();
     let configs = rendered_configs(client, &sources.pools, &nodes).await?;
 
+    let earlier = crate::live::earlier(client, &sources.pools).await?;
+
     let mut objects = Objects::default();
     objects.insert(controller);
     objects.extend(crate::live::policy(client).await?);
@@ -152,6 +153,7 @@ async fn read(client: &Client) -> Result<Live> {
         nodes,
         agent_node: lease::leader_node(client).await,
         configs,
+        earlier,
     })
 }
 
@@ -162,21 +164,13 @@ async fn rendered_configs(
     nodes: &[Member],
 ) -> Result<BTreeMap<String, NodeConfig>> {
     let targets = pools.iter().filter_map(MachineConfigPool::target);
-    let pinned = pools
-        .iter()
-        .filter_map(commands::pin)
-        .flat_map(|pin| [pin.to, pin.from]);
     let running = nodes
         .iter()
         .filter_map(|node| node.state.view.current.as_deref())
         .map(config_name);
     let api = Api::<MachineConfig>::all(client.clone());
     let mut configs = BTreeMap::new();
-    for name in targets
-        .chain(pinned)
-        .chain(running)
-        .collect::<BTreeSet<_>>()
-    {
+    for name in targets.chain(running).collect::<BTreeSet<_>>() {
         let found = api.get_opt(name).await;
         let found = found.with_context(|| format!("cannot read the MachineConfig {name}"))?;
         let decoded = found.and_then(|config| render::decode(&config).ok());
