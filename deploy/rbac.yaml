@@ -32,6 +32,13 @@ rules:
   - apiGroups: [machineconfiguration.openshift.io]
     resources: [machineconfignodes]
     verbs: [get, create, update]
+  # What `refit history` and `refit undo` work from.
+  - apiGroups: [machineconfiguration.openshift.io]
+    resources: [machineconfigpoolhistories]
+    verbs: [get, create, update]
+  - apiGroups: [machineconfiguration.openshift.io]
+    resources: [sourcerevisions]
+    verbs: [get, list, create, delete]
   - apiGroups: [operator.openshift.io]
     resources: [machineconfigurations]
     verbs: [get, list, watch]

@@ -1,4 +1,4 @@
-//! `refit history`: a pool's recent targets or a node's recent updates, newest first.
+//! `refit history`: the changes to a pool's sources and its recent targets, or a node's recent updates, newest first.
 
 use std::fmt::Display;
 
@@ -7,8 +7,11 @@ use console::{Style, style};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Api, Client};
 use refit_proto::{
-    api::{HistoryEntry, MachineConfigNode, NodeOutcome, NodeResult, RolloutOutcome},
-    rollout::{commands, node_report},
+    api::{
+        ChangeResult, HistoryEntry, MachineConfigNode, MachineConfigPool, MachineConfigPoolHistory,
+        NodeOutcome, NodeResult, RolloutOutcome, SourceChange,
+    },
+    rollout::{self, node_report},
     text::printable,
 };
 use serde_json::json;
@@ -41,16 +44,91 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     }
     let pool = pools::find(&pools, &args.pool.unwrap_or_default())?;
     let history = pool.status.as_ref().map_or(&[][..], |s| &s.history);
+    let changes = read(client, pool)
+        .await?
+        .map(|it| it.spec.changes)
+        .unwrap_or_default();
     if args.output == Format::Json {
-        return output::print_json(&json!({ "history": history }));
+        return output::print_json(&json!({ "changes": changes, "history": history }));
     }
     if history.is_empty() {
         output::note(&format!("Pool {} has had no target yet.", pool.name()));
     }
-    let undo = commands::undo_target(pool);
-    let block = |entry| block(entry, undo == Some(entry), Layout::detect());
-    let blocks: Vec<_> = history.iter().map(block).collect();
+    let layout = Layout::detect();
+    let rollouts = changes
+        .iter()
+        .map(|change| (change, rollout::history::rollout_of(change, history)));
+    let rollouts: Vec<_> = rollouts.collect();
+    let changes_of = |entry| {
+        let own = rollouts
+            .iter()
+            .filter(move |(_, rollout)| *rollout == entry);
+        own.map(|(change, _)| *change).collect::<Vec<_>>()
+    };
+    let blocks = history
+        .iter()
+        .map(|entry| block(entry, &changes_of(Some(entry)), layout));
+    let mut blocks: Vec<_> = blocks.collect();
+    let mut times: Vec<_> = history.iter().map(|entry| entry.started_at.0).collect();
+    for change in changes_of(None) {
+        let at = times.partition_point(|time| *time >= change.time.0);
+        times.insert(at, change.time.0);
+        blocks.insert(at, change_block(change, layout));
+    }
     output::print(&layout::join(&blocks.join(&String::new())))
+}
+
+/// The pool's changes with their latest results, unless the agent has recorded none or the user may not read them.
+pub async fn read(
+    client: &Client,
+    pool: &MachineConfigPool,
+) -> Result<Option<MachineConfigPoolHistory>> {
+    let name = pool.name();
+    let api = Api::<MachineConfigPoolHistory>::all(client.clone());
+    let mut found = match api.get(name).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => return Ok(None),
+        Err(kube::Error::Api(status)) if status.code == 403 => {
+            output::warn(
+                "going by the pool's targets alone, since you may not get machineconfigpoolhistories",
+            );
+            return Ok(None);
+        }
+        found => found.with_context(|| format!("cannot read the history of pool {name}"))?,
+    };
+    rollout::history::update_results(&mut found.spec.changes, pool);
+    Ok(Some(found))
+}
+
+/// For example, `MachineConfig/50-motd edited by helm (undone)`.
+fn summary(change: &SourceChange) -> String {
+    let action = format!("{:?}", change.action).to_lowercase();
+    let author = change.by.as_ref().map(|name| format!(" by {name}"));
+    let undone = if change.undone { " (undone)" } else { "" };
+    format!(
+        "{} {action}{}{undone}",
+        change.source,
+        author.unwrap_or_default()
+    )
+}
+
+/// A change that gave no target, or one that the pool no longer lists.
+fn change_block(change: &SourceChange, layout: Layout) -> Vec<String> {
+    let colour = match change.result {
+        ChangeResult::InProgress => Style::new().cyan(),
+        ChangeResult::Completed => Style::new().green(),
+        ChangeResult::Failed | ChangeResult::NotRendered => Style::new().red(),
+        ChangeResult::Superseded | ChangeResult::NoEffect => Style::new().yellow(),
+    };
+    let rows = vec![
+        ("Time", format!("{:.0}", change.time.0)),
+        ("Cause", change.message.clone()),
+    ];
+    lines(
+        &summary(change),
+        colour.apply_to(format!("{:?}", change.result)),
+        rows,
+        layout,
+    )
 }
 
 async fn of_node(client: &Client, name: &str, format: Format) -> Result<()> {
@@ -92,7 +170,7 @@ fn node_block(result: &NodeResult, layout: Layout) -> Vec<String> {
     lines(&result.config, outcome, rows, layout)
 }
 
-fn block(entry: &HistoryEntry, is_undo_target: bool, layout: Layout) -> Vec<String> {
+fn block(entry: &HistoryEntry, changes: &[&SourceChange], layout: Layout) -> Vec<String> {
     let colour = match entry.outcome {
         RolloutOutcome::InProgress => Style::new().cyan(),
         RolloutOutcome::Completed => Style::new().green(),
@@ -102,10 +180,10 @@ fn block(entry: &HistoryEntry, is_undo_target: bool, layout: Layout) -> Vec<Stri
     let outcome = colour.apply_to(format!("{:?}", entry.outcome));
     let mut rows = Vec::from(times(Some(&entry.started_at), entry.ended_at.as_ref()));
     rows.push(("Cause", entry.message.clone()));
-    rows.push(("Sources", entry.sources.join(", ")));
-    rows.extend(
-        is_undo_target.then(|| ("Undo", "`refit undo` goes back to this target".to_owned())),
-    );
+    rows.extend(changes.iter().map(|change| ("Change", summary(change))));
+    if changes.is_empty() {
+        rows.push(("Sources", entry.sources.join(", ")));
+    }
     lines(&entry.name, outcome, rows, layout)
 }
 

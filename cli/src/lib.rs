@@ -83,15 +83,15 @@ enum Command {
     Start(control::StartArgs),
     /// Pause a pool, and call off the updates that have not yet changed their node
     Abort(control::Args),
-    /// Try a pool's failed target again, or lift an undo
-    Retry(control::Args),
-    /// Pin a pool to its previous good target, until its sources change
-    Undo(control::Args),
+    /// Try a pool's failed target again, or lift the holds of an undo
+    Retry(control::RetryArgs),
+    /// Take back a pool's last change, and hold that source until it is edited
+    Undo(control::UndoArgs),
     /// Drain and reboot a pool's nodes, within its budget, windows and gates
     Reboot(control::RebootArgs),
     /// Put a node's drifted paths right and start its stopped units, once
     Repair(control::RepairArgs),
-    /// Show a pool's recent targets, or a node's recent updates, and how each ended
+    /// Show who changed a pool's sources and its recent targets, or a node's recent updates, and how each ended
     History(history::Args),
     /// Show what differs between two of a pool's targets
     Diff(diff::Args),

@@ -1,5 +1,7 @@
 //! The cluster's sources, as the renderer takes them.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use kube::{Api, Client, api::ListParams};
 use refit_proto::{
@@ -7,7 +9,7 @@ use refit_proto::{
         ContainerRuntimeConfig, ControllerConfig, KubeletConfig, MACHINE_CONFIGURATION,
         MachineConfig, MachineConfigPool, MachineConfiguration, names,
     },
-    render::Inputs,
+    render::{Earlier, Inputs},
 };
 
 use crate::{cluster::list, pools};
@@ -60,6 +62,19 @@ pub async fn controller(client: &Client) -> Result<Option<ControllerConfig>> {
     let api = Api::<ControllerConfig>::all(client.clone());
     let found = api.get_opt(names::CONTROLLER_CONFIG).await;
     found.context("cannot read the ControllerConfig")
+}
+
+/// By pool, what the holds of `refit undo` refer to.
+pub async fn earlier(
+    client: &Client,
+    pools: &[MachineConfigPool],
+) -> Result<BTreeMap<String, Earlier>> {
+    let mut all = BTreeMap::new();
+    for pool in pools {
+        let earlier = refit_support::history::earlier(client, pool).await?;
+        all.insert(pool.name().to_owned(), earlier);
+    }
+    Ok(all)
 }
 
 /// The one MachineConfiguration that is read, if it exists.

@@ -6,8 +6,7 @@ use kube::{Api, Client};
 use refit_proto::{
     api::{MachineConfigPool, names},
     config::NodeConfig,
-    render::Rendered,
-    rollout::commands,
+    render::{self, Earlier},
     secret::{COPY_KEY, Missing, SecretRef},
 };
 
@@ -47,23 +46,13 @@ pub async fn look_up(client: &Client, secret: &SecretRef) -> Result<Found> {
     }
 }
 
-/// What the agent has last rendered for the pool. After an undo, that is not its target.
-pub fn last_rendered(pool: &MachineConfigPool) -> Option<&str> {
-    commands::pin(pool).map(|pin| pin.from).or(pool.target())
-}
-
-/// Takes each Secret's version from the first of these configs that has one.
-pub fn with_versions_of(
-    rendered: Rendered,
-    pool: &MachineConfigPool,
-    configs: &[&NodeConfig],
-) -> Rendered {
-    rendered.with_secret_versions(pool, |secret| {
-        let mut known = configs.iter().flat_map(|config| config.secrets());
-        known
-            .find(|(_, it)| it.is_same_key(secret))?
-            .1
-            .version
-            .clone()
+/// The version that the agent last found for a key's value, from the first of these targets that names the key.
+pub fn last_version<'a>(
+    targets: impl IntoIterator<Item = (&'a MachineConfigPool, &'a Earlier, &'a NodeConfig)>,
+    secret: &SecretRef,
+) -> Option<String> {
+    targets.into_iter().find_map(|(pool, earlier, target)| {
+        let (_, held) = target.secrets().find(|(_, it)| it.is_same_key(secret))?;
+        render::unheld_version(pool, earlier, held)
     })
 }

@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use kube::{Api, Client, ResourceExt};
 use refit_proto::{
-    api::{
-        self, ClusterOperator, Condition, MachineConfig, MachineConfigPool, WaitReason, names,
-        pool_condition,
-    },
+    api::{self, ClusterOperator, Condition, MachineConfigPool, WaitReason, names, pool_condition},
     node::{NodeView, config_name, keys},
-    render::{Rendered, decode, render},
-    rollout::{self, Verdict, commands},
+    render::{self, Earlier, Inputs, Rendered},
+    rollout::{self, Verdict, hold},
+    secret::SecretRef,
     template::{NodeValues, Templates},
     text::printable,
 };
+
+use refit_support::history;
 
 use crate::{
     cluster::{Cluster, refusal},
@@ -113,7 +113,7 @@ pub fn failure_elsewhere(pool: &MachineConfigPool, all: &[MachineConfigPool]) ->
         .iter();
     let wait = waits.find(|wait| wait.known_reason() == Some(WaitReason::FailedElsewhere))?;
     let is_stuck = |other: &MachineConfigPool| {
-        commands::pin(other).is_some() || matches!(rollout::verdict(other), Verdict::Failed(_))
+        hold::is_held(other) || matches!(rollout::verdict(other), Verdict::Failed(_))
     };
     all.iter()
         .any(is_stuck)
@@ -174,13 +174,13 @@ async fn unseen_change(client: &Client, pool: &MachineConfigPool) -> Result<Opti
     };
     const SOURCES: Option<&str> = Some("the latest change to the pool's sources");
     let degraded = pools::is_render_degraded(pool);
-    let rendered = match render(&inputs, pool) {
-        Ok(rendered) => Some(with_present_versions(client, rendered, pool).await?),
-        Err(_) if degraded => None,
-        Err(_) => return Ok(SOURCES),
-    };
+    let earlier = history::earlier(client, pool).await?;
+    let rendered = render_as_agent(client, &inputs, pool, &earlier).await?;
+    if rendered.is_none() && !degraded {
+        return Ok(SOURCES);
+    }
     if let Some(rendered) = &rendered
-        && !shows_sources(client, rendered, pool).await?
+        && !shows_sources(client, rendered, pool, &earlier).await?
     {
         return Ok(SOURCES);
     }
@@ -234,44 +234,61 @@ fn has_new_values(templates: &Templates, pool: &MachineConfigPool, members: &[&N
     }
 }
 
-async fn with_present_versions(
+/// With the pool's holds, and with the versions of Secrets that the agent last found. `None` if the sources do not render.
+async fn render_as_agent(
     client: &Client,
-    rendered: Rendered,
+    inputs: &Inputs<'_>,
     pool: &MachineConfigPool,
-) -> Result<Rendered> {
-    let Some(last) =
-        secrets::last_rendered(pool).filter(|_| rendered.config.secrets().next().is_some())
-    else {
+    earlier: &Earlier,
+) -> Result<Option<Rendered>> {
+    let render = |versions: render::Versions| {
+        let holds = render::standing_holds(inputs, pool, versions);
+        let held = render::render_held(
+            inputs,
+            pool,
+            &holds,
+            earlier,
+            versions,
+            &mut Default::default(),
+        );
+        held.ok().map(|held| held.rendered)
+    };
+    let rendered = render(&|_| None);
+    let has_secrets = rendered
+        .as_ref()
+        .is_some_and(|it| it.config.secrets().next().is_some());
+    let Some(target) = pool.target().filter(|_| has_secrets) else {
         return Ok(rendered);
     };
-    let last = Api::<MachineConfig>::all(client.clone())
-        .get_opt(last)
-        .await?;
-    let last = last
-        .and_then(|config| decode(&config).ok())
+    let target = history::rendered_config(client, target)
+        .await?
         .unwrap_or_default();
-    Ok(secrets::with_versions_of(rendered, pool, &[&last]))
+    Ok(render(&|secret| {
+        secrets::last_version([(pool, earlier, &target)], secret)
+    }))
 }
 
 async fn shows_sources(
     client: &Client,
     rendered: &Rendered,
     pool: &MachineConfigPool,
+    earlier: &Earlier,
 ) -> Result<bool> {
     let degraded = pools::is_render_degraded(pool);
     let mut is_copied = true;
     for (_, secret) in rendered.config.secrets() {
-        match secrets::look_up(client, secret).await? {
+        let present = SecretRef {
+            version: render::unheld_version(pool, earlier, secret),
+            ..secret.clone()
+        };
+        match secrets::look_up(client, &present).await? {
             Found::Missing(_) => return Ok(degraded),
             Found::Forbidden if degraded => return Ok(true),
             Found::NotCopied => is_copied = false,
             Found::Copied | Found::Forbidden => {}
         }
     }
-    let rendered = api::PoolConfiguration::new(&rendered.name, &rendered.sources);
-    Ok(is_copied
-        && !degraded
-        && commands::target_for(pool, &rendered).name == pool.spec.configuration.name)
+    Ok(is_copied && !degraded && Some(&*rendered.name) == pool.target())
 }
 
 async fn other_agent_version(client: &Client) -> Option<String> {

@@ -56,6 +56,24 @@ spec:
               configuration:
                 description: "The target: the rendered config that the nodes are to run. The agent writes it."
                 properties:
+                  changed:
+                    description: >-
+                      In a target, up to ten of the sources that have changed since the pool last
+                      completed an update. A failure is traced to one of them.
+                    items:
+                      properties:
+                        entries:
+                          description: Up to thirty of its packages, units and paths.
+                          items:
+                            type: string
+                          type: array
+                        source:
+                          description: The source or Secret, as `KIND/NAME`.
+                          type: string
+                      required:
+                      - source
+                      type: object
+                    type: array
                   name:
                     description: The rendered MachineConfig.
                     type: string
@@ -89,6 +107,24 @@ spec:
                           type: string
                       type: object
                     type: array
+                  withdrawn:
+                    description: >-
+                      In a target, the dropped software that nodes take back. Any other dropped entry
+                      keeps its version.
+                    properties:
+                      packages:
+                        description: The packages that go back to the version that each node had before.
+                        items:
+                          type: string
+                        type: array
+                      programs:
+                        description: >-
+                          The paths of the programs, such as the kubelet, that go back to the version
+                          that each node had before.
+                        items:
+                          type: string
+                        type: array
+                    type: object
                 type: object
               drift:
                 description: What nodes do when a managed path changes outside Refit.
@@ -547,6 +583,24 @@ spec:
               configuration:
                 description: The last target that all members ran, but for paused ones.
                 properties:
+                  changed:
+                    description: >-
+                      In a target, up to ten of the sources that have changed since the pool last
+                      completed an update. A failure is traced to one of them.
+                    items:
+                      properties:
+                        entries:
+                          description: Up to thirty of its packages, units and paths.
+                          items:
+                            type: string
+                          type: array
+                        source:
+                          description: The source or Secret, as `KIND/NAME`.
+                          type: string
+                      required:
+                      - source
+                      type: object
+                    type: array
                   name:
                     description: The rendered MachineConfig.
                     type: string
@@ -580,6 +634,24 @@ spec:
                           type: string
                       type: object
                     type: array
+                  withdrawn:
+                    description: >-
+                      In a target, the dropped software that nodes take back. Any other dropped entry
+                      keeps its version.
+                    properties:
+                      packages:
+                        description: The packages that go back to the version that each node had before.
+                        items:
+                          type: string
+                        type: array
+                      programs:
+                        description: >-
+                          The paths of the programs, such as the kubelet, that go back to the version
+                          that each node had before.
+                        items:
+                          type: string
+                        type: array
+                    type: object
                 type: object
               degradedMachineCount:
                 default: 0
@@ -629,6 +701,10 @@ spec:
                       - reason
                       type: object
                     type: array
+                  source:
+                    description: The source or Secret at fault, as `KIND/NAME`, where that can be known.
+                    nullable: true
+                    type: string
                 required:
                 - halted
                 - name

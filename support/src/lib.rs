@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod completions;
 pub mod event;
+pub mod history;
 pub mod listener;
 pub mod logging;
 pub mod manifests;

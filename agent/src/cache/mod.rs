@@ -96,7 +96,8 @@ impl<K: Resource> Store<K> {
             Lenient::Read(mut object) => {
                 shrink(&mut object);
                 let metadata = object.meta_mut();
-                metadata.managed_fields = None;
+                metadata.managed_fields =
+                    metadata.managed_fields.take().and_then(pack::last_writer);
                 if let Some(annotations) = &mut metadata.annotations {
                     annotations.remove(LAST_APPLIED);
                 }

@@ -9,6 +9,7 @@ use std::{
     sync::{Arc, LazyLock, Mutex, PoisonError},
 };
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use refit_proto::api::{
     MachineConfig, MachineConfigPool, MachineConfigPoolStatus, PoolConfiguration, SOURCE_SEPARATOR,
 };
@@ -82,6 +83,26 @@ pub fn pool(pool: &mut MachineConfigPool) {
     pool.metadata.managed_fields = None;
     configuration(&mut pool.spec.configuration);
     pool.status.iter_mut().for_each(status);
+}
+
+/// Cuts the managed fields down to who last wrote the contents or the labels, and when.
+pub fn last_writer(entries: Vec<ManagedFieldsEntry>) -> Option<Vec<ManagedFieldsEntry>> {
+    let writers = entries.into_iter().filter_map(|entry| {
+        let fields = entry.fields_v1?.0;
+        let has = |pointer: &str| fields.pointer(pointer).is_some();
+        let has_contents = ["/f:spec", "/f:data", "/f:stringData"].into_iter().any(has);
+        (has_contents || has("/f:metadata/f:labels")).then_some((
+            entry.time,
+            has_contents,
+            entry.manager,
+        ))
+    });
+    let (time, _, manager) = writers.max()?;
+    Some(vec![ManagedFieldsEntry {
+        manager,
+        time,
+        ..ManagedFieldsEntry::default()
+    }])
 }
 
 /// Its status names a rendered config of each of its pools.

@@ -9,6 +9,7 @@ mod finalizer;
 mod outputs;
 mod pass;
 mod publish;
+mod revisions;
 mod sources;
 mod status;
 mod thread;

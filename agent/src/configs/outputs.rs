@@ -4,18 +4,27 @@
 //! What stays is a summary, and the sources from which to render it again.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use refit_proto::{
-    api::{ControllerConfig, MachineConfig, MachineConfigPool, PoolConfiguration, names, selects},
+    api::{
+        ControllerConfig, MachineConfig, MachineConfigPool, PoolConfiguration, SourceRef, names,
+        selects,
+    },
     config::NodeConfig,
     node::{Feature, Features},
     problem::Problems,
-    render::{self, DecodeCache, Inputs, Verdict},
+    render::{self, DecodeCache, Earlier, Held, Inputs, Verdict},
+    rollout::{
+        commands,
+        history::Revisions,
+        hold::{self, Hold},
+        withdrawal::Software,
+    },
     secret::SecretRef,
     text,
 };
@@ -40,6 +49,9 @@ pub struct Renderer {
     controller: Arc<ControllerConfig>,
     sources: Sources,
     decoded: Mutex<DecodeCache>,
+    pub fingerprint: u64,
+    /// The present revision of each source but the Secrets.
+    pub revisions: Revisions,
 }
 
 pub struct PoolOutput {
@@ -52,17 +64,39 @@ pub struct PoolOutput {
     pub warnings: String,
     /// The values that have yet to be copied. Until then, the rest is not to be published.
     pub uncopied: Vec<SecretRef>,
+    /// The revisions of the Secrets that the target refers to.
+    pub secrets: Revisions,
+    pub software: Software,
+    /// The holds that still stand.
+    pub holds: Vec<Hold>,
+    /// As in [`Held`].
+    pub pinned: Option<BTreeSet<SourceRef>>,
     pub renderer: Arc<Renderer>,
 }
 
+impl PoolOutput {
+    pub fn held_sources(&self) -> BTreeSet<SourceRef> {
+        let held = self.holds.iter().map(|hold| &hold.source);
+        held.chain(self.pinned.iter().flatten()).cloned().collect()
+    }
+}
+
 impl Outputs {
-    pub fn of(controller: Arc<ControllerConfig>, sources: Sources) -> Self {
-        let decoded = Mutex::default();
-        let renderer = Arc::new(Renderer {
+    pub fn of(controller: Arc<ControllerConfig>, sources: Sources, fingerprint: u64) -> Self {
+        let mut renderer = Renderer {
             controller,
             sources,
-            decoded,
-        });
+            decoded: Mutex::default(),
+            fingerprint,
+            revisions: Revisions::new(),
+        };
+        let revisions = renderer
+            .inputs()
+            .revisions(|_| true)
+            .map(|spec| (spec.source.clone(), spec.revision()))
+            .collect();
+        renderer.revisions = revisions;
+        let renderer = Arc::new(renderer);
         let inputs = renderer.inputs();
         let sources = inputs
             .machine_configs
@@ -88,7 +122,50 @@ impl Outputs {
 }
 
 impl Renderer {
-    fn inputs(&self) -> Inputs<'_> {
+    pub fn pool(&self, name: &str) -> Option<&MachineConfigPool> {
+        self.sources.pools.objects.get(name).map(|pool| &**pool)
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        self.controller.spec.restore
+    }
+
+    fn secret_version(&self, secret: &SecretRef) -> Option<String> {
+        self.sources.secrets.version(secret).ok()?
+    }
+
+    /// It fails if the agent cannot tell what the pool's sources say.
+    pub fn standing_holds(&self, pool: &MachineConfigPool) -> Result<Vec<Hold>, String> {
+        if let Some(cause) = unreadable_source(&self.sources, pool).filter(|_| !self.is_restoring())
+        {
+            return Err(cause);
+        }
+        let holds = hold::holds(pool);
+        if holds.is_empty() {
+            return Ok(holds);
+        }
+        if !self.sources.secrets.synced && holds.iter().any(|hold| hold.source.is_secret()) {
+            return Err(cannot_list_secrets());
+        }
+        Ok(render::standing_holds(&self.inputs(), pool, &|it| {
+            self.secret_version(it)
+        }))
+    }
+
+    /// The revisions that the pool uses, without Secrets.
+    pub fn revisions_of(&self, pool: &MachineConfigPool, holds: &[Hold]) -> Revisions {
+        let sources = self.inputs().sources_of(pool).into_iter();
+        let mut revisions: Revisions = sources
+            .filter_map(|source| Some((source.clone(), self.revisions.get(&source)?.clone())))
+            .collect();
+        for hold in holds.iter().filter(|hold| !hold.source.is_secret()) {
+            revisions.remove(&hold.source);
+            revisions.extend(hold.to.clone().map(|to| (hold.source.clone(), to)));
+        }
+        revisions
+    }
+
+    pub fn inputs(&self) -> Inputs<'_> {
         let sources = &self.sources;
         Inputs {
             controller: &self.controller.spec,
@@ -109,23 +186,28 @@ impl Renderer {
     }
 
     /// The summary and the rendered config. It can take a while.
-    pub fn render(self: Arc<Self>, pool: &str) -> Result<(PoolOutput, MachineConfig), String> {
+    pub fn render(
+        self: Arc<Self>,
+        pool: &str,
+        earlier: &Earlier,
+    ) -> Result<(PoolOutput, MachineConfig), String> {
         let (inputs, secrets) = (self.inputs(), &self.sources.secrets);
-        let pool = self
-            .sources
-            .pools
-            .objects
-            .get(pool)
-            .ok_or("the pool is gone")?;
-        if let Some(cause) =
-            unreadable_source(&self.sources, pool).filter(|_| !inputs.controller.restore)
-        {
-            return Err(cause);
-        }
-        let rendered = render::render_with(&inputs, pool, &mut self.decoded());
-        let rendered = rendered.map_err(|problems| problems.to_string())?;
+        let pool = self.pool(pool).ok_or("the pool is gone")?;
+        let holds = self.standing_holds(pool)?;
+        let versions = |secret: &SecretRef| self.secret_version(secret);
+        let held = render::render_held(
+            &inputs,
+            pool,
+            &holds,
+            earlier,
+            &versions,
+            &mut self.decoded(),
+        );
+        let Held {
+            mut rendered,
+            pinned,
+        } = held.map_err(|problems| problems.to_string())?;
         require_secrets(&inputs, secrets, &rendered.config)?;
-        let mut rendered = rendered.with_secret_versions(pool, |it| secrets.version(it).ok()?);
         let used = || rendered.config.secrets().map(|(_, secret)| secret);
         let uncopied = used().filter(|it| it.version.is_none()).cloned().collect();
         let copies = Vec::from_iter(used().filter_map(SecretRef::copy_name)).join(",");
@@ -141,10 +223,20 @@ impl Renderer {
         if !copies.is_empty() {
             annotations.insert(names::SECRET_COPIES_ANNOTATION.into(), copies);
         }
-        let mut target = PoolConfiguration::new(&rendered.name, rendered.sources);
+        let mut target = match hold::pin(pool).filter(|pin| pin.to == rendered.name) {
+            Some(pin) => commands::recorded(pool, pin.to),
+            None => PoolConfiguration::default(),
+        };
+        if target.source.is_empty() {
+            target = PoolConfiguration::new(&rendered.name, rendered.sources);
+        }
         pack::configuration(&mut target);
         let output = PoolOutput {
             uncopied,
+            secrets: render::secret_revisions(&rendered.config),
+            software: Software::of(&rendered.config),
+            holds,
+            pinned,
             target,
             metadata: rendered.machine_config.metadata.clone(),
             generated: shared(rendered.generated),
@@ -155,15 +247,27 @@ impl Renderer {
     }
 }
 
+fn cannot_list_secrets() -> String {
+    let namespace = names::NAMESPACE;
+    format!("the agent cannot list the Secrets in {namespace}; upgrade Refit's manifests")
+}
+
 fn require_secrets(
     inputs: &Inputs,
     secrets: &Store<HashedSecret>,
     config: &NodeConfig,
 ) -> Result<(), String> {
     if !secrets.synced && config.secrets().next().is_some() {
-        let namespace = names::NAMESPACE;
+        return Err(cannot_list_secrets());
+    }
+    let is_gone = |copy: String| !secrets.objects.contains_key(&copy);
+    if let Some((_, secret)) = config
+        .secrets()
+        .find(|(_, it)| it.copy_name().is_some_and(is_gone))
+    {
         return Err(format!(
-            "the agent cannot list the Secrets in {namespace}; upgrade Refit's manifests"
+            "`refit undo` needs an earlier value of the {secret}, but its copy has been deleted; \
+             correct the Secret, or lift the hold with `refit retry`"
         ));
     }
     let missing = config.secrets().filter_map(|(_, secret)| {

@@ -8,8 +8,9 @@ use std::{
 use kube::{Api, Client, Resource, ResourceExt, api::PartialObjectMeta, runtime::watcher::Config};
 use refit_proto::api::{
     ContainerRuntimeConfig, ControllerConfig, KubeletConfig, MACHINE_CONFIGURATION, MachineConfig,
-    MachineConfigPool, MachineConfiguration, names,
+    MachineConfigPool, MachineConfiguration, SourceKind, SourceRef, names,
 };
+use refit_proto::rollout::{history::Write, hold};
 
 use crate::{
     cache::{self, Cache, Store},
@@ -107,6 +108,7 @@ impl Caches {
         });
         Sources {
             policy: policy.unwrap_or_default(),
+            controller: self.controller.borrow().clone(),
             pools: self.pools.borrow_and_update().clone(),
             machine_configs: self.machine_configs.borrow_and_update().clone(),
             kubelet_configs: self.kubelet_configs.borrow_and_update().clone(),
@@ -120,6 +122,7 @@ impl Caches {
 #[derive(Clone)]
 pub struct Sources {
     pub policy: String,
+    controller: Store<ControllerConfig>,
     pub pools: Store<MachineConfigPool>,
     pub machine_configs: Store<MachineConfig>,
     pub kubelet_configs: Store<KubeletConfig>,
@@ -145,6 +148,29 @@ impl Sources {
         }
     }
 
+    pub fn last_write(&self, source: &SourceRef) -> Option<Write> {
+        fn of<K: Resource>(store: &Store<K>, name: &str) -> Option<Write> {
+            let entry = store
+                .objects
+                .get(name)?
+                .meta()
+                .managed_fields
+                .as_ref()?
+                .first()?;
+            Some(Write {
+                manager: entry.manager.clone(),
+                time: entry.time.as_ref().map(|time| time.0),
+            })
+        }
+        match source.kind {
+            SourceKind::MachineConfig => of(&self.machine_configs, &source.name),
+            SourceKind::KubeletConfig => of(&self.kubelet_configs, &source.name),
+            SourceKind::ContainerRuntimeConfig => of(&self.runtime_configs, &source.name),
+            SourceKind::ControllerConfig => of(&self.controller, &source.name),
+            SourceKind::Secret => of(&self.secrets, &source.name),
+        }
+    }
+
     /// Changes with anything that rendering depends on, and not with a status.
     pub fn fingerprint(&self, controller: &ControllerConfig) -> u64 {
         let mut hasher = DefaultHasher::new();
@@ -161,6 +187,10 @@ impl Sources {
         for pool in living(&self.pools) {
             let selector = format!("{:?}", pool.spec.machine_config_selector);
             (&pool.metadata.uid, &pool.metadata.labels, selector).hash(&mut hasher);
+            hold::pin(pool).hash(&mut hasher);
+            for hold in hold::holds(pool) {
+                (hold.source, hold.from, hold.to).hash(&mut hasher);
+            }
         }
         self.secrets.hash_values(&mut hasher);
         hasher.finish()

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use refit_proto::{
     api::{
         Condition, ControllerConfig, ControllerConfigStatus, MachineConfigStatus, Readiness,
-        SettingsStatus,
+        SettingsStatus, SourceRef,
     },
     render::Verdict,
     rollout::source_report::{Rendering, assess},
@@ -44,13 +44,15 @@ pub fn of_controller(
 }
 
 pub fn of_machine_config(
+    source: &SourceRef,
     generation: Option<i64>,
     previous: Option<&MachineConfigStatus>,
     pools: &[Rendering],
     now: Timestamp,
 ) -> MachineConfigStatus {
     let current = previous.filter(|it| it.observed_generation == generation);
-    let (readiness, rolled_out_in) = assess(pools, current.map_or(&[], |it| &it.rolled_out_in));
+    let (readiness, rolled_out_in) =
+        assess(source, pools, current.map_or(&[], |it| &it.rolled_out_in));
     let previous = previous.map_or(&[][..], |status| &status.conditions);
     MachineConfigStatus {
         observed_generation: generation,
@@ -64,6 +66,7 @@ pub fn of_machine_config(
 
 /// Upstream's clients read only the last condition, so that one is `Success` or `Failure`.
 pub fn of_settings(
+    source: &SourceRef,
     generation: Option<i64>,
     previous: Option<&SettingsStatus>,
     verdict: &Verdict,
@@ -82,7 +85,7 @@ pub fn of_settings(
     };
     let current = previous.filter(|it| it.observed_generation == generation);
     let (readiness, rolled_out_in) = match accepted {
-        true => assess(pools, current.map_or(&[], |it| &it.rolled_out_in)),
+        true => assess(source, pools, current.map_or(&[], |it| &it.rolled_out_in)),
         false => (Readiness::stalled(reason, &message), Vec::new()),
     };
     let first = [

@@ -1,6 +1,7 @@
 //! The commands that control a rollout. Each is one patch, of a pool or of a Node, and leaves an Event.
 
 mod node;
+mod undo;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
@@ -18,7 +19,10 @@ use refit_proto::{
 use refit_support::event;
 use serde_json::Value;
 
-pub use self::node::{RepairArgs, repair};
+pub use self::{
+    node::{RepairArgs, repair},
+    undo::{RetryArgs, UndoArgs, retry, undo},
+};
 use crate::{cluster::Cluster, deadline::Deadline, lease, output, pools, wait};
 
 /// The agent takes moments to render a change that was applied just before.
@@ -198,45 +202,6 @@ fn which(nodes: &[String]) -> String {
         [] => "all its nodes".to_owned(),
         nodes => some_of(nodes, 10),
     }
-}
-
-pub async fn retry(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = cluster.client()?;
-    let pool = patch(&client, &args.pool, |pool| {
-        commands::retry(pool, Timestamp::now())
-    })
-    .await?;
-    let target = pool.target().unwrap_or_default();
-    started(
-        &client,
-        &pool,
-        "RetryRequested",
-        &format!("Pool {} tries {target} again.", args.pool),
-    )
-    .await
-}
-
-pub async fn undo(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = cluster.client()?;
-    let pool = patch(&client, &args.pool, commands::undo).await?;
-    let (name, target) = (args.pool, pool.target().unwrap_or_default());
-    let rules = &pool.spec.rollout;
-    if !rules.windows.is_empty() || !rules.gates.is_empty() {
-        output::warn(&format!(
-            "an undo waits for the pool's windows and gates; `refit start {name}` goes past them"
-        ));
-    }
-    started(
-        &client,
-        &pool,
-        "Undone",
-        &format!(
-            "Pool {name} goes back to {target}; `refit diff {name}` shows what that changes. \
-             Fix or delete the source, or the undone change returns with the next one. \
-             `refit retry {name}` brings it back now."
-        ),
-    )
-    .await
 }
 
 pub async fn reboot(args: RebootArgs, cluster: &Cluster) -> Result<()> {

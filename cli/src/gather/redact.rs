@@ -73,6 +73,14 @@ pub fn object(object: &mut Value) {
             &["/spec/config", "/spec/files", "/spec/units"],
             OUTLINE_KEYS,
         ),
+        (Some(names::GROUP), Some("SourceRevision")) => (&["/spec/contents"], &[]),
+        // A revision is a hash of one source, against which a reader could test guesses.
+        (Some(names::GROUP), Some("MachineConfigPoolHistory")) => (
+            &["/spec"],
+            &[
+                "time", "source", "action", "by", "target", "result", "message",
+            ],
+        ),
         (_, Some("ConfigMap" | "Secret")) => (&["/data", "/binaryData", "/stringData"], &[]),
         _ => (&[], &[]),
     };

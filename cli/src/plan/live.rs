@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use refit_proto::{
-    config::NodeConfig, manifest::Objects, node::NodeView, rollout::NodeState, template::NodeValues,
+    config::NodeConfig, manifest::Objects, node::NodeView, render::Earlier, rollout::NodeState,
+    template::NodeValues,
 };
 
 pub struct Live {
@@ -15,6 +16,8 @@ pub struct Live {
     pub agent_node: Option<String>,
     /// Rendered configs by name.
     pub configs: BTreeMap<String, NodeConfig>,
+    /// By pool, what its holds refer to.
+    pub earlier: BTreeMap<String, Earlier>,
 }
 
 pub struct Member {

@@ -12,7 +12,7 @@ use kube::{
 use refit_proto::{
     api::{ControllerConfig, MachineConfig, MachineConfigNode, MachineConfigPool, names},
     node::{NodeView, Progress, keys},
-    rollout::{self, NodeState},
+    rollout::{self, NodeState, hold},
     text::some_of,
 };
 use serde::de::DeserializeOwned;
@@ -35,6 +35,7 @@ pub async fn remove(client: &Client) -> Result<()> {
     delete_all::<MachineConfig>(client, generated).await?;
     delete_all::<MachineConfigNode>(client, ListParams::default()).await?;
     refit_support::secret_copies::remove_all(client).await?;
+    refit_support::history::remove_all(client).await?;
     remove_finalizer(client).await
 }
 
@@ -103,6 +104,14 @@ async fn clear_targets(client: &Client) -> Result<()> {
     for pool in pools.iter().filter(|pool| pool.target().is_some()) {
         let cleared = api.patch(pool.name(), &Default::default(), &patch).await;
         cleared.with_context(|| format!("cannot clear the target of pool {}", pool.name()))?;
+    }
+    // The holds stay, so that a reinstall does not roll the undone changes out.
+    for pool in pools.iter().filter(|pool| hold::is_held(pool)) {
+        output::warn(&format!(
+            "`refit undo` holds sources in pool {}, and their earlier revisions are deleted now; \
+             correct those sources before you install Refit again",
+            pool.name()
+        ));
     }
     Ok(())
 }

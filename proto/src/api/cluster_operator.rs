@@ -123,6 +123,7 @@ pub fn related_objects() -> Vec<RelatedObject> {
         ("coordination.k8s.io", "leases", NAMESPACE, AGENT),
         (GROUP, "controllerconfigs", "", ""),
         (GROUP, "machineconfigpools", "", ""),
+        (GROUP, "machineconfigpoolhistories", "", ""),
         (GROUP, "machineconfigs", "", ""),
         (GROUP, "machineconfignodes", "", ""),
         (GROUP, "kubeletconfigs", "", ""),

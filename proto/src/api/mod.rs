@@ -16,10 +16,12 @@ mod node_policy;
 mod plain;
 mod pool;
 mod pool_configuration;
+mod pool_history;
 mod pool_rollout;
 mod pool_status;
 mod pool_window;
 mod readiness;
+mod revision;
 mod schema;
 mod selector;
 mod settings;
@@ -37,10 +39,12 @@ pub use node_policy::*;
 pub use plain::*;
 pub use pool::*;
 pub use pool_configuration::*;
+pub use pool_history::*;
 pub use pool_rollout::*;
 pub use pool_status::*;
 pub use pool_window::*;
 pub use readiness::*;
+pub use revision::*;
 pub use selector::*;
 pub use settings::*;
 pub use withdrawn::Withdrawn;
@@ -52,7 +56,7 @@ use kube::CustomResourceExt;
 use serde_json::json;
 
 /// The definition of every kind that Refit reads or writes.
-pub fn crds() -> [CustomResourceDefinition; 8] {
+pub fn crds() -> [CustomResourceDefinition; 10] {
     [
         unobserved_at_first(MachineConfig::crd()),
         unobserved_at_first(MachineConfigPool::crd()),
@@ -62,6 +66,8 @@ pub fn crds() -> [CustomResourceDefinition; 8] {
         MachineConfiguration::crd(),
         ClusterOperator::crd(),
         without_subresources(MachineConfigNode::crd()),
+        without_subresources(MachineConfigPoolHistory::crd()),
+        without_subresources(SourceRevision::crd()),
     ]
 }
 

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Withdrawn;
+use super::{SourceRef, Withdrawn};
 
 /// Between the names in a packed list of sources. No object's name has it.
 pub const SOURCE_SEPARATOR: &str = ",";
@@ -23,9 +23,22 @@ pub struct PoolConfiguration {
     /// In a target, the dropped software that nodes take back. Any other dropped entry keeps its version.
     #[serde(default, skip_serializing_if = "Withdrawn::is_empty")]
     pub withdrawn: Withdrawn,
+    /// In a target, up to ten of the sources that have changed since the pool last completed an update. A failure is traced to one of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<ChangedSource>,
     /// The sources' names in one string, in place of `source`. The agent keeps them so, to save memory.
     #[serde(skip)]
     pub packed_sources: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ChangedSource {
+    /// The source or Secret, as `KIND/NAME`.
+    #[schemars(with = "String")]
+    pub source: SourceRef,
+    /// Up to thirty of its packages, units and paths.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub entries: Vec<String>,
 }
 
 impl PoolConfiguration {
@@ -41,6 +54,7 @@ impl PoolConfiguration {
             name: name.to_owned(),
             source: sources.into_iter().map(|s| reference(s.into())).collect(),
             withdrawn: Withdrawn::default(),
+            changed: Vec::new(),
             packed_sources: None,
         }
     }
@@ -65,6 +79,10 @@ impl PoolConfiguration {
 
     #[must_use]
     pub fn unpacked(&self) -> Self {
-        Self::new(&self.name, self.source_names())
+        Self {
+            withdrawn: self.withdrawn.clone(),
+            changed: self.changed.clone(),
+            ..Self::new(&self.name, self.source_names())
+        }
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, PoolConfiguration, SOURCE_SEPARATOR, schema::is_default};
+use super::{Condition, PoolConfiguration, SOURCE_SEPARATOR, SourceRef, schema::is_default};
 use crate::named_enum::named_enum;
 
 /// The types of a pool's conditions.
@@ -29,7 +29,7 @@ pub mod pool_condition {
     pub const DRIFTED: &str = "Drifted";
     /// `maxUnavailable` comes to zero, and acts as 1.
     pub const BUDGET_ADJUSTED: &str = "BudgetAdjusted";
-    /// `refit undo` holds the pool on an earlier target.
+    /// `refit undo` holds some of the pool's sources.
     pub const PINNED: &str = "Pinned";
     /// The target has a change that `refit undo` had taken back.
     pub const UNDONE_CHANGE_RETURNED: &str = "UndoneChangeReturned";
@@ -224,6 +224,10 @@ pub struct FailedTarget {
     pub halted: bool,
     /// The failures, oldest first.
     pub nodes: Vec<FailedNode>,
+    /// The source or Secret at fault, as `KIND/NAME`, where that can be known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub source: Option<SourceRef>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

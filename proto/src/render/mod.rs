@@ -5,11 +5,14 @@
 //! MachineConfigs are made anew here each time and never read from the cluster,
 //! so no order of events can render a pool without them.
 
+mod held;
 mod layers;
 mod merge;
 mod name;
 mod parts;
 mod pools;
+mod revert;
+mod revisions;
 mod runtime;
 mod settings;
 mod source;
@@ -19,10 +22,12 @@ mod verdict;
 
 use kube::{Resource, ResourceExt};
 
+pub use held::{Earlier, Held, Versions, render_held, standing_holds, unheld_version};
 pub use layers::Override;
 pub use name::changes_nothing;
 pub use parts::{Change, Parts};
 pub use pools::{check_selector, conventional_pool, default_pools};
+pub use revisions::{restored_machine_config, secret_revisions};
 pub use settings::SELECTOR as POOL_SELECTOR;
 pub use source::{DecodeCache, is_source, rendered_for, unselected};
 pub use strict::decode_json;

@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use super::hold::{self, Hold};
 use crate::{
-    api::{HistoryEntry, MachineConfigPool, PoolConfiguration, RolloutOutcome},
+    api::{HistoryEntry, MachineConfigPool, PoolConfiguration, SourceRef},
     node::keys::Key,
     text,
 };
@@ -18,6 +19,8 @@ use crate::{
 pub const RETRY: &str = "refit/retry";
 pub const REBOOT: &str = "refit/reboot";
 pub const UNDO: &str = "refit/undo";
+pub const HOLDS: &str = "refit/holds";
+pub const RETRIED_BY: &str = "refit/retried-by";
 pub const START: &str = "refit/start";
 pub const ABORT: &str = "refit/abort";
 
@@ -32,8 +35,16 @@ pub const ANNOTATIONS: &[Key] = &[
         meaning: "`NODE=TOKEN,…`, with `*` for every node: reboots that are asked for. The agent removes it when they are over.",
     },
     Key {
+        name: HOLDS,
+        meaning: "A JSON list of the changes that `refit undo` has taken back. The agent removes a source's entries when the source is edited.",
+    },
+    Key {
+        name: RETRIED_BY,
+        meaning: "The user who last lifted a hold, for the history.",
+    },
+    Key {
         name: UNDO,
-        meaning: "`FROM/TO`: while the sources render to `FROM`, the target is `TO`.",
+        meaning: "`FROM/TO`: while the sources render to `FROM`, the target is `TO`. When other entries change, those in which the two differ stay as in `TO`, each until it is edited. `refit undo` uses this for changes that have no revisions.",
     },
     Key {
         name: START,
@@ -56,21 +67,24 @@ pub enum Refusal {
     NoTarget(String),
     #[error("pool {0} has no failed or undone target, so there is nothing to retry")]
     NothingFailed(String),
-    #[error("pool {0} has no earlier target that reached all its nodes")]
-    NoEarlierTarget(String),
+    #[error(
+        "pool {0} has no change to take back, and no earlier target that reached all its nodes"
+    )]
+    NothingToUndo(String),
+    #[error(
+        "pool {pool} has no change of {name} to take back; `refit history {pool}` lists its changes"
+    )]
+    NoChange { pool: String, name: String },
+    #[error("{name} is not held in pool {pool}; `refit status {pool}` lists what is")]
+    NotHeld { pool: String, name: String },
+    #[error("the earlier revision of {0} is no longer kept; correct the source itself")]
+    RevisionGone(String),
+    #[error("pool {0} can hold at most {1} changes; correct some of the held sources first")]
+    TooManyHolds(String, usize),
     #[error(
         "pool {0} has just got another target; look at it with `refit diff {0}`, and try again"
     )]
     NewTarget(String),
-}
-
-/// An undo that is in force.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pin<'a> {
-    /// What the sources render to.
-    pub from: &'a str,
-    /// What the nodes get instead.
-    pub to: &'a str,
 }
 
 /// A `refit start` that is in effect.
@@ -142,28 +156,17 @@ fn annotation<'a>(pool: &'a MachineConfigPool, key: &str) -> Option<&'a str> {
 }
 
 /// Makes a patch fail with a conflict if the pool has changed since it was read.
-fn if_unchanged(pool: &MachineConfigPool, annotations: Value) -> Value {
+pub(super) fn if_unchanged(pool: &MachineConfigPool, annotations: Value) -> Value {
     json!({ "metadata": { "resourceVersion": pool.resource_version(), "annotations": annotations } })
 }
 
-fn with_target(mut patch: Value, target: &PoolConfiguration) -> Value {
-    let PoolConfiguration { name, source, .. } = target.unpacked();
-    patch["spec"] = json!({ "configuration": { "name": name, "source": source } });
-    patch
-}
-
-fn target(pool: &MachineConfigPool) -> Result<&str, Refusal> {
+pub(super) fn target(pool: &MachineConfigPool) -> Result<&str, Refusal> {
     let target = pool.target();
     target.ok_or_else(|| Refusal::NoTarget(pool.name().to_owned()))
 }
 
-fn history(pool: &MachineConfigPool) -> &[HistoryEntry] {
+pub(super) fn history(pool: &MachineConfigPool) -> &[HistoryEntry] {
     pool.status.as_ref().map_or(&[], |status| &status.history)
-}
-
-pub fn pin(pool: &MachineConfigPool) -> Option<Pin<'_>> {
-    let (from, to) = annotation(pool, UNDO)?.split_once('/')?;
-    Some(Pin { from, to }).filter(|_| !from.is_empty() && !to.is_empty())
 }
 
 /// The token of the latest retry of the present target.
@@ -209,22 +212,53 @@ pub fn end(pool: &MachineConfigPool, annotations: &[&str]) -> Value {
     if_unchanged(pool, removals.collect())
 }
 
-/// Tries the failed target again under the pool's rules, or else lifts an undo.
-pub fn retry(pool: &MachineConfigPool, now: Timestamp) -> Result<Value, Refusal> {
-    let target = target(pool)?;
+/// What `refit retry` does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Retry {
+    pub patch: Value,
+    /// What it no longer holds. Empty if it tries the failed target again.
+    pub released: Vec<String>,
+}
+
+/// Lifts the hold of `source`. With none named, it tries the failed target again under the pool's rules, or else lifts every hold.
+pub fn retry(
+    pool: &MachineConfigPool,
+    source: Option<&SourceRef>,
+    user: Option<&str>,
+    now: Timestamp,
+) -> Result<Retry, Refusal> {
     let failed = pool.status.as_ref().and_then(|s| s.failed_target.as_ref());
-    let again = |config| format!("{config}/{}", now.as_millisecond());
-    if failed.is_some_and(|failed| failed.name == target) {
-        Ok(if_unchanged(
-            pool,
-            json!({ RETRY: again(target), START: null }),
-        ))
-    } else if let Some(pin) = pin(pool) {
-        let patch = if_unchanged(pool, json!({ RETRY: again(pin.from), UNDO: null }));
-        Ok(with_target(patch, &recorded(pool, pin.from)))
-    } else {
-        Err(Refusal::NothingFailed(pool.name().to_owned()))
+    let failed = failed.filter(|failed| Some(&*failed.name) == pool.target());
+    let again = |config: &str| format!("{config}/{}", now.as_millisecond());
+    if let Some(failed) = failed.filter(|_| source.is_none()) {
+        let patch = if_unchanged(pool, json!({ RETRY: again(&failed.name), START: null }));
+        let released = Vec::new();
+        return Ok(Retry { patch, released });
     }
+    let (lifted, kept): (Vec<_>, Vec<_>) = hold::holds(pool)
+        .into_iter()
+        .partition(|hold| source.is_none_or(|source| hold.source == *source));
+    let pin = hold::pin(pool).filter(|_| source.is_none());
+    // The undone target may come back, and nodes remember that it failed.
+    let undone = lifted.first().map(|hold| &*hold.undone_target);
+    let undone = undone.or(pin.map(|pin| pin.from)).ok_or_else(|| {
+        let pool = pool.name().to_owned();
+        match source.map(ToString::to_string) {
+            Some(name) => Refusal::NotHeld { pool, name },
+            None => Refusal::NothingFailed(pool),
+        }
+    })?;
+    let mut annotations =
+        json!({ RETRY: again(undone), HOLDS: hold::annotation(&kept), RETRIED_BY: user });
+    let mut released: Vec<_> = hold::last_of_each(&lifted)
+        .map(|hold| hold.source.to_string())
+        .collect();
+    if let Some(pin) = pin {
+        annotations[UNDO] = Value::Null;
+        released.push(format!("what {} changed", pin.from));
+    }
+    let patch = if_unchanged(pool, annotations);
+    Ok(Retry { patch, released })
 }
 
 /// Reboots these members, or with none named all of them.
@@ -250,62 +284,61 @@ pub fn end_reboots(pool: &MachineConfigPool) -> Value {
     end(pool, &[REBOOT])
 }
 
-/// Where [`undo`] would go: the newest other target that reached every node
-/// and has not been undone since.
-pub fn undo_target(pool: &MachineConfigPool) -> Option<&HistoryEntry> {
-    let mut passed_over = vec![pool.target()?];
-    passed_over.extend(pin(pool).map(|pin| pin.from));
-    history(pool).iter().find(|entry| {
-        if entry.outcome == RolloutOutcome::Undone {
-            passed_over.push(&entry.name);
-        }
-        entry.outcome == RolloutOutcome::Completed && !passed_over.contains(&entry.name.as_str())
-    })
-}
-
-/// Pins the pool to its previous good target until its sources change. The
-/// patch sets the target itself, so that it works while the sources do not render.
-pub fn undo(pool: &MachineConfigPool) -> Result<Value, Refusal> {
-    let from = pin(pool).map_or(target(pool)?, |pin| pin.from);
-    let to = undo_target(pool).ok_or_else(|| Refusal::NoEarlierTarget(pool.name().to_owned()))?;
-    let patch = if_unchanged(pool, json!({ UNDO: format!("{from}/{}", to.name) }));
-    Ok(with_target(patch, &recorded(pool, &to.name)))
-}
-
 /// A past target, with the sources that the history has for it.
-fn recorded(pool: &MachineConfigPool, name: &str) -> PoolConfiguration {
+pub fn recorded(pool: &MachineConfigPool, name: &str) -> PoolConfiguration {
     let entry = history(pool).iter().find(|entry| entry.name == name);
     PoolConfiguration::new(name, entry.into_iter().flat_map(HistoryEntry::source_names))
 }
 
-/// The target of a pool whose sources render to `rendered`.
-pub fn target_for(pool: &MachineConfigPool, rendered: &PoolConfiguration) -> PoolConfiguration {
-    match pin(pool).filter(|pin| pin.from == rendered.name) {
-        Some(pin) if pool.target() == Some(pin.to) => pool.spec.configuration.clone(),
-        Some(pin) => recorded(pool, pin.to),
-        None => rendered.clone(),
+/// What the renderer must write on a pool, if anything. `target` is `None` if the sources do not render.
+/// The holds that no longer stand end in the same write, and so does the pin unless `keeps_pin`.
+pub fn retarget(
+    pool: &MachineConfigPool,
+    target: Option<&PoolConfiguration>,
+    standing: &[Hold],
+    keeps_pin: bool,
+) -> Option<Value> {
+    let (before, mut annotations) = (hold::holds(pool), serde_json::Map::new());
+    let mut holds = before.clone();
+    holds.retain(|hold| standing.iter().any(|it| it.source == hold.source));
+    for hold in holds
+        .iter_mut()
+        .filter(|hold| hold.restored_target.is_none())
+    {
+        hold.restored_target = target.map(|target| target.name.clone());
     }
-}
-
-/// What the renderer must write, if anything, on a pool whose sources render
-/// to `rendered`. An undo holds while that stays the same, and then ends.
-pub fn retarget(pool: &MachineConfigPool, rendered: &PoolConfiguration) -> Option<Value> {
-    let target = target_for(pool, rendered);
-    let expired = pin(pool).is_some_and(|pin| pin.from != rendered.name);
-    let annotations = if expired {
-        json!({ UNDO: null })
-    } else {
-        json!({})
-    };
-    let differs = expired || !target.is_like(&pool.spec.configuration);
-    differs.then(|| with_target(if_unchanged(pool, annotations), &target))
+    if holds != before {
+        annotations.insert(HOLDS.to_owned(), hold::annotation(&holds));
+    }
+    if !keeps_pin && hold::pin(pool).is_some() {
+        annotations.insert(UNDO.to_owned(), Value::Null);
+    }
+    let target = target.filter(|target| !target.is_like(&pool.spec.configuration));
+    if target.is_none() && annotations.is_empty() {
+        return None;
+    }
+    let mut patch = if_unchanged(pool, annotations.into());
+    if let Some(target) = target.map(PoolConfiguration::unpacked) {
+        let mut fields = json!({ "name": target.name, "source": target.source });
+        if Some(&*target.name) != pool.target() {
+            // A merge patch leaves the keys that it does not name.
+            let list = |names: &BTreeSet<String>| json!((!names.is_empty()).then_some(names));
+            let withdrawn = &target.withdrawn;
+            let lists = json!({ "packages": list(&withdrawn.packages), "programs": list(&withdrawn.programs) });
+            fields["withdrawn"] = json!((!withdrawn.is_empty()).then_some(lists));
+            fields["changed"] = json!((!target.changed.is_empty()).then_some(&target.changed));
+        }
+        patch["spec"] = json!({ "configuration": fields });
+    }
+    Some(patch)
 }
 
 /// The rendered configs that must not be pruned for this pool's sake.
-pub fn referenced_configs(pool: &MachineConfigPool) -> BTreeSet<&str> {
+pub fn referenced_configs(pool: &MachineConfigPool) -> BTreeSet<String> {
     let updated = pool.status.iter().map(|s| s.configuration.name.as_str());
-    let pinned = pin(pool).into_iter().flat_map(|pin| [pin.from, pin.to]);
     let past = history(pool).iter().map(|entry| entry.name.as_str());
-    let all = updated.chain(pinned).chain(past).chain(pool.target());
+    let own = updated.chain(past).chain(pool.target()).map(str::to_owned);
+    let undone = hold::replaced_targets(pool).into_iter();
+    let all = own.chain(undone.flat_map(|(undone, restored)| [undone, restored]));
     all.filter(|name| !name.is_empty()).collect()
 }

@@ -3,6 +3,7 @@
 use super::{
     commands::{self, Start},
     decision::{NAMED, bounded},
+    hold,
     input::{Input, Render},
     member::Member,
     record, silence, verdict,
@@ -140,15 +141,11 @@ fn of_commands(
 ) -> [Condition; 5] {
     let (pool, name) = (input.pool, input.pool.name());
     let target = pool.target().unwrap_or_default();
-    let pinned = commands::pin(pool).map(|commands::Pin { from, to }| {
-        format!(
-            "{from} was undone; the target is {to} until the sources change. They still have \
-             the undone change, so fix or delete its source, or it returns with the next one"
-        )
-    });
+    let pinned = hold::describe(pool);
     // An undo can go back to a target with which an earlier undone change had returned.
     let mut history = &status.history[..];
-    if pinned.is_some() {
+    let mut replaced = hold::replaced_targets(pool).into_iter();
+    if replaced.any(|(_, restored)| restored == target) {
         let before = history.iter().skip(1).position(|it| it.name == target);
         history = before
             .and_then(|at| history.get(at + 1..))

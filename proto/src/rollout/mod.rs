@@ -6,6 +6,7 @@
 //! cordon and marks should be. Both describe writes as [`Edit`]s.
 
 mod admission;
+pub mod blame;
 pub mod commands;
 mod conditions;
 mod control_plane;
@@ -16,6 +17,8 @@ pub mod eviction;
 mod expansion;
 mod features;
 mod gates;
+pub mod history;
+pub mod hold;
 mod input;
 mod member;
 mod membership;
@@ -30,9 +33,11 @@ mod report;
 mod silence;
 pub mod source_report;
 mod time;
+pub mod undo;
 mod verdict;
 mod waves;
 mod windows;
+pub mod withdrawal;
 
 pub use control_plane::ControlPlane;
 pub use decide::{decide, decide_all};

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{
     admission::{self, Admitted},
-    commands,
+    hold,
     input::Input,
     member::{Member, Work},
     record, waves, windows,
@@ -82,7 +82,7 @@ pub(super) struct Standing<'a> {
     failure: Option<String>,
     withdrawn: Option<Withdrawn>,
     /// What `refit undo` keeps from this pool.
-    undone: Change,
+    undone: Vec<Change>,
     /// When the target became the target.
     since: Option<Timestamp>,
     /// Whether it would start a node but for a budget or a gate.
@@ -149,7 +149,7 @@ impl<'a> Standing<'a> {
                 until,
             }),
             since: status.rollout.started_at.as_ref().map(|time| time.0),
-            undone: Change::default(),
+            undone: Vec::new(),
             queued: false,
             settling: false,
         }
@@ -167,9 +167,10 @@ impl<'a> Order<'a> {
                 let before = standing.baseline.as_deref().map(parts).unwrap_or_default();
                 let after = standing.pool.target().map(parts).unwrap_or_default();
                 standing.change = Change::between(&before, &after);
-                if let Some(pin) = commands::pin(standing.pool) {
-                    standing.undone = Change::between(&parts(pin.to), &parts(pin.from));
-                }
+                let replaced = hold::replaced_targets(standing.pool).into_iter();
+                standing.undone = replaced
+                    .map(|(undone, restored)| Change::between(&parts(&restored), &parts(&undone)))
+                    .collect();
                 if let Some(withdrawn) = &mut standing.withdrawn {
                     withdrawn.change = Change::between(&before, &parts(&withdrawn.name));
                 }
@@ -254,9 +255,13 @@ impl Standing<'_> {
         if self.tried || self.failure.is_some() {
             return None;
         }
-        let other = pools
-            .iter()
-            .find(|o| o.undone.overlaps(&self.change) && o.pool.name() != self.pool.name())?;
+        let other = pools.iter().find(|other| {
+            other.pool.name() != self.pool.name()
+                && other
+                    .undone
+                    .iter()
+                    .any(|undone| undone.overlaps(&self.change))
+        })?;
         let name = other.pool.name();
         Some(Block::Failed(format!(
             "the same change was undone in pool {name}; \

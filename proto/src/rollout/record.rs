@@ -5,8 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
-    commands,
+    blame,
     decision::Decision,
+    hold,
     input::Input,
     member::{Goal, Member},
     time::{after, micro_time, whole_second},
@@ -87,7 +88,11 @@ fn close_last(input: &Input<'_>, members: &[Member<'_>], status: &mut MachineCon
             || member.is_busy() && member.node.is_given(&last.name)
     };
     last.never_ran = last.outcome != RolloutOutcome::Completed && !members.iter().any(runs_it);
-    if commands::pin(input.pool).is_some_and(|pin| Some(pin.to) == input.pool.target()) {
+    let target = input.pool.target().unwrap_or_default();
+    let mut replaced = hold::replaced_targets(input.pool).into_iter();
+    if replaced.any(|(undone, restored)| undone == last.name && restored == target)
+        || hold::pin(input.pool).is_some_and(|pin| pin.to == target || pin.from == last.name)
+    {
         last.outcome = RolloutOutcome::Undone;
     } else if in_progress && settles_at(&status.rollout, input.now).is_some() {
         // No node ever saw it.
@@ -99,7 +104,7 @@ fn close_last(input: &Input<'_>, members: &[Member<'_>], status: &mut MachineCon
     last.ended_at.get_or_insert(whole_second(input.now));
 }
 
-/// Drops the oldest entries, but never the one that an undo would go back to.
+/// Drops the oldest entries, but never the last one that reached all nodes.
 fn shorten(history: &mut Vec<HistoryEntry>) {
     let (mut ran, mut never_ran, mut has_good) = (0, 0, false);
     history.retain(|entry| {
@@ -213,6 +218,10 @@ pub(super) fn add_failure(input: &Input<'_>, mut failure: FailedNode, decision: 
         .and_then(|node| template_hash(node.desired()?))
         .map(Into::into);
     failure.reason = text::truncate(&text::printable(&failure.reason), REASON_LIMIT);
+    // A node that falls silent may have done so for a cause of its own.
+    if failed.source.is_none() && !failure.silent {
+        failed.source = blame::source_at_fault(input.pool, &failure.reason);
+    }
     let message = format!(
         "{} failed on {}: {}",
         failed.name, failure.name, failure.reason
@@ -239,7 +248,13 @@ fn count_failures(input: &Input<'_>, decision: &mut Decision<'_>) {
 pub(super) fn describe(failed: &FailedTarget) -> String {
     let nodes = text::some_of(failed.nodes.iter().map(|node| &node.name), 3);
     let reason = failed.nodes.first().map_or("", |node| &node.reason);
-    format!("{} failed on {nodes}: {reason}", failed.name)
+    let source = failed.source.as_ref();
+    let source = source.map(|source| format!("the change of {source} in "));
+    format!(
+        "{}{} failed on {nodes}: {reason}",
+        source.unwrap_or_default(),
+        failed.name
+    )
 }
 
 /// Updates the outcome of the newest entry of the history.

@@ -3,11 +3,14 @@
 //! A source that a pool has finished stays finished there while other sources change,
 //! and no message has a count. So a rollout writes to few sources, and seldom.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use super::{commands, decision::bounded, verdict::current_status};
+use super::{decision::bounded, verdict::current_status};
 use crate::{
-    api::{Condition, MachineConfigPool, Readiness, RolloutOutcome, pool_condition},
+    api::{Condition, MachineConfigPool, Readiness, SourceRef, pool_condition},
     text,
 };
 
@@ -18,6 +21,8 @@ pub struct Rendering<'a> {
     pub rendered: Result<&'a str, &'a str>,
     /// Whether the ControllerConfig takes all configs off the nodes.
     pub is_restoring: bool,
+    /// The sources that `refit undo` holds in the pool.
+    pub held: &'a BTreeSet<SourceRef>,
 }
 
 enum Standing<'a> {
@@ -31,29 +36,23 @@ enum Standing<'a> {
 }
 
 impl<'a> Rendering<'a> {
-    /// Whether `refit undo` keeps the config from the nodes.
-    fn is_undone(&self, config: &str) -> bool {
-        let Some(pin) = commands::pin(self.pool) else {
-            return false;
-        };
-        let history = self.pool.status.iter().flat_map(|it| &it.history).skip(1);
-        let mut undone = history.take_while(|entry| entry.outcome == RolloutOutcome::Undone);
-        pin.from == config || pin.to != config && undone.any(|entry| entry.name == config)
-    }
-
     /// `finished` is the config with which the pool has finished the source before.
-    fn standing(&self, finished: Option<&'a str>) -> Standing<'a> {
+    fn standing(&self, source: &SourceRef, finished: Option<&'a str>) -> Standing<'a> {
         if self.is_restoring {
             let why = "the ControllerConfig's spec.restore overrides all configs";
             return Standing::TakenBack("Restoring", why.to_owned());
+        }
+        if self.held.contains(source) {
+            let why = format!(
+                "`refit undo` has taken back its last change, until it is edited or `refit retry {}` lifts the hold",
+                self.pool.name()
+            );
+            return Standing::TakenBack("Undone", why);
         }
         let config = match finished.map_or(self.rendered, Ok) {
             Ok(config) => config,
             Err(why) => return Standing::Stalled("RenderFailed", why.to_owned()),
         };
-        if self.is_undone(config) {
-            return Standing::TakenBack("Undone", format!("`refit undo` took {config} back"));
-        }
         let status = current_status(self.pool).filter(|_| self.pool.target() == Some(config));
         let holding = |kind| Condition::holding(&status?.conditions, kind);
         // Another source that does not render takes nothing off the nodes.
@@ -72,7 +71,11 @@ impl<'a> Rendering<'a> {
 
 /// A source's readiness, and its next `status.rolledOutIn`. `pools` are those that it applies to,
 /// and `rolled_out_in` is from its status if that is about its present generation.
-pub fn assess(pools: &[Rendering], rolled_out_in: &[Arc<str>]) -> (Readiness, Vec<Arc<str>>) {
+pub fn assess(
+    source: &SourceRef,
+    pools: &[Rendering],
+    rolled_out_in: &[Arc<str>],
+) -> (Readiness, Vec<Arc<str>>) {
     let (mut finished, mut pending, mut stalled) = (Vec::new(), Vec::new(), None);
     let mut all_paused = true;
     let by_pool = rolled_out_in.iter().filter_map(|config| {
@@ -83,7 +86,7 @@ pub fn assess(pools: &[Rendering], rolled_out_in: &[Arc<str>]) -> (Readiness, Ve
     for rendering in pools {
         let name = rendering.pool.name();
         let before = by_pool.get(name).copied();
-        let standing = rendering.standing(before.map(|it| &**it));
+        let standing = rendering.standing(source, before.map(|it| &**it));
         finished.extend(
             before
                 .filter(|_| matches!(standing, Standing::Stalled(..)))

@@ -1,6 +1,9 @@
 //! Reading a pool's status as done, failed or on its way.
 
-use super::commands::{Reboots, retry_token};
+use super::{
+    commands::{Reboots, retry_token},
+    hold,
+};
 use crate::api::{
     Condition, MachineConfigPool, MachineConfigPoolStatus, Readiness, Wait, WaitReason,
     pool_condition,
@@ -22,6 +25,9 @@ pub fn current_status(pool: &MachineConfigPool) -> Option<&MachineConfigPoolStat
     pool.status.as_ref().filter(|status| {
         Some(status.observed_generation) >= pool.metadata.generation
             && status.rollout.observed_retry.as_deref() == retry_token(pool)
+            && (!hold::is_pending(pool)
+                || Condition::holding(&status.conditions, pool_condition::RENDER_DEGRADED)
+                    .is_some())
     })
 }
 

@@ -73,7 +73,13 @@ async fn a_restore_outlasts_a_change_of_leader() -> Result<()> {
     let _agent = lab.start_agent(&[]).await?;
     fleet.set_behaviour("a", |it| it.stalled = false);
     assert_eq!(restore.exited().await?, 0, "{}", restore.log());
-    assert_eq!(names(lab, "machineconfignodes").await?, [""; 0]);
+    for resource in [
+        "machineconfignodes",
+        "machineconfigpoolhistories",
+        "sourcerevisions",
+    ] {
+        assert_eq!(names(lab, resource).await?, [""; 0]);
+    }
     Ok(())
 }
 

@@ -31,7 +31,7 @@ async fn commands_hurry_stop_and_compare_rollouts() -> Result<()> {
         start_ends_with_a_halt(&cluster),
         start_ends_with_a_pause_from_git(&cluster),
         abort_calls_off_what_has_not_begun(&cluster),
-        an_undone_change_is_announced_when_it_returns(&cluster),
+        an_edit_that_keeps_the_undone_change_is_announced(&cluster),
         targets_that_no_node_ran_displace_none_that_one_did(&cluster),
     ]
     .concurrently()
@@ -170,7 +170,7 @@ async fn abort_calls_off_what_has_not_begun(cluster: &SimCluster) -> Result<()> 
     Ok(())
 }
 
-async fn an_undone_change_is_announced_when_it_returns(cluster: &SimCluster) -> Result<()> {
+async fn an_edit_that_keeps_the_undone_change_is_announced(cluster: &SimCluster) -> Result<()> {
     let pool = cluster.pool_of("again", 1, json!({})).await?;
     let good = pool.change("good").await?;
     pool.updated().await?;
@@ -182,19 +182,17 @@ async fn an_undone_change_is_announced_when_it_returns(cluster: &SimCluster) -> 
     )?;
     pool.refit("undo", &[]).await?;
     pool.updated().await?;
-    mentions(
-        &pool.refit("status", &[]).await?,
-        &["returns with the next one"],
-    )?;
 
-    let unrelated =
-        manifests::files("60-again", &[("/etc/motd.d/again", "a")]).replace("worker", "again");
-    let plan = cluster.refit(&["plan", "-f", "-"]).stdin(unrelated.clone());
-    mentions(
-        &plan.output().await?.stderr,
-        &["brings back", "/etc/example-again"],
-    )?;
-    let latest = cluster.retarget("again", cluster.apply(&unrelated)).await?;
+    let files = [
+        ("/etc/example-again", "unwanted"),
+        ("/etc/motd.d/again", "a"),
+    ];
+    let edited = manifests::files(&pool.source(), &files).replace("worker", "again");
+    let plan = cluster.refit(&["plan", "-f", "-"]).stdin(edited.clone());
+    let plan = plan.output().await?;
+    mentions(&plan.stderr, &["ends the hold", "MachineConfig/50-again"])?;
+    mentions(&plan.stdout, &["+unwanted"])?;
+    let latest = cluster.retarget("again", cluster.apply(&edited)).await?;
     pool.updated().await?;
     mentions(
         &pool.refit("status", &[]).await?,
@@ -208,13 +206,11 @@ async fn an_undone_change_is_announced_when_it_returns(cluster: &SimCluster) -> 
         "{diff}"
     );
 
-    pool.change("fixed").await?;
-    pool.updated().await?;
-    ensure!(!pool.refit("status", &[]).await?.contains("Warning"));
-
+    // The pool goes back to what it had, and not to the revision that was undone.
     pool.refit("undo", &[]).await?;
-    ensure!(pool.updated().await? == latest);
-    mentions(&pool.refit("status", &[]).await?, &["Warning", &unwanted])
+    ensure!(pool.updated().await? == good);
+    ensure!(!pool.refit("status", &[]).await?.contains("Warning"));
+    Ok(())
 }
 
 async fn targets_that_no_node_ran_displace_none_that_one_did(cluster: &SimCluster) -> Result<()> {
@@ -349,7 +345,7 @@ async fn undo_and_history(cluster: &SimCluster) -> Result<()> {
 
     pool.refit("undo", &[]).await?;
     ensure!(pool.updated().await? == good);
-    pool.condition("Pinned", &[&unwanted, &good]).await?;
+    pool.condition("Pinned", &["MachineConfig/50-undo"]).await?;
     let expected = json!([
         [good, "Completed"],
         [unwanted, "Undone"],

@@ -19,3 +19,4 @@ mod order;
 mod relay;
 mod simulated;
 mod templates;
+mod undo;

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use refit_proto::{api::names, rollout::commands};
+use refit_proto::{
+    api::names,
+    rollout::{commands, hold},
+};
 
 use super::Pass;
 use crate::{configs::outputs::Outputs, secrets::copies};
@@ -40,8 +43,12 @@ impl Pass<'_> {
             return;
         };
         needed.extend(in_use.iter().map(String::as_str));
-        for pool in pools.objects.values() {
-            needed.extend(commands::referenced_configs(pool));
+        let all_pools = || pools.objects.values();
+        let referenced: Vec<_> = all_pools()
+            .flat_map(|pool| commands::referenced_configs(pool))
+            .collect();
+        needed.extend(referenced.iter().map(String::as_str));
+        for pool in all_pools() {
             needed.extend(pool.spec.configuration.source_names());
         }
         let published = self.caches.published.borrow().clone();
@@ -50,10 +57,13 @@ impl Pass<'_> {
             self.errors.extend(deleted.err());
         }
 
+        let holds: Vec<_> = all_pools().flat_map(|pool| hold::holds(pool)).collect();
+        let held: Vec<_> = holds.iter().flat_map(hold::Hold::secret_copies).collect();
         let needed = published
             .metadata()
             .chain(current)
             .flat_map(copies::listed_on)
+            .chain(held.iter().map(String::as_str))
             .collect();
         let pruned = copies::prune(&self.context.client, &self.sources.secrets, &needed).await;
         self.errors.extend(pruned.err());

@@ -1,7 +1,9 @@
 //! One pass over a snapshot of the sources. A failure in one pool holds up no other.
 
 mod cleanup;
+mod history;
 mod statuses;
+mod succession;
 mod targets;
 mod templates;
 
@@ -18,6 +20,7 @@ use tokio::sync::watch;
 use super::{
     outputs::{Outputs, PoolOutput},
     publish::Publisher,
+    revisions::Revisions,
     sources::{Caches, Sources, living},
     thread,
 };
@@ -28,7 +31,7 @@ use crate::{
 
 /// What one pass keeps for the next.
 pub struct PassCache {
-    outputs: Option<(u64, Arc<Outputs>)>,
+    outputs: Option<Arc<Outputs>>,
     /// What each pool renders to with those outputs, as far as that is known.
     pools: BTreeMap<String, Result<Arc<PoolOutput>, String>>,
     /// Each pool's last output that became its target.
@@ -38,6 +41,12 @@ pub struct PassCache {
     /// A hash of what the sources' statuses were last complete for.
     reported: Option<u64>,
     publisher: Publisher,
+    recorded: BTreeMap<String, history::Recorded>,
+    revisions: Revisions,
+    /// The fingerprint of the sources whose revisions are stored and pruned.
+    stored_revisions: Option<u64>,
+    /// The fingerprint of the sources for which the API server refused a history or a revision.
+    refused_history: Option<u64>,
 }
 
 impl PassCache {
@@ -49,6 +58,10 @@ impl PassCache {
             warnings: BTreeMap::new(),
             reported: None,
             publisher: Publisher::new(context.client.clone(), caches.published.clone()),
+            recorded: BTreeMap::new(),
+            revisions: Revisions::new(&context.client),
+            stored_revisions: None,
+            refused_history: None,
         }
     }
 }
@@ -111,6 +124,7 @@ impl<'a> Pass<'a> {
         }
         let (next, is_current) = self.retarget_all(&controller, &outputs, previous).await;
         update(renders, next.clone());
+        self.keep_revisions(&outputs.renderer).await;
         // Scripts take a KubeletConfig's `Success` to mean that its pools have their targets.
         if !is_current {
             return;
@@ -127,18 +141,17 @@ impl<'a> Pass<'a> {
 
     async fn outputs(&mut self, controller: &Arc<ControllerConfig>) -> Result<Arc<Outputs>> {
         let fingerprint = self.sources.fingerprint(controller);
-        if let Some((_, outputs)) = self
-            .kept
-            .outputs
-            .as_ref()
-            .filter(|(known, _)| *known == fingerprint)
-        {
+        let known = self.kept.outputs.as_ref();
+        if let Some(outputs) = known.filter(|it| it.renderer.fingerprint == fingerprint) {
             return Ok(outputs.clone());
         }
         let (controller, sources) = (controller.clone(), self.sources.clone());
-        let outputs = Arc::new(thread::run(|| Outputs::of(controller, sources)).await?);
+        let outputs =
+            Arc::new(thread::run(move || Outputs::of(controller, sources, fingerprint)).await?);
         let (kept, pools) = (&mut *self.kept, &self.sources.pools.objects);
-        (kept.outputs, kept.reported) = (Some((fingerprint, outputs.clone())), None);
+        (kept.outputs, kept.reported) = (Some(outputs.clone()), None);
+        (kept.stored_revisions, kept.refused_history) = (None, None);
+        kept.recorded.retain(|name, _| pools.contains_key(name));
         kept.pools.clear();
         kept.targets.retain(|name, _| pools.contains_key(name));
         kept.warnings.retain(|name, _| pools.contains_key(name));

@@ -1,12 +1,15 @@
 //! Writing the status of each source.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    collections::BTreeSet,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use jiff::Timestamp;
-use kube::core::object::HasStatus;
+use kube::{ResourceExt, core::object::HasStatus};
 use refit_proto::{
-    api::{Condition, ControllerConfig, Readiness, SettingsStatus},
-    rollout::source_report::Rendering,
+    api::{Condition, ControllerConfig, Readiness, SettingsStatus, SourceKind, SourceRef},
+    rollout::{hold, source_report::Rendering},
 };
 
 use super::Pass;
@@ -32,7 +35,15 @@ impl Pass<'_> {
         renders: &Renders,
     ) {
         let (sources, caches, rendered) = (self.sources, self.caches, self.kept.pools.clone());
-        let pools = Vec::from_iter(living(&sources.pools).map(|pool| {
+        let held = living(&sources.pools).map(|pool| match rendered.get(pool.name()) {
+            Some(Ok(output)) => output.held_sources(),
+            _ => hold::holds(pool)
+                .into_iter()
+                .map(|hold| hold.source)
+                .collect(),
+        });
+        let held: Vec<BTreeSet<_>> = held.collect();
+        let pools = Vec::from_iter(living(&sources.pools).zip(&held).map(|(pool, held)| {
             let rendered = match (renders.pools.get(pool.name()), rendered.get(pool.name())) {
                 (Some(Render::Failed(why)), _) => Err(&**why),
                 (_, Some(Ok(output))) => Ok(&*output.target.name),
@@ -42,6 +53,7 @@ impl Pass<'_> {
                 pool,
                 rendered,
                 is_restoring: controller.spec.restore,
+                held,
             }
         }));
         let (inputs, errors) = (self.hash_inputs(&pools), self.errors.len());
@@ -49,6 +61,7 @@ impl Pass<'_> {
             return;
         }
         self.report_settings(
+            SourceKind::KubeletConfig,
             &caches.kubelet_configs,
             &sources.kubelet_configs,
             outputs,
@@ -56,6 +69,7 @@ impl Pass<'_> {
         )
         .await;
         self.report_settings(
+            SourceKind::ContainerRuntimeConfig,
             &caches.runtime_configs,
             &sources.runtime_configs,
             outputs,
@@ -109,7 +123,9 @@ impl Pass<'_> {
                 Vec::from_iter(own.map(|(pool, _)| *pool)),
                 object.status.as_ref(),
             );
-            let status = status::of_machine_config(object.metadata.generation, previous, &own, now);
+            let source = SourceRef::new(SourceKind::MachineConfig, object.name_any());
+            let status =
+                status::of_machine_config(&source, object.metadata.generation, previous, &own, now);
             (previous != Some(&status)).then_some((object, status))
         });
         for (object, status) in changed.take(WRITES_IN_A_PASS) {
@@ -124,6 +140,7 @@ impl Pass<'_> {
 
     async fn report_settings<K>(
         &mut self,
+        kind: SourceKind,
         cache: &Cache<K>,
         store: &Store<K>,
         outputs: &Outputs,
@@ -139,7 +156,15 @@ impl Pass<'_> {
             let mut own = pools.to_vec();
             own.retain(|it| verdict.pools.contains(it.pool.name()));
             let (generation, previous) = (object.meta().generation, object.status());
-            let status = status::of_settings(generation, previous, verdict, &own, Timestamp::now());
+            let source = SourceRef::new(kind, &verdict.object.name);
+            let status = status::of_settings(
+                &source,
+                generation,
+                previous,
+                verdict,
+                &own,
+                Timestamp::now(),
+            );
             if previous == Some(&status) {
                 continue;
             }

@@ -4,11 +4,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use futures::{StreamExt, stream};
-use kube::Resource;
+use kube::{Client, Resource, ResourceExt};
 use refit_proto::{
-    api::{ControllerConfig, MachineConfig, MachineConfigPool},
-    rollout::commands,
+    api::{ControllerConfig, MachineConfig, MachineConfigPool, PoolConfiguration},
+    rollout::{
+        commands,
+        hold::{self, Hold},
+    },
 };
+use refit_support::history;
+use serde_json::Value;
 
 use super::{Pass, is_refusal};
 use crate::{
@@ -25,13 +30,18 @@ use crate::{
 /// One pool is rendered while the one before it is written.
 const RENDERED_AT_ONCE: usize = 2;
 
+/// The inner error is the sources' fault. After the outer one, another try may work.
 async fn render(
+    client: &Client,
     renderer: &Arc<Renderer>,
     pool: &str,
-) -> Result<(PoolOutput, MachineConfig), String> {
-    let (renderer, pool) = (renderer.clone(), pool.to_owned());
-    let rendered = thread::run(move || renderer.render(&pool)).await;
-    rendered.map_err(|error| error.to_string())?
+) -> Result<Result<(PoolOutput, MachineConfig), String>> {
+    let (renderer, name) = (renderer.clone(), pool.to_owned());
+    let earlier = match renderer.pool(pool) {
+        Some(pool) => history::earlier(client, pool).await?,
+        None => Default::default(),
+    };
+    thread::run(move || renderer.render(&name, &earlier)).await
 }
 
 impl Pass<'_> {
@@ -50,16 +60,27 @@ impl Pass<'_> {
         let mut is_current = true;
         // An undo holds the pools that share its change, so it ends after they have moved on.
         let mut pools = Vec::from_iter(living(&self.sources.pools));
-        pools.sort_by_key(|pool| commands::pin(pool).is_some());
+        pools.sort_by_key(|pool| hold::is_held(pool));
+        let (client, renderer) = (&self.context.client, &outputs.renderer);
         let mut unrendered = pools.clone();
         unrendered.retain(|pool| !self.kept.pools.contains_key(pool.name()));
-        let rendering = stream::iter(unrendered).map(|pool| render(&outputs.renderer, pool.name()));
+        let rendering = stream::iter(unrendered).map(|pool| render(client, renderer, pool.name()));
         let mut rendering = rendering.buffered(RENDERED_AT_ONCE);
         for pool in pools {
             let (name, mut config) = (pool.name(), None);
             if !self.kept.pools.contains_key(name)
                 && let Some(rendered) = rendering.next().await
             {
+                let rendered = match rendered {
+                    Ok(rendered) => rendered,
+                    Err(error) => {
+                        next.pools
+                            .insert(name.to_owned(), Render::Waiting(format!("{error:#}")));
+                        self.errors.push(error);
+                        is_current = false;
+                        continue;
+                    }
+                };
                 let output = rendered.map(|(output, rendered)| {
                     config = Some(rendered);
                     self.warn(pool, &output.warnings);
@@ -68,7 +89,7 @@ impl Pass<'_> {
                 self.kept.pools.insert(name.to_owned(), output);
             }
             let before = previous.pools.get(name);
-            let render = self.follow(controller, pool, config).await;
+            let render = self.follow(controller, renderer, pool, config).await;
             is_current &= render.is_some();
             let render = render.or_else(|| before.cloned());
             if let Some(Render::Failed(cause)) = render.as_ref().filter(|it| before != Some(it)) {
@@ -99,6 +120,7 @@ impl Pass<'_> {
     async fn follow(
         &mut self,
         controller: &ControllerConfig,
+        renderer: &Renderer,
         pool: &MachineConfigPool,
         config: Option<MachineConfig>,
     ) -> Option<Render> {
@@ -106,6 +128,8 @@ impl Pass<'_> {
             Ok(output) => output,
             Err(cause) => {
                 self.keep_target(pool).await;
+                let followed = self.follow_failure(renderer, pool, &cause).await;
+                self.errors.extend(followed.err());
                 return Some(Render::Failed(cause));
             }
         };
@@ -120,6 +144,31 @@ impl Pass<'_> {
         };
         self.errors.push(error);
         render
+    }
+
+    /// A change that does not render can be undone too, and an edit that does not render ends a hold.
+    async fn follow_failure(
+        &mut self,
+        renderer: &Renderer,
+        pool: &MachineConfigPool,
+        cause: &str,
+    ) -> Result<()> {
+        let Ok(holds) = renderer.standing_holds(pool) else {
+            return Ok(());
+        };
+        self.record(renderer, pool, &holds, Err(cause)).await;
+        // A pin's target needs no rendering.
+        let mut target = None;
+        if let Some(pin) = hold::pin(pool).filter(|pin| Some(pin.from) == pool.target())
+            && let Some(software) = self.software_of(pool.name(), pin.to).await?
+        {
+            target = Some(PoolConfiguration {
+                withdrawn: self.withdrawn(pool, &holds, pin.to, &software).await?,
+                ..commands::recorded(pool, pin.to)
+            });
+        }
+        let patch = commands::retarget(pool, target.as_ref(), &holds, true);
+        self.write_pool(pool, patch).await
     }
 
     /// Nodes still need the last good target of a pool that does not render.
@@ -144,7 +193,7 @@ impl Pass<'_> {
         let config = match config {
             Some(config) => config,
             None => {
-                let again = render(&output.renderer, pool.name()).await;
+                let again = render(&self.context.client, &output.renderer, pool.name()).await?;
                 output.renderer.clear_cache();
                 again.map_err(|cause| anyhow!(cause))?.1
             }
@@ -153,11 +202,14 @@ impl Pass<'_> {
     }
 
     /// The newest copy that renders alike. A new status must not cost a conflict, and so a second pass.
-    fn latest(&self, pool: &MachineConfigPool) -> Option<Arc<MachineConfigPool>> {
+    pub(super) fn latest(&self, pool: &MachineConfigPool) -> Option<Arc<MachineConfigPool>> {
         let latest = self.caches.pools.borrow().objects.get(pool.name()).cloned();
         latest.filter(|it| {
             let (new, old) = (&it.metadata, &pool.metadata);
             (&new.uid, new.generation, &new.labels) == (&old.uid, old.generation, &old.labels)
+                && [commands::HOLDS, commands::UNDO]
+                    .iter()
+                    .all(|key| it.annotations().get(*key) == pool.annotations().get(*key))
         })
     }
 
@@ -184,21 +236,35 @@ impl Pass<'_> {
         {
             return Ok(false);
         }
+        let holds: &[Hold] = &output.holds;
+        self.record(&output.renderer, pool, holds, Ok(&output))
+            .await;
         self.publish(pool, &output, config).await?;
         let latest = self.latest(pool);
         let pool = latest.as_deref().unwrap_or(pool);
-        if let Some(patch) = commands::retarget(pool, &output.target) {
-            let written = writes::patch(client, &self.caches.pools, pool, patch).await?;
-            if let Some(target) = written.target().filter(|it| pool.target() != Some(it)) {
-                let message = format!("the target is now {target}");
-                self.context.events.normal(
-                    pool.object_ref(&()),
-                    "RenderedConfigGenerated",
-                    message,
-                );
-            }
+        let mut target = output.target.clone();
+        if Some(&*target.name) != pool.target() {
+            target.withdrawn = self
+                .withdrawn(pool, holds, &target.name, &output.software)
+                .await?;
+            target.changed = self.changed(pool).await?;
         }
+        let patch = commands::retarget(pool, Some(&target), holds, output.pinned.is_some());
+        self.write_pool(pool, patch).await?;
         self.kept.targets.insert(pool.name().to_owned(), output);
         Ok(true)
+    }
+
+    async fn write_pool(&self, pool: &MachineConfigPool, patch: Option<Value>) -> Result<()> {
+        let Some(patch) = patch else {
+            return Ok(());
+        };
+        let written = writes::patch(&self.context.client, &self.caches.pools, pool, patch).await?;
+        if let Some(target) = written.target().filter(|it| pool.target() != Some(it)) {
+            let message = format!("the target is now {target}");
+            let events = &self.context.events;
+            events.normal(pool.object_ref(&()), "RenderedConfigGenerated", message);
+        }
+        Ok(())
     }
 }

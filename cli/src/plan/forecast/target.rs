@@ -3,11 +3,10 @@
 use refit_proto::{
     api::MachineConfigPool,
     config::NodeConfig,
-    plan::plan,
     problem::{ObjectRef, Problem, Problems, Severity},
-    render::{self, Change, Inputs, Parts, Rendered},
-    rollout::commands,
-    text::some_of,
+    render::{self, Held, Inputs},
+    rollout::hold::{self, Hold},
+    secret::SecretRef,
 };
 
 use super::Forecast;
@@ -23,11 +22,11 @@ impl Forecast<'_> {
         let concerned = self.is_touched(&ObjectRef::of(pool))
             || self.before.controller != self.after.controller
             || render::has_sources(&self.touched, pool);
-        let rendered = match self.render(&self.after, pool) {
-            Ok(rendered) => rendered,
+        let (Held { rendered, pinned }, holds) = match self.render(&self.after, pool) {
+            Ok(held) => held,
             Err(Problems(problems)) => {
                 // A pool that is broken already, and that this change leaves alone, does not fail it.
-                let excused = !concerned && render::render(&self.before, pool).is_err();
+                let excused = !concerned && self.render(&self.before, pool).is_err();
                 let least = if excused {
                     Severity::Warning
                 } else {
@@ -41,9 +40,10 @@ impl Forecast<'_> {
                 return None;
             }
         };
-        self.warn_of_undone_change(pool, &rendered);
-        let known = render::render(&self.before, pool)
-            .map(|r| r.warnings)
+        self.warn_of_ended_holds(pool, &holds);
+        let known = self
+            .render(&self.before, pool)
+            .map(|(held, _)| held.rendered.warnings)
             .unwrap_or_default();
         for warning in rendered.warnings {
             if warning.object.as_ref().is_some_and(|o| self.is_touched(o))
@@ -55,51 +55,29 @@ impl Forecast<'_> {
         if self.after.controller.restore {
             notes.push("the ControllerConfig's spec.restore overrides all configs".to_owned());
         }
-        let pin = commands::pin(pool).filter(|pin| pin.from == rendered.name);
-        match pin.and_then(|pin| self.live.configs.get_key_value(pin.to)) {
-            Some((name, config)) => {
-                notes.push("`refit undo` holds the pool on an earlier target".to_owned());
-                Some((name.clone(), config.clone()))
-            }
-            None => Some((rendered.name, rendered.config)),
-        }
+        let effects = hold::last_of_each(&holds).map(Hold::effect);
+        let pin = hold::pin(pool).filter(|_| pinned.is_some());
+        let pin = pin.map(|pin| format!("what {} changed is held as in {}", pin.from, pin.to));
+        notes.extend(
+            effects
+                .chain(pin)
+                .map(|effect| format!("after `refit undo`, {effect}")),
+        );
+        Some((rendered.name, rendered.config))
     }
 
-    /// An undo ends with any change to the pool's sources, and leaves those as they are.
-    fn warn_of_undone_change(
-        &mut self,
-        pool: &MachineConfigPool,
-        rendered: &Rendered,
-    ) -> Option<()> {
-        let pin = commands::pin(pool).filter(|pin| pin.from != rendered.name)?;
-        let (restored, undone) = (
-            self.live.configs.get(pin.to)?,
-            self.live.configs.get(pin.from)?,
-        );
-        let changes = |config| plan(restored, config, &self.policy).changes;
-        let (still, mut returning) = (
-            plan(undone, &rendered.config, &self.policy).changes,
-            changes(undone),
-        );
-        let from_restored = |config| Change::between(&Parts::of(restored), &Parts::of(config));
-        from_restored(undone)
-            .overlaps(&from_restored(&rendered.config))
-            .then_some(())?;
-        returning.retain(|it| still.iter().all(|other| other.subject != it.subject));
-        let subjects = some_of(returning.iter().map(|it| &it.subject), 5);
-        let problem = Problem::warning(
-            format!(
-                "this brings back what `refit undo` took back: {}",
-                if subjects.is_empty() {
-                    pin.from
-                } else {
-                    &subjects
-                }
-            ),
-            "unless that is meant, also fix or delete its source",
-        );
-        self.problems.push(problem.at(&ObjectRef::of(pool), ""));
-        Some(())
+    /// An edit ends a source's hold, even if it leaves the undone change in the source.
+    fn warn_of_ended_holds(&mut self, pool: &MachineConfigPool, standing: &[Hold]) {
+        for hold in hold::last_of_each(&hold::holds(pool)) {
+            if standing.iter().all(|other| other.source != hold.source) {
+                let problem = Problem::new(
+                    Severity::Note,
+                    format!("this ends the hold of `refit undo` on {}", hold.source),
+                    "check that the changes shown do not bring the undone one back",
+                );
+                self.problems.push(problem.at(&ObjectRef::of(pool), ""));
+            }
+        }
     }
 
     /// Where the agent has published none yet, the one that it is about to.
@@ -111,19 +89,33 @@ impl Forecast<'_> {
             return Some((name.clone(), config.clone()));
         }
         let existing = self.before.pools.iter().find(|p| p.name() == pool.name())?;
-        let rendered = self.render(&self.before, existing).ok()?;
+        let rendered = self.render(&self.before, existing).ok()?.0.rendered;
         Some((rendered.name, rendered.config))
     }
 
-    /// With the versions of Secrets that the cluster's targets have.
-    fn render(&self, inputs: &Inputs, pool: &MachineConfigPool) -> Result<Rendered, Problems> {
-        let pools = [pool].into_iter().chain(self.before.pools.iter().copied());
-        let known = pools.filter_map(|pool| self.live.configs.get(secrets::last_rendered(pool)?));
-        let rendered = render::render(inputs, pool)?;
-        Ok(secrets::with_versions_of(
-            rendered,
+    /// With the pool's standing holds, and the versions of Secrets that the cluster's targets have.
+    fn render(
+        &self,
+        inputs: &Inputs,
+        pool: &MachineConfigPool,
+    ) -> Result<(Held, Vec<Hold>), Problems> {
+        let (live, none) = (self.live, Default::default());
+        let earlier = |pool: &MachineConfigPool| live.earlier.get(pool.name()).unwrap_or(&none);
+        let versions = |secret: &SecretRef| {
+            let pools = [pool].into_iter().chain(self.before.pools.iter().copied());
+            let targets = pools
+                .filter_map(|pool| Some((pool, earlier(pool), live.configs.get(pool.target()?)?)));
+            secrets::last_version(targets, secret)
+        };
+        let holds = render::standing_holds(inputs, pool, &versions);
+        let held = render::render_held(
+            inputs,
             pool,
-            &Vec::from_iter(known),
-        ))
+            &holds,
+            earlier(pool),
+            &versions,
+            &mut Default::default(),
+        )?;
+        Ok((held, holds))
     }
 }

@@ -22,12 +22,16 @@ impl<'a> Admission<'_, 'a> {
         let described = |nodes: &[&NodeState]| text::some_of(nodes, NAMED);
         if let Some(failed) = decision.status.failed_target.as_ref().filter(|f| f.halted) {
             // A retry does not reach a silent node, whose reason has its own remedy.
-            let remedy = match failed.nodes.iter().all(|node| node.silent) {
-                true => String::new(),
-                false => format!(
-                    "; fix or delete its source, or run `refit retry {}`",
-                    input.pool.name()
-                ),
+            let remedy = if failed.nodes.iter().all(|node| node.silent) {
+                String::new()
+            } else {
+                let pool = input.pool.name();
+                let source = failed.source.as_ref();
+                let source = source.map_or("KIND/NAME".to_owned(), ToString::to_string);
+                format!(
+                    "; fix or delete its source, or run `refit retry {pool}`; \
+                     `refit undo {pool} --source {source}` frees the pool's other sources and Secrets"
+                )
             };
             let message = format!("halted: {}{remedy}", record::describe(failed));
             decision.wait(WaitReason::Halted, &message, None);

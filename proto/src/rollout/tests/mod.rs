@@ -4,6 +4,7 @@
 //! side of the protocol, and faults of every kind. `invariants` checks each
 //! assignment against the true state of the world, not the decision's view of it.
 
+mod changes;
 mod invariants;
 mod machine;
 mod pools;

@@ -161,7 +161,7 @@ impl World {
                 Verdict::Failed(_) if self.pool.target() != Some(config(CONFIGS - 1).as_str()) => {
                     self.retarget(CONFIGS - 1)
                 }
-                Verdict::Failed(_) => self.run_command(commands::retry(&self.pool, self.now).ok()),
+                Verdict::Failed(_) => self.retry(),
                 _ if !moved && self.machines.iter().any(|machine| machine.undo_failed) => {
                     self.retarget(CONFIGS - 1)
                 }
@@ -235,6 +235,27 @@ impl World {
             .remove(commands::UNDO);
     }
 
+    /// The command, and the target that the renderer then sets.
+    fn undo(&mut self) {
+        let undo = crate::rollout::undo::undo(&self.pool, None, None, None);
+        self.run_command(undo.ok().map(|undo| undo.patch));
+        if let Some(pin) = crate::rollout::hold::pin(&self.pool) {
+            self.pool.spec.configuration = commands::recorded(&self.pool, pin.to);
+        }
+    }
+
+    /// The same for a retry, which may lift an undo.
+    fn retry(&mut self) {
+        let Ok(retry) = commands::retry(&self.pool, None, None, self.now) else {
+            return;
+        };
+        let pin = crate::rollout::hold::pin(&self.pool).filter(|_| !retry.released.is_empty());
+        if let Some(pin) = pin {
+            self.pool.spec.configuration = commands::recorded(&self.pool, pin.from);
+        }
+        self.run_command(Some(retry.patch));
+    }
+
     /// Applies one of the commands' patches.
     fn run_command(&mut self, patch: Option<Value>) {
         let Some(patch) = patch else { return };
@@ -247,9 +268,6 @@ impl World {
         }
         if let Some(paused) = patch["spec"]["paused"].as_bool() {
             self.pool.spec.paused = paused;
-        }
-        if let Some(target) = patch.pointer("/spec/configuration") {
-            self.pool.spec.configuration = serde_json::from_value(target.clone()).unwrap();
         }
     }
 
@@ -279,8 +297,8 @@ impl World {
                 self.run_command(Some(json!({"metadata": {"annotations": {}}, "spec": {"paused": !self.pool.spec.paused}})))
             }
             13 => self.run_command(Some(commands::pause(!self.pool.spec.paused))),
-            14 => self.run_command(commands::retry(&self.pool, self.now).ok()),
-            15 => self.run_command(commands::undo(&self.pool).ok()),
+            14 => self.retry(),
+            15 => self.undo(),
             16 => self.run_command(commands::reboot(&self.pool, &[], self.now).ok()),
             17 | 18 => self.restart_agent(),
             19 => self.now += self.random.i64(1..12 * 60).minutes(),

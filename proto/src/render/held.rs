@@ -1,0 +1,306 @@
+//! Rendering a pool in which `refit undo` holds some sources.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::ResourceExt;
+use serde_json::from_value;
+
+use super::{
+    Change, DecodeCache, Inputs, Parts, Rendered, decode, examine, render_with, revert::revert,
+    revisions::restored_machine_config, secret_revisions, selected,
+};
+use crate::{
+    api::{
+        ContainerRuntimeConfig, KubeletConfig, MachineConfigPool, Revision, SourceKind, SourceRef,
+        SourceRevisionSpec,
+    },
+    config::NodeConfig,
+    problem::{ObjectRef, Problem, Problems},
+    rollout::hold::{self, Hold},
+    secret::SecretRef,
+};
+
+/// The version of the copy that has a key's present value, if there is one.
+pub type Versions<'a> = &'a dyn Fn(&SecretRef) -> Option<String>;
+
+/// What a pool's holds and its pin refer to, as far as that still exists.
+#[derive(Clone, Debug, Default)]
+pub struct Earlier {
+    pub revisions: BTreeMap<Revision, SourceRevisionSpec>,
+    /// The pin's undone config, and the one that it goes back to.
+    pub pinned: Option<(NodeConfig, NodeConfig)>,
+}
+
+pub struct Held {
+    pub rendered: Rendered,
+    /// The MachineConfigs of which the pin holds an entry. `None` if there is no pin, or nothing is left for it to hold.
+    pub pinned: Option<BTreeSet<SourceRef>>,
+}
+
+/// The pool's holds, without those whose sources have been edited since.
+pub fn standing_holds(inputs: &Inputs, pool: &MachineConfigPool, versions: Versions) -> Vec<Hold> {
+    let mut holds = hold::holds(pool);
+    if holds.is_empty() || inputs.controller.restore {
+        return holds;
+    }
+    let sources = inputs.sources_of(pool);
+    let is_unedited = |hold: &&Hold| {
+        let source = &hold.source;
+        if source.is_secret() {
+            let mut keys = hold.from.iter().flat_map(Revision::versions);
+            return keys.all(|(key, version)| {
+                let secret = SecretRef {
+                    name: source.name.clone(),
+                    key: key.to_owned(),
+                    version: None,
+                };
+                versions(&secret).as_deref() == Some(version)
+            });
+        }
+        let mut live = inputs.revisions(|other| other == source && sources.contains(other));
+        live.next().map(|live| live.revision()) == hold.from
+    };
+    let mut seen = BTreeSet::new();
+    let firsts = holds.iter().filter(|hold| seen.insert(&hold.source));
+    let unedited: BTreeSet<_> = firsts
+        .filter(is_unedited)
+        .map(|it| it.source.clone())
+        .collect();
+    holds.retain(|hold| unedited.contains(&hold.source));
+    holds
+}
+
+/// Renders the pool with the versions of its Secrets, and with its standing `holds` and its pin applied.
+pub fn render_held(
+    inputs: &Inputs,
+    pool: &MachineConfigPool,
+    holds: &[Hold],
+    earlier: &Earlier,
+    versions: Versions,
+    cache: &mut DecodeCache,
+) -> Result<Held, Problems> {
+    if inputs.controller.restore {
+        let rendered = render_with(inputs, pool, cache)?;
+        let pinned = hold::pin(pool).map(|_| BTreeSet::new());
+        return Ok(Held { rendered, pinned });
+    }
+    let mut rendered = if holds.is_empty() {
+        render_with(inputs, pool, cache)?
+    } else {
+        render_earlier(inputs, pool, holds, earlier)?
+    };
+    let mut pinned = None;
+    if let Some(pin) = hold::pin(pool) {
+        let (from, to) = earlier.pinned.as_ref().ok_or_else(|| {
+            let what = format!("the rendered configs {} and {}", pin.from, pin.to);
+            unusable(pool, &what, "one has been deleted")
+        })?;
+        pinned = apply_pin(inputs, pool, from, to, &mut rendered)?;
+    }
+    let steps = secret_steps(holds, earlier);
+    let held_version = |secret: &SecretRef| {
+        let own = steps.iter().filter(|step| step.applies_to(secret));
+        Some(own.fold(versions(secret)?, |version, step| step.back(version)))
+    };
+    let holds_a_value = rendered.config.secrets().any(|(_, secret)| {
+        let mut of_pin = steps
+            .iter()
+            .filter(|step| step.is_pin && step.applies_to(secret));
+        of_pin.any(|step| held_version(secret).as_ref() == Some(&step.to))
+            && held_version(secret) != versions(secret)
+    });
+    Ok(Held {
+        pinned: pinned.or(holds_a_value.then(BTreeSet::new)),
+        rendered: rendered.with_secret_versions(pool, held_version),
+    })
+}
+
+/// The version that the agent last found for a Secret's value, given the one in the pool's target.
+pub fn unheld_version(
+    pool: &MachineConfigPool,
+    earlier: &Earlier,
+    held: &SecretRef,
+) -> Option<String> {
+    let steps = secret_steps(&hold::holds(pool), earlier);
+    let own = steps.iter().rev().filter(|step| step.applies_to(held));
+    Some(own.fold(held.version.clone()?, |version, step| step.forward(version)))
+}
+
+fn unusable(pool: &MachineConfigPool, what: &str, why: &str) -> Problem {
+    let message = format!("`refit undo` needs {what}, but {why}");
+    let remedy = format!(
+        "correct the undone source, and run `refit retry {}`",
+        pool.name()
+    );
+    Problem::error(message, remedy).at(&ObjectRef::of(pool), "")
+}
+
+fn render_earlier(
+    inputs: &Inputs,
+    pool: &MachineConfigPool,
+    holds: &[Hold],
+    earlier: &Earlier,
+) -> Result<Rendered, Problems> {
+    let (mut machine, mut kubelet, mut runtime, mut controller) = (vec![], vec![], vec![], None);
+    for hold in hold::last_of_each(holds).filter(|hold| !hold.source.is_secret()) {
+        let Some(to) = &hold.to else { continue };
+        let unusable = |why: &str| unusable(pool, &format!("a revision of {}", hold.source), why);
+        let revision = earlier.revisions.get(to);
+        let revision = revision.ok_or_else(|| unusable("the revision has been deleted"))?;
+        let (name, contents) = (&hold.source.name, revision.contents.clone());
+        let restored = match hold.source.kind {
+            SourceKind::MachineConfig => {
+                restored_machine_config(revision, pool).map(|config| machine.push(config))
+            }
+            SourceKind::KubeletConfig => {
+                from_value(contents).map(|spec| kubelet.push(KubeletConfig::new(name, spec)))
+            }
+            SourceKind::ContainerRuntimeConfig => from_value(contents)
+                .map(|spec| runtime.push(ContainerRuntimeConfig::new(name, spec))),
+            SourceKind::ControllerConfig => {
+                from_value(contents).map(|spec| controller = Some(spec))
+            }
+            SourceKind::Secret => Ok(()),
+        };
+        restored.map_err(|_| unusable("the revision cannot be read"))?;
+    }
+    let inputs = Inputs {
+        controller: controller.as_ref().unwrap_or(inputs.controller),
+        pools: inputs.pools.clone(),
+        machine_configs: replaced(
+            &inputs.machine_configs,
+            &machine,
+            SourceKind::MachineConfig,
+            holds,
+        ),
+        kubelet_configs: replaced(
+            &inputs.kubelet_configs,
+            &kubelet,
+            SourceKind::KubeletConfig,
+            holds,
+        ),
+        runtime_configs: replaced(
+            &inputs.runtime_configs,
+            &runtime,
+            SourceKind::ContainerRuntimeConfig,
+            holds,
+        ),
+    };
+    // The pools' shared cache knows sources by name alone.
+    render_with(&inputs, pool, &mut DecodeCache::default())
+}
+
+fn replaced<'a, K: ResourceExt>(
+    live: &[&'a K],
+    restored: &'a [K],
+    kind: SourceKind,
+    holds: &[Hold],
+) -> Vec<&'a K> {
+    let is_held = |object: &K| {
+        let source = SourceRef::new(kind, object.name_any());
+        holds.iter().any(|hold| hold.source == source)
+    };
+    let live = live.iter().copied().filter(|object| !is_held(object));
+    live.chain(restored).collect()
+}
+
+/// Returns the MachineConfigs that lose an entry, unless the pin changes nothing.
+fn apply_pin(
+    inputs: &Inputs,
+    pool: &MachineConfigPool,
+    from: &NodeConfig,
+    to: &NodeConfig,
+    rendered: &mut Rendered,
+) -> Result<Option<BTreeSet<SourceRef>>, Problems> {
+    // Values of Secrets are held apart from the entries that name them.
+    let [from, to] = [from, to].map(|config| {
+        let rendered = Rendered::of(pool, config.clone());
+        rendered.with_secret_versions(pool, |_| None).config
+    });
+    let misfit = || {
+        unusable(
+            pool,
+            "entries of an earlier target",
+            "they do not fit the present sources",
+        )
+    };
+    let reverted = revert(&rendered.config, &from, &to).map_err(|_| misfit())?;
+    if reverted == rendered.config {
+        return Ok(None);
+    }
+    let lost = Change::between(&Parts::of(&reverted), &Parts::of(&rendered.config));
+    let Rendered {
+        name,
+        machine_config,
+        ..
+    } = Rendered::of(pool, reverted);
+    rendered.config = decode(&machine_config).map_err(|_| misfit())?;
+    (rendered.name, rendered.machine_config) = (name, machine_config);
+    let losers = selected(inputs, pool).into_iter().filter(|config| {
+        let own = Parts::of(&examine(config).0);
+        Change::between(&Parts::default(), &own).overlaps(&lost)
+    });
+    let losers = losers.map(|config| SourceRef::new(SourceKind::MachineConfig, config.name_any()));
+    Ok(Some(losers.collect()))
+}
+
+/// One undone rotation of one key.
+struct SecretStep {
+    name: String,
+    key: String,
+    from: String,
+    to: String,
+    is_pin: bool,
+}
+
+impl SecretStep {
+    fn applies_to(&self, secret: &SecretRef) -> bool {
+        self.name == secret.name && self.key == secret.key
+    }
+
+    fn back(&self, version: String) -> String {
+        if version == self.from {
+            self.to.clone()
+        } else {
+            version
+        }
+    }
+
+    fn forward(&self, version: String) -> String {
+        if version == self.to {
+            self.from.clone()
+        } else {
+            version
+        }
+    }
+}
+
+fn secret_steps(holds: &[Hold], earlier: &Earlier) -> Vec<SecretStep> {
+    let mut steps = Vec::new();
+    let mut add = |source: &SourceRef, from: &Revision, to: &Revision, is_pin| {
+        let to = to.versions();
+        steps.extend(from.versions().into_iter().filter_map(|(key, from)| {
+            Some(SecretStep {
+                name: source.name.clone(),
+                key: key.to_owned(),
+                from: from.to_owned(),
+                to: to.get(key).filter(|to| **to != from)?.to_string(),
+                is_pin,
+            })
+        }));
+    };
+    for hold in holds {
+        if let (Some(from), Some(to)) = (&hold.from, &hold.to) {
+            add(&hold.source, from, to, false);
+        }
+    }
+    if let Some((from, to)) = &earlier.pinned {
+        let to = secret_revisions(to);
+        for (source, from) in secret_revisions(from) {
+            if let Some(to) = to.get(&source) {
+                add(&source, &from, to, true);
+            }
+        }
+    }
+    steps
+}
