@@ -147,9 +147,17 @@ impl Renderer {
         if !self.sources.secrets.synced && holds.iter().any(|hold| hold.source.is_secret()) {
             return Err(cannot_list_secrets());
         }
-        Ok(render::standing_holds(&self.inputs(), pool, &|it| {
-            self.secret_version(it)
-        }))
+        // A Secret that is deleted and created again with the same value has not been edited.
+        let versions = |secret: &SecretRef| {
+            self.sources.secrets.version(secret).unwrap_or_else(|_| {
+                let mut own = holds
+                    .iter()
+                    .filter(|hold| hold.source.is_secret() && hold.source.name == secret.name);
+                let undone = own.next()?.from.as_ref()?.versions();
+                undone.get(&*secret.key).map(ToString::to_string)
+            })
+        };
+        Ok(render::standing_holds(&self.inputs(), pool, &versions))
     }
 
     /// The revisions that the pool uses, without Secrets.

@@ -189,7 +189,7 @@ impl Sources {
             (&pool.metadata.uid, &pool.metadata.labels, selector).hash(&mut hasher);
             hold::pin(pool).hash(&mut hasher);
             for hold in hold::holds(pool) {
-                (hold.source, hold.from, hold.to).hash(&mut hasher);
+                (hold.source, hold.from, hold.to, hold.lifted).hash(&mut hasher);
             }
         }
         self.secrets.hash_values(&mut hasher);

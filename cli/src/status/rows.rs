@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use console::Style;
 use jiff::Timestamp;
-use refit_proto::api::{Condition, RolloutStatus, Wait, WaitReason, pool_condition};
+use refit_proto::{
+    api::{Condition, RolloutStatus, Wait, WaitReason, pool_condition},
+    rollout::blame,
+};
 
 use super::report::Report;
 use crate::{
@@ -75,12 +78,13 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
         let message = match wait.known_reason() {
             // Its own message repeats the failures above.
             Some(WaitReason::Halted) if !failures.is_empty() => format!(
-                "halted; {}fix or delete the source, or run `refit retry {}`",
+                "halted; {}fix or delete the source, or run `refit retry {}`; {}",
                 match failures.iter().any(|node| node.template_hash.is_some()) {
                     true => "correct a label or annotation that a template reads, ",
                     false => "",
                 },
-                report.name
+                report.name,
+                blame::undo_advice(&report.name, status.failed_target.as_ref())
             ),
             _ => wait.message.clone(),
         };

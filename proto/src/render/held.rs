@@ -37,9 +37,10 @@ pub struct Held {
     pub pinned: Option<BTreeSet<SourceRef>>,
 }
 
-/// The pool's holds, without those whose sources have been edited since.
+/// The pool's holds, without those that are lifted or whose sources have been edited since.
 pub fn standing_holds(inputs: &Inputs, pool: &MachineConfigPool, versions: Versions) -> Vec<Hold> {
     let mut holds = hold::holds(pool);
+    holds.retain(|hold| !hold.lifted);
     if holds.is_empty() || inputs.controller.restore {
         return holds;
     }

@@ -1,7 +1,7 @@
 //! Which source is at fault when a target fails.
 
 use crate::{
-    api::{ChangedSource, MachineConfigPool, SourceRef},
+    api::{ChangedSource, FailedTarget, MachineConfigPool, SourceRef},
     config::NodeConfig,
 };
 
@@ -19,6 +19,13 @@ pub fn changed_source(source: &SourceRef, config: &NodeConfig) -> ChangedSource 
         source: source.clone(),
         entries: entries.take(MOST_ENTRIES).collect(),
     }
+}
+
+/// How to let a halted pool go on without the failed change.
+pub fn undo_advice(pool: &str, failed: Option<&FailedTarget>) -> String {
+    let source = failed.and_then(|failed| failed.source.as_ref());
+    let source = source.map_or("KIND/NAME".to_owned(), ToString::to_string);
+    format!("`refit undo {pool} --source {source}` frees the pool's other sources and Secrets")
 }
 
 /// The only source that has changed, or else the only changed one with an entry that the reason names.

@@ -20,7 +20,7 @@ pub const RETRY: &str = "refit/retry";
 pub const REBOOT: &str = "refit/reboot";
 pub const UNDO: &str = "refit/undo";
 pub const HOLDS: &str = "refit/holds";
-pub const RETRIED_BY: &str = "refit/retried-by";
+
 pub const START: &str = "refit/start";
 pub const ABORT: &str = "refit/abort";
 
@@ -36,11 +36,7 @@ pub const ANNOTATIONS: &[Key] = &[
     },
     Key {
         name: HOLDS,
-        meaning: "A JSON list of the changes that `refit undo` has taken back. The agent removes a source's entries when the source is edited.",
-    },
-    Key {
-        name: RETRIED_BY,
-        meaning: "The user who last lifted a hold, for the history.",
+        meaning: "A JSON list of the changes that `refit undo` has taken back. The agent removes a source's entries when the source is edited, or when `refit retry` has marked them as lifted.",
     },
     Key {
         name: UNDO,
@@ -235,9 +231,13 @@ pub fn retry(
         let released = Vec::new();
         return Ok(Retry { patch, released });
     }
-    let (lifted, kept): (Vec<_>, Vec<_>) = hold::holds(pool)
-        .into_iter()
-        .partition(|hold| source.is_none_or(|source| hold.source == *source));
+    let (mut holds, mut lifted) = (hold::holds(pool), Vec::new());
+    for hold in &mut holds {
+        if source.is_none_or(|source| hold.source == *source) {
+            (hold.lifted, hold.user) = (true, user.map(str::to_owned));
+            lifted.push(hold.clone());
+        }
+    }
     let pin = hold::pin(pool).filter(|_| source.is_none());
     // The undone target may come back, and nodes remember that it failed.
     let undone = lifted.first().map(|hold| &*hold.undone_target);
@@ -248,8 +248,7 @@ pub fn retry(
             None => Refusal::NothingFailed(pool),
         }
     })?;
-    let mut annotations =
-        json!({ RETRY: again(undone), HOLDS: hold::annotation(&kept), RETRIED_BY: user });
+    let mut annotations = json!({ RETRY: again(undone), HOLDS: hold::annotation(&holds) });
     let mut released: Vec<_> = hold::last_of_each(&lifted)
         .map(|hold| hold.source.to_string())
         .collect();
@@ -300,7 +299,7 @@ pub fn retarget(
 ) -> Option<Value> {
     let (before, mut annotations) = (hold::holds(pool), serde_json::Map::new());
     let mut holds = before.clone();
-    holds.retain(|hold| standing.iter().any(|it| it.source == hold.source));
+    holds.retain(|hold| !hold.lifted && standing.iter().any(|it| it.source == hold.source));
     for hold in holds
         .iter_mut()
         .filter(|hold| hold.restored_target.is_none())

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use kube::ResourceExt;
 
 use super::{
-    commands::{self, RETRIED_BY},
-    hold::Hold,
+    commands,
+    hold::{self, Hold},
     time::whole_second,
 };
 use crate::{
@@ -89,7 +88,7 @@ fn add_changes(history: &mut MachineConfigPoolHistorySpec, known: &Revisions, se
     let sources: BTreeSet<_> = known.keys().chain(seen.sources.keys()).collect();
     let mut found: Vec<_> = sources
         .into_iter()
-        .filter_map(|source| change_of(source, known, &history.changes, seen))
+        .filter_map(|source| change_of(source, known, seen))
         .collect();
     // Changes that arrive together are in the order of their writes, as far as that is known.
     found.sort_by_cached_key(|change| (seen.last_write)(&change.source).and_then(|it| it.time));
@@ -118,12 +117,7 @@ fn add_changes(history: &mut MachineConfigPoolHistorySpec, known: &Revisions, se
     }
 }
 
-fn change_of(
-    source: &SourceRef,
-    known: &Revisions,
-    earlier: &[SourceChange],
-    seen: &Observation,
-) -> Option<SourceChange> {
+fn change_of(source: &SourceRef, known: &Revisions, seen: &Observation) -> Option<SourceChange> {
     let (before, after) = (known.get(source), seen.sources.get(source));
     if before == after {
         return None;
@@ -135,21 +129,14 @@ fn change_of(
     } else {
         (before.cloned(), after.cloned())
     };
-    let of_source = earlier.iter().filter(|change| change.source == *source);
-    let first_hold = of_source.take_while(|change| change.action == SourceAction::Held);
-    let written = (seen.last_write)(source).and_then(|write| write.time);
-    let is_released = first_hold
-        .last()
-        .is_some_and(|held| held.before == after && written <= Some(held.time.0));
+    let mut all_holds = hold::holds(seen.pool).into_iter();
+    let lifted = all_holds.find(|hold| hold.lifted && hold.source == *source);
     let manager = || (seen.last_write)(source).and_then(|write| write.manager);
     let (action, by) = match seen.holds.iter().rfind(|hold| hold.source == *source) {
         Some(hold) if hold.to == after || !source.is_secret() => {
             (SourceAction::Held, hold.user.clone())
         }
-        None if is_released => {
-            let user = seen.pool.annotations().get(RETRIED_BY);
-            (SourceAction::Released, user.cloned())
-        }
+        None if lifted.is_some() => (SourceAction::Released, lifted.and_then(|hold| hold.user)),
         _ if source.is_secret() => (SourceAction::Rotated, manager()),
         _ if after.is_none() => (SourceAction::Removed, None),
         _ if before.is_none() => (SourceAction::Added, manager()),

@@ -22,7 +22,12 @@ pub struct Hold {
     pub to: Option<Revision>,
     /// The change's `id` in the pool's history.
     pub change: Option<i64>,
+    /// Who gave the last command about the hold.
     pub user: Option<String>,
+    /// Set by `refit retry`. The agent then removes the hold in the write that sets the next target,
+    /// so other pools never see the change as neither undone nor under way.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lifted: bool,
     /// The pool's target when the command was given.
     pub undone_target: String,
     /// The target that took its place. The agent adds this in the write that sets that target.
@@ -92,10 +97,12 @@ pub fn is_held(pool: &MachineConfigPool) -> bool {
     pin(pool).is_some() || !holds(pool).is_empty()
 }
 
-/// Whether the agent has yet to give the pool its target after an undo.
+/// Whether the agent has yet to give the pool its target after an undo, or after a hold was lifted.
 pub fn is_pending(pool: &MachineConfigPool) -> bool {
     pin(pool).is_some_and(|pin| Some(pin.from) == pool.target())
-        || holds(pool).iter().any(|it| it.restored_target.is_none())
+        || holds(pool)
+            .iter()
+            .any(|hold| hold.lifted || hold.restored_target.is_none())
 }
 
 /// Each undone target with the one that took its place, for the undos that are in force.

@@ -206,6 +206,8 @@ pub(super) fn add_failure(input: &Input<'_>, mut failure: FailedNode, decision: 
     if has_failed(status, &failure.name) {
         return;
     }
+    // No change is to blame for a silent node, or for a target that the whole pool has run.
+    let may_be_the_change = !failure.silent && status.configuration.name != status.rollout.target;
     let failed = status.failed_target.get_or_insert_with(|| FailedTarget {
         name: status.rollout.target.clone(),
         ..FailedTarget::default()
@@ -218,8 +220,7 @@ pub(super) fn add_failure(input: &Input<'_>, mut failure: FailedNode, decision: 
         .and_then(|node| template_hash(node.desired()?))
         .map(Into::into);
     failure.reason = text::truncate(&text::printable(&failure.reason), REASON_LIMIT);
-    // A node that falls silent may have done so for a cause of its own.
-    if failed.source.is_none() && !failure.silent {
+    if failed.source.is_none() && may_be_the_change {
         failed.source = blame::source_at_fault(input.pool, &failure.reason);
     }
     let message = format!(

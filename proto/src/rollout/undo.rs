@@ -47,6 +47,7 @@ pub fn undo(
         user: user.map(str::to_owned),
         undone_target: pool.spec.configuration.name.clone(),
         restored_target: None,
+        lifted: false,
     };
     let chosen = choose(&changes, source);
     let taken_back = match (chosen.last(), source) {

@@ -32,6 +32,19 @@ metadata:
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: settings, namespace: default}, data: {a: HIDDEN}}
 ---
+apiVersion: machineconfiguration.openshift.io/v1
+kind: MachineConfigPoolHistory
+metadata: {name: worker}
+spec:
+  sources: MachineConfig/50-secrets HIDDEN
+  changes:
+    - {id: 1, time: "2027-01-01T00:00:00Z", source: MachineConfig/50-secrets, action: Edited, by: helm, before: HIDDEN, result: Completed}
+---
+apiVersion: machineconfiguration.openshift.io/v1
+kind: SourceRevision
+metadata: {name: earlier}
+spec: {source: MachineConfig/50-secrets, contents: {files: [{path: /etc/token, text: HIDDEN}]}}
+---
 {apiVersion: config.openshift.io/v1, kind: ClusterOperator, metadata: {name: other}, spec: {}}
 "#;
 
@@ -63,6 +76,7 @@ async fn follows_every_operator_and_keeps_secrets_out() -> Result<()> {
     let related = json!({"status": {"relatedObjects": [
         {"resource": "secrets", "namespace": "default", "name": "key"},
         {"resource": "configmaps", "namespace": "default", "name": "settings"},
+        {"group": "machineconfiguration.openshift.io", "resource": "sourcerevisions"},
         {"group": "example.com", "resource": "gadgets"},
     ]}});
     patch(lab, "co other --subresource=status", related)
@@ -84,6 +98,9 @@ async fn follows_every_operator_and_keeps_secrets_out() -> Result<()> {
     }
     let config = "cluster/machineconfigs.machineconfiguration.openshift.io/50-secrets.yaml";
     assert!(report[config].contains("/etc/token"));
+    let history =
+        "cluster/machineconfigpoolhistories.machineconfiguration.openshift.io/worker.yaml";
+    assert!(report[history].contains("by: helm"));
     assert!(report["cluster/nodes/broken.yaml"].contains("a.service failed"));
     assert!(report.contains_key("namespaces/default/configmaps/settings.yaml"));
     for (name, text) in &report {

@@ -23,6 +23,7 @@ async fn an_undo_holds_one_source() -> Result<()> {
         deletions_settings_and_broken_sources_are_undone(cluster),
         only_undone_or_unfinished_software_is_withdrawn(cluster),
         revisions_are_bounded_and_private(cluster),
+        the_right_to_patch_pools_is_enough_for_an_undo(cluster),
     ]
     .concurrently()
     .await?;
@@ -255,6 +256,12 @@ async fn an_undo_says_what_it_takes_back_and_source_chooses(cluster: &SimCluster
 
     // A held Secret stays held while a config changes, and flows again with its next value.
     case.pool.refit("undo", &["--source=Secret/choose"]).await?;
+    cluster.delete(&case.secret("second")).await?;
+    case.pool
+        .condition("RenderDegraded", &["no Secret choose"])
+        .await?;
+    case.apply_as("cert-manager", &case.secret("second"))
+        .await?;
     case.file("a", "mended").await?;
     ensure!(case.text("a").await?.as_deref() == Some("mended"));
     ensure!(case.token().await? == "first");
@@ -284,6 +291,11 @@ async fn undoing_a_failed_source_frees_the_secrets(cluster: &SimCluster) -> Resu
     // Two sources have changed now, and the reason tells which one is at fault.
     let rotated = case.rotate("second").await?;
     case.pool.waits("Halted", &[&rotated, advice]).await?;
+
+    mentions(
+        &case.pool.refit("status", &[]).await?,
+        &["--source", "MachineConfig/typo-a"],
+    )?;
 
     fail(None);
     case.undo("a").await?;
@@ -381,6 +393,34 @@ async fn revisions_are_bounded_and_private(cluster: &SimCluster) -> Result<()> {
             ensure!(asked.stdout.starts_with(answer), "{resource}: {asked:?}");
         }
     }
+    Ok(())
+}
+
+/// Such a user cannot read the history, so the undo holds the entries in which two targets differ.
+async fn the_right_to_patch_pools_is_enough_for_an_undo(cluster: &SimCluster) -> Result<()> {
+    let case = Case::new(cluster, "narrow").await?;
+    case.use_secret().await?;
+    for command in [
+        "create clusterrole narrow --verb=list,patch --resource=machineconfigpools",
+        "create clusterrolebinding narrow --clusterrole=narrow --user=narrow",
+    ] {
+        cluster.kubectl(&[]).args(command.split(' ')).run().await?;
+    }
+    let user = cluster.user("narrow", None).await?;
+    case.config("a", json!({"packages": [{"name": "harmful"}]}))
+        .await?;
+    case.pool.updated().await?;
+    case.pool.stall(true);
+    cluster
+        .refit(&["undo", "narrow"])
+        .identity(&user)
+        .run()
+        .await?;
+    ensure!(case.withdrawn().await?.packages.contains("harmful"));
+    case.pool.stall(false);
+    case.rotate("second").await?;
+    ensure!(case.running().await?.packages.is_empty());
+    ensure!(case.token().await? == "second");
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use super::{Admission, Hold};
 use crate::{
     api::WaitReason,
     rollout::{
+        blame,
         decision::{Decision, NAMED},
         expansion::{Expansion, describe_missing_values},
         features::describe_missing_features,
@@ -26,12 +27,8 @@ impl<'a> Admission<'_, 'a> {
                 String::new()
             } else {
                 let pool = input.pool.name();
-                let source = failed.source.as_ref();
-                let source = source.map_or("KIND/NAME".to_owned(), ToString::to_string);
-                format!(
-                    "; fix or delete its source, or run `refit retry {pool}`; \
-                     `refit undo {pool} --source {source}` frees the pool's other sources and Secrets"
-                )
+                let advice = blame::undo_advice(pool, Some(failed));
+                format!("; fix or delete its source, or run `refit retry {pool}`; {advice}")
             };
             let message = format!("halted: {}{remedy}", record::describe(failed));
             decision.wait(WaitReason::Halted, &message, None);
