@@ -192,7 +192,7 @@ impl NodeReport {
             let is_own_halt = failed.is_some() && wait.known_reason() == Some(WaitReason::Halted);
             let text = match self.pool.as_ref().filter(|_| is_own_halt) {
                 Some(pool) => format!(
-                    "the pool has halted; fix or delete the source, or run `refit retry {pool}`"
+                    "the pool has halted; fix or delete the source, or run `refit retry {pool}` or `refit undo {pool}`"
                 ),
                 None => wait.message.clone(),
             };

@@ -30,7 +30,7 @@ async fn install_over_the_generated_crds(lab: &Lab) -> Result<()> {
     apply.arg(checkout().join("deploy/crds")).run().await?;
     lab.install().await?;
     let generations = lab.kubectl(&["get", "crd", "-o=jsonpath={.items[*].metadata.generation}"]);
-    assert_eq!(generations.run().await?, "1 1 1 1 1 1 1 1");
+    assert_eq!(generations.run().await?, ["1"; 10].join(" "));
     Ok(())
 }
 

@@ -50,7 +50,22 @@ async fn an_undo_holds_one_source() -> Result<()> {
         an_undo_from_before_the_upgrade_stays(&pinned, &good[1]),
     ]
     .concurrently()
-    .await
+    .await?;
+    pools_get_targets_without_the_new_kinds(&edited).await
+}
+
+/// As when the agent is upgraded before the CRDs.
+async fn pools_get_targets_without_the_new_kinds(case: &Case<'_>) -> Result<()> {
+    let kinds = ["machineconfigpoolhistories", "sourcerevisions"];
+    let crds = kinds.map(|kind| format!("{kind}.machineconfiguration.openshift.io"));
+    case.cluster
+        .kubectl(&["delete", "crd"])
+        .args(crds)
+        .run()
+        .await?;
+    case.file("a", "later").await?;
+    ensure!(case.text("a").await?.as_deref() == Some("later"));
+    Ok(())
 }
 
 /// A pool of one node. Its sources are named `POOL-NAME`, and its Secret like the pool.
