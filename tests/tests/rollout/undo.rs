@@ -63,8 +63,8 @@ async fn pools_get_targets_without_the_new_kinds(case: &Case<'_>) -> Result<()> 
         .args(crds)
         .run()
         .await?;
-    case.file("a", "later").await?;
-    ensure!(case.text("a").await?.as_deref() == Some("later"));
+    case.file("b", "later").await?;
+    ensure!(case.text("b").await?.as_deref() == Some("later"));
     Ok(())
 }
 
