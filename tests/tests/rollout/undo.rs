@@ -51,7 +51,7 @@ async fn an_undo_holds_one_source() -> Result<()> {
     ]
     .concurrently()
     .await?;
-    pools_get_targets_without_the_new_kinds(&edited).await
+    pools_get_targets_without_the_new_kinds(&pinned).await
 }
 
 /// As when the agent is upgraded before the CRDs.
