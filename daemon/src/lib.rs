@@ -19,6 +19,7 @@ mod store;
 mod sync;
 mod sys;
 mod update;
+mod way_back;
 
 pub use sync::metrics;
 

@@ -6,8 +6,11 @@
 mod contents;
 mod displaced;
 pub mod dpkg;
+pub mod listing;
+mod relations;
 mod repack;
 mod request;
+mod shipped;
 mod solve;
 mod workspace;
 
@@ -16,7 +19,10 @@ use std::{collections::BTreeMap, process::Output};
 use refit_proto::text;
 
 pub use contents::Contents;
+pub use listing::Listed;
+pub use relations::{Relation, Relations, is_older};
 pub use request::{Request, managed_after};
+pub use shipped::shipped;
 pub use solve::{Solution, solve};
 pub use workspace::{DIRECTORIES, Setup};
 
@@ -59,6 +65,23 @@ impl Installed {
 
     pub fn version(&self, name: &str) -> Option<&str> {
         self.get(name).map(|it| &*it.version)
+    }
+
+    /// apt's name for a package of this architecture.
+    pub fn name_of(&self, package: &str, architecture: &str) -> String {
+        if ["all", &self.architecture].contains(&architecture) {
+            package.to_owned()
+        } else {
+            format!("{package}:{architecture}")
+        }
+    }
+
+    /// Whether a package is wholly at this version, or with `None` not installed.
+    pub fn has(&self, name: &str, version: Option<&str>) -> bool {
+        self.version(name) == version
+            && self
+                .get(name)
+                .is_none_or(|now| now.state != State::Unfinished)
     }
 
     /// The packages that dpkg has yet to finish.

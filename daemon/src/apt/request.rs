@@ -33,11 +33,12 @@ pub struct Request {
     pub change: Packages,
     /// Those that it satisfies, and must go on satisfying.
     pub keep: Packages,
-    /// What the node had of packages that the config no longer names.
+    /// The earlier versions that come from the store.
     pub restore: BTreeMap<String, Deb>,
     /// What Refit installed and the config does not name. Each goes unless another package needs it.
     pub release: BTreeSet<String>,
-    pub notes: Vec<String>,
+    /// What the config no longer names, and stays. apt may still remove such a package for one that conflicts with it.
+    pub let_go: BTreeSet<String>,
 }
 
 /// One line of apt's simulation.
@@ -50,7 +51,7 @@ pub struct Step {
 }
 
 impl Package {
-    fn allows(&self, version: Option<&str>) -> bool {
+    pub fn allows(&self, version: Option<&str>) -> bool {
         match &self.version {
             Some(wanted) => version == Some(wanted),
             None => version.is_none() == self.absent,
@@ -62,23 +63,9 @@ impl Package {
     }
 }
 
-fn version(deb: Option<&Deb>) -> Option<&str> {
-    deb.map(|deb| &*deb.version)
-}
-
-/// Packages of one source must have equal versions, so such a dependency goes back with its package.
-fn is_companion(package: &ManagedPackage, of: &Deb) -> bool {
-    version(package.original.as_ref()) == Some(&of.version)
-}
-
 impl Request {
     /// An entry that something else has changed, and is wanted as before, is put right only to `repair` it.
-    pub fn new(
-        [old, new]: [&Packages; 2],
-        managed: &ManagedPackages,
-        installed: &Installed,
-        repair: bool,
-    ) -> Self {
+    pub fn for_entries([old, new]: [&Packages; 2], installed: &Installed, repair: bool) -> Self {
         let mut request = Self::default();
         for (name, package) in new {
             let is_asked = repair || old.get(name).is_none_or(|it| !it.asks_the_same(package));
@@ -87,33 +74,6 @@ impl Request {
             } else if is_asked {
                 request.change.insert(name.clone(), package.clone());
             }
-        }
-        let unnamed = || managed.iter().filter(|(name, _)| !new.contains_key(*name));
-        let is_as_left = |name: &str, it: &ManagedPackage| {
-            installed.version(name) == version(it.present.as_ref())
-        };
-        let mut has_dropped = false;
-        for (name, package) in unnamed().filter(|(name, _)| old.contains_key(*name)) {
-            match &package.original {
-                None => has_dropped = true,
-                Some(deb) if is_as_left(name, package) => {
-                    let with_it = unnamed().filter(|(name, it)| is_companion(it, deb) && is_as_left(name, it));
-                    request.restore.extend(with_it.filter_map(|(name, it)| Some((name.clone(), it.original.clone()?))));
-                }
-                Some(_) => request.notes.push(format!(
-                    "the package {name} stays as it is, since something else has changed it after Refit"
-                )),
-            }
-        }
-        if has_dropped || !request.is_empty() {
-            // A dependency that someone has since installed by hand is theirs.
-            let is_ours = |name: &str, it: &ManagedPackage| {
-                installed
-                    .get(name)
-                    .is_some_and(|now| !now.is_held && (now.is_automatic || !it.is_automatic))
-            };
-            let added = unnamed().filter(|(name, it)| it.original.is_none() && is_ours(name, it));
-            request.release = added.map(|(name, _)| name.clone()).collect();
         }
         request
     }
@@ -145,7 +105,11 @@ impl Request {
                 bail!(
                     "apt would remove {name}, which a boot or a rollback needs; change spec.packages"
                 );
-            } else if version.is_none() && !is_named && !self.release.contains(name) {
+            } else if version.is_none()
+                && !is_named
+                && !self.release.contains(name)
+                && !self.let_go.contains(name)
+            {
                 bail!(
                     "apt would remove {name}, which the config does not ask for; if that is meant, list it with `absent: true`"
                 );
@@ -202,33 +166,74 @@ pub(super) fn steps(simulation: &str) -> Vec<Step> {
     steps
 }
 
-/// What Refit manages once the changes are made, for a config that names `named`.
+/// What Refit manages once the changes are made, when the config's entries go from the first to the second.
 pub fn managed_after(
     old: &ManagedPackages,
     changes: &[PackageChange],
-    named: &Packages,
+    [named_before, named]: [&Packages; 2],
     mut displaced: BTreeMap<String, Displaced>,
 ) -> ManagedPackages {
     let mut managed = old.clone();
+    for (name, package) in &mut managed {
+        if named
+            .get(name)
+            .is_some_and(|entry| named_before.get(name) != Some(entry))
+        {
+            package.previous.clone_from(&package.present);
+        }
+    }
+    let changed = changes.iter().map(|change| &change.name);
+    let changed_entries: BTreeSet<_> = changed
+        .filter(|name| named.contains_key(*name))
+        .cloned()
+        .collect();
     for change in changes {
-        let entry = managed
+        let package = managed
             .entry(change.name.clone())
             .or_insert(ManagedPackage {
                 original: change.before.clone(),
-                present: None,
                 is_automatic: change.is_automatic,
-                displaced: Displaced::new(),
+                ..ManagedPackage::default()
             });
-        entry.present.clone_from(&change.after);
+        // A repair changes no entry, so what it replaces is no version to go back to.
+        if named
+            .get(&change.name)
+            .is_none_or(|entry| named_before.get(&change.name) != Some(entry))
+        {
+            package.previous = change
+                .before
+                .clone()
+                .filter(|_| change.before != package.original);
+        }
+        package.present.clone_from(&change.after);
+        if !named.contains_key(&change.name) {
+            package.changed_with.clone_from(&changed_entries);
+        }
     }
     for (name, package) in &mut managed {
         package.displaced = displaced.remove(name).unwrap_or_default();
     }
-    managed.retain(|_, it| version(it.original.as_ref()) != version(it.present.as_ref()));
+    managed.retain(|_, package| match (&package.original, &package.present) {
+        (Some(_), Some(present)) => package
+            .earlier_versions()
+            .any(|deb| deb.version != present.version),
+        (original, present) => original.is_some() || present.is_some(),
+    });
     let of_named = managed.iter().filter(|(name, _)| named.contains_key(*name));
-    let originals = Vec::from_iter(of_named.filter_map(|(_, it)| it.original.clone()));
-    managed
-        .retain(|_, it| it.original.is_none() || originals.iter().any(|deb| is_companion(it, deb)));
+    let versions: BTreeSet<_> = of_named
+        .flat_map(|(_, package)| package.earlier_versions())
+        .map(|deb| deb.version.clone())
+        .collect();
+    managed.retain(|_, package| {
+        package.original.is_none()
+            || package
+                .earlier_versions()
+                .any(|deb| versions.contains(&deb.version))
+            || package
+                .changed_with
+                .iter()
+                .any(|name| named.contains_key(name))
+    });
     managed
 }
 

@@ -215,6 +215,8 @@ impl Disk for MemoryDisk {
             size: bytes.len() as u64,
             hard_links: 1,
             modified: 0,
+            // This disk has no clock, so every file may just have changed.
+            changed: i128::MAX,
         }))
     }
 

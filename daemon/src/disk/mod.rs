@@ -41,6 +41,8 @@ pub struct Stat {
     pub hard_links: u64,
     /// Nanoseconds since 1970.
     pub modified: i128,
+    /// The same for the last change of any kind. No program can set this time.
+    pub changed: i128,
 }
 
 /// What to create.

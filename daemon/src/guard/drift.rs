@@ -2,12 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::Result;
 use refit_proto::{api::DriftMode, paths::STATE_DIR, text};
 
+use super::{package_drift::DriftedPackage, unchanged::UntilChanged};
 use crate::{
     disk::{Digest, Item, OnError, block, converge},
     layout::control_plane,
@@ -26,6 +27,11 @@ pub struct Drift {
     /// The paths that are left to whatever keeps rewriting them.
     contested: BTreeSet<String>,
     drifted: BTreeSet<String>,
+    /// By path, whether it is as the record has it.
+    is_intact: UntilChanged<bool>,
+    /// The paths that a dropped entry left with an outdated file.
+    outdated: BTreeSet<String>,
+    pub packages: Vec<DriftedPackage>,
     /// The enabled units that are not running.
     pub stopped: BTreeSet<String>,
     /// The marker of a lost store, while it is there.
@@ -48,6 +54,20 @@ pub fn paths(record: &Record) -> impl Iterator<Item = &str> {
         .map(|(path, _)| path)
         .chain(shared)
         .chain(logins)
+        .chain(record.outdated.keys().map(String::as_str))
+}
+
+/// The paths that still lack the present file of their package, which could not be had when their entry was dropped.
+pub fn outdated(store: &Store, record: &Record) -> BTreeSet<String> {
+    let unchanged = record
+        .outdated
+        .iter()
+        .filter(|(path, item)| store.tree.satisfies(path, item));
+    unchanged.map(|(path, _)| path.clone()).collect()
+}
+
+pub fn describe_outdated(path: &str) -> String {
+    format!("{path} (it lacks the present file of its package; reinstall that package's file)")
 }
 
 fn has_its_blocks(store: &Store, path: &str, file: &SharedFile) -> bool {
@@ -61,12 +81,22 @@ fn has_its_blocks(store: &Store, path: &str, file: &SharedFile) -> bool {
 
 /// The managed paths that are not as the record has them.
 pub fn scan(store: &Store, record: &Record) -> BTreeSet<String> {
-    let tree = store.tree;
-    let items = items(record).filter(|(path, wanted)| !tree.satisfies(path, wanted));
-    let shared = record
-        .shared
-        .iter()
-        .filter(|(path, file)| !has_its_blocks(store, path, file));
+    scan_changed(store, record, &mut UntilChanged::default())
+}
+
+/// The same, with no reading of the files that have not changed since an earlier scan for this record.
+fn scan_changed(
+    store: &Store,
+    record: &Record,
+    is_intact: &mut UntilChanged<bool>,
+) -> BTreeSet<String> {
+    let (tree, now) = (store.tree, SystemTime::now());
+    let items: Vec<_> = items(record)
+        .filter(|(path, wanted)| !is_intact.get(tree, path, now, || tree.satisfies(path, wanted)))
+        .collect();
+    let shared = record.shared.iter().filter(|(path, file)| {
+        !is_intact.get(tree, path, now, || has_its_blocks(store, path, file))
+    });
     let logins = record.logins.iter().filter(|managed| {
         !managed
             .login
@@ -74,6 +104,7 @@ pub fn scan(store: &Store, record: &Record) -> BTreeSet<String> {
             .is_ok_and(|live| live == managed.wanted)
     });
     let paths = items
+        .into_iter()
         .map(|(path, _)| path)
         .chain(shared.map(|(path, _)| path.as_str()))
         .chain(logins.map(|managed| managed.login.path()));
@@ -156,7 +187,8 @@ impl Drift {
                 ..Self::default()
             };
         }
-        let mut drifted = scan(store, record);
+        self.outdated = outdated(store, record);
+        let mut drifted = scan_changed(store, record, &mut self.is_intact);
         if mode == DriftMode::Repair {
             drifted.retain(|path| !(self.may_repair(path, now) && try_repair(store, record, path)));
         }
@@ -202,7 +234,15 @@ impl Drift {
             .stopped
             .iter()
             .map(|unit| format!("{unit} (not running)"));
-        Some(text::some_of(lost.chain(stopped).chain(named), 10))
-            .filter(|summary| !summary.is_empty())
+        let packages = self.packages.iter().map(ToString::to_string);
+        let outdated = self.outdated.iter().map(|path| describe_outdated(path));
+        Some(text::some_of(
+            lost.chain(packages)
+                .chain(stopped)
+                .chain(named)
+                .chain(outdated),
+            10,
+        ))
+        .filter(|summary| !summary.is_empty())
     }
 }

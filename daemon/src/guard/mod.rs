@@ -3,9 +3,11 @@
 
 pub mod drift;
 pub mod install;
+pub mod package_drift;
 mod progress;
 mod soak;
 mod standby;
+mod unchanged;
 pub mod units;
 
 use std::{cell::Cell, path::Path, time::Duration};
@@ -18,10 +20,11 @@ use refit_proto::{
 
 use self::{soak::Soak, units::Units};
 use crate::{
+    apt::{Installed, listing},
     disk::{RealDisk, Tree},
     machine::{Live, Machine, hardware_watchdog},
     mailbox::{Mailbox, Report, Request},
-    store::{Ended, Marker, Record, Store},
+    store::{Config, Ended, Marker, Record, Store},
     sys::{self, watch::Watcher, watchdog},
     update::{Engine, Host, Next, reboot_request},
 };
@@ -37,6 +40,8 @@ struct Guard<'a> {
     drift: drift::Drift,
     /// The token of the last `refit repair`.
     repaired: Option<String>,
+    /// dpkg's database, with the time of its last change then.
+    installed: Option<(Option<i128>, Installed)>,
     reboot_required: Option<String>,
     soak: Option<Soak>,
     /// The errors in a row, and the last of them.
@@ -57,6 +62,7 @@ pub async fn run() -> Result<()> {
         })?,
         drift: drift::Drift::default(),
         repaired: None,
+        installed: None,
         reboot_required: None,
         soak: None,
         errors: None,
@@ -94,7 +100,9 @@ impl Guard<'_> {
                 never = progress::follow(mailbox, report, &request, is_updating) => match never {},
             };
             sys::progress::reset();
-            let only_watches = next == Next::Idle || self.engine.is_checking_boot();
+            let awaits_health = next != Next::Now && self.engine.journal().update.is_some();
+            let only_watches =
+                next == Next::Idle || self.engine.is_checking_boot() || awaits_health;
             let at_rest = only_watches && !self.engine.journal().is_busy();
             let (machine, mut paths, mut units) = (self.engine.host.machine, None, None);
             if let Some(machine) = machine.filter(|_| at_rest) {
@@ -206,8 +214,13 @@ impl Guard<'_> {
             tracing::error!("{error:#}");
             Default::default()
         });
-        let mut units = Units::of(&store.config(&record).unwrap_or_default(), machine).await;
-        if request.repair.is_some() && request.repair != self.repaired {
+        let config = store.config(&record).unwrap_or_default();
+        let mut units = Units::of(&config, machine).await;
+        // The packages come first, since they can bring back files and services.
+        if request.repair.is_some()
+            && request.repair != self.repaired
+            && request.repair.as_ref() == self.engine.repaired()
+        {
             self.drift.repair_all(store, &record);
             if let Err(error) = machine.reload_systemd().await {
                 tracing::warn!("{error:#}");
@@ -215,13 +228,44 @@ impl Guard<'_> {
             units.start(machine).await;
             self.repaired.clone_from(&request.repair);
         }
-        let paths = self.check_paths(request, &record);
+        let has_packages =
+            !config.packages.is_empty() || self.engine.journal().unrestored.is_some();
+        let paths = self.check_paths(request, &record, has_packages);
         self.drift.stopped.clone_from(&units.stopped);
+        if !has_packages {
+            (self.installed, self.drift.packages) = Default::default();
+        } else if let Err(error) = self.check_packages(&config, machine).await {
+            tracing::warn!("cannot compare the packages with the config: {error:#}");
+        }
         (paths, units)
     }
 
+    async fn check_packages(&mut self, config: &Config, machine: &Live) -> Result<()> {
+        let tree = self.engine.host.tree();
+        let changed = tree
+            .stat(&tree.resolve(listing::STATUS)?)?
+            .map(|stat| stat.changed);
+        let installed = match self.installed.take() {
+            Some((then, installed)) if then == changed => installed,
+            _ => machine.installed_packages().await?,
+        };
+        let (_, installed) = self.installed.insert((changed, installed));
+        let unrestored = self.engine.journal().unrestored.as_ref();
+        self.drift.packages = package_drift::find(&config.packages, unrestored, installed);
+        let is_put_right = |change| !package_drift::is_unrestored(change, installed);
+        if unrestored.is_some_and(|left| left.changes.iter().all(is_put_right)) {
+            self.engine.amend(|journal| journal.unrestored = None)?;
+        }
+        // A repair that is no longer needed must not undo what someone does later.
+        if self.drift.packages.is_empty() && self.engine.journal().repair_awaits_reboot {
+            self.engine
+                .amend(|journal| journal.repair_awaits_reboot = false)?;
+        }
+        Ok(())
+    }
+
     /// Looks for drift and for a request to reboot, and returns a watcher for both.
-    fn check_paths(&mut self, request: &Request, record: &Record) -> Watcher {
+    fn check_paths(&mut self, request: &Request, record: &Record, has_packages: bool) -> Watcher {
         let (store, journal) = (self.engine.host.store, self.engine.journal());
         let file = request.policy.reboot_when.as_deref();
         let resolved = file.and_then(|file| store.tree.resolve(file).ok());
@@ -229,7 +273,12 @@ impl Guard<'_> {
             store.journal_path(),
             store.marker_path(Marker::OriginalsLost),
         ];
-        let paths = drift::paths(record).chain(resolved.as_deref());
+        let database = has_packages
+            .then(|| store.tree.resolve(listing::STATUS).ok())
+            .flatten();
+        let paths = drift::paths(record)
+            .chain(resolved.as_deref())
+            .chain(database.as_deref());
         let paths = paths.chain(own.iter().map(String::as_str));
         let watcher = Watcher::new(paths.map(Into::into));
 
@@ -258,15 +307,16 @@ impl Guard<'_> {
     fn report(&mut self) -> Report {
         let journal = self.engine.journal();
         let activity = self.engine.activity();
-        if journal
-            .update
-            .as_ref()
-            .is_some_and(|update| update.boots > 0)
-        {
+        if journal.running().is_some_and(|update| update.boots > 0) {
             self.reboot_required = None;
         }
         let mut report = Report {
-            current: journal.current.as_ref().map(|current| current.name.clone()),
+            current: journal.config_name().map(str::to_owned),
+            is_mixed: journal
+                .current
+                .as_ref()
+                .is_some_and(|current| current.is_mixed),
+            is_checking_boot: self.engine.is_checking_boot(),
             activity: activity.map(|(assignment, phase)| (assignment.clone(), phase)),
             detail: self.engine.detail(),
             repaired: self.repaired.clone(),
@@ -290,8 +340,7 @@ impl Guard<'_> {
                 .map(|it| self.engine.redact(&it))
                 .collect(),
         };
-        if let Some((update, (STUCK.., error))) = journal.update.as_ref().zip(self.errors.as_ref())
-        {
+        if let Some((update, (STUCK.., error))) = journal.running().zip(self.errors.as_ref()) {
             let cause = update.state.undo_reason().unwrap_or("the update stopped");
             let reason = format!("{cause}. It cannot be undone: {error}");
             report.activity = None;

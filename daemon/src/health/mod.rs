@@ -35,6 +35,9 @@ pub const BOOT_CHECKS: [&str; 5] = [
     cluster::NODE,
 ];
 
+/// Those of them that no outage elsewhere makes fail.
+pub const LOCAL_BOOT_CHECKS: [&str; 2] = [local::RUNTIME, local::KUBELET];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Level {
     #[default]

@@ -88,12 +88,18 @@ fn splice(
     let none = BTreeMap::new();
     let [was, is] = [old, new.as_deref()].map(|file| file.map_or(&none, |file| &file.blocks));
     let mut names = BTreeSet::from_iter(was.keys().chain(is.keys()));
-    names.retain(|name| repair || was.get(*name) != is.get(*name));
+    let packaged = view.beneath_blocks.get(path).cloned();
+    names.retain(|name| repair || packaged.is_some() || was.get(*name) != is.get(*name));
     if names.is_empty() {
         return Ok(Vec::new());
     }
     // What the config wants at the path from now on is no part of the file that is there.
     let whole = view.wants.remove(path);
+    let live = view.read(path)?.unwrap_or_default();
+    // Nothing that Refit added to the old file has to be taken back from the package's.
+    let old = old.filter(|_| packaged.is_none());
+    view.shared
+        .extend(packaged.clone().map(|item| (path.to_owned(), item)));
     let (found, meta) = (view.read(path)?, view.meta(path)?);
     view.wants.extend(whole.map(|want| (path.to_owned(), want)));
 
@@ -104,8 +110,8 @@ fn splice(
         let text = text
             .map(|text| view.store.read(text, &view.objects))
             .transpose()?;
-        let present = block::read(before, name)?;
-        if present != text.as_deref() {
+        let present = block::read(&live, name)?;
+        if present != text.as_deref() || packaged.is_some() {
             ended_file |= block::is_last(before, name);
             after = block::write(&after, name, text.as_deref())?;
             edits.push(BlockEdit {
@@ -120,9 +126,10 @@ fn splice(
     }
     let has_blocks = block::has_marker(&after);
     if let Some(new) = new {
-        new.created |= found.is_none();
-        new.added_line_break =
-            has_blocks && (new.added_line_break || block::lacks_last_line_break(before));
+        new.created = old.is_some_and(|old| old.created) || found.is_none();
+        new.added_line_break = has_blocks
+            && (old.is_some_and(|old| old.added_line_break)
+                || block::lacks_last_line_break(before));
     }
     if !has_blocks && ended_file && old.is_some_and(|old| old.added_line_break) {
         after.pop();

@@ -28,6 +28,8 @@ pub struct View<'a> {
     pub shared: BTreeMap<String, Item>,
     /// What the update's packages put on the disk and take from it, before any file is written.
     pub packaged: Rc<BTreeMap<String, Item>>,
+    /// By path, the file of a package that belongs beneath the blocks there, in place of the file's present lines.
+    pub beneath_blocks: BTreeMap<String, Item>,
     pub objects: Objects,
     /// What the disk has answered, since thousands of paths lead through the same few directories.
     links: RefCell<BTreeMap<String, Option<String>>>,
@@ -41,6 +43,7 @@ impl<'a> View<'a> {
             wants: BTreeMap::new(),
             shared: BTreeMap::new(),
             packaged: Rc::default(),
+            beneath_blocks: BTreeMap::new(),
             objects: Objects::default(),
             links: RefCell::default(),
         }

@@ -13,7 +13,11 @@ use serde::Serialize;
 use super::{differences, print, say};
 use crate::{
     disk::{RealDisk, Tree},
-    guard::{drift, units::Units},
+    guard::{
+        drift,
+        package_drift::{self, DriftedPackage},
+        units::Units,
+    },
     machine::{Live, Machine},
     mailbox::Mailbox,
     store::{Journal, Record, Store},
@@ -55,6 +59,10 @@ struct Status {
     update: Option<Update>,
     last_result: Option<LastResult>,
     drifted_paths: Vec<String>,
+    /// The paths that a dropped entry left without the present file of their package.
+    outdated_paths: Vec<String>,
+    /// Empty under `--root`, as `stopped_units` is.
+    drifted_packages: Vec<DriftedPackage>,
     stopped_units: Vec<String>,
     /// `None` under `--root`.
     guard_is_running: Option<bool>,
@@ -108,9 +116,9 @@ fn print_json(value: &impl Serialize) -> Result<()> {
 }
 
 impl Status {
-    fn of(store: &Store, journal: Journal, record: &Record) -> Self {
+    fn of(store: &Store, journal: &Journal, record: &Record) -> Self {
         let is_busy = journal.is_busy();
-        let last_result = journal.last.map(|last| {
+        let last_result = journal.last.clone().map(|last| {
             let (outcome, message) = match last.outcome {
                 Outcome::Done => ("Done", None),
                 Outcome::Refused { reason } => ("Refused", Some(reason)),
@@ -126,8 +134,9 @@ impl Status {
             }
         });
         Self {
-            config: journal.current.map(|it| it.name),
-            update: journal.update.map(|it| Update {
+            config: journal.config_name().map(str::to_owned),
+            outdated_paths: drift::outdated(store, record).into_iter().collect(),
+            update: journal.running().cloned().map(|it| Update {
                 step: if is_busy {
                     it.state.phase()
                 } else {
@@ -162,6 +171,16 @@ impl Status {
             rows.extend(last.message.map(|it| ("Cause", it)));
             rows.extend(last.notes.into_iter().map(|it| ("Note", it)));
         }
+        rows.extend(
+            self.drifted_packages
+                .iter()
+                .map(|package| ("Drift", package.to_string())),
+        );
+        rows.extend(
+            self.outdated_paths
+                .iter()
+                .map(|path| ("Drift", drift::describe_outdated(path))),
+        );
         rows.extend(self.drifted_paths.into_iter().map(|it| ("Drift", it)));
         rows.extend(
             self.stopped_units
@@ -184,7 +203,7 @@ pub async fn status(args: Args) -> Result<()> {
     let store = Store::at(Tree(&disk))?;
     let (journal, record) = read(&store)?;
     args.require_state(&journal)?;
-    let mut status = Status::of(&store, journal, &record);
+    let mut status = Status::of(&store, &journal, &record);
     if args.root.is_none() {
         let machine = Live::new()?;
         let is_running = machine.unit(GUARD).await?.is_active();
@@ -201,10 +220,16 @@ pub async fn status(args: Args) -> Result<()> {
                 detail,
             });
         }
+        let config = store.config(&record)?;
         if status.update.is_none() {
             status
                 .stopped_units
-                .extend(Units::of(&store.config(&record)?, &machine).await.stopped);
+                .extend(Units::of(&config, &machine).await.stopped);
+        }
+        if !journal.is_busy() && (!config.packages.is_empty() || journal.unrestored.is_some()) {
+            let installed = machine.installed_packages().await?;
+            status.drifted_packages =
+                package_drift::find(&config.packages, journal.unrestored.as_ref(), &installed);
         }
         status.guard_is_running = Some(is_running);
     }
@@ -231,7 +256,9 @@ pub fn diff(args: &DiffArgs) -> Result<()> {
         return print_json(&serde_json::json!({ "paths": paths }));
     }
     if paths.is_empty() {
-        return say("No managed path has drifted. `refitd status` also shows stopped services.");
+        return say(
+            "No managed path has drifted. `refitd status` also shows packages and stopped services.",
+        );
     }
     for it in paths {
         say(format_args!("--- {} in the config", it.path))?;

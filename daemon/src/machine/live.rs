@@ -231,6 +231,16 @@ impl Machine for Live {
         apt::solve(store, request, installed, setup).await
     }
 
+    async fn shipped_files(
+        &self,
+        store: &Store<'_>,
+        name: &str,
+        version: &str,
+        setup: &apt::Setup,
+    ) -> Result<apt::Contents> {
+        apt::shipped(store, name, version, setup).await
+    }
+
     async fn lock_packages(&self, may_cancel: bool) -> Result<Option<File>> {
         dpkg::lock(may_cancel).await.map(Some)
     }

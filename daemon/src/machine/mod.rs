@@ -93,6 +93,14 @@ pub trait Machine {
         installed: &apt::Installed,
         setup: &apt::Setup,
     ) -> Result<apt::Solution>;
+    /// The files that an installed package came with, as far as `setup` asks for them.
+    async fn shipped_files(
+        &self,
+        store: &Store<'_>,
+        name: &str,
+        version: &str,
+        setup: &apt::Setup,
+    ) -> Result<apt::Contents>;
     /// Waits for dpkg's lock, which lasts as long as the result.
     async fn lock_packages(&self, may_cancel: bool) -> Result<Option<File>>;
     /// Runs dpkg or apt-mark, under that lock.

@@ -10,6 +10,11 @@ use crate::store::Ended;
 #[serde(default, rename_all = "camelCase")]
 pub struct Report {
     pub current: Option<String>,
+    /// Whether the node has some entries of a later config, so that its own copy is not the config named.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_mixed: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_checking_boot: bool,
     pub activity: Option<(Assignment, Phase)>,
     /// What it is fetching or waiting for.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use refit_proto::{
-    api::{DriftMode, MachineConfigPoolSpec, NodeDisruptionPolicy, Trial},
+    api::{DriftMode, MachineConfigPoolSpec, NodeDisruptionPolicy, Trial, Withdrawn},
     config::{Bytes, Download, Entry, NodeConfig, Source},
     node::Assignment,
     secret::SecretRef,
@@ -44,6 +44,12 @@ pub struct Policy {
     pub disruption: NodeDisruptionPolicy,
     pub drift: DriftMode,
     pub reboot_when: Option<String>,
+    /// The dropped software that goes back a version.
+    #[serde(skip_serializing_if = "Withdrawn::is_empty")]
+    pub withdrawn: Withdrawn,
+    /// Whether the pool or the node is paused. This is up to date only while a boot is checked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_paused: bool,
     /// Whether the pool soaks its waves. Only `refitd run` needs to know.
     #[serde(skip)]
     pub has_soak: bool,
@@ -53,6 +59,8 @@ impl Policy {
     pub fn of(pool: MachineConfigPoolSpec, disruption: NodeDisruptionPolicy) -> Self {
         Self {
             has_soak: pool.rollout.soak.is_some(),
+            withdrawn: pool.configuration.withdrawn,
+            is_paused: pool.paused,
             trial: pool.rollout.trial,
             disruption,
             drift: pool.drift.mode,

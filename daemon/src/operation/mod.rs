@@ -12,6 +12,7 @@ mod kernel_arguments;
 pub mod kubelet_upgrade;
 mod load;
 pub mod login;
+mod marks;
 mod packages;
 mod paths;
 pub mod schedule;
@@ -213,6 +214,7 @@ macro_rules! dispatch {
             Operation::Load($kind) => $call,
             Operation::Accounts($kind) => $call,
             Operation::Packages($kind) => $call,
+            Operation::Marks($kind) => $call,
             Operation::Kernel($kind) => $call,
             Operation::KubeletUpgrade($kind) => $call,
         }

@@ -14,6 +14,7 @@ use crate::{
     machine::Machine,
     store::{Deb, Kubelet, PackageChange, Store, operations::Packages},
     sys::progress,
+    way_back::packages::{self as rules, Removal},
 };
 
 /// Where packages and their scripts write, as far as that is ever a file system of its own.
@@ -64,7 +65,6 @@ fn calls(
     };
     let mut unpacked = Vec::new();
     for change in changes {
-        let purges = direction == Direction::Undo && change.is_new;
         match (
             target(change, direction),
             installed.packages.get(&change.name),
@@ -76,7 +76,7 @@ fn calls(
                 add("--unpack", file(deb));
                 unpacked.push(&change.name);
             }
-            (None, Some(now)) if purges => add("--purge", now.id.clone()),
+
             (None, Some(now)) if now.state != State::Removed => add("--remove", now.id.clone()),
             (None, _) => {}
         }
@@ -90,6 +90,40 @@ fn calls(
         }
     }
     calls
+}
+
+/// The removed packages that an undo has yet to rid of their config files, by dpkg's names.
+fn with_config_files_left<'a>(
+    changes: &[PackageChange],
+    direction: Direction,
+    installed: &'a Installed,
+) -> Vec<&'a str> {
+    let is_due = |change: &&PackageChange| {
+        direction == Direction::Undo && rules::after_trial(change) == Removal::WithConfigFiles
+    };
+    let known = changes
+        .iter()
+        .filter(is_due)
+        .filter_map(|change| installed.packages.get(&change.name));
+    known
+        .filter(|now| now.state == State::Removed)
+        .map(|now| &*now.id)
+        .collect()
+}
+
+/// Has dpkg delete a removed package's config files and forget the package, with none of its scripts.
+/// If only the files were deleted, dpkg would take that for someone's wish, and a later install would lack them.
+async fn remove_config_files(store: &Store<'_>, machine: &impl Machine, id: &str) -> Result<()> {
+    for script in machine
+        .run("dpkg-query", &["--control-path", id, "postrm"])
+        .await?
+        .lines()
+    {
+        store.tree.delete(&store.tree.resolve(script)?)?;
+    }
+    machine
+        .change_packages("dpkg", &[FORCE, "--purge", id])
+        .await
 }
 
 /// dpkg lifts a hold as it unpacks, and knows nothing of dependencies that apt may remove.
@@ -129,8 +163,11 @@ async fn run_dpkg(
             store.object_path(&deb.file)
         })
     };
-    let is_done =
-        |installed: &Installed| left(installed).is_empty() && marks(changes, installed).is_empty();
+    let is_done = |installed: &Installed| {
+        left(installed).is_empty()
+            && marks(changes, installed).is_empty()
+            && with_config_files_left(changes, direction, installed).is_empty()
+    };
     // An update that never got the lock has nothing to undo, and need not wait for it again.
     let installed = machine.installed_packages().await?;
     if is_done(&installed) && installed.unfinished().is_empty() {
@@ -160,6 +197,9 @@ async fn run_dpkg(
         }
     }
     let installed = machine.installed_packages().await?;
+    for id in with_config_files_left(changes, direction, &installed) {
+        remove_config_files(store, machine, id).await?;
+    }
     let unfinished = installed.unfinished();
     if direction == Direction::Apply || !left(&installed).is_empty() || !unfinished.is_empty() {
         result?;

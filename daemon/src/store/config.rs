@@ -126,14 +126,18 @@ impl Config {
         }
         match subject {
             Subject::Path(path) => {
+                self.secrets.remove(path);
                 self.secrets.extend(other.secrets.get(path).cloned());
+                take(&mut self.on_change, &other.on_change, path);
                 take(&mut self.paths, &other.paths, path)
+                    | take(&mut self.blocks, &other.blocks, path)
             }
+            Subject::Package(name) => take(&mut self.packages, &other.packages, name),
             Subject::Account(name) => take(&mut self.accounts, &other.accounts, name),
             Subject::Group(name) => take(&mut self.groups, &other.groups, name),
             Subject::Unit(name) => take(&mut self.units, &other.units, name),
             Subject::User(name) => take(&mut self.users, &other.users, name),
-            Subject::KubeletSetting(_) | Subject::KernelArguments | Subject::Package(_) => false,
+            Subject::KubeletSetting(_) | Subject::KernelArguments => false,
         }
     }
 

@@ -1,14 +1,12 @@
 //! Which config the node runs, and the state of its update. The transitions
 //! between the states are in `update/state.rs`.
 
-use std::collections::BTreeSet;
-
 use std::time::Duration;
 
 use refit_proto::node::{Assignment, Outcome};
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT, protocol};
+use super::{FORMAT, Fallback, RecoveryState, Unrestored, protocol};
 use crate::disk::Digest;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,43 +24,14 @@ pub struct Journal {
     /// `None` if the node has booted on its current config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fallback: Option<Fallback>,
-}
-
-/// The last config that booted, and what the next boot is checked against.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Fallback {
-    /// Its name and its [`super::Config`]. Both are `None` for the empty one.
-    pub name: Option<String>,
-    pub config: Option<Digest>,
-    /// The boot that needs no check.
-    pub boot: String,
-    /// Whether an update was kept in a later boot, which thus did not begin on the current config.
-    pub updated_since: bool,
-    /// The [`super::Transaction`] whose trial was the last to pass.
-    pub transaction: Digest,
-    /// The checks that still failed then.
-    pub excused: BTreeSet<String>,
-    pub had_default_route: bool,
-    /// The attempts that an error ended, before they could show anything.
-    pub errors: u32,
-    /// Present while the journal's update is the one back to this config.
-    pub attempt: Option<FallbackAttempt>,
-    /// A [`super::PackageFallback`], if an update since that config has changed packages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub packages: Option<Digest>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct FallbackAttempt {
-    /// The check that the boot failed, and what was wrong.
-    pub check: String,
-    pub reason: String,
-    /// Whether the boot on the old config has failed too.
-    pub failed_too: bool,
-    /// The update whose undo had not helped, if there was one.
-    pub interrupted: Option<Update>,
+    pub unrestored: Option<Unrestored>,
+    /// The token of the last `refit repair` that had packages to put right.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repaired: Option<String>,
+    /// Whether that repair needs a drain, and so waits for the next reboot that the agent assigns.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repair_awaits_reboot: bool,
 }
 
 impl Default for Journal {
@@ -76,6 +45,9 @@ impl Default for Journal {
             failed_reboots: 0,
             answered_reboot: None,
             fallback: None,
+            unrestored: None,
+            repaired: None,
+            repair_awaits_reboot: false,
         }
     }
 }
@@ -84,20 +56,62 @@ impl Journal {
     /// Whether an update is in progress. After a failed undo none is: the old files are back.
     pub fn is_busy(&self) -> bool {
         let update = self.update.as_ref();
-        update.is_some_and(|update| !matches!(update.state, State::UndoFailed { .. }))
+        self.going_back().is_some()
+            || update.is_some_and(|update| !matches!(update.state, State::UndoFailed { .. }))
     }
 
-    /// Whether the update is the one back to the last config that booted.
-    pub fn is_falling_back(&self) -> bool {
-        self.fallback
+    /// The update back to the last config that booted. The journal's own update waits meanwhile.
+    pub fn going_back(&self) -> Option<&Update> {
+        match &self.fallback.as_ref()?.recovery.as_ref()?.state {
+            RecoveryState::GoingBack { update, .. } => Some(update),
+            RecoveryState::Repeating { .. } | RecoveryState::Checking => None,
+        }
+    }
+
+    /// The update that the engine works on.
+    pub fn running(&self) -> Option<&Update> {
+        self.going_back().or(self.update.as_ref())
+    }
+
+    pub fn set_running(&mut self, running: Update) {
+        match self.recovery_state() {
+            Some(RecoveryState::GoingBack { update, .. }) => **update = running,
+            _ => self.update = Some(running),
+        }
+    }
+
+    pub fn recovery_state(&mut self) -> Option<&mut RecoveryState> {
+        Some(&mut self.fallback.as_mut()?.recovery.as_mut()?.state)
+    }
+
+    /// The name of the current config. `None` for the empty one.
+    pub fn config_name(&self) -> Option<&str> {
+        self.current
             .as_ref()
-            .is_some_and(|it| it.attempt.is_some())
+            .map(|current| &*current.name)
+            .filter(|name| !name.is_empty())
+    }
+
+    /// Adds a note to the last result.
+    pub fn add_note(&mut self, note: String) {
+        if let Some(last) = self
+            .last
+            .as_mut()
+            .filter(|last| !last.notes.contains(&note))
+        {
+            last.notes.push(note);
+        }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Current {
+    /// Empty if a failed boot took the node back to the empty config, and some entries stayed.
     pub name: String,
+    /// Whether some entries are a later config's, because they stayed when the node went back after a failed boot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_mixed: bool,
     /// A [`super::Record`].
     pub record: Digest,
     /// The [`super::Transaction`] that led here, if its trial checked pods. A soak repeats those checks.
@@ -144,6 +158,9 @@ pub struct Update {
     pub boots: u32,
     /// Further attempts after an outage of the API server.
     pub retries: u32,
+    /// For a repair of packages, the result of the assignment, which stands again afterwards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair_of: Option<Ended>,
 }
 
 /// The work of each state is safe to do twice.

@@ -16,7 +16,9 @@
 mod accounts;
 mod config;
 mod downloads;
+mod fallback;
 mod format1;
+mod format2;
 mod journal;
 mod markers;
 mod objects;
@@ -38,6 +40,7 @@ use serde::Deserialize;
 
 pub use accounts::*;
 pub use config::*;
+pub use fallback::*;
 pub use journal::*;
 pub use markers::Marker;
 pub use objects::Objects;
@@ -47,7 +50,7 @@ pub use transaction::*;
 
 use crate::disk::{Body, Digest, Meta, Tree, parent};
 
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 const PRIVATE: Meta = Meta::root(0o600);
 
@@ -110,6 +113,8 @@ impl<'a> Store<'a> {
         let Header { format } = serde_json::from_slice(&bytes).with_context(damaged)?;
         let stored = match format {
             1 => serde_json::from_slice(&bytes).map(Stored::Format1),
+            2 => serde_json::from_slice::<format2::Journal>(&bytes)
+                .map(|old| Stored::Current(Box::new(old.into()))),
             FORMAT => serde_json::from_slice(&bytes).map(Stored::Current),
             _ => bail!(
                 "{path} has format {format} and this refitd reads formats up to {FORMAT}; run a \
@@ -212,6 +217,13 @@ impl<'a> Store<'a> {
             .chain(fallback)
             .chain(booted.contents())
             .chain(way_back)
+            .chain(
+                journal
+                    .unrestored
+                    .iter()
+                    .flat_map(|left| &left.changes)
+                    .flat_map(PackageChange::files),
+            )
             .chain(packages.iter().flat_map(PackageFallback::files))
             .map(Digest::as_str)
             .collect();

@@ -24,6 +24,7 @@ pub enum Operation {
     Load(Load),
     Accounts(Accounts),
     Packages(Packages),
+    Marks(Marks),
     Kernel(Kernel),
     KubeletUpgrade(KubeletUpgrade),
 }
@@ -36,6 +37,13 @@ pub struct Packages {
     pub units: Vec<String>,
     /// By path, the package of each file that is one of the node's programs, or that a config manages.
     pub owners: BTreeMap<String, String>,
+}
+
+/// The packages that get each of apt's two marks. An undo gives them the other one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    pub manual: Vec<String>,
+    pub automatic: Vec<String>,
 }
 
 /// Another kernel as the default. [`KernelArguments`] boots it once.

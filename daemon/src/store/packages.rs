@@ -1,6 +1,6 @@
 //! Packages: what a config asks for, what an update changes, and what the node had.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +29,7 @@ pub struct PackageChange {
     pub name: String,
     pub before: Option<Deb>,
     pub after: Option<Deb>,
-    /// Whether the node had not even its config files, so that an undo purges it.
+    /// Whether the node had not even its config files, so that an undo removes those too.
     pub is_new: bool,
     /// apt's marks, which hold for whichever version is installed.
     pub is_held: bool,
@@ -44,10 +44,16 @@ pub struct PackageChange {
 pub type Displaced = BTreeMap<String, Item>;
 
 /// A package that Refit has changed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ManagedPackage {
     pub original: Option<Deb>,
+    /// The version before the last change of its entry, for `refit undo`. `None` is the original.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Deb>,
+    /// For a dependency, the packages of the config that changed in the same update.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub changed_with: BTreeSet<String>,
     /// What Refit left. The next update's undo needs it, and the repository may have dropped it by then.
     pub present: Option<Deb>,
     /// Whether Refit installed it only as a dependency.
@@ -67,7 +73,28 @@ pub struct PackageFallback {
     pub owners: BTreeMap<String, String>,
 }
 
+/// The changes of packages that an undo could not take back. They are drift until they are put right.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unrestored {
+    pub changes: Vec<PackageChange>,
+    /// The units that the failed trial checked and the checks that it excused, for another trial of these versions.
+    pub units: Vec<String>,
+    pub excused: BTreeSet<String>,
+}
+
+impl Deb {
+    pub fn version_of(deb: Option<&Self>) -> Option<&str> {
+        deb.map(|deb| &*deb.version)
+    }
+}
+
 impl PackageChange {
+    pub fn files(&self) -> impl Iterator<Item = &Digest> {
+        let debs = self.before.iter().chain(&self.after).map(|deb| &deb.file);
+        let displaced = self.displaced.iter().flat_map(Displaced::values);
+        debs.chain(displaced.filter_map(Item::contents))
+    }
+
     /// Whether it is a kernel, its modules or its headers, or stands for those.
     pub fn is_of_kernel(&self) -> bool {
         ["linux-headers", "linux-image", "linux-modules"]
@@ -77,10 +104,19 @@ impl PackageChange {
 }
 
 impl ManagedPackage {
+    /// Whether the installed version is the one that Refit left.
+    pub fn is_as_left(&self, installed: Option<&str>) -> bool {
+        installed == Deb::version_of(self.present.as_ref())
+    }
+
+    /// The versions that the store has besides the present one, the latest first.
+    pub fn earlier_versions(&self) -> impl Iterator<Item = &Deb> {
+        self.previous.iter().chain(&self.original)
+    }
+
     pub fn files(&self) -> impl Iterator<Item = &Digest> {
         let debs = self
-            .original
-            .iter()
+            .earlier_versions()
             .chain(&self.present)
             .map(|deb| &deb.file);
         debs.chain(self.displaced.values().filter_map(Item::contents))
@@ -102,28 +138,26 @@ impl PackageFallback {
                 ..change.clone()
             };
             if let Some(at) = self.changes.iter().position(|it| it.name == change.name) {
-                let PackageChange {
-                    after,
-                    displaced: [_, displaced],
-                    ..
-                } = self.changes.remove(at);
-                back.after = after;
-                back.displaced[1].extend(displaced);
+                let earlier = self.changes.remove(at);
+                // A version that someone else installed between the two updates is as far back as the package goes.
+                if Deb::version_of(earlier.before.as_ref())
+                    == Deb::version_of(change.before.as_ref())
+                {
+                    let [_, displaced] = earlier.displaced;
+                    back.after = earlier.after;
+                    back.displaced[1].extend(displaced);
+                } else {
+                    self.managed.remove(&change.name);
+                }
             }
             self.changes.insert(0, back);
         }
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Digest> {
-        let changes = self.changes.iter();
-        let debs = changes
-            .clone()
-            .flat_map(|it| it.before.iter().chain(&it.after));
-        let displaced = changes
-            .flat_map(|it| &it.displaced)
-            .flat_map(Displaced::values);
-        debs.map(|deb| &deb.file)
-            .chain(displaced.filter_map(Item::contents))
+        self.changes
+            .iter()
+            .flat_map(PackageChange::files)
             .chain(self.managed.values().flat_map(ManagedPackage::files))
     }
 }

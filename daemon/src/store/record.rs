@@ -1,6 +1,9 @@
 //! What Refit manages on a node, and what was there before.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use refit_proto::{config::Bytes, plan};
 use serde::{Deserialize, Serialize};
@@ -27,6 +30,15 @@ pub struct Record {
     pub accounts: ManagedAccounts,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub packages: ManagedPackages,
+    /// The packages that apt had marked automatic until a config named them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub marked_manual: BTreeSet<String>,
+    /// By path, the MD5 sum that a package had for it when Refit took it. `None` if that was never looked up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listed: Option<BTreeMap<String, String>>,
+    /// By path, what a dropped entry left there, because the present file of its package could not be had.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub outdated: BTreeMap<String, Item>,
 }
 
 /// A file of which Refit manages only some blocks.
@@ -43,7 +55,11 @@ pub struct SharedFile {
 
 impl Record {
     pub fn objects(&self) -> impl Iterator<Item = &Digest> {
-        let items = self.paths.values().flat_map(|h| [&h.original, &h.wanted]);
+        let items = self.paths.values().flat_map(|path| {
+            [&path.original, &path.wanted]
+                .into_iter()
+                .chain(&path.previous)
+        });
         let debs = self.packages.values().flat_map(ManagedPackage::files);
         items
             .filter_map(Item::contents)
@@ -57,6 +73,9 @@ pub struct ManagedPath {
     /// What was there when Refit first took the path.
     pub original: Item,
     pub wanted: Item,
+    /// For a program such as the kubelet, what the config before this one had at the path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Item>,
     /// What in the config asks for it. `None` for a directory that only holds other paths.
     pub subject: Option<Subject>,
 }

@@ -9,7 +9,7 @@ use std::{
 use refit_proto::api;
 use serde::{Deserialize, Serialize};
 
-use super::operations::Operation;
+use super::operations::{Operation, Packages};
 use crate::disk::Digest;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +56,15 @@ impl Transaction {
 
     pub fn reboots(&self) -> bool {
         self.disruption == Disruption::Reboot
+    }
+
+    pub fn packages(&self) -> Option<&Packages> {
+        self.operations
+            .iter()
+            .find_map(|operation| match operation {
+                Operation::Packages(packages) => Some(packages),
+                _ => None,
+            })
     }
 
     pub fn is_empty(&self) -> bool {

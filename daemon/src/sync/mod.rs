@@ -42,6 +42,9 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// Spares an API server that a whole fleet is retrying, yet resumes soon.
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
+/// How soon a node whose boot is being checked hears that its pool was paused or resumed.
+const PAUSE_POLL: Duration = Duration::from_secs(15);
+
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The Node's name [default: from the settings, the credentials or the hostname]
@@ -183,6 +186,7 @@ async fn follow(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) -> Re
             change = changes.next() => change.context("the watch of the Node has ended")??,
             () = reports.changed() => {}
             () = relay.memory.soak.due() => {}
+            () = tokio::time::sleep(PAUSE_POLL), if relay.memory.is_checking_boot => {}
             () = rotation.changed() => match contents() == in_use {
                 true => continue,
                 false => return Ok(()),

@@ -52,6 +52,8 @@ pub struct Memory {
     /// A config that cannot be had, and since when.
     missing: Option<(String, Instant)>,
     pub soak: Soak,
+    /// Whether the guard is checking a boot, and so must hear of a pause, which changes no stamp.
+    pub is_checking_boot: bool,
     /// Those that have had their Event.
     soak_notes: Vec<String>,
 }
@@ -119,9 +121,11 @@ impl Relay<'_> {
             .order
             .as_ref()
             .is_some_and(|(new, _)| Some(new) != earlier);
-        if is_new || self.memory.stamp.as_ref() != Some(&view.pool) {
+        self.memory.is_checking_boot = report.is_checking_boot;
+        if is_new || report.is_checking_boot || self.memory.stamp.as_ref() != Some(&view.pool) {
             let pool = view.pool.as_ref().map(|stamp| stamp.name.as_str());
             self.request.policy = cluster.policy(pool).await?;
+            self.request.policy.is_paused |= view.paused;
             self.memory.stamp = Some(view.pool.clone());
             if self.is_standby {
                 // As when `refitd run` stops: this may be the end of Refit on the node.
@@ -207,7 +211,7 @@ impl Relay<'_> {
         assignment: &Assignment,
         report: &Report,
     ) -> Result<Target> {
-        if report.current.as_ref() == Some(&assignment.config) {
+        if report.current.as_ref() == Some(&assignment.config) && !report.is_mixed {
             return Ok(Target::Current);
         }
         let earlier = self

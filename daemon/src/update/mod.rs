@@ -6,8 +6,10 @@
 //! undoes, one journalled state at a time. `state` decides which state is next.
 
 mod engine;
+mod fallback_config;
 mod fetch;
 mod prepare;
+mod purpose;
 pub mod reboot_request;
 mod redact;
 mod state;
@@ -18,6 +20,7 @@ mod trial;
 pub use engine::{Engine, Next};
 pub use fetch::Fetched;
 pub use prepare::{Prepared, prepare};
+pub use purpose::Purpose;
 pub use redact::Redactor;
 
 use crate::{disk::Tree, store::Store};

@@ -26,6 +26,7 @@ impl Update {
             starts: 0,
             boots: 0,
             retries: 0,
+            repair_of: None,
         }
     }
 
@@ -114,6 +115,7 @@ impl Update {
     pub fn retry(self, now: Moment) -> Self {
         Self {
             retries: self.retries + 1,
+            repair_of: self.repair_of,
             ..Self::begin(self.assignment, self.transaction, now)
         }
     }

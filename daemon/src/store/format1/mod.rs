@@ -96,14 +96,13 @@ impl Journal {
         }
         let update = self.update.map(|update| update.convert(store, objects));
         Ok(store::Journal {
-            format: store::FORMAT,
             current,
             update: update.transpose()?,
             last: self.last,
             rollbacks: self.rollbacks,
             failed_reboots: self.failed_reboots,
             answered_reboot: self.answered_reboot,
-            fallback: None,
+            ..store::Journal::default()
         })
     }
 }
@@ -152,6 +151,7 @@ impl Update {
             starts: self.starts,
             boots: self.boots,
             retries: self.retries,
+            repair_of: None,
         })
     }
 

@@ -17,12 +17,11 @@ use crate::{
 
 /// Lets the cluster hear of the reboot before it happens.
 const REBOOT_DELAY: Duration = Duration::from_secs(1);
-const REBOOT_POLL: Duration = Duration::from_secs(5);
+pub(super) const REBOOT_POLL: Duration = Duration::from_secs(5);
 
 impl<M: Observe> Run<'_, M> {
-    /// Whether the update, or its undo, takes effect through a reboot. The undo
-    /// of a fallback has none: no boot works, on either config.
-    async fn reboots(&self, is_falling_back: bool) -> Result<bool> {
+    /// Whether the update, or its undo, takes effect through a reboot.
+    pub(super) async fn reboots(&self) -> Result<bool> {
         let State::Undoing { undo, restored, .. } = &self.update.state else {
             return Ok(self.transaction.reboots());
         };
@@ -34,20 +33,16 @@ impl<M: Observe> Run<'_, M> {
             }
         }
         let needed = *restored == Restored::ExceptUnmounted
-            || boot_differs
-                && !is_falling_back
-                && (self.transaction.reboots() || self.machine.in_emergency().await);
+            || boot_differs && (self.transaction.reboots() || self.machine.in_emergency().await);
         Ok(needed && self.update.may_reboot())
     }
 }
 
 impl<M: Observe> Engine<'_, M> {
-    pub(super) async fn activate(&mut self, run: Run<'_, M>) -> Result<Next> {
+    pub(super) async fn activate(&mut self, run: Run<'_, M>, reboots: bool) -> Result<Next> {
         let (operations, state) = (&run.transaction.operations, &run.update.state);
         let (tasks, next) = match state {
-            _ if run.reboots(self.journal.is_falling_back()).await? => {
-                (schedule::before_reboot(operations), Step::Rebooting)
-            }
+            _ if reboots => (schedule::before_reboot(operations), Step::Rebooting),
             State::Undoing { undo, .. }
                 if !undo.reached_services(run.transaction.reboots())
                     && !operations.iter().any(Kind::changes_packages) =>

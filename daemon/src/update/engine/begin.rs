@@ -12,7 +12,7 @@ use crate::{
     mailbox::{Order, Origin, Request, Resolved, Target},
     store::{Current, Ended, Journal, Moment, Probes, State, Transaction, Update},
     sys::{self, watchdog},
-    update::prepare,
+    update::{Fetched, prepare},
 };
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -61,6 +61,7 @@ impl<M: Observe> Engine<'_, M> {
                     let name = assignment.config.clone();
                     journal.current = Some(Current {
                         name,
+                        is_mixed: false,
                         record,
                         transaction: None,
                     });
@@ -116,7 +117,7 @@ impl<M: Observe> Engine<'_, M> {
             }
             Target::Current => return Ok(Start::Nothing(None, Vec::new())),
         };
-        let Some(fetched) = self.fetch(order, resolved).await? else {
+        let Some(fetched) = self.fetch(order, &request.policy, resolved).await? else {
             return Ok(Start::AwaitDownload);
         };
         let mut prepared = prepare(&self.host, &self.journal, request, order, &fetched).await?;
@@ -136,6 +137,17 @@ impl<M: Observe> Engine<'_, M> {
             }
             Origin::Cluster | Origin::Local => return Ok(Start::AwaitDrain),
         }
+        self.take_baseline(request, &fetched, transaction).await?;
+        prepared.save(store).map(Start::Update)
+    }
+
+    /// Notes in the transaction's trial what works before the update.
+    pub(super) async fn take_baseline(
+        &self,
+        request: &Request,
+        fetched: &Fetched,
+        transaction: &mut Transaction,
+    ) -> Result<()> {
         if let Some((machine, trial)) = self.host.machine.zip(transaction.trial.as_mut()) {
             let findings = baseline(machine, &trial.before).await;
             let (workloads, probes) = (trial.workloads.as_mut(), &trial.before);
@@ -158,11 +170,21 @@ impl<M: Observe> Engine<'_, M> {
                 }
             }
             trial.start_from(findings)?;
+            if let Some(left) = self
+                .journal
+                .unrestored
+                .as_ref()
+                .filter(|_| fetched.packages.retries_unrestored)
+            {
+                // What fails now may be the doing of the packages that are on trial again.
+                trial.excused.retain(|check| left.excused.contains(check));
+                trial.after.units.extend(left.units.clone());
+            }
             if request.from_standby {
                 trial.excused.insert(SYNC_CHECK.into());
             }
         }
-        prepared.save(store).map(Start::Update)
+        Ok(())
     }
 }
 
@@ -191,7 +213,7 @@ async fn baseline(machine: &impl Observe, probes: &Probes) -> Vec<Finding> {
 fn answer(journal: &mut Journal, assignment: Assignment, mut outcome: Outcome, notes: Vec<String>) {
     journal.update.take_if(|_| assignment.attempt.is_some());
     if let Some((update, last)) = journal.update.as_mut().zip(journal.last.take()) {
-        update.assignment = assignment.clone();
+        (update.assignment, update.repair_of) = (assignment.clone(), None);
         if let Outcome::Refused { reason } = outcome {
             update.state = State::UndoFailed { reason };
         }

@@ -1,5 +1,5 @@
-//! A config that was kept with no reboot is on trial again at the next boot. If
-//! that boot fails, the node tries the last config that booted.
+//! A config that was kept with no reboot is on trial again at the next boot.
+//! `way_back::blame` decides what follows if that boot fails.
 
 use std::time::Duration;
 
@@ -7,22 +7,30 @@ use anyhow::Result;
 
 use super::{
     Engine, Next,
-    fallback::drop_fallback,
+    activate::REBOOT_POLL,
     verify::{BOOT_POLL, SLOW_POLL, explain},
     write::remount_writable,
 };
 use crate::{
     boot::command_line,
-    health::{API_SERVER, BOOT_CHECKS, Evaluator, Finding, Level, NODE_CHECK, Observe, Verdict},
+    health::{
+        API_SERVER, BOOT_CHECKS, Evaluator, Finding, LOCAL_BOOT_CHECKS, Level, Observe, Verdict,
+    },
     layout::control_plane,
-    store::{Fallback, Moment, State, Transaction, Trial, Update},
+    mailbox::Request,
+    store::{Fallback, Moment, Recovery, RecoveryState, State, Transaction, Trial, Update},
     sys,
+    way_back::blame::{self, FailedBoot, Response},
 };
 
 const STABLE_FOR: Duration = Duration::from_secs(10);
 /// A node cannot tell an outage of the API server from its own firewall. Few outages last this long.
 const LONGEST_CUT_OFF: Duration = Duration::from_secs(3600);
 
+/// Long enough for the guard's stand-in to tell whether the pool is paused, if the daemon's pod cannot start.
+const WAIT_FOR_POLICY: Duration = Duration::from_secs(45);
+/// logind lets other programs' shutdown locks, such as the kubelet's, delay a reboot.
+const UNTIL_SHUTDOWN_BEGINS: Duration = Duration::from_secs(300);
 /// Kernel arguments with which someone asks for a boot without services.
 const RESCUE: [&str; 7] = ["1", "S", "s", "single", "rescue", "-b", "emergency"];
 
@@ -34,10 +42,20 @@ pub(super) struct BootCheck {
     began: Moment,
     /// When the evaluator did. It starts anew while only the API server is missing.
     evaluated_since: Moment,
+    /// What has failed, while the node does nothing about it because it is paused.
+    pub paused_on: Option<String>,
+}
+
+/// A site that has lost power brings up its network, its storage and its control plane in any order.
+pub(super) fn may_be_outage(check: &str) -> bool {
+    !LOCAL_BOOT_CHECKS.contains(&check)
 }
 
 pub(super) fn evaluator(trial: &Trial, fallback: &Fallback) -> Evaluator {
-    let mut evaluator = Evaluator::new(trial.reboot_timeout, STABLE_FOR);
+    let mut evaluator = Evaluator::new(
+        fallback.reboot_timeout.unwrap_or(trial.reboot_timeout),
+        STABLE_FOR,
+    );
     evaluator.after_boot = true;
     evaluator.excused.clone_from(&fallback.excused);
     evaluator
@@ -48,14 +66,10 @@ pub(super) async fn observe(
     machine: &impl Observe,
     trial: &Trial,
     fallback: &Fallback,
+    needs_server: bool,
 ) -> (Vec<Finding>, bool) {
     let mut findings = machine.observe(&trial.after.without_unit_checks()).await;
     let is_cut_off = findings.iter().any(|it| it.level == Level::Unreachable);
-    // Only the API server can show that it can be reached, or that a Node which was not Ready now is.
-    let needs_server = fallback
-        .attempt
-        .as_ref()
-        .is_some_and(|it| [NODE_CHECK, API_SERVER].contains(&&*it.check));
     findings.retain(|it| {
         BOOT_CHECKS.contains(&&*it.check) || needs_server && it.level == Level::Unreachable
     });
@@ -68,7 +82,7 @@ pub(super) async fn observe(
 
 impl<M: Observe> Engine<'_, M> {
     pub fn is_checking_boot(&self) -> bool {
-        self.boot_check.is_some() && self.journal.update.is_none()
+        self.boot_check.is_some() && self.journal.going_back().is_none()
     }
 
     /// The last config that booted, if this boot has yet to be checked.
@@ -81,12 +95,13 @@ impl<M: Observe> Engine<'_, M> {
                 State::AwaitingServer { .. } | State::UndoFailed { .. }
             )
         };
-        let is_free = self.journal.update.as_ref().is_none_or(only_waits);
+        let is_free = self.journal.going_back().is_none()
+            && self.journal.update.as_ref().is_none_or(only_waits);
         (fallback.boot != machine.now().boot && is_free).then_some(fallback)
     }
 
     /// Takes one step in checking this boot. `None` if it needs no check.
-    pub(super) async fn check_boot(&mut self) -> Result<Option<Next>> {
+    pub(super) async fn check_boot(&mut self, request: &Request) -> Result<Option<Next>> {
         let (checking, now) = (self.boot_check.take(), self.now());
         let fallback = self.unchecked_boot().cloned();
         let Some((machine, fallback)) = self.host.machine.zip(fallback) else {
@@ -105,27 +120,44 @@ impl<M: Observe> Engine<'_, M> {
                     trial,
                     began: now.clone(),
                     evaluated_since: now.clone(),
+                    paused_on: None,
                 },
                 None => return self.close_boot_check(None).map(Some),
             },
         };
-        let (findings, is_cut_off) = observe(machine, &check.trial, &fallback).await;
+        let (findings, is_cut_off) = observe(machine, &check.trial, &fallback, false).await;
+        check.evaluator.timeout = fallback
+            .reboot_timeout
+            .unwrap_or(check.trial.reboot_timeout);
+        check.paused_on = None;
+        let was_cut_off = fallback
+            .recovery
+            .as_ref()
+            .is_some_and(|recovery| recovery.check == API_SERVER);
+        let longest_cut_off = if was_cut_off {
+            check.evaluator.timeout
+        } else {
+            LONGEST_CUT_OFF.max(check.evaluator.timeout)
+        };
         let elapsed = now.since(&check.evaluated_since);
         let finding = match check.evaluator.evaluate(&findings, elapsed) {
             Verdict::Unhealthy(finding) => finding,
             Verdict::Healthy if !is_cut_off => {
                 tracing::info!("the node has booted, and is healthy");
+                if let Some(Recovery { reason, .. }) = &fallback.recovery {
+                    let note = format!(
+                        "a boot failed ({reason}), and the config stays because the node has since passed the same checks with it"
+                    );
+                    self.amend(|journal| journal.add_note(note))?;
+                }
                 let kept = fallback.updated_since.then_some(fallback);
                 return self.close_boot_check(kept).map(Some);
             }
             Verdict::Healthy
-                if now.since(&check.began) > LONGEST_CUT_OFF
+                if now.since(&check.began) > longest_cut_off
                     && !self.runs_control_plane(&check.trial)? =>
             {
-                Finding::good(API_SERVER).with(
-                    Level::Failing,
-                    "it has not answered in the hour since the boot",
-                )
+                Finding::good(API_SERVER).with(Level::Failing, "it has not answered since the boot")
             }
             // With the API server away it is not known yet.
             verdict => {
@@ -143,23 +175,97 @@ impl<M: Observe> Engine<'_, M> {
         if self.is_under_maintenance(machine, &check.trial).await? {
             return self.close_boot_check(Some(fallback)).map(Some);
         }
-        let reason = self.redact(&explain(machine, &finding, elapsed + SLOW_POLL).await);
-        tracing::warn!("the boot has failed, so the last config that booted is tried: {reason}");
-        match self
-            .fall_back(fallback, check.trial, finding.check, &reason)
-            .await
-        {
-            Err(error) if !sys::is_transient(&error) => {
-                let error = self.redact(&format!("{error:#}"));
-                let note = format!(
-                    "the boot failed ({reason}), and the last config that booted cannot be tried: {error}"
-                );
-                tracing::error!("{note}");
-                self.amend(|journal| drop_fallback(journal, note))?;
-            }
-            result => result?,
+        // A pause counts only where the node can also hear of its end.
+        let is_paused = request.policy.is_paused && !is_cut_off;
+        let awaits_policy = check.trial.from_cluster
+            && request.node.is_empty()
+            && now.since(&check.began) < WAIT_FOR_POLICY;
+        if is_paused || awaits_policy {
+            check.paused_on = is_paused.then_some(finding.check);
+            self.boot_check = Some(check);
+            return Ok(Some(Next::After(SLOW_POLL)));
         }
+        let reason = self.redact(&explain(machine, &finding, elapsed + SLOW_POLL).await);
+        let failed = FailedBoot {
+            boot: now.boot,
+            check: finding.check,
+            reason,
+        };
+        self.respond(fallback, failed, check.trial).await?;
         Ok(Some(Next::Now))
+    }
+
+    async fn respond(
+        &mut self,
+        fallback: Fallback,
+        failed: FailedBoot,
+        passed: Trial,
+    ) -> Result<()> {
+        let reason = failed.reason.clone();
+        match blame::respond(fallback.recovery.clone(), failed) {
+            Response::RepeatBoot(recovery) => {
+                tracing::warn!(
+                    "the boot has failed, so it is repeated on the same config: {reason}"
+                );
+                // The next boot begins on the current config, whatever this one began on.
+                let fallback = Fallback {
+                    recovery: Some(recovery),
+                    updated_since: false,
+                    ..fallback
+                };
+                self.amend(|journal| journal.fallback = Some(fallback))
+            }
+            Response::GoBack(recovery) => {
+                tracing::warn!(
+                    "the boot has failed again, so the last config that booted is tried: {reason}"
+                );
+                match self.begin_going_back(fallback, recovery, passed).await {
+                    Err(error) if !sys::is_transient(&error) => {
+                        let error = self.redact(&format!("{error:#}"));
+                        self.abandon_fallback(format!("the boot failed ({reason}), and the last config that booted was not tried: {error}"))
+                    }
+                    result => result,
+                }
+            }
+        }
+    }
+
+    /// Ends a boot that is to be repeated. `None` if the running boot is not such a one.
+    pub(super) async fn repeat_boot(&mut self) -> Result<Option<Next>> {
+        let now = self.now();
+        let is_due = matches!(self.journal.recovery_state(), Some(RecoveryState::Repeating { boot }) if *boot == now.boot);
+        let Some(machine) = self.host.machine.filter(|_| is_due) else {
+            return Ok(None);
+        };
+        let asked = match self
+            .scratch
+            .reboot_asked
+            .as_ref()
+            .map(|then| now.since(then))
+        {
+            None => machine.reboot(false).await,
+            Some(waited) if waited < UNTIL_SHUTDOWN_BEGINS || machine.is_shutting_down().await => {
+                return Ok(Some(Next::After(REBOOT_POLL)));
+            }
+            Some(_) => Err(anyhow::anyhow!("the shutdown has not begun")),
+        };
+        self.scratch.reboot_asked = Some(now);
+        if let Err(error) = asked {
+            tracing::warn!("forcing the reboot: {error:#}");
+            if let Err(error) = machine.reboot(true).await {
+                // The node must go on taking orders, and the config may be why it cannot reboot.
+                tracing::warn!("cannot repeat the boot: {error:#}");
+                self.amend(|journal| {
+                    journal.failed_reboots += 1;
+                    journal
+                        .recovery_state()
+                        .into_iter()
+                        .for_each(|state| *state = RecoveryState::Checking);
+                })?;
+                self.scratch.reboot_asked = None;
+            }
+        }
+        Ok(Some(Next::After(REBOOT_POLL)))
     }
 
     /// `kept` is the fallback for the next boot, if this one has not proved the current config.
@@ -169,6 +275,7 @@ impl<M: Observe> Engine<'_, M> {
             journal.fallback = kept.map(|it| Fallback {
                 boot,
                 updated_since: false,
+                recovery: None,
                 ..it
             })
         })?;

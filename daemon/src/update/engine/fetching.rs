@@ -8,10 +8,13 @@ use refit_proto::node::Assignment;
 use super::{Engine, Next};
 use crate::{
     health::Observe,
-    mailbox::{Order, Origin, Resolved},
+    mailbox::{Order, Origin, Policy, Resolved},
     store::Moment,
     sys::{self, progress},
-    update::{Fetched, fetch::fetch},
+    update::{
+        Fetched,
+        fetch::{Terms, fetch},
+    },
 };
 
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
@@ -30,6 +33,7 @@ impl<M: Observe> Engine<'_, M> {
     pub(super) async fn fetch(
         &mut self,
         order: &Order,
+        policy: &Policy,
         resolved: &Resolved,
     ) -> Result<Option<Rc<Fetched>>> {
         let (assignment, outage) = (order.assignment.clone(), self.outage.take());
@@ -43,7 +47,12 @@ impl<M: Observe> Engine<'_, M> {
             }
         }
         let is_local = order.origin == Origin::Local;
-        let fetched = fetch(&self.host, &self.journal, resolved, is_local).await;
+        let terms = Terms {
+            repairs_packages: is_local
+                || assignment.is_reboot() && self.journal.repair_awaits_reboot,
+            withdrawn: &policy.withdrawn,
+        };
+        let fetched = fetch(&self.host, &self.journal, resolved, terms).await;
         progress::reset();
         match fetched {
             Ok(fetched) => Ok(Some(

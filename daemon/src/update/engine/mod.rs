@@ -6,13 +6,17 @@ mod begin;
 mod boot_check;
 mod fallback;
 mod fetching;
+mod going_back;
+mod repair;
 mod secrets;
 mod tasks;
+mod unrestored;
 mod verify;
 mod write;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::ControlFlow,
     rc::Rc,
     time::Duration,
 };
@@ -61,6 +65,8 @@ pub struct Engine<'a, M> {
     fetched: Option<(Assignment, Rc<Fetched>)>,
     outage: Option<fetching::Outage>,
     boot_check: Option<boot_check::BootCheck>,
+    /// The token of the last repair whose packages have been seen to.
+    repaired: Option<String>,
     redactor: Redactor,
     scratch: Scratch,
 }
@@ -98,6 +104,7 @@ impl<'a, M: Observe> Engine<'a, M> {
         host.store.initialize()?;
         Ok(Self {
             host,
+            repaired: journal.repaired.clone(),
             journal,
             unsaved: false,
             transaction: None,
@@ -119,8 +126,7 @@ impl<'a, M: Observe> Engine<'a, M> {
 
     /// What the node is working on.
     pub fn activity(&self) -> Option<(&Assignment, Phase)> {
-        let update = self.journal.update.as_ref();
-        let update = update.filter(|_| self.journal.is_busy());
+        let update = self.journal.running().filter(|_| self.journal.is_busy());
         let draining = self.draining.as_ref().map(|order| (order, Phase::Draining));
         let downloading = self
             .outage
@@ -135,19 +141,27 @@ impl<'a, M: Observe> Engine<'a, M> {
         let checks = text::some_of(self.scratch.awaited.values(), 3);
         let is_awaited = !checks.is_empty() && self.journal.is_busy();
         let outage = self.outage.as_ref().map(|it| it.detail.clone());
-        outage.or_else(|| is_awaited.then(|| format!("waiting for the check {checks}")))
+        let paused_on = self
+            .boot_check
+            .as_ref()
+            .and_then(|check| check.paused_on.as_ref());
+        let paused = paused_on.map(|check| format!("this boot has failed the check {check}; the node reboots once it and its pool are resumed"));
+        outage
+            .or(paused)
+            .or_else(|| is_awaited.then(|| format!("waiting for the check {checks}")))
     }
 
     /// Whether the next call has work that a boot must wait for. That work
     /// needs nothing that systemd has yet to start.
     pub fn precedes_services(&self) -> bool {
-        let update = self.journal.update.as_ref();
-        update.is_some_and(|update| !self.resumed || update.state.precedes_services())
+        self.journal
+            .running()
+            .is_some_and(|update| !self.resumed || update.state.precedes_services())
     }
 
     /// After how long a hang the node should now be reset, if at all.
     pub fn watchdog_timeout(&mut self) -> Option<Duration> {
-        let update = self.journal.update.clone()?;
+        let update = self.journal.running()?.clone();
         if matches!(
             update.state,
             State::Writing | State::AwaitingServer { .. } | State::UndoFailed { .. }
@@ -170,6 +184,10 @@ impl<'a, M: Observe> Engine<'a, M> {
             && let Err(error) = self.amend(|_| {})
         {
             tracing::warn!("{error:#}");
+        }
+        self.remember_reboot_timeout(request);
+        if let Some(next) = self.repeat_boot().await? {
+            return Ok(next);
         }
         let unanswered = |order: &&Order| {
             let last = self.journal.last.as_ref();
@@ -201,20 +219,25 @@ impl<'a, M: Observe> Engine<'a, M> {
                 .begin(request, order, retrying.map(|(_, since)| since))
                 .await;
         }
-        if let Some(next) = self.check_boot().await? {
+        if let Some(next) = self.begin_repair(request).await? {
+            return Ok(next);
+        }
+        if let Some(next) = self.check_boot(request).await? {
             self.draining = draining.filter(|_| !self.journal.is_busy());
             return Ok(next);
         }
-        let Some(update) = self.journal.update.clone() else {
+        let Some(update) = self.journal.running().cloned() else {
             return Ok(Next::Idle);
         };
-        // A node that has not booted runs nothing to drain, and takes other work once it has.
-        let order = request
-            .order
-            .as_ref()
-            .filter(|_| !self.journal.is_falling_back());
         let transaction = self.transaction(&update)?;
-        match self.take_step(update.clone(), &transaction, order).await {
+        let stepped = match self.journal.going_back() {
+            Some(_) => self.go_back(update.clone(), &transaction).await,
+            None => {
+                self.take_step(update.clone(), &transaction, request.order.as_ref())
+                    .await
+            }
+        };
+        match stepped {
             Err(error) if update.state.direction() == Direction::Apply => {
                 self.undo(update, Cause::Failed, format!("{error:#}"))
             }
@@ -272,14 +295,29 @@ impl<'a, M: Observe> Engine<'a, M> {
             {
                 self.await_drain(run, undo, other)
             }
-            State::Restoring { undo, again } => self.restore(run, undo, again).await,
+            State::Restoring { undo, again } => match self.restore(&run, undo, again).await? {
+                ControlFlow::Continue(next) => Ok(next),
+                ControlFlow::Break(reason) => self.give_up(
+                    run.update,
+                    State::UndoFailed {
+                        reason: reason.clone(),
+                    },
+                    reason,
+                ),
+            },
             State::Trying { step, .. } | State::Undoing { step, .. } => match step {
-                Step::Activating => self.activate(run).await,
+                Step::Activating => {
+                    let reboots = run.reboots().await?;
+                    self.activate(run, reboots).await
+                }
                 Step::Rebooting => self.reboot(run).await,
                 Step::Booting => self.prepare_boot(run).await,
                 Step::Verifying => self.verify(run).await,
             },
-            State::Committing => self.commit(run).await,
+            State::Committing => {
+                self.make_permanent(&run).await?;
+                self.keep(run)
+            }
             State::AwaitingServer { reason } => self.await_server(run, reason, other).await,
             State::UndoFailed { .. } => self.await_health(run).await,
         }
@@ -287,7 +325,7 @@ impl<'a, M: Observe> Engine<'a, M> {
 
     async fn resume(&mut self) -> Result<()> {
         self.load_secrets(None);
-        match (self.journal.update.clone(), self.host.machine) {
+        match (self.journal.running().cloned(), self.host.machine) {
             (None, _) => self.collect_garbage(true),
             (Some(_), None) => {}
             (Some(update), Some(machine)) => {
@@ -356,7 +394,7 @@ impl<'a, M: Observe> Engine<'a, M> {
 
     fn record(&mut self, update: Update) -> Result<Next> {
         tracing::info!(config = %update.assignment, "{}", update.state.name());
-        self.amend(|journal| journal.update = Some(update))?;
+        self.amend(|journal| journal.set_running(update))?;
         self.scratch = Scratch::default();
         Ok(Next::Now)
     }
@@ -376,11 +414,11 @@ impl<'a, M: Observe> Engine<'a, M> {
         self.record(update.undo(cause, reason, self.now()))
     }
 
-    async fn commit(&mut self, run: Run<'_, M>) -> Result<Next> {
+    async fn make_permanent(&self, run: &Run<'_, M>) -> Result<()> {
         for operation in &run.transaction.operations {
-            operation.commit(&self.node(&run)).await?;
+            operation.commit(&self.node(run)).await?;
         }
-        self.keep(run)
+        Ok(())
     }
 
     fn keep(&mut self, run: Run<'_, M>) -> Result<Next> {
@@ -392,8 +430,8 @@ impl<'a, M: Observe> Engine<'a, M> {
 
     /// Makes the new config the current one, or closes the undo.
     fn end(&mut self, update: Update, transaction: &Transaction) -> Result<Next> {
-        if self.journal.is_falling_back() {
-            return self.end_fallback(update, transaction);
+        if let Some(standing) = update.repair_of.clone() {
+            return self.end_repair(&update, standing, transaction);
         }
         let asked = transaction.reboot_when.as_deref();
         let asked = asked.filter(|_| transaction.reboots());
@@ -408,8 +446,8 @@ impl<'a, M: Observe> Engine<'a, M> {
         };
         self.amend(|journal| {
             (journal.update, journal.fallback) = (None, fallback);
-            let current = journal.current.as_ref().map(|current| &*current.name);
-            let Some(outcome) = update.outcome(current) else {
+            journal.repair_awaits_reboot &= !update.assignment.is_reboot();
+            let Some(outcome) = update.outcome(journal.config_name()) else {
                 return;
             };
             if direction == Direction::Apply {
@@ -418,8 +456,10 @@ impl<'a, M: Observe> Engine<'a, M> {
                     .trial
                     .as_ref()
                     .is_some_and(|t| t.workloads.is_some());
+                journal.forget_unrestored(transaction);
                 journal.current = Some(Current {
                     name,
+                    is_mixed: false,
                     record,
                     transaction: checked_pods.then_some(update.transaction),
                 });

@@ -39,7 +39,7 @@ impl<M: Observe> Engine<'_, M> {
         if let Some(fallback) = &journal.fallback {
             add(store.config_at(fallback.config.as_ref()), stored);
         }
-        if let Some(update) = &journal.update {
+        if let Some(update) = journal.running() {
             let transaction = store.value::<Transaction>(&update.transaction);
             add(
                 transaction.and_then(|it| store.config(&store.value(&it.record)?)),

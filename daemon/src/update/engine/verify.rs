@@ -120,7 +120,7 @@ impl<M: Observe> Engine<'_, M> {
 
     pub(super) async fn verify(&mut self, run: Run<'_, M>) -> Result<Next> {
         let operations = &run.transaction.operations;
-        let is_falling_back = self.journal.is_falling_back();
+
         let undo = match run.update.state.clone() {
             State::Undoing {
                 undo,
@@ -135,9 +135,7 @@ impl<M: Observe> Engine<'_, M> {
                 None
             }
         };
-        if is_falling_back {
-            return self.verify_fallback(run).await;
-        }
+
         let (finding, findings) = match self.evaluate(&run).await {
             (Verdict::Undecided, _) if run.update.boots > 0 => return Ok(Next::After(BOOT_POLL)),
             (Verdict::Undecided, _) => {

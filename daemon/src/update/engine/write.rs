@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     fmt,
     io::{self, ErrorKind},
+    ops::ControlFlow,
     time::Duration,
 };
 
@@ -143,19 +144,20 @@ impl<M: Observe> Engine<'_, M> {
         self.enter(run.update, State::Trying { step, commit_began })
     }
 
+    /// Breaks off, with the reason, if some packages cannot be put back.
     pub(super) async fn restore(
         &mut self,
-        run: Run<'_, M>,
+        run: &Run<'_, M>,
         undo: Undo,
         again: bool,
-    ) -> Result<Next> {
+    ) -> Result<ControlFlow<String, Next>> {
         let transaction = run.transaction;
         let Some(unmounted) = run.unmounted(&transaction.mounts).await? else {
-            return Ok(Next::After(POLL));
+            return Ok(ControlFlow::Continue(Next::After(POLL)));
         };
         if !transaction.reboots() && undo.reached_services(false) {
             let removals = schedule::removals(&transaction.operations, Direction::Undo);
-            self.run_tasks(&run, removals).await?;
+            self.run_tasks(run, removals).await?;
         }
         let waits_for_boot = !unmounted.is_empty() && run.update.may_reboot();
         let result = async {
@@ -176,20 +178,13 @@ impl<M: Observe> Engine<'_, M> {
             self.scratch.errors = self.scratch.errors.saturating_add(1);
             if again && self.scratch.errors >= RESTORE_ATTEMPTS && error.is::<PackagesLeft>() {
                 // A script would fail for ever, and no other config could begin meanwhile.
-                if self.journal.is_falling_back() {
-                    return self.end_fallback(run.update, transaction);
-                }
-                let reason = self.redact(&format!("{}. {error:#}", undo.reason));
-                return self.give_up(
-                    run.update,
-                    State::UndoFailed {
-                        reason: reason.clone(),
-                    },
-                    reason,
-                );
+                self.record_unrestored(run).await?;
+                return Ok(ControlFlow::Break(
+                    self.redact(&format!("{}. {error:#}", undo.reason)),
+                ));
             }
             if again || self.scratch.errors < RESTORE_ATTEMPTS {
-                return result.map(|()| Next::Now);
+                return result.map(|()| ControlFlow::Continue(Next::Now));
             }
             tracing::error!("going on with what could be restored: {error:#}");
         }
@@ -203,6 +198,7 @@ impl<M: Observe> Engine<'_, M> {
             undo,
             restored,
         };
-        self.enter(run.update, state)
+        self.enter(run.update.clone(), state)
+            .map(ControlFlow::Continue)
     }
 }

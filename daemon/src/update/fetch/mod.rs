@@ -1,15 +1,22 @@
-//! All that an update needs from the network. It comes before the drain, and
-//! changes nothing but the store.
+//! All that an update needs from the network and from the package database. It comes
+//! before the drain, and changes nothing but the store.
 
 mod distribution;
+mod dropped_packages;
 mod network;
+mod originals;
+mod package_files;
+mod package_work;
 mod packages;
+pub mod relations;
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use refit_proto::api::Withdrawn;
 
-pub use packages::PackageWork;
+pub use originals::Originals;
+pub use package_work::PackageWork;
 
 use super::Host;
 use crate::{
@@ -17,37 +24,69 @@ use crate::{
     machine::Machine,
     mailbox::{PendingFile, Resolved},
     store::{Entry, Journal},
+    way_back::Leaving,
 };
 
 /// A config with nothing left to fetch.
 pub struct Fetched {
     pub resolved: Resolved,
     pub packages: PackageWork,
+    pub originals: Originals,
     /// The paths whose contents are downloads.
     pub downloads: BTreeSet<String>,
+}
+
+/// What an update does besides going from one config to the next.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    /// Whether packages that have drifted are put right.
+    pub repairs_packages: bool,
+    pub withdrawn: &'a Withdrawn,
 }
 
 impl Fetched {
     /// For a config that needs nothing from the network, and changes no package.
     pub fn as_it_is(resolved: Resolved) -> Self {
-        let (packages, downloads) = Default::default();
+        let (packages, originals, downloads) = Default::default();
         Self {
             resolved,
             packages,
+            originals,
             downloads,
         }
     }
+
+    /// For going back after a failed boot, which has only what is on the node.
+    pub fn after_failed_boot<M>(
+        host: &Host<'_, M>,
+        journal: &Journal,
+        resolved: Resolved,
+        packages: PackageWork,
+    ) -> Result<Self> {
+        let (store, mut originals) = (host.store, Originals::default());
+        let old = store.record(journal)?;
+        originals.find_programs(store, &old, &resolved.config, |_| Leaving::FailedBoot)?;
+        let missing =
+            package_files::find(store, &old, &resolved.config, &packages, &mut originals)?;
+        missing
+            .into_iter()
+            .for_each(|file| file.leave_outdated(&mut originals));
+        Ok(Self {
+            packages,
+            originals,
+            ..Self::as_it_is(resolved)
+        })
+    }
 }
 
-/// `repair` is whether packages that something else has changed are put right.
 pub async fn fetch<M: Machine>(
     host: &Host<'_, M>,
     journal: &Journal,
     resolved: &Resolved,
-    repair: bool,
+    terms: Terms<'_>,
 ) -> Result<Fetched> {
     let (store, mut resolved) = (host.store, resolved.clone());
-    let (old, pending) = (
+    let (mut old, pending) = (
         store.record(journal)?,
         std::mem::take(&mut resolved.pending),
     );
@@ -69,11 +108,19 @@ pub async fn fetch<M: Machine>(
             );
         }
     }
-    let packages = packages::fetch(host, &old, &mut resolved, &pending, repair).await?;
+    let mut originals = Originals::default();
+    let leaving = |path: &str| Leaving::withdrawn_if(terms.withdrawn.programs.contains(path));
+    originals.find_programs(store, &old, &resolved.config, leaving)?;
+    originals.apply_to(&mut old);
+    let packages = packages::fetch(host, journal, &old, &mut resolved, &pending, terms).await?;
+    for file in package_files::find(store, &old, &resolved.config, &packages, &mut originals)? {
+        file.fetch(host, &old, &resolved, &mut originals).await;
+    }
     let downloads = pending.downloads.into_keys().collect();
     Ok(Fetched {
         resolved,
         packages,
+        originals,
         downloads,
     })
 }

@@ -1,55 +1,35 @@
-//! Which packages an update changes, and what that does to the node's files.
+//! From a config's packages to the changes that apt chooses for them.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
-use refit_proto::{
-    paths::{UNIT_DIR, below_unit_directory, is_within},
-    text,
-    unit_file::Settings,
-};
+use refit_proto::text;
 
-use super::{distribution::Distribution, network};
+use super::{PackageWork, Terms, distribution::Distribution, dropped_packages::Entries, network};
 use crate::{
     apt::{self, Installed, Request, Setup, Solution},
-    disk::{Item, Kind, parent},
+    disk::{Kind, parent},
     layout::{self, View},
     machine::Machine,
     mailbox::{Pending, Resolved},
-    store::{ManagedPackages, Objects, PackageChange, PackageFallback, Record, Store},
+    store::{Deb, Journal, Package, PackageChange, Record, Store, operations::Marks},
     update::Host,
 };
-
-#[derive(Default)]
-pub struct PackageWork {
-    pub changes: Vec<PackageChange>,
-    /// What Refit manages afterwards, if that is not what it managed before.
-    pub managed: Option<ManagedPackages>,
-    /// What the changes put on the disk and take from it, by paths with no links in them.
-    pub files: Rc<BTreeMap<String, Item>>,
-    /// By path, the package that each of those comes from.
-    pub owners: BTreeMap<String, String>,
-    /// The size of all new files, and of those in `/boot`.
-    pub bytes: u64,
-    pub boot_bytes: u64,
-    pub builds_initramfs: bool,
-    pub notes: Vec<String>,
-    /// The packages that the changes were chosen for.
-    pub based_on: Option<Installed>,
-}
 
 /// Adds the packages of `pending` to the config.
 pub async fn fetch<M: Machine>(
     host: &Host<'_, M>,
+    journal: &Journal,
     old: &Record,
     resolved: &mut Resolved,
     pending: &Pending,
-    repair: bool,
+    terms: Terms<'_>,
 ) -> Result<PackageWork> {
     let (store, mut work) = (host.store, PackageWork::default());
     let before = store.config(old)?.packages;
     let is_asked = !pending.extensions.is_empty() || pending.realtime_kernel;
-    if !is_asked && resolved.config.packages == before && (!repair || before.is_empty()) {
+    let repair = terms.repairs_packages && (!before.is_empty() || journal.unrestored.is_some());
+    if !is_asked && resolved.config.packages == before && !repair {
         return Ok(work);
     }
     let Some(machine) = host.machine else {
@@ -77,16 +57,32 @@ pub async fn fetch<M: Machine>(
         );
     }
     let named = &resolved.config.packages;
-    let ask = |installed: &Installed| {
+    let unrestored = journal.unrestored.iter().flat_map(|left| &left.changes);
+    let ask = async |installed: &Installed| {
         // What Refit installed and something else has removed is no longer Refit's.
         let mut managed = old.packages.clone();
         managed.retain(|name, it| it.original.is_some() || installed.get(name).is_some());
-        (
-            Request::new([&before, named], &managed, installed, repair),
-            managed,
-        )
+        let mut request = Request::for_entries([&before, named], installed, repair);
+        let entries = Entries {
+            store,
+            machine,
+            old: &before,
+            new: named,
+            managed: &managed,
+            marked_manual: &old.marked_manual,
+            withdrawn: &terms.withdrawn.packages,
+            installed,
+        };
+        let notes = entries.complete(&mut request).await?;
+        if repair {
+            let left = unrestored
+                .clone()
+                .filter(|change| is_in_place(change, installed));
+            left.for_each(|change| ask_to_take_back(change, named, &mut request));
+        }
+        anyhow::Ok((request, managed, notes))
     };
-    let (mut request, mut managed) = ask(&installed);
+    let (mut request, mut managed, mut notes) = ask(&installed).await?;
     // dpkg lists a package that an undo could not remove at the version that failed.
     let is_broken = installed
         .unfinished()
@@ -101,20 +97,34 @@ pub async fn fetch<M: Machine>(
             unfinished.is_empty(),
             "dpkg has not finished {unfinished}; run `dpkg --configure -a` on the node"
         );
-        (request, managed) = ask(&installed);
+        (request, managed, notes) = ask(&installed).await?;
         let setup = setup(store, old, resolved).await?;
         let solving = machine.solve_packages(store, &request, &installed, &setup);
         solution = solving.await.context("packages")?;
     }
     let displaced = solution.give_back(store.tree, &managed, &old.paths)?;
     work.add(store, solution)?;
-    work.managed = Some(apt::managed_after(
-        &managed,
-        &work.changes,
-        named,
-        displaced,
-    ));
-    work.notes = request.notes;
+    // A version that failed its trial and could not be taken back does not pass just by being installed.
+    let is_asked_again = |change: &PackageChange| {
+        request
+            .keep
+            .get(&change.name)
+            .is_some_and(|entry| before.get(&change.name) != Some(entry))
+    };
+    let mut in_place: Vec<_> = unrestored
+        .filter(|change| is_in_place(change, &installed))
+        .cloned()
+        .collect();
+    in_place.retain(|left| work.changes.iter().all(|change| change.name != left.name));
+    work.retries_unrestored = in_place.iter().any(is_asked_again);
+    work.changes
+        .extend(in_place.into_iter().filter(|_| work.retries_unrestored));
+
+    let mut managed = apt::managed_after(&managed, &work.changes, [&before, named], displaced);
+    managed.retain(|name, _| !request.let_go.contains(name));
+    let (marks, marked_manual) = marks(&old.marked_manual, named, &installed);
+    (work.managed, work.marks, work.marked_manual, work.notes) =
+        (Some(managed), marks, Some(marked_manual), notes);
     let is_changed = |name: &String| work.changes.iter().any(|it| it.name == *name);
     let kept = request
         .release
@@ -133,7 +143,65 @@ pub async fn fetch<M: Machine>(
     Ok(work)
 }
 
-async fn setup(store: &Store<'_>, old: &Record, resolved: &Resolved) -> Result<Setup> {
+fn is_in_place(change: &PackageChange, installed: &Installed) -> bool {
+    installed.version(&change.name) == Deb::version_of(change.after.as_ref())
+}
+
+/// Asks for what an undo could not restore, unless the config now asks for something else.
+fn ask_to_take_back(
+    change: &PackageChange,
+    named: &BTreeMap<String, Package>,
+    request: &mut Request,
+) {
+    let name = change.name.clone();
+    if named
+        .get(&name)
+        .is_none_or(|entry| entry.allows(Deb::version_of(change.before.as_ref())))
+    {
+        match &change.before {
+            Some(deb) => drop(request.restore.insert(name, deb.clone())),
+            None => drop(request.change.insert(
+                name,
+                Package {
+                    absent: true,
+                    ..Package::default()
+                },
+            )),
+        }
+    }
+}
+
+/// The marks to change, and the packages that Refit has marked manual afterwards.
+fn marks(
+    marked: &BTreeSet<String>,
+    named: &BTreeMap<String, Package>,
+    installed: &Installed,
+) -> (Marks, BTreeSet<String>) {
+    let is_wanted = |name: &&String| named.get(*name).is_some_and(|entry| !entry.absent);
+    let is_automatic = |name: &&String| installed.get(name).is_some_and(|now| now.is_automatic);
+    let marks = Marks {
+        manual: named
+            .keys()
+            .filter(is_wanted)
+            .filter(is_automatic)
+            .cloned()
+            .collect(),
+        automatic: marked
+            .iter()
+            .filter(|name| !is_wanted(name) && !is_automatic(name))
+            .cloned()
+            .collect(),
+    };
+    let marked = marked
+        .iter()
+        .filter(is_wanted)
+        .chain(&marks.manual)
+        .cloned()
+        .collect();
+    (marks, marked)
+}
+
+pub(super) async fn setup(store: &Store<'_>, old: &Record, resolved: &Resolved) -> Result<Setup> {
     let (config, mut view) = (&resolved.config, View::new(store, &old.paths));
     view.objects = resolved.contents.clone();
     layout::lay_out_within(&mut view, config, old, &apt::DIRECTORIES).await?;
@@ -175,96 +243,4 @@ async fn setup(store: &Store<'_>, old: &Record, resolved: &Resolved) -> Result<S
         stored: stored.collect(),
         managed_paths: paths.cloned().collect(),
     })
-}
-
-/// The links with which Debian enables a new unit.
-fn enabling_links(store: &Store, path: &str, item: &Item) -> Result<Vec<String>> {
-    let name = below_unit_directory(path).filter(|name| !name.contains(['/', '@']));
-    let Some((name, digest)) = name.zip(item.contents()) else {
-        return Ok(Vec::new());
-    };
-    let text = String::from_utf8_lossy(&store.read(digest, &Objects::default())?).into_owned();
-    let settings = Settings::of([&text]);
-    let targets = settings.words("Install", "WantedBy");
-    Ok(targets
-        .map(|target| format!("{UNIT_DIR}/{target}.wants/{name}"))
-        .collect())
-}
-
-impl PackageWork {
-    /// The way back to the last config that booted. A managed file that dpkg overwrites is written again.
-    pub fn back(
-        PackageFallback {
-            mut changes,
-            managed,
-            owners,
-        }: PackageFallback,
-        record: &Record,
-    ) -> Self {
-        let original =
-            |path: &String| Some((path.clone(), record.paths.get(path)?.original.clone()));
-        let mut files = BTreeMap::from_iter(owners.keys().filter_map(original));
-        let displaced = changes.iter_mut().flat_map(|it| &mut it.displaced[1]);
-        for (path, item) in displaced.filter(|(path, _)| !is_within(path, "/etc")) {
-            // What was there may have been an earlier config's, and not the node's own.
-            let mut packages = record.packages.values();
-            if let Some(own) = packages.find_map(|it| it.displaced.get(path)) {
-                item.clone_from(own);
-            }
-            files.insert(path.clone(), item.clone());
-        }
-        Self {
-            files: Rc::new(files),
-            changes,
-            managed: Some(managed),
-            owners,
-            ..Self::default()
-        }
-    }
-
-    fn add(&mut self, store: &Store, solution: Solution) -> Result<()> {
-        let (live, mut files) = (View::live(store), BTreeMap::new());
-        for (package, contents) in solution.contents {
-            self.bytes += contents.bytes;
-            self.boot_bytes += contents.boot_bytes;
-            self.builds_initramfs |= contents.builds_initramfs;
-            for (given, item) in contents.items {
-                let path = live.locate(&given)?;
-                let exists = store.tree.stat(&path)?.is_some();
-                // dpkg leaves a directory as it is, and a config file that was edited.
-                let stays = exists && (item.is_directory() || is_within(&path, "/etc"));
-                let has_moved = item == Item::Absent && files.contains_key(&path);
-                if stays || has_moved || parent(&path) == "/" {
-                    continue;
-                }
-                for link in enabling_links(store, &given, &item)?
-                    .into_iter()
-                    .filter(|_| !exists)
-                {
-                    files.insert(live.locate(&link)?, Item::link(&given));
-                }
-                self.owners.insert(path.clone(), package.clone());
-                files.insert(path, item);
-            }
-        }
-        files.extend(
-            solution
-                .changes
-                .iter()
-                .flat_map(|it| it.displaced[1].clone()),
-        );
-        (self.changes, self.files) = (solution.changes, Rc::new(files));
-        Ok(())
-    }
-
-    /// The node's own file that comes back at a path.
-    pub fn given_back(&self, path: &str) -> Option<&Item> {
-        self.changes.iter().find_map(|it| it.displaced[1].get(path))
-    }
-
-    /// The change of the package that brings the file.
-    pub fn change_of(&self, path: &str) -> Option<&PackageChange> {
-        let name = self.owners.get(path)?;
-        self.changes.iter().find(|change| change.name == *name)
-    }
 }

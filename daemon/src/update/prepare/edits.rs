@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, bail};
+use refit_proto::plan::Component;
 
 use crate::{
     disk::{Item, Meta},
@@ -56,8 +57,24 @@ impl Edits {
             )?;
         }
         edits.record.shared = blocks.files;
+        edits.carry_package_files(view, old);
         edits.find_logins(view, logins, &old.logins, repair)?;
         Ok(edits)
+    }
+
+    /// Keeps what the old record knows of packages' files, as far as that still holds.
+    fn carry_package_files(&mut self, view: &View, old: &Record) {
+        let Record { paths, shared, .. } = &self.record;
+        let is_managed = |path: &String| paths.contains_key(path) || shared.contains_key(path);
+        let (mut listed, mut outdated) = (old.listed.clone(), old.outdated.clone());
+        listed
+            .iter_mut()
+            .for_each(|listed| listed.retain(|path, _| is_managed(path)));
+        outdated.retain(|path, item| {
+            let is_dropped_now = old.paths.contains_key(path) || old.shared.contains_key(path);
+            !is_managed(path) && (is_dropped_now || view.store.tree.satisfies(path, item))
+        });
+        (self.record.listed, self.record.outdated) = (listed, outdated);
     }
 
     /// Removes what must be absent and is not there yet, since a package's script may create it.
@@ -170,9 +187,18 @@ impl Edits {
                 blocks: blocks.filter(|_| only_blocks).unwrap_or_default(),
             });
         }
+        let previous = managed
+            .filter(|_| Component::at_path(path).is_some())
+            .and_then(|managed| {
+                if Some(&managed.wanted) == wanted.as_ref() {
+                    return managed.previous.clone();
+                }
+                Some(managed.wanted.clone()).filter(|item| item.contents().is_some())
+            });
         let managed = wanted.map(|wanted| ManagedPath {
             original,
             wanted,
+            previous,
             subject,
         });
         self.record

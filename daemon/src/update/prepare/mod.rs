@@ -25,16 +25,16 @@ use refit_proto::{
 };
 
 use self::{edits::Edits, outline::outline, plan::Kubelets, software::Software};
-use super::{Fetched, Host};
+use super::{Fetched, Host, Purpose};
 use crate::{
     boot::Boot,
     disk::Digest,
     layout::{self, Settings, View, ineffective, kubelet::Launch},
     machine::Machine,
-    mailbox::{Order, Origin, Request, Resolved},
+    mailbox::{Origin, Request, Resolved},
     store::{
         Disruption, Journal, Kubelet, ManagedArguments, Objects, Store, Subject, Transaction,
-        operations::{Kernel, KernelArguments, Operation, on_disk},
+        operations::{Kernel, KernelArguments, Marks, Operation, on_disk},
     },
 };
 
@@ -64,9 +64,10 @@ pub async fn prepare<M: Machine>(
     host: &Host<'_, M>,
     journal: &Journal,
     request: &Request,
-    order: &Order,
+    purpose: impl Into<Purpose>,
     fetched: &Fetched,
 ) -> Result<Prepared> {
+    let purpose = purpose.into();
     let (
         Resolved {
             config, contents, ..
@@ -75,7 +76,8 @@ pub async fn prepare<M: Machine>(
     ) = (&fetched.resolved, &fetched.packages);
     let store = host.store;
     let settings = Settings::load(host.tree())?;
-    let old = store.record(journal)?;
+    let mut old = store.record(journal)?;
+    fetched.originals.apply_to(&mut old);
     let old_outline = outline(store, &store.config(&old)?, contents)?;
     let new_outline = outline(store, config, contents)?;
     let facts = host.machine.map(Machine::facts).transpose()?;
@@ -88,7 +90,9 @@ pub async fn prepare<M: Machine>(
     };
     let mut view = View::new(store, &old.paths);
     (view.objects, view.packaged) = (contents.clone(), work.files.clone());
-    let (configs, repair) = ([&old_outline, &new_outline], order.origin == Origin::Local);
+    view.beneath_blocks
+        .clone_from(&fetched.originals.beneath_blocks);
+    let (configs, repair) = ([&old_outline, &new_outline], purpose.is_local());
     let layout = layout::lay_out(&mut view, host.machine, config, &old, repair).await?;
     let (unwired, size) = (launch(&view)?, facts.as_ref().map(|facts| facts.size));
     let unwired = unwired.as_ref();
@@ -121,7 +125,11 @@ pub async fn prepare<M: Machine>(
             &mut edits,
             fetched,
             kubelet,
-            order.origin,
+            match purpose {
+                Purpose::Order { origin, .. } => origin,
+                Purpose::Repair => Origin::Cluster,
+                Purpose::Fallback => Origin::FirstBoot,
+            },
         )
         .await?;
     }
@@ -131,7 +139,13 @@ pub async fn prepare<M: Machine>(
             .map(|it| Kubelet { version, ..it })
             .or(kubelets.after);
     }
-    notes.extend(edits.notes.drain(..).chain(work.notes.clone()));
+    notes.extend(
+        edits
+            .notes
+            .drain(..)
+            .chain(work.notes.clone())
+            .chain(fetched.originals.notes.clone()),
+    );
     ineffective::refuse_overridden_for_crio(&view, &edits.paths)?;
     if let Some((machine, launch)) = host.machine.zip(unwired) {
         let replaced = software.kubelet.map(|it| it.after);
@@ -189,7 +203,7 @@ pub async fn prepare<M: Machine>(
         }
     }
     software.add_to_plan(&mut plan, work, &mut notes);
-    let reboots = plan::reboots(&plan) || order.assignment.is_reboot();
+    let reboots = plan::reboots(&plan) || purpose.is_reboot();
     notes.extend(software.check_undo(reboots)?);
     let disruption = Disruption::of(plan.drains(), reboots);
     let mut actions = plan::actions(&plan, &edits.paths);
@@ -205,7 +219,7 @@ pub async fn prepare<M: Machine>(
             kubelets: &kubelets,
             disruption,
             // `refitd apply` drains nothing, so only its reboot ends the pods.
-            ends_pods: reboots || plan.drains() && order.origin != Origin::Local,
+            ends_pods: reboots || plan.drains() && !purpose.is_local(),
         };
         actions = services::resolve(&node, actions, &mut notes).await?;
         on_machine = operations::on_machine(&node, &actions, sysctls.reset).await?;
@@ -217,6 +231,8 @@ pub async fn prepare<M: Machine>(
             ..it
         }),
     );
+    operations
+        .extend((work.marks != Marks::default()).then(|| Operation::Marks(work.marks.clone())));
     operations.extend(on_disk(kernel, edits.rows, edits.paths, edits.logins));
     if let Some((upgrade, kubelet)) = software.kubelet.zip(kubelets.before.as_ref()) {
         let upgrade = kubelet_upgrade::operation(store.tree, kubelet, upgrade)?;
@@ -226,6 +242,10 @@ pub async fn prepare<M: Machine>(
 
     edits.record.kernel = managed;
     edits.record.packages = work.managed.clone().unwrap_or(old.packages.clone());
+    edits.record.marked_manual = work
+        .marked_manual
+        .clone()
+        .unwrap_or(old.marked_manual.clone());
     edits.record.config = Some(view.objects.add_value(config)?);
     let mut transaction = Transaction {
         record: view.objects.add_value(&edits.record)?,
@@ -239,9 +259,9 @@ pub async fn prepare<M: Machine>(
     };
     if let Some(facts) = &facts {
         space::note_mounts(&mut transaction, facts);
-        let delay = trial::pressure_delay(&plan, &software, order.assignment.is_reboot());
+        let delay = trial::pressure_delay(&plan, &software, purpose.is_reboot());
         let mut trial = trial::terms(&view, &transaction, kubelets, delay, request, &settings)?;
-        trial.from_cluster = order.origin == Origin::Cluster;
+        trial.from_cluster = purpose.is_from_cluster();
         let may_hang = transaction.reboots() && facts.has_free_watchdog;
         trial.watchdog = settings.watchdog_timeout().filter(|_| may_hang);
         ensure!(

@@ -102,7 +102,7 @@ fn enabled_unit(config: &mut NodeConfig, name: &str, text: &str) {
 }
 
 /// `None` is absent.
-fn package(config: &mut NodeConfig, name: &str, version: Option<&str>) {
+pub fn package(config: &mut NodeConfig, name: &str, version: Option<&str>) {
     let package = Package {
         version: version.map(str::to_owned),
         absent: version.is_none(),
@@ -326,13 +326,18 @@ pub fn with(changes: &[Change], bad: Option<Change>) -> NodeConfig {
     config
 }
 
+/// Adds a file that needs no action.
+pub fn quiet_file(config: &mut NodeConfig, path: &str, text: &str) {
+    file(config, path, text);
+    config
+        .on_change
+        .insert(path.parse().unwrap(), OnChange::default());
+}
+
 /// A config whose file needs no action, though the kubelet reads it at its next start.
 pub fn with_latent(text: &str) -> NodeConfig {
     let mut config = first();
-    file(&mut config, LATENT, text);
-    config
-        .on_change
-        .insert(LATENT.parse().unwrap(), OnChange::default());
+    quiet_file(&mut config, LATENT, text);
     config
 }
 

@@ -27,6 +27,8 @@ struct Row {
     /// Each package has one file.
     files: Vec<String>,
     is_configured: bool,
+    /// Whether only its config files and its purge script are left.
+    is_removed: bool,
     is_held: bool,
     is_automatic: bool,
 }
@@ -38,6 +40,20 @@ fn file_of(name: &str, version: &str) -> String {
         Some(release) => format!("/boot/vmlinuz-{release}-{version}"),
         None => format!("/usr/bin/{name}"),
     }
+}
+
+/// Every later version of `app` depends on `library`, and so does `tool`.
+fn dependency(name: &str, version: &str) -> Option<&'static str> {
+    (name == "tool" || name == "app" && version != "0").then_some("library")
+}
+
+fn purge_script(name: &str) -> String {
+    format!("/var/lib/dpkg/{name}.postrm")
+}
+
+/// What a package's purge script deletes.
+pub fn data_of(name: &str) -> String {
+    format!("/var/lib/{name}.data")
 }
 
 fn read(disk: &MemoryDisk) -> Database {
@@ -59,19 +75,62 @@ fn edit(disk: &MemoryDisk, change: impl FnOnce(&mut Database)) -> Result<()> {
     Ok(())
 }
 
-/// `app` is on hold, as a kubelet's package is.
+/// `app` is on hold, as a kubelet's package is, and marked automatic.
 pub fn install(disk: &MemoryDisk) {
-    for name in ["app", OLD_KERNEL] {
-        let row = Row {
-            version: "0".into(),
-            files: vec![file_of(name, "0")],
-            is_configured: true,
-            is_held: name == "app",
-            is_automatic: false,
-        };
-        put(disk, &row.files[0], "0");
-        edit(disk, |all| drop(all.insert(name.into(), row))).unwrap();
+    install_by_hand(disk, "app", "0");
+    install_by_hand(disk, OLD_KERNEL, "0");
+    let mark = |row: &mut Row| (row.is_held, row.is_automatic) = (true, true);
+    edit(disk, |all| mark(all.get_mut("app").unwrap())).unwrap();
+}
+
+pub fn install_by_hand(disk: &MemoryDisk, name: &str, version: &str) {
+    if let Some(needed) =
+        dependency(name, version).filter(|needed| installed(disk).get(needed).is_none())
+    {
+        install_by_hand(disk, needed, "1");
     }
+    put(disk, &file_of(name, version), version);
+    put(disk, &purge_script(name), "");
+    edit(disk, |all| {
+        let row = all.entry(name.into()).or_default();
+        (row.version, row.files) = (version.into(), vec![file_of(name, version)]);
+        (row.is_configured, row.is_removed) = (true, false);
+    })
+    .unwrap();
+}
+
+/// The packages that lack what they depend on, as `apt-get check` would name them.
+pub fn broken(disk: &MemoryDisk) -> Vec<String> {
+    let installed = installed(disk);
+    let needed = |name: &String| dependency(name, installed.version(name)?);
+    let names = installed.packages.keys();
+    names
+        .filter(|name| needed(name).is_some_and(|needed| installed.get(needed).is_none()))
+        .cloned()
+        .collect()
+}
+
+pub fn query(disk: &MemoryDisk, program: &str, arguments: &[&str]) -> Result<String> {
+    let relations = |name: &str, version: &str| {
+        format!(
+            "{name}\tall\t{version}\t,{}\t,\t\n",
+            dependency(name, version).unwrap_or_default()
+        )
+    };
+    Ok(match (program, arguments) {
+        ("dpkg-deb", [.., file]) => {
+            let deb = String::from_utf8(disk.peek(file).expect("dpkg-deb has no file").bytes)?;
+            let (name, version) = deb.split_once(' ').unwrap();
+            relations(name, version)
+        }
+        (_, ["--show", _]) => read(disk)
+            .iter()
+            .map(|(name, row)| relations(name, &row.version))
+            .collect(),
+        (_, ["--listfiles", name]) => read(disk)[*name].files.join("\n"),
+        (_, ["--control-path", name, "postrm"]) => purge_script(name),
+        _ => anyhow::bail!("no package has {arguments:?}"),
+    })
 }
 
 pub fn installed(disk: &MemoryDisk) -> Installed {
@@ -79,7 +138,9 @@ pub fn installed(disk: &MemoryDisk) -> Installed {
         let status = Status {
             id: name.clone(),
             version: row.version,
-            state: if row.is_configured {
+            state: if row.is_removed {
+                State::Removed
+            } else if row.is_configured {
                 State::Installed
             } else {
                 State::Unfinished
@@ -95,17 +156,39 @@ pub fn installed(disk: &MemoryDisk) -> Installed {
     }
 }
 
-/// Every later version of `app` depends on `library`.
 pub fn solve(store: &Store, request: &Request, installed: &Installed) -> Result<Solution> {
-    let mut steps = Vec::from_iter(
-        request
-            .change
-            .iter()
-            .map(|(name, it)| (&**name, it.version.as_deref())),
-    );
-    if request.change.contains_key("app") && installed.get("library").is_none() {
+    let asked = request
+        .change
+        .iter()
+        .map(|(name, entry)| (&**name, entry.version.as_deref()));
+    let restored = request
+        .restore
+        .iter()
+        .map(|(name, deb)| (&**name, Some(&*deb.version)));
+    let mut steps: Vec<_> = asked
+        .chain(restored)
+        .collect::<BTreeMap<_, _>>()
+        .into_iter()
+        .collect();
+    let unchanged = installed
+        .packages
+        .keys()
+        .filter(|name| !request.release.contains(*name));
+    let mut after: BTreeMap<_, _> = unchanged
+        .map(|name| (&**name, installed.version(name)))
+        .collect();
+    after.extend(steps.clone());
+    let needs_library = after
+        .iter()
+        .any(|(name, version)| version.is_some_and(|version| dependency(name, version).is_some()));
+    if needs_library && installed.get("library").is_none() {
         steps.insert(0, ("library", Some("1")));
     }
+    let released = request
+        .release
+        .iter()
+        .filter(|name| *name != "library" || !needs_library);
+    steps.extend(released.map(|name| (&**name, None)));
     let mut solution = Solution::default();
     for (name, after) in steps {
         let deb = |version: &str| {
@@ -128,9 +211,11 @@ pub fn solve(store: &Store, request: &Request, installed: &Installed) -> Result<
             name: name.into(),
             before: before.map(deb).transpose()?,
             after: after.map(deb).transpose()?,
-            is_new: before.is_none(),
+            is_new: !installed.packages.contains_key(name),
             is_held: installed.get(name).is_some_and(|it| it.is_held),
-            is_automatic: name == "library",
+            is_automatic: installed
+                .get(name)
+                .map_or(name == "library", |now| now.is_automatic),
             ..PackageChange::default()
         });
     }
@@ -139,7 +224,8 @@ pub fn solve(store: &Store, request: &Request, installed: &Installed) -> Result<
 
 fn remove_files(disk: &MemoryDisk, name: &str) -> Result<()> {
     edit(disk, |all| {
-        all.entry(name.into()).or_default().is_configured = false
+        let row = all.entry(name.into()).or_default();
+        (row.is_configured, row.is_removed) = (false, false);
     })?;
     disk.faults.pass()?;
     for path in &read(disk)[name].files {
@@ -182,7 +268,12 @@ pub fn run(node: &Node, arguments: &[&str]) -> Result<()> {
             "--unpack" => {
                 let deb = String::from_utf8(disk.peek(word).expect("dpkg has no file").bytes)?;
                 let (name, version) = deb.split_once(' ').unwrap();
+                ensure!(
+                    node.refuses_downgrade_to.get() != Some(version),
+                    "{name}'s preinst refuses a downgrade"
+                );
                 remove_files(disk, name)?;
+                put(disk, &purge_script(name), "");
                 edit(disk, |all| {
                     let row = all.get_mut(name).unwrap();
                     (row.version, row.files, row.is_held) =
@@ -191,13 +282,25 @@ pub fn run(node: &Node, arguments: &[&str]) -> Result<()> {
                 disk.faults.pass()?;
                 put(disk, &file_of(name, version), version);
             }
-            "--remove" | "--purge" => {
+            "--remove" => {
                 remove_files(disk, word)?;
                 run_scripts(node, word, "")?;
+                edit(disk, |all| all.get_mut(word).unwrap().is_removed = true)?;
+            }
+            "--purge" => {
+                if disk.peek(&purge_script(word)).is_some() {
+                    disk.unobserved(|| {
+                        [data_of(word), purge_script(word)]
+                            .map(|path| Tree(disk).delete(&path).unwrap())
+                    });
+                }
                 edit(disk, |all| drop(all.remove(word)))?;
             }
             "--configure" => {
-                for (name, row) in read(disk).into_iter().filter(|(_, it)| !it.is_configured) {
+                for (name, row) in read(disk)
+                    .into_iter()
+                    .filter(|(_, it)| !it.is_configured && !it.is_removed)
+                {
                     ensure!(
                         row.files.iter().all(|it| disk.peek(it).is_some()) && !row.files.is_empty(),
                         "{name} is half installed"
@@ -207,7 +310,9 @@ pub fn run(node: &Node, arguments: &[&str]) -> Result<()> {
                 }
             }
             "hold" => edit(disk, |all| all.get_mut(word).unwrap().is_held = true)?,
-            "auto" => edit(disk, |all| all.get_mut(word).unwrap().is_automatic = true)?,
+            "auto" | "manual" => edit(disk, |all| {
+                all.get_mut(word).unwrap().is_automatic = verb == "auto"
+            })?,
             _ => panic!("dpkg {arguments:?}"),
         }
     }

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// A node that has booted on `first`, has kept `second` with no action, and is booting again.
-async fn booting_after(text: &str) -> (Node, Snapshot, Request) {
+pub async fn booting_after(text: &str) -> (Node, Snapshot, Request) {
     let mut node = Node::new(Loader::Debian).await;
     let unit =
         "[Service]\nExecStart=/usr/bin/kubelet --pod-manifest-path=/etc/kubernetes/manifests\n";
@@ -59,12 +59,13 @@ async fn a_failed_boot_goes_back_to_the_last_config_that_booted_whatever_else_fa
     let (start, first, second) = booting_after(POISON).await;
     let clean = start.clone();
     clean.finish(&second).await;
-    let reason = "the first boot on second failed, and the node is back on first, the last config \
+    let reason =
+        "second failed in more than one boot, and the node is back on first, the last config \
         that booted. kubelet: it failed"
-        .to_owned();
+            .to_owned();
     assert_eq!(
         (clean.outcome(), clean.boots.get()),
-        (Outcome::RolledBack { reason }, 2)
+        (Outcome::RolledBack { reason }, 3)
     );
     let calls = each_fault(&clean.disk.faults, 0).into_iter();
     for fault in calls.filter(|(_, fault)| *fault != Fault::Full).step_by(3) {
@@ -97,7 +98,7 @@ async fn a_failed_boot_does_not_wait_for_the_drain_of_a_later_update() {
 
 #[tokio::test]
 async fn the_reboot_of_a_later_update_finds_a_broken_kubelet_or_network_too() {
-    for harm in [POISON, NO_ROUTE] {
+    for (harm, boots) in [(POISON, 5), (NO_ROUTE, 7)] {
         let node = Node::new(Loader::Debian).await;
         node.finish(&request(
             "booted",
@@ -112,7 +113,7 @@ async fn the_reboot_of_a_later_update_finds_a_broken_kubelet_or_network_too() {
         node.finish(&request("third", config)).await;
         assert_eq!(
             (&*Snapshot::of(&node).current, node.boots.get()),
-            ("booted", 4)
+            ("booted", boots)
         );
     }
 }
@@ -139,7 +140,7 @@ async fn a_later_update_that_excuses_a_dead_kubelet_does_not_excuse_the_boot() {
 #[tokio::test]
 async fn an_entry_that_the_node_can_no_longer_take_does_not_keep_it_from_going_back() {
     let node = Node::new(Loader::Debian).await;
-    let mut config = configs::with(&[Change::Logins, Change::Files, Change::UnknownFile], None);
+    let mut config = configs::with(&[Change::Files, Change::UnknownFile], None);
     node.finish(&request("booted", config)).await;
     config = configs::with_latent(POISON);
     Change::UnknownFile.make(&mut config, "1");
@@ -151,17 +152,17 @@ async fn an_entry_that_the_node_can_no_longer_take_does_not_keep_it_from_going_b
     assert_eq!(Snapshot::of(&node).current, "booted");
     let notes = node.journal().last.unwrap().notes.concat();
     assert!(
-        notes.contains("did not go back: user ada: this node has no such"),
+        notes.contains("did not go back: /etc/issue.d: ada is not in"),
         "{notes}"
     );
 }
 
 #[tokio::test]
-async fn a_boot_that_fails_for_another_cause_leaves_the_config_and_reboots_once() {
+async fn a_boot_that_fails_for_another_cause_leaves_the_config_and_reboots_twice() {
     let (node, _, second) = booting_after("1").await;
     let etc = node.disk.snapshot("/etc");
-    node.broken_runtime.set(true);
-    for boots in [2, 3] {
+    node.broken_runtime_until_boot.set(Some(u32::MAX));
+    for boots in [3, 4] {
         node.finish(&second).await;
         assert_eq!((node.outcome(), node.boots.get()), (Outcome::Done, boots));
         assert_eq!(node.disk.snapshot("/etc"), etc);
@@ -175,7 +176,11 @@ async fn a_boot_that_fails_for_another_cause_leaves_the_config_and_reboots_once(
 async fn an_outage_of_the_api_server_is_no_failed_boot() {
     let (node, _, second) = booting_after("1").await;
     node.trouble.set(Some((Level::Unreachable, Duration::MAX)));
-    assert!(!node.run(&second, Journal::is_falling_back).await);
+    assert!(
+        !node
+            .run(&second, |journal| journal.going_back().is_some())
+            .await
+    );
     node.trouble.set(None);
     node.finish(&second).await;
     assert_eq!((node.journal().fallback, node.boots.get()), (None, 1));
@@ -184,8 +189,8 @@ async fn an_outage_of_the_api_server_is_no_failed_boot() {
 #[tokio::test]
 async fn after_an_hour_with_no_api_server_a_worker_tries_the_last_config_that_booted() {
     for (text, manifest, current, boots) in [
-        (NO_SERVER, "own.yaml", "first", 2),
-        ("1", "own.yaml", "second", 2),
+        (NO_SERVER, "own.yaml", "first", 5),
+        ("1", "own.yaml", "second", 3),
         ("1", "etcd.yaml", "second", 1),
     ] {
         let (node, _, second) = booting_after(text).await;

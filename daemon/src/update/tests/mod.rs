@@ -2,6 +2,7 @@
 
 mod configs;
 mod dpkg;
+mod failed_boots;
 mod fallback;
 mod faults;
 mod format1;
@@ -9,8 +10,10 @@ mod format2;
 mod grub;
 mod node;
 mod operations;
+mod package_drift;
 mod recovery;
 mod server;
 mod snapshot;
 mod software;
 mod system;
+mod ways_back;

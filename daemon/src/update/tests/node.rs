@@ -66,8 +66,12 @@ pub struct Node {
     pub broken_program: Option<&'static str>,
     /// How every package's script fails.
     pub broken_scripts: Option<fn() -> anyhow::Error>,
-    /// Whether the runtime fails on any config.
-    pub broken_runtime: Cell<bool>,
+    /// Up to which boot the runtime fails on any config.
+    pub broken_runtime_until_boot: Cell<Option<u32>>,
+    /// Until when the site's network and control plane are down.
+    pub site_is_down_until: Cell<Duration>,
+    /// The version whose script refuses to be installed over a later one.
+    pub refuses_downgrade_to: Cell<Option<&'static str>>,
     /// With a hardware watchdog, whether it ended the last boot.
     pub watchdog: Cell<Option<bool>>,
     pub boots_unified_image: bool,
@@ -119,7 +123,9 @@ impl Node {
             server_version: Cell::new("v1.34.3"),
             broken_program: None,
             broken_scripts: None,
-            broken_runtime: Cell::default(),
+            broken_runtime_until_boot: Cell::default(),
+            site_is_down_until: Cell::default(),
+            refuses_downgrade_to: Cell::default(),
             watchdog: Cell::default(),
             boots_unified_image: false,
             broken_after_generating: Cell::default(),
@@ -339,7 +345,7 @@ impl Machine for Node {
     }
 
     fn has_default_route(&self) -> bool {
-        !self.system.borrow().lacks_route
+        !self.system.borrow().lacks_route && self.clock.get() >= self.site_is_down_until.get()
     }
 
     fn has_program(&self, _: &str) -> bool {
@@ -358,6 +364,7 @@ impl Machine for Node {
             configs::KUBELET_PROGRAM => {
                 return Ok(Tree(&self.disk).text(program)?.unwrap_or_default());
             }
+            "dpkg-query" | "dpkg-deb" => return dpkg::query(&self.disk, program, arguments),
             "getent" => anyhow::bail!("there is no such name"),
             "ldconfig" => self.system.borrow_mut().cache_libraries(&self.disk),
             _ => return grub::run(&self.disk, self.loader, program, arguments),
@@ -427,6 +434,16 @@ impl Machine for Node {
     ) -> Result<apt::Solution> {
         self.reach_network()?;
         dpkg::solve(store, request, installed)
+    }
+
+    async fn shipped_files(
+        &self,
+        _: &Store<'_>,
+        name: &str,
+        _: &str,
+        _: &apt::Setup,
+    ) -> Result<apt::Contents> {
+        anyhow::bail!("no repository has {name}")
     }
 
     async fn lock_packages(&self, _: bool) -> Result<Option<File>> {
@@ -514,10 +531,13 @@ impl Observe for Node {
         if system.is_firewalled {
             findings.push(Finding::good("Node").with(Level::Failing, "it is not Ready"));
         }
-        if system.lacks_route || system.lacks_server {
+        if system.lacks_route
+            || system.lacks_server
+            || self.clock.get() < self.site_is_down_until.get()
+        {
             findings.push(Finding::good("API server").with(Level::Unreachable, "no route"));
         }
-        if self.broken_runtime.get() {
+        if Some(self.boots.get()) <= self.broken_runtime_until_boot.get() {
             findings.retain(|finding| finding.check != "container runtime");
             findings
                 .push(Finding::good("container runtime").with(Level::Failed, "its disk is gone"));

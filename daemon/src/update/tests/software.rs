@@ -62,12 +62,21 @@ async fn a_kubelet_that_has_converted_its_checkpoints_is_undone_and_leaves_nothi
 }
 
 #[tokio::test]
-async fn the_original_kubelet_comes_back_only_within_the_skew() {
+async fn a_withdrawn_kubelet_goes_back_only_within_the_skew() {
+    let withdraw = |name| {
+        let mut order = request(name, configs::first());
+        order
+            .policy
+            .withdrawn
+            .programs
+            .insert(configs::KUBELET_PROGRAM.into());
+        order
+    };
     let node = Node::new(Loader::Debian).await;
     node.finish(&request("second", configs::with(&[Kubelet], None)))
         .await;
     node.server_version.set("v1.37.0");
-    node.finish(&request("third", configs::first())).await;
+    node.finish(&withdraw("third")).await;
     let Outcome::Refused { reason } = node.outcome() else {
         panic!("{:?}", node.outcome());
     };
@@ -77,7 +86,7 @@ async fn the_original_kubelet_comes_back_only_within_the_skew() {
     );
 
     node.server_version.set("v1.36.0");
-    node.finish(&request("fourth", configs::first())).await;
+    node.finish(&withdraw("fourth")).await;
     assert_eq!(node.outcome(), Outcome::Done);
     assert!(!stored_bytes(&node, "v1.34.0"));
 }
@@ -200,10 +209,8 @@ fn going_back_after_a_failed_boot_gives_back_the_nodes_own_file() {
         ["own", "downloaded"].map(|it| Item::plain_file(&Digest::of(it.as_bytes())));
     let mut record = Record::default();
     let package = ManagedPackage {
-        original: None,
-        present: None,
-        is_automatic: false,
         displaced: [(path.into(), own.clone())].into(),
+        ..ManagedPackage::default()
     };
     record.packages.insert("kubelet".into(), package);
     let removal = PackageChange {
@@ -214,7 +221,7 @@ fn going_back_after_a_failed_boot_gives_back_the_nodes_own_file() {
         changes: vec![removal],
         ..PackageFallback::default()
     };
-    let work = PackageWork::back(way_back, &record);
+    let work = PackageWork::back(way_back, &Default::default(), &record);
     assert_eq!(
         [work.given_back(path), work.files.get(path)],
         [Some(&own); 2]

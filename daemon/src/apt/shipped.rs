@@ -1,0 +1,39 @@
+//! The files of an installed package as it was shipped, where the disk no longer has them.
+
+use std::fs::{self, File};
+
+use anyhow::{Context, Result};
+
+use super::{Contents, Setup, contents, workspace::Workspace};
+use crate::store::{Deb, Store};
+
+/// Takes the package from the store if it is there, and else from the node's repositories.
+pub async fn shipped(
+    store: &Store<'_>,
+    name: &str,
+    version: &str,
+    setup: &Setup,
+) -> Result<Contents> {
+    let apt = Workspace::create(setup)?;
+    let deb = match setup.stored.get(name).filter(|deb| deb.version == version) {
+        Some(deb) => deb.clone(),
+        None => download(store, &apt, name, version).await?,
+    };
+    contents::read(store, &apt, None, Some(&deb), &setup.managed_paths).await
+}
+
+async fn download(store: &Store<'_>, apt: &Workspace, name: &str, version: &str) -> Result<Deb> {
+    apt.run("apt-get", &["update"], &[]).await?;
+    let options = ["install", "--reinstall", "--download-only"];
+    apt.run("apt-get", &options, &[format!("{name}={version}")])
+        .await?;
+    let prefix = format!("{}_", name.split(':').next().unwrap_or(name));
+    let mut archives = fs::read_dir(apt.path("archives"))?.flatten();
+    let archive = archives.find(|entry| entry.file_name().to_string_lossy().starts_with(&prefix));
+    let archive = archive.with_context(|| format!("no repository has {name} {version}"))?;
+    let file = store.receive(File::open(archive.path())?)?;
+    Ok(Deb {
+        version: version.to_owned(),
+        file,
+    })
+}

@@ -1,0 +1,283 @@
+//! An attempt to boot the last config that booted, and the return from it.
+
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Result};
+use refit_proto::node::{Assignment, Outcome};
+
+use super::{
+    Engine, Next, Run,
+    boot_check::{evaluator, may_be_outage, observe},
+    verify::BOOT_POLL,
+};
+use crate::{
+    health::{API_SERVER, Finding, NODE_CHECK, Observe, Verdict},
+    operation::Kind,
+    store::{
+        AttemptResult, Cause, Current, Ended, Fallback, Recovery, RecoveryState, Restored,
+        SecretValues, State, Step, Transaction, Trial, Update,
+    },
+    update::fallback_config,
+};
+
+impl Fallback {
+    fn shown_name(&self) -> &str {
+        self.name.as_deref().unwrap_or("the empty config")
+    }
+}
+
+impl<M: Observe> Engine<'_, M> {
+    /// Begins the attempt, which the cluster sees under the name of the node's last assignment.
+    /// `passed` is the trial that the current config passed.
+    pub(super) async fn begin_going_back(
+        &mut self,
+        fallback: Fallback,
+        mut recovery: Recovery,
+        passed: Trial,
+    ) -> Result<()> {
+        let redact = |text: &str| self.redact(text);
+        let prepared = fallback_config::prepare(
+            &self.host,
+            &self.journal,
+            &fallback,
+            &mut recovery.secrets,
+            redact,
+        );
+        let mut prepared = prepared.await?;
+        if let Some(trial) = &mut prepared.transaction.trial {
+            (trial.before.node, trial.after.node) = (passed.after.node.clone(), passed.after.node);
+            trial.timeout = passed.timeout;
+            trial.reboot_timeout = fallback.reboot_timeout.unwrap_or(passed.reboot_timeout);
+        }
+        let digest = prepared.save(self.host.store)?;
+        let waiting = self
+            .journal
+            .update
+            .as_ref()
+            .map(|update| &update.assignment);
+        let last = waiting.or(self.journal.last.as_ref().map(|last| &last.assignment));
+        let assignment = last
+            .cloned()
+            .unwrap_or_else(|| Assignment::to(self.journal.config_name().unwrap_or_default()));
+        let update = Box::new(Update::begin(assignment, digest, self.now()));
+        recovery.state = RecoveryState::GoingBack {
+            update,
+            result: None,
+        };
+        self.amend(|journal| {
+            journal.fallback = Some(Fallback {
+                recovery: Some(recovery),
+                ..fallback
+            })
+        })?;
+        (self.transaction, self.scratch) = Default::default();
+        Ok(())
+    }
+
+    /// Takes one step. No order counts meanwhile: a node that has not booted runs nothing to drain.
+    pub(super) async fn go_back(
+        &mut self,
+        update: Update,
+        transaction: &Transaction,
+    ) -> Result<Next> {
+        let (Some(machine), Some(trial)) = (self.host.machine, &transaction.trial) else {
+            return self.write_offline(update, transaction).await;
+        };
+        let state = update.state.clone();
+        let run = Run {
+            machine,
+            update,
+            transaction,
+            trial,
+        };
+        match state {
+            State::Writing => self.write(run).await,
+            State::Trying {
+                step: Step::Activating,
+                ..
+            } => self.activate(run, true).await,
+            // The return needs no reboot of its own: what follows it decides whether the node boots again.
+            State::Undoing {
+                step: Step::Activating,
+                restored,
+                ..
+            } => {
+                let reboots = restored == Restored::ExceptUnmounted && run.update.may_reboot();
+                self.activate(run, reboots).await
+            }
+            State::Trying {
+                step: Step::Rebooting,
+                ..
+            }
+            | State::Undoing {
+                step: Step::Rebooting,
+                ..
+            } => self.reboot(run).await,
+            State::Trying {
+                step: Step::Booting,
+                ..
+            }
+            | State::Undoing {
+                step: Step::Booting,
+                ..
+            } => self.prepare_boot(run).await,
+            State::Trying {
+                step: Step::Verifying,
+                ..
+            } => self.check_old_config(run).await,
+            State::Committing => {
+                self.make_permanent(&run).await?;
+                self.stay_on_old_config(run)
+            }
+            State::Restoring { undo, again } => match self.restore(&run, undo, again).await? {
+                ControlFlow::Continue(next) => Ok(next),
+                ControlFlow::Break(reason) => self.end_return(&reason),
+            },
+            State::Undoing {
+                undo,
+                restored: Restored::All,
+                ..
+            } => self.end_return(&undo.reason),
+            State::Undoing { undo, .. } => {
+                self.enter(run.update, State::Restoring { undo, again: true })
+            }
+            State::AwaitingServer { reason } | State::UndoFailed { reason } => {
+                self.end_return(&reason)
+            }
+        }
+    }
+
+    fn recovery(&self) -> Result<(Fallback, Recovery)> {
+        let fallback = self.journal.fallback.clone();
+        let recovery = fallback
+            .as_ref()
+            .and_then(|fallback| fallback.recovery.clone());
+        fallback
+            .zip(recovery)
+            .context("the journal is damaged: it has no record of the failed boot")
+    }
+
+    /// The boot on the old config gets the same checks as the one that failed.
+    async fn check_old_config(&mut self, run: Run<'_, M>) -> Result<Next> {
+        let (operations, (fallback, recovery)) = (&run.transaction.operations, self.recovery()?);
+        operations
+            .iter()
+            .try_for_each(|operation| operation.verify(run.machine))?;
+        // Only the API server can show that it can be reached, or that a Node which was not Ready now is.
+        let needs_server = [NODE_CHECK, API_SERVER].contains(&&*recovery.check);
+        let (findings, _) = observe(run.machine, run.trial, &fallback, needs_server).await;
+        let evaluator = self
+            .scratch
+            .evaluator
+            .get_or_insert_with(|| evaluator(run.trial, &fallback));
+        let (result, reason) =
+            match evaluator.evaluate(&findings, run.machine.now().since(&run.update.since)) {
+                Verdict::Undecided => return Ok(Next::After(BOOT_POLL)),
+                Verdict::Healthy if !recovery.is_proved(may_be_outage(&recovery.check)) => (
+                    AttemptResult::Helped,
+                    "the old config boots, but an outage may have ended meanwhile".to_owned(),
+                ),
+                Verdict::Healthy if operations.iter().any(Kind::needs_commit) => {
+                    return self.enter(run.update, State::Committing);
+                }
+                Verdict::Healthy => return self.stay_on_old_config(run),
+                Verdict::Unhealthy(Finding { check, detail, .. }) => (
+                    AttemptResult::DidNotHelp,
+                    self.redact(&format!("{check}: {detail}")),
+                ),
+            };
+        tracing::warn!("returning to the current config: {reason}");
+        let update = Box::new(run.update.undo(Cause::Failed, reason, self.now()));
+        self.amend(|journal| {
+            if let Some(state) = journal.recovery_state() {
+                *state = RecoveryState::GoingBack {
+                    update,
+                    result: Some(result),
+                };
+            }
+        })?;
+        self.scratch = Default::default();
+        Ok(Next::Now)
+    }
+
+    fn stay_on_old_config(&mut self, run: Run<'_, M>) -> Result<Next> {
+        let (store, (fallback, recovery)) = (self.host.store, self.recovery()?);
+        let failed = self.journal.config_name().unwrap_or("its config");
+        let secrets = match recovery.secrets {
+            SecretValues::Old
+                if fallback_config::secrets_have_changed(store, &self.journal, &fallback)? =>
+            {
+                " It has the old values of its Secrets again, because it did not boot with the present ones."
+            }
+            _ => "",
+        };
+        let reason = format!(
+            "{failed} failed in more than one boot, and the node is back on {}, the last config that booted.{secrets} {}",
+            fallback.shown_name(),
+            recovery.reason
+        );
+        tracing::warn!("{reason}");
+        let record = run.transaction.record.clone();
+        let is_mixed =
+            store.config(&store.value(&record)?)? != store.config_at(fallback.config.as_ref())?;
+        self.amend(|journal| {
+            (journal.update, journal.fallback) = (None, None);
+            journal.rollbacks += 1;
+            journal.forget_unrestored(run.transaction);
+            let name = fallback.name.unwrap_or_default();
+            journal.current = Some(Current {
+                name,
+                is_mixed,
+                record,
+                transaction: None,
+            });
+            journal.last = Some(Ended {
+                assignment: run.update.assignment,
+                outcome: Outcome::RolledBack { reason },
+                notes: run.transaction.notes.clone(),
+            });
+        })?;
+        Ok(self.forget_update())
+    }
+
+    /// The node has its current config's files again. `why` is what ended the attempt.
+    fn end_return(&mut self, why: &str) -> Result<Next> {
+        let (fallback, recovery) = self.recovery()?;
+        let result = match &recovery.state {
+            RecoveryState::GoingBack { result, .. } => *result,
+            RecoveryState::Repeating { .. } | RecoveryState::Checking => None,
+        };
+        let note = format!(
+            "a boot failed ({}). The last config that booted, {}, did not help ({why}), so the node is on {} again",
+            recovery.reason,
+            fallback.shown_name(),
+            self.journal.config_name().unwrap_or("its config")
+        );
+        let secrets_have_changed =
+            fallback_config::secrets_have_changed(self.host.store, &self.journal, &fallback)?;
+        match recovery.after_return(result, self.now().boot, secrets_have_changed) {
+            None => self.abandon_fallback(note)?,
+            // The running boot may have begun on the old config, and then does not prove the current one.
+            recovery => {
+                let updated_since = result != Some(AttemptResult::Helped);
+                self.amend(|journal| {
+                    journal.fallback = Some(Fallback {
+                        recovery,
+                        updated_since,
+                        ..fallback
+                    })
+                })?;
+            }
+        }
+        Ok(self.forget_update())
+    }
+
+    /// The node stays on its current config, and reboots no more.
+    pub(super) fn abandon_fallback(&mut self, note: String) -> Result<()> {
+        tracing::warn!("{note}");
+        self.amend(|journal| {
+            journal.fallback = None;
+            journal.add_note(note);
+        })
+    }
+}

@@ -1,0 +1,212 @@
+//! Preparing the update back to the last config that booted, within the rules of `way_back`.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail, ensure};
+use refit_proto::text;
+
+use super::{
+    Fetched, Host, Prepared, Purpose,
+    fetch::{PackageWork, relations},
+};
+use crate::{
+    machine::Machine,
+    mailbox::{Request, Resolved},
+    store::{
+        Config, Fallback, Journal, PackageFallback, SecretValues, Store, Subject,
+        operations::Operation,
+    },
+    sys,
+    way_back::{access::config_to_try, kubelet, packages::changed_by_others},
+};
+
+/// The last config that booted, and the current one.
+fn configs(store: &Store, journal: &Journal, fallback: &Fallback) -> Result<[Config; 2]> {
+    Ok([
+        store.config_at(fallback.config.as_ref())?,
+        store.config(&store.record(journal)?)?,
+    ])
+}
+
+pub fn secrets_have_changed(store: &Store, journal: &Journal, fallback: &Fallback) -> Result<bool> {
+    let [booted, current] = configs(store, journal, fallback)?;
+    let [present, old] = [SecretValues::Present, SecretValues::Old]
+        .map(|values| config_to_try(&booted, &current, values).1);
+    Ok(present != old)
+}
+
+/// What is to go back, as it is narrowed down.
+struct Attempt<'a, M> {
+    host: &'a Host<'a, M>,
+    journal: &'a Journal,
+    current: &'a Config,
+    config: Config,
+    packages: PackageFallback,
+    staying_packages: BTreeSet<String>,
+    notes: Vec<String>,
+}
+
+impl<M: Machine> Attempt<'_, M> {
+    /// Leaves an entry as the current config has it. Returns whether that changed the attempt.
+    fn leave(&mut self, subject: &Subject) -> bool {
+        let is_new_package =
+            matches!(subject, Subject::Package(name) if self.staying_packages.insert(name.clone()));
+        self.config.take_entry(self.current, subject) | is_new_package
+    }
+
+    fn leave_packages(&mut self, mut names: BTreeSet<String>, why: &str) {
+        names.retain(|name| self.leave(&Subject::Package(name.clone())));
+        if !names.is_empty() {
+            self.notes.push(format!(
+                "the packages {} did not go back, because {why}",
+                text::some_of(&names, 5)
+            ));
+        }
+    }
+
+    /// If dpkg cannot say what is installed, all packages go back: one of them may be why it cannot.
+    async fn leave_others_packages(&mut self) -> Result<()> {
+        let Some(machine) = self
+            .host
+            .machine
+            .filter(|_| !self.packages.changes.is_empty())
+        else {
+            return Ok(());
+        };
+        let found = async {
+            let installed = machine.installed_packages().await?;
+            let changed = changed_by_others(&self.packages.changes, &installed);
+            let back = self.packages.changes.iter();
+            let back = back.filter(|change| {
+                !changed.contains(&change.name) && !self.staying_packages.contains(&change.name)
+            });
+            let back = back.map(|change| (&change.name, change.after.as_ref()));
+            let needed = relations::needed(self.host.store, machine, &installed, back).await?;
+            anyhow::Ok((changed, needed))
+        };
+        match found.await {
+            Ok((changed, needed)) => {
+                self.leave_packages(changed, "something else has changed them since");
+                self.leave_packages(needed, "other packages need them as they are");
+            }
+            Err(error) if sys::is_transient(&error) => return Err(error),
+            Err(error) => tracing::warn!("cannot tell which packages others need: {error:#}"),
+        }
+        Ok(())
+    }
+
+    async fn prepare(&mut self) -> Result<Prepared> {
+        self.leave_others_packages().await?;
+        let record = self.host.store.record(self.journal)?;
+        let packages = PackageWork::back(self.packages.clone(), &self.staying_packages, &record);
+        let resolved = Resolved::stored(self.config.clone());
+        let fetched = Fetched::after_failed_boot(self.host, self.journal, resolved, packages)?;
+        super::prepare(
+            self.host,
+            self.journal,
+            &Request::default(),
+            Purpose::Fallback,
+            &fetched,
+        )
+        .await
+    }
+
+    /// Leaves what would lower the kubelet's minor version: first its program, and then its unit too.
+    fn leave_kubelet(&mut self, unit: &str) -> Result<()> {
+        let configs = [&self.config, self.current];
+        let steps = [
+            kubelet::programs(configs, &self.packages.owners),
+            kubelet::launch(configs, unit),
+        ];
+        for mut subjects in steps {
+            subjects.retain(|subject| self.leave(subject));
+            if !subjects.is_empty() {
+                let names = text::some_of(&subjects, 5);
+                self.notes.push(format!(
+                    "{names} did not go back, because the kubelet keeps its minor version"
+                ));
+                return Ok(());
+            }
+        }
+        bail!("it would take the kubelet back a minor version")
+    }
+}
+
+/// The unit of the kubelet, if the update lowers its minor version.
+fn downgraded_kubelet(prepared: &Prepared) -> Option<&str> {
+    prepared
+        .transaction
+        .operations
+        .iter()
+        .find_map(|operation| match operation {
+            Operation::KubeletUpgrade(upgrade) if upgrade.is_downgrade => Some(&*upgrade.unit),
+            _ => None,
+        })
+}
+
+/// `secrets` changes to the old values if nothing else could go back.
+pub async fn prepare<M: Machine>(
+    host: &Host<'_, M>,
+    journal: &Journal,
+    fallback: &Fallback,
+    secrets: &mut SecretValues,
+    redact: impl Fn(&str) -> String,
+) -> Result<Prepared> {
+    let store = host.store;
+    let [booted, current] = configs(store, journal, fallback)?;
+    let packages = match &fallback.packages {
+        Some(digest) => store.value(digest)?,
+        None => PackageFallback {
+            managed: store.record(journal)?.packages,
+            ..PackageFallback::default()
+        },
+    };
+    let changes_nothing = |values| {
+        packages.changes.is_empty() && config_to_try(&booted, &current, values).0 == current
+    };
+    if changes_nothing(*secrets) {
+        *secrets = SecretValues::Old;
+    }
+    ensure!(
+        !changes_nothing(*secrets),
+        "it differs only in who has access to the node, and that never goes back"
+    );
+    let (config, kept) = config_to_try(&booted, &current, *secrets);
+    let note = format!(
+        "access and secrets stay as they are now: {}",
+        text::some_of(&kept, 5)
+    );
+    let notes = Vec::from_iter((!kept.is_empty()).then_some(note));
+    let mut attempt = Attempt {
+        host,
+        journal,
+        current: &current,
+        config,
+        packages,
+        staying_packages: BTreeSet::new(),
+        notes,
+    };
+    loop {
+        match attempt.prepare().await {
+            Ok(mut prepared) => match downgraded_kubelet(&prepared) {
+                Some(unit) => attempt.leave_kubelet(unit)?,
+                None => {
+                    prepared.transaction.notes = attempt.notes;
+                    return Ok(prepared);
+                }
+            },
+            // The old config may name what the node no longer has, such as an account. The rest may be all that the node needs.
+            Err(error) => {
+                let subject = error
+                    .downcast_ref::<Subject>()
+                    .filter(|_| !sys::is_transient(&error));
+                if !subject.is_some_and(|subject| attempt.leave(subject)) {
+                    return Err(error);
+                }
+                attempt
+                    .notes
+                    .push(redact(&format!("one entry did not go back: {error:#}")));
+            }
+        }
+    }
+}

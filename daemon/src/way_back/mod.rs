@@ -1,0 +1,41 @@
+//! What each way back may take back. Pure.
+//!
+//! An earlier state is safe for a minute, and not for a month: by then it has a revoked key,
+//! a vulnerable library, or the file of a package that has moved on.
+//!
+//! | Way back | Takes back | Never | Rule |
+//! |---|---|---|---|
+//! | A trial's undo | All of that one update | Deletes what the update did not make | [`packages::after_trial`] |
+//! | The boot fallback | What Refit changed since the last good boot | Blames a config without evidence | [`blame`] |
+//! | | | Brings back access, or an old secret before all else has failed | [`access`] |
+//! | | | Takes back what others installed or need, or the kubelet's minor version | [`packages::changed_by_others`], [`packages::needed`], [`kubelet`] |
+//! | A dropped entry | That entry | Lowers a version that reached the whole pool | [`packages::on_drop`], [`files::program_on_drop`] |
+//! | | | Leaves the file of a package's old version | [`files::on_drop`] |
+//! | `refit undo` | One change, software included | | The same functions, for [`Leaving::Withdrawn`] |
+
+pub mod access;
+pub mod blame;
+pub mod files;
+pub mod kubelet;
+pub mod packages;
+
+/// Why an entry is no longer in a node's config.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leaving {
+    /// Nobody asks for the entry any more.
+    Dropped,
+    /// `refit undo` took the entry back, or the entry never reached the whole pool.
+    Withdrawn,
+    /// The last config that booted did not have the entry.
+    FailedBoot,
+}
+
+impl Leaving {
+    pub fn withdrawn_if(is_withdrawn: bool) -> Self {
+        if is_withdrawn {
+            Self::Withdrawn
+        } else {
+            Self::Dropped
+        }
+    }
+}
