@@ -12,6 +12,7 @@ mod drift;
 mod everyday;
 mod examples;
 mod files;
+mod going_back;
 mod guard;
 mod local;
 mod operations;
@@ -57,6 +58,14 @@ async fn reason_against(cluster: &Cluster, config: &str, state: State) -> Result
     let ended = failure(cluster, &cluster.apply_config(config).await?, state).await;
     cluster.roll_back(config).await?;
     Ok(ended?.1)
+}
+
+/// Takes back a config that was new, with its software, and then deletes it.
+async fn undo(cluster: &Cluster, config: &str) -> Result<()> {
+    let undo = async { cluster.refit(&["undo", "worker"]).run().await.map(drop) };
+    cluster.retarget("worker", undo).await?;
+    cluster.wait_updated("worker").await?;
+    cluster.delete(config).await
 }
 
 async fn wait_status(cluster: &Cluster, words: &[&str]) -> Result<()> {

@@ -9,7 +9,7 @@ use refit_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::{failure, mentions, plain, reason_against, wait_status};
+use crate::{failure, mentions, plain, reason_against, undo, wait_status};
 
 /// All that a rollback promises of packages, and that none is half configured.
 const PACKAGES: &str = "dpkg-query -W -f '${db:Status-Abbrev} ${Package} ${Version}\\n' | grep -v ^rc; apt-mark showauto";
@@ -17,10 +17,10 @@ const NODE_SERVICES: &str = "systemctl show --property InvocationID kubelet cont
 /// As needrestart's hook does after each run of apt, where it may restart services.
 const HOOK: &str = "DPkg::Post-Invoke {\"systemctl restart kubelet containerd\";};\n";
 
-struct Setting<'a> {
-    cluster: &'a Cluster,
-    node: &'a Node,
-    repository: Repository<'a>,
+pub struct Setting<'a> {
+    pub cluster: &'a Cluster,
+    pub node: &'a Node,
+    pub repository: Repository<'a>,
 }
 
 fn greeter(version: &str) -> Deb {
@@ -43,7 +43,7 @@ fn tool(version: &str) -> Deb {
 }
 
 impl<'a> Setting<'a> {
-    async fn new(cluster: &'a Cluster) -> Result<Self> {
+    pub async fn new(cluster: &'a Cluster) -> Result<Self> {
         let repository = cluster.repository(&cluster.web_server().await?).await?;
         Ok(Self {
             cluster,
@@ -52,12 +52,12 @@ impl<'a> Setting<'a> {
         })
     }
 
-    fn config(&self, packages: Value) -> String {
+    pub fn config(&self, packages: Value) -> String {
         plain(json!({"files": self.repository.files(), "packages": packages}))
     }
 
     /// No repository has these versions.
-    async fn install_by_hand(&self, debs: &[Deb]) -> Result<()> {
+    pub async fn install_by_hand(&self, debs: &[Deb]) -> Result<()> {
         for deb in debs {
             self.node
                 .write(
@@ -65,7 +65,9 @@ impl<'a> Setting<'a> {
                     std::fs::read(self.repository.build(deb).await?)?,
                 )
                 .await?;
-            self.node.sh("dpkg --install /run/a.deb").await?;
+            self.node
+                .sh("dpkg --force-confold --install /run/a.deb")
+                .await?;
         }
         Ok(())
     }
@@ -113,7 +115,7 @@ async fn packages_come_and_go() -> Result<()> {
     scenarios![
         what_the_config_does_not_say_is_refused(it),
         a_package_comes_with_its_repository_and_its_settings(it),
-        a_dropped_version_goes_back_with_no_repository(it),
+        an_undone_version_goes_back_with_no_repository(it),
         the_nodes_own_files_come_back_once_no_package_has_them(it),
     ]
     .until_failure()
@@ -223,7 +225,7 @@ async fn a_package_comes_with_its_repository_and_its_settings(it: &Setting<'_>) 
     cluster.roll_back(&config(&files, false)).await.map(drop)
 }
 
-async fn a_dropped_version_goes_back_with_no_repository(it: &Setting<'_>) -> Result<()> {
+async fn an_undone_version_goes_back_with_no_repository(it: &Setting<'_>) -> Result<()> {
     let state = async || {
         it.node.sh("echo $(cat /bin/tool /etc/tool.conf) $(dpkg-query -W libtool0) $(apt-mark showhold)").await
     };
@@ -234,7 +236,7 @@ async fn a_dropped_version_goes_back_with_no_repository(it: &Setting<'_>) -> Res
     it.cluster.roll_out(&config).await?;
     assert_eq!(state().await?, "2edited libtool0 2 tool");
     drop(server);
-    it.cluster.roll_back(&config).await?;
+    undo(it.cluster, &config).await?;
     assert_eq!(state().await?, "1edited libtool0 1 tool");
     Ok(())
 }
@@ -429,5 +431,5 @@ async fn dpkg_is_finished_after_a_power_cut(it: &Setting<'_>) -> Result<()> {
     cluster.wait_updated("worker").await?;
     assert_eq!(node.sh("dpkg --audit").await?, "");
     it.wait_greeting("4 default").await?;
-    cluster.roll_back(&config).await.map(drop)
+    undo(cluster, &config).await
 }

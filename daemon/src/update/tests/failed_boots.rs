@@ -148,9 +148,9 @@ async fn an_old_secret_returns_only_as_the_last_attempt_and_the_reason_says_so()
 async fn what_others_installed_or_need_stays_and_so_does_the_kubelet() {
     let node = Node::new(Loader::Debian).await;
     let mut config = configs::with(&[Change::Package, Change::Kubelet], None);
-configs::package(&mut config, "db", Some("1"));
-node.finish(&request("upgraded", config.clone())).await;
-configs::quiet_file(&mut config, LATENT, POISON);
+    configs::package(&mut config, "db", Some("1"));
+    node.finish(&request("upgraded", config.clone())).await;
+    configs::quiet_file(&mut config, LATENT, POISON);
     let second = request("second", config);
     node.finish(&second).await;
     dpkg::install_by_hand(&node.disk, "app", "5");

@@ -176,6 +176,14 @@ impl Repository<'_> {
         self.add_files(&files).await
     }
 
+    /// Drops packages, as a mirror drops old versions. The index changes with the next addition.
+    pub fn remove(&self, debs: &[Deb]) -> Result<()> {
+        for deb in debs {
+            fs::remove_file(self.directory.join(format!("{}.deb", deb.name)))?;
+        }
+        Ok(())
+    }
+
     pub async fn add_files(&self, files: &[PathBuf]) -> Result<()> {
         for file in files {
             fs::copy(
