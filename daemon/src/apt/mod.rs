@@ -15,7 +15,7 @@ use std::{collections::BTreeMap, process::Output};
 
 use refit_proto::text;
 
-pub use contents::Contents;
+pub use contents::{Contents, kernel_at};
 pub use request::{Request, managed_after};
 pub use solve::{Solution, solve};
 pub use workspace::{DIRECTORIES, Setup};

@@ -64,7 +64,13 @@ pub async fn run() -> Result<()> {
     };
     // The boot waits until now, so that services start on a complete set of files.
     let request = Request::default();
-    while guard.engine.precedes_services() && guard.advance(&request).await == Next::Now {}
+    let report = guard.report();
+    tokio::select! {
+        () = async {
+            while guard.engine.precedes_services() && guard.advance(&request).await == Next::Now {}
+        } => sys::progress::reset(),
+        never = progress::follow(&mailbox, report, &request, true) => match never {},
+    }
     let standing_in = Cell::new(false);
     tokio::select! {
         ended = guard.serve(&mailbox, &standing_in) => ended,

@@ -212,7 +212,12 @@ impl Machine for Live {
         let (network, job) = (network.clone(), job.clone());
         let fetching = tokio::task::spawn_blocking(move || {
             let disk = RealDisk::open(Path::new("/"))?;
-            download::fetch(&Store::at(Tree(&disk))?, &Http::new(&network), &job)
+            download::fetch(
+                &Store::at(Tree(&disk))?,
+                &Http::new(&network),
+                &network.floors,
+                &job,
+            )
         });
         watchdog::during(fetching).await?
     }

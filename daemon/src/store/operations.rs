@@ -151,6 +151,9 @@ pub struct LoginEdit {
     /// The file's owner before and after, where its account has been given other ids.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owners: Option<[(u32, u32); 2]>,
+    /// Refit's keys that have lost their markers, and are taken out of the rest of the file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unmarked: Option<Bytes>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

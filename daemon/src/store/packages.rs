@@ -70,9 +70,15 @@ pub struct PackageFallback {
 impl PackageChange {
     /// Whether it is a kernel, its modules or its headers, or stands for those.
     pub fn is_of_kernel(&self) -> bool {
-        ["linux-headers", "linux-image", "linux-modules"]
-            .iter()
-            .any(|start| self.name.starts_with(start))
+        [
+            "linux-base-",
+            "linux-binary",
+            "linux-headers",
+            "linux-image",
+            "linux-modules",
+        ]
+        .iter()
+        .any(|start| self.name.starts_with(start))
     }
 }
 

@@ -133,6 +133,9 @@ pub struct ManagedLogin {
     pub login: Login,
     pub original: LoginText,
     pub wanted: LoginText,
+    /// The keys that Refit wrote last, while something keeps it from writing the wanted ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stale: Option<Bytes>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ mod formats;
 mod inspect;
 mod meaning;
 mod platforms;
+mod preview;
 mod values;
 
 use std::{

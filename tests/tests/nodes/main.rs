@@ -13,6 +13,7 @@ mod everyday;
 mod examples;
 mod files;
 mod guard;
+mod harm;
 mod local;
 mod operations;
 mod packages;

@@ -124,6 +124,7 @@ fn convert_record(store: &Store, digest: &Digest, objects: &mut Objects) -> Resu
         login: part.part,
         original: part.original,
         wanted: part.wanted,
+        stale: None,
     });
     let record = store::Record {
         config: config.transpose()?,

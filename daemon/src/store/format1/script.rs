@@ -88,6 +88,7 @@ impl Script {
             before: edit.before,
             after: edit.after,
             owners: None,
+            unmarked: None,
         });
         let mut operations =
             operations::on_disk(self.kernel, Vec::new(), self.edits, logins.collect());

@@ -52,11 +52,11 @@ pub async fn fetch<M: Machine>(
         std::mem::take(&mut resolved.pending),
     );
     if !pending.downloads.is_empty() {
-        let network = network::of(store, &old, &resolved)?;
+        let network = network::of(host, &old, &resolved)?;
         for (path, PendingFile { job, mode, owner }) in pending.downloads.clone() {
             let contents = match host.machine {
                 Some(machine) => machine.download(store, &network, &job).await,
-                None => download::fetch(store, &Http::new(&network), &job),
+                None => download::fetch(store, &Http::new(&network), &network.floors, &job),
             };
             let contents = contents.with_context(|| path.clone())?;
             resolved.config.paths.insert(

@@ -102,7 +102,7 @@ pub async fn fetch<M: Machine>(
             "dpkg has not finished {unfinished}; run `dpkg --configure -a` on the node"
         );
         (request, managed) = ask(&installed);
-        let setup = setup(store, old, resolved).await?;
+        let setup = setup(host, old, resolved).await?;
         let solving = machine.solve_packages(store, &request, &installed, &setup);
         solution = solving.await.context("packages")?;
     }
@@ -133,7 +133,8 @@ pub async fn fetch<M: Machine>(
     Ok(work)
 }
 
-async fn setup(store: &Store<'_>, old: &Record, resolved: &Resolved) -> Result<Setup> {
+async fn setup(host: &Host<'_, impl Machine>, old: &Record, resolved: &Resolved) -> Result<Setup> {
+    let store = host.store;
     let (config, mut view) = (&resolved.config, View::new(store, &old.paths));
     view.objects = resolved.contents.clone();
     layout::lay_out_within(&mut view, config, old, &apt::DIRECTORIES).await?;
@@ -171,7 +172,7 @@ async fn setup(store: &Store<'_>, old: &Record, resolved: &Resolved) -> Result<S
         .chain(old.paths.keys());
     Ok(Setup {
         files,
-        network: network::of(store, old, resolved)?,
+        network: network::of(host, old, resolved)?,
         stored: stored.collect(),
         managed_paths: paths.cloned().collect(),
     })

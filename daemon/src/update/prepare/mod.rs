@@ -190,7 +190,6 @@ pub async fn prepare<M: Machine>(
     }
     software.add_to_plan(&mut plan, work, &mut notes);
     let reboots = plan::reboots(&plan) || order.assignment.is_reboot();
-    notes.extend(software.check_undo(reboots)?);
     let disruption = Disruption::of(plan.drains(), reboots);
     let mut actions = plan::actions(&plan, &edits.paths);
 
@@ -250,8 +249,9 @@ pub async fn prepare<M: Machine>(
         );
         transaction.trial = Some(trial);
     }
+    let is_going_back = order.origin == Origin::FirstBoot;
     Ok(Prepared {
-        reserve: space::check(&view, &transaction, work)?,
+        reserve: space::check(host.machine, &view, &transaction, fetched, is_going_back)?,
         plan,
         reasons,
         actions: plan::shown(actions, reboots),

@@ -7,6 +7,7 @@ mod faults;
 mod format1;
 mod format2;
 mod grub;
+mod harm;
 mod node;
 mod operations;
 mod recovery;

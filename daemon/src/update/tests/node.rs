@@ -358,6 +358,11 @@ impl Machine for Node {
             configs::KUBELET_PROGRAM => {
                 return Ok(Tree(&self.disk).text(program)?.unwrap_or_default());
             }
+            "containerd" => {
+                return Ok(Tree(&self.disk)
+                    .text("/usr/bin/containerd")?
+                    .unwrap_or_default());
+            }
             "getent" => anyhow::bail!("there is no such name"),
             "ldconfig" => self.system.borrow_mut().cache_libraries(&self.disk),
             _ => return grub::run(&self.disk, self.loader, program, arguments),
@@ -408,10 +413,10 @@ impl Machine for Node {
     async fn download(
         &self,
         store: &Store<'_>,
-        _: &Network,
+        network: &Network,
         job: &download::Job,
     ) -> Result<Digest> {
-        download::fetch(store, self, job)
+        download::fetch(store, self, &network.floors, job)
     }
 
     async fn installed_packages(&self) -> Result<apt::Installed> {
