@@ -1,5 +1,6 @@
 //! Linux and systemd facilities that every other module may use.
 
+mod capture;
 pub mod program;
 pub mod progress;
 mod version;

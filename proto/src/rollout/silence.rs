@@ -33,7 +33,8 @@ pub(super) fn is_awaited(node: &NodeState) -> bool {
         && node.write_error.is_none()
 }
 
-/// Since when the node has said nothing new.
+/// Since when the node has said nothing new. During long work, such as a package's
+/// script, a node keeps its phase and changes the phase's detail.
 pub(super) fn awaited_since(
     status: &MachineConfigPoolStatus,
     node: &NodeState,
@@ -43,6 +44,10 @@ pub(super) fn awaited_since(
     }
     let mut active = status.rollout.active_nodes.iter();
     let known = active.find(|known| known.name == node.name && known.phase == node.phase())?;
+    let detail = &node.view.phase_detail;
+    if detail.is_some() && *detail != known.detail {
+        return None;
+    }
     Some(known.awaited_since.as_ref()?.0)
 }
 
@@ -110,5 +115,39 @@ pub(super) fn set_alarm(input: &Input<'_>, decision: &mut Decision<'_>) {
         active.filter_map(|node| Some(after(node.awaited_since.as_ref()?.0, limit(input.pool))));
     if let Some(next) = due.filter(|due| input.now < *due).min() {
         decision.wake(next);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+    use crate::{api::ActiveNode, node::Phase};
+
+    #[test]
+    fn a_node_whose_detail_changes_is_at_work() {
+        let pool = MachineConfigPool::new("worker", Default::default());
+        let mut status = MachineConfigPoolStatus::default();
+        status.rollout.active_nodes.push(ActiveNode {
+            name: "a".into(),
+            phase: Phase::Applying.as_str().into(),
+            detail: Some("dpkg (20s so far)".into()),
+            since: None,
+            awaited_since: Some(Time(Timestamp::UNIX_EPOCH)),
+        });
+        let now = after(Timestamp::UNIX_EPOCH, limit(&pool));
+        let is_silent_with = |detail: Option<&str>| {
+            let mut node = NodeState {
+                name: "a".into(),
+                ..NodeState::default()
+            };
+            node.view.state = Some(State::Working);
+            node.view.phase = Some(Phase::Applying);
+            node.view.phase_detail = detail.map(Into::into);
+            is_silent(&pool, &status, &node, now)
+        };
+        let details = [Some("dpkg (40s so far)"), Some("dpkg (20s so far)"), None];
+        assert_eq!(details.map(is_silent_with), [false, true, true]);
     }
 }
