@@ -6,16 +6,10 @@ use refit_proto::block::lines;
 
 use super::{Direction, Kind, Writer, selinux};
 use crate::{
-    disk::{
-        self, Body, Digest, Meta, Tree,
-        block::{self, Split},
-    },
+    disk::{self, Body, Digest, Meta, Tree, authorized_keys, block::Split},
     machine::Machine,
     store::{Login, LoginText, operations::LoginEdit},
 };
-
-const BEGIN: &[u8] = b"# BEGIN keys that Refit manages\n";
-const END: &[u8] = b"# END keys that Refit manages\n";
 
 /// Splits `/etc/shadow` around a user's password hash.
 pub fn split_hash<'a>(shadow: &'a [u8], user: &str) -> Option<Split<'a>> {
@@ -49,8 +43,19 @@ impl Kind for LoginEdit {
     async fn write(&self, writer: &Writer<'_, impl Machine>) -> Result<()> {
         let path = self.login.path();
         if writer.can_reach(path) {
+            let tree = writer.store.tree;
+            if let Some(obstacle) = self.login.obstacle(tree)? {
+                // A user must not be able to fail an update or its undo. The file is reported as drifted.
+                tracing::warn!(
+                    "the SSH keys of {} were not written: {obstacle}",
+                    self.login.user()
+                );
+                return Ok(());
+            }
             let text = writer.direction.pick(&self.before, &self.after);
-            self.login.write(writer.store.tree, text)?;
+            let unmarked = self.unmarked.as_deref().unwrap_or_default();
+            let only_over = (writer.direction == Direction::Undo).then_some(&self.after);
+            self.login.replace(tree, text, unmarked, only_over)?;
             if let Some([before, after]) = self.owners {
                 set_owner(
                     writer.store.tree,
@@ -82,7 +87,19 @@ impl Login {
         user
     }
 
-    fn file(&self, tree: Tree) -> Result<Option<Vec<u8>>> {
+    /// What a user has done to keep Refit from their keys, if anything.
+    pub fn obstacle(&self, tree: Tree) -> Result<Option<String>> {
+        match self {
+            Self::Keys { path, .. } => authorized_keys::obstacle(tree, path),
+            Self::Password { .. } => Ok(None),
+        }
+    }
+
+    /// The whole file that the login is a part of.
+    pub fn file(&self, tree: Tree) -> Result<Option<Vec<u8>>> {
+        if let Some(obstacle) = self.obstacle(tree)? {
+            bail!("{obstacle}");
+        }
         match tree.kind(self.path())? {
             None => Ok(None),
             Some(disk::Kind::File) => tree.read(self.path()),
@@ -95,7 +112,7 @@ impl Login {
             return Ok(None);
         };
         let split = match self {
-            Self::Keys { .. } => Some(block::split(&file, BEGIN, END)),
+            Self::Keys { .. } => Some(authorized_keys::split(&file)),
             Self::Password { user, .. } => split_hash(&file, user),
         };
         Ok(split.map(|[_, part, _]| part.to_vec().into()))
@@ -110,17 +127,32 @@ impl Login {
         }
     }
 
+    /// Writes again what Refit wrote before. Keys that have lost their markers get them back.
     pub fn write(&self, tree: Tree, value: &LoginText) -> Result<()> {
+        let unmarked = match (self, value) {
+            (Self::Keys { .. }, Some(keys)) => {
+                authorized_keys::unmarked(&self.file(tree)?.unwrap_or_default(), keys)
+            }
+            _ => Vec::new(),
+        };
+        self.replace(tree, value, &unmarked, None)
+    }
+
+    /// The `unmarked` keys leave the rest of their file. With `only_over`, any other
+    /// password than that one is someone's newer choice, and stays.
+    fn replace(
+        &self,
+        tree: Tree,
+        value: &LoginText,
+        unmarked: &[u8],
+        only_over: Option<&LoginText>,
+    ) -> Result<()> {
         let text = value.as_deref().unwrap_or_default();
         match self {
             Self::Keys { path, uid, gid, .. } => {
                 let old = self.file(tree)?;
-                let [before, _, after] =
-                    block::split(old.as_deref().unwrap_or_default(), BEGIN, END);
-                let new = match text {
-                    [] => [before, after].concat(),
-                    keys => [before, BEGIN, keys, END, after].concat(),
-                };
+                let new =
+                    authorized_keys::with_keys(old.as_deref().unwrap_or_default(), text, unmarked);
                 if new.is_empty() && (value.is_none() || old.is_none()) {
                     return tree.delete(path);
                 }
@@ -130,6 +162,12 @@ impl Login {
                 let _lock = tree.0.lock_accounts().context("cannot lock the accounts")?;
                 let old = self.file(tree)?.unwrap_or_default();
                 match split_hash(&old, user).filter(|_| value.is_some()) {
+                    Some([_, hash, _])
+                        if hash != text
+                            && only_over.is_some_and(|own| own.as_deref() != Some(hash)) =>
+                    {
+                        Ok(())
+                    }
                     Some([before, _, after]) => {
                         tree.rewrite(path, &[before, text, after].concat(), Meta::root(0o600))
                     }

@@ -13,11 +13,12 @@ use refit_proto::config::Bytes;
 pub use wanted::AccountChanges;
 
 use self::tables::{GROUP, OF_GROUPS, OF_USERS, PASSWD, SHADOW, Tables};
-use super::View;
+use super::{View, view::Want};
 use crate::{
-    disk::{Kind, Meta, parent},
+    disk::{Kind, Meta, authorized_keys, parent},
     machine::Machine,
-    store::{Account, Config, Entry, Login, ManagedAccounts, Owner, User},
+    store::{Account, Config, Entry, Login, ManagedAccounts, Owner, Record, User},
+    sys,
 };
 
 pub struct Accounts {
@@ -44,6 +45,34 @@ fn id(account: &Account, table: &str, file: &str) -> Result<u32> {
             .and_then(|row| row.get(2)?.parse().ok())
             .with_context(|| format!("{name} is not in this node's {file}; create it in spec.config.passwd, or give an id")),
     }
+}
+
+/// Follows only root's links, and so may stop at a link that the user has made.
+fn keys_path(view: &View, home: &str) -> Result<String> {
+    let home = view.resolve(home)?;
+    let usual = format!("{}/.ssh/authorized_keys", home.trim_end_matches('/'));
+    for found in [view.resolve(&usual), view.locate(&usual)] {
+        if found.as_ref().err().is_none_or(sys::is_transient) {
+            return found;
+        }
+    }
+    Ok(usual)
+}
+
+/// What a user has put in the place of a `.ssh` that Refit made is not Refit's to remove.
+pub fn leave_obstructed_directories(view: &mut View, old: &Record) -> Result<()> {
+    for managed in &old.logins {
+        let (path, tree) = (managed.login.path(), view.store.tree);
+        let made = old.paths.get(parent(path));
+        if let Some(made) = made.filter(|made| made.subject.is_none())
+            && authorized_keys::obstacle(tree, path)?.is_some()
+        {
+            let (item, subject) = (made.wanted.clone(), None);
+            let want = view.wants.entry(parent(path).to_owned());
+            want.or_insert(Want { item, subject });
+        }
+    }
+    Ok(())
 }
 
 impl Accounts {
@@ -123,8 +152,10 @@ impl Accounts {
                 has_home,
                 "the home directory {home} is missing; create it, or remove the account's noCreateHome"
             );
-            let path = view.resolve(&format!("{home}/.ssh/authorized_keys"))?;
-            view.want_directory(parent(&path), Meta::new(0o700, uid, gid))?;
+            let path = keys_path(view, home)?;
+            if authorized_keys::obstacle(view.store.tree, &path)?.is_none() {
+                view.want_directory(parent(&path), Meta::new(0o700, uid, gid))?;
+            }
             let keys: String = user.ssh_keys.iter().map(|key| format!("{key}\n")).collect();
             let login = Login::Keys {
                 user: name.to_owned(),
