@@ -31,7 +31,7 @@ pub struct Contents {
     /// By the package's own paths, which may have links in them. What only the old version has
     /// is absent. Of a program or a kernel, only the attributes are known.
     pub items: BTreeMap<String, Item>,
-    /// The size of all new files, and of those in `/boot`.
+    /// The size of all new files, and of those that end up in `/boot`.
     pub bytes: u64,
     pub boot_bytes: u64,
     pub builds_initramfs: bool,
@@ -41,6 +41,26 @@ pub struct Contents {
     pub occupied: Vec<String>,
     /// The paths of the old version, each without `/usr` in front.
     pub old_paths: BTreeSet<String>,
+}
+
+impl Contents {
+    /// The paths of the new version at which the node has a file that is not the old version's.
+    pub(super) fn foreign_paths(&self) -> impl Iterator<Item = &String> {
+        let occupied = self.occupied.iter();
+        occupied.filter(|path| !self.old_paths.contains(without_usr(path)))
+    }
+}
+
+/// The release of the kernel whose image a package has at this path. Debian's newer
+/// packages have the image beside the modules, and a hook copies it to `/boot`.
+pub fn kernel_at(path: &str) -> Option<&str> {
+    let beside_modules = || {
+        without_usr(path)
+            .strip_prefix("/lib/modules/")?
+            .strip_suffix("/vmlinuz")
+    };
+    let release = path.strip_prefix("/boot/vmlinuz-").or_else(beside_modules);
+    release.filter(|release| !release.contains('/'))
 }
 
 /// For comparing paths, since `/bin` and `/lib` may be links into `/usr`.
@@ -58,9 +78,7 @@ fn needs_contents(path: &str, managed: &BTreeSet<String>) -> bool {
 }
 
 fn is_program(path: &str) -> bool {
-    parent(path).ends_with("bin")
-        || path.starts_with("/boot/vmlinuz-")
-        || Component::at_path(path).is_some()
+    parent(path).ends_with("bin") || kernel_at(path).is_some() || Component::at_path(path).is_some()
 }
 
 /// Returns the contents, and the files among them that it has unpacked into `directory`.
@@ -89,12 +107,13 @@ fn unpack(
                 header.gid()?.try_into()?,
             );
             contents.bytes += entry.size();
-            contents.boot_bytes += if is_within(&path, "/boot") {
+            let is_kernel = kernel_at(&path).is_some();
+            contents.boot_bytes += if is_kernel || is_within(&path, "/boot") {
                 entry.size()
             } else {
                 0
             };
-            contents.builds_initramfs |= path.starts_with("/boot/vmlinuz-");
+            contents.builds_initramfs |= is_kernel;
             if !header.entry_type().is_dir() {
                 let present = Path::new(&path).symlink_metadata();
                 if present.is_ok_and(|it| !it.is_dir()) {

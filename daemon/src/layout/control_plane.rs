@@ -8,7 +8,10 @@ use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
 use super::View;
-use crate::disk::{Item, parent};
+use crate::disk::{Item, Kind, Stat, parent};
+
+/// The kubelet reads no larger file as a static pod.
+pub const MAX_MANIFEST: u64 = 10 << 20;
 
 const COMPONENTS: [&str; 4] = [
     "etcd",
@@ -58,6 +61,25 @@ fn manifest(view: &View, item: &Item) -> Result<Option<Manifest>> {
 /// The image that an item would run as this component.
 pub fn image(view: &View, component: &str, item: &Item) -> Result<Option<Image>> {
     Ok(manifest(view, item)?.and_then(|manifest| manifest.image(component)))
+}
+
+/// Whether something else has given a component another image since an update was prepared,
+/// and going `from` one side of the update `to` the other could take that upgrade back.
+pub fn was_upgraded_meanwhile(view: &View, path: &str, from: &Item, to: &Item) -> Result<bool> {
+    let Some(name) = component(path) else {
+        return Ok(false);
+    };
+    let tree = view.store.tree;
+    let is_manifest = |stat: Stat| stat.kind == Kind::File && stat.size <= MAX_MANIFEST;
+    if !tree.stat(path)?.is_some_and(is_manifest) {
+        return Ok(false);
+    }
+    let live = serde_saphyr::from_str::<Manifest>(&tree.text(path)?.unwrap_or_default());
+    let Some(live) = live.ok().and_then(|manifest| manifest.image(name)) else {
+        return Ok(false);
+    };
+    Ok(image(view, name, from)?.as_ref() != Some(&live)
+        && image(view, name, to)?.is_none_or(|to| to.may_be_older_than(&live)))
 }
 
 /// Refuses a new manifest that the kubelet could not read, or that is a second one of its component.

@@ -10,7 +10,11 @@ use super::{Checks, Direction, Kind, Writer, selinux};
 use crate::{
     disk::{Digest, Item, OnError, Tree, block, converge},
     health::static_pod_check,
-    layout::{View, units},
+    layout::{
+        View,
+        control_plane::{MAX_MANIFEST, was_upgraded_meanwhile},
+        units,
+    },
     machine::Machine,
     store::{
         Kubelet,
@@ -20,9 +24,6 @@ use crate::{
 
 /// The kubelet rereads static pods every 20 s, and asks for the network's state every 5 s.
 const UNTIL_REREAD: Duration = Duration::from_secs(25);
-
-/// The kubelet reads no larger file as a static pod.
-const MAX_MANIFEST: u64 = 10 << 20;
 
 /// Registries' settings are read for each pull, so no wait would show a mistake in them.
 fn affects_pod_network(path: &str) -> bool {
@@ -116,9 +117,14 @@ impl Kind for Paths {
         let edits = self.edits.iter().filter(|e| writer.can_reach(&e.path));
         let (mut targets, mut changed_since) = (Vec::new(), Vec::new());
         for edit in edits {
-            match edit.blocks.is_empty() || is_as_prepared(store.tree, edit)? {
-                true => targets.push((&*edit.path, direction.pick(&edit.before, &edit.after))),
-                false => changed_since.push(edit),
+            let (path, before, after) = (&*edit.path, &edit.before, &edit.after);
+            let (from, to) = direction.pick((after, before), (before, after));
+            if !edit.blocks.is_empty() && !is_as_prepared(store.tree, edit)? {
+                changed_since.push(edit);
+            } else if was_upgraded_meanwhile(&View::live(store), path, from, to)? {
+                tracing::warn!("{path} stays as it is, since something else has upgraded it");
+            } else {
+                targets.push((path, to));
             }
         }
         let on_error = direction.pick(OnError::GoOn, OnError::Stop);

@@ -161,6 +161,9 @@ async fn one_manifest_upgrades_the_workers(cluster: &Cluster, workers: &[Node]) 
         )
     };
     let boot = workers[1].boot_id().await?;
+    workers[1]
+        .sh("echo 'maxPods: 77' >>/var/lib/kubelet/config.yaml")
+        .await?;
     cluster
         .roll_out(&config(json!([file("kubelet")?, file("kubeadm")?])))
         .await?;
@@ -169,7 +172,12 @@ async fn one_manifest_upgrades_the_workers(cluster: &Cluster, workers: &[Node]) 
     assert_eq!(workers[1].boot_id().await?, boot);
     cluster.wait_available("web").await?;
 
-    // kubeadm's own upgrade finds nothing left to change.
+    assert_eq!(workers[1].pod_capacity().await?, 77);
+    workers[1]
+        .sh("sed -i /^maxPods/d /var/lib/kubelet/config.yaml")
+        .await?;
+
+    // kubeadm's own upgrade finds nothing else to change.
     for node in workers {
         assert_eq!(node.kubelet_version().await?, Kubernetes::V1_34.release()?);
         let files = async || {
@@ -236,13 +244,12 @@ async fn containerd_goes_to_the_next_minor_version_and_back(
     for path in [CONTAINERD, "/usr/bin/containerd-shim-runc-v2"] {
         files.push(server.program(path, fs::read(root.join(&path[1..]))?)?);
     }
-    files[0]["onChange"] = json!({"reboot": true});
     let config = manifests::machine_config("60-containerd", json!({"files": files}));
     cluster.roll_out(&config).await?;
     mentions(&workers[0].sh("ctr version | tail -4").await?, &["1.7."])?;
     mentions(
         &workers[0].view().await?.notes.unwrap_or_default(),
-        &["containerd went from 1.6."],
+        &["containerd 1.7.", "takes a reboot"],
     )?;
     cluster.roll_back(&config).await?;
     mentions(&workers[0].sh("ctr version | tail -4").await?, &["1.6."])?;

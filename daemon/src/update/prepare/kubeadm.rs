@@ -1,4 +1,7 @@
-//! What `kubeadm upgrade node` does to the kubelet's files. Pure.
+//! What `kubeadm upgrade node` does to the kubelet's files, but that the node keeps its settings. Pure.
+//!
+//! kubeadm starts from the cluster's config and applies the patches that it is given. Nothing
+//! on the node records those patches, or edits by hand, except the config that they led to.
 
 use anyhow::{Context, Result};
 use refit_proto::unit_file;
@@ -32,16 +35,30 @@ fn parse(text: &str, name: &str) -> Result<Settings> {
         .with_context(|| format!("{name} is not a kubelet config; correct it"))
 }
 
-/// Also returns the settings that change, other than the runtime's address.
+/// The settings in which the cluster's config differs from the node's, but for the runtime's address.
+#[derive(Debug, Default, PartialEq)]
+pub struct Differences {
+    /// The node lacked these, and gets them.
+    pub added: Vec<String>,
+    /// The node keeps its own values of these.
+    pub kept: Vec<String>,
+}
+
 /// `of_cluster` is the config in kubeadm's ConfigMap.
-pub fn upgrade(old: &Files, of_cluster: Option<&str>, to: Version) -> Result<(Files, Vec<String>)> {
+pub fn upgrade(old: &Files, of_cluster: Option<&str>, to: Version) -> Result<(Files, Differences)> {
     let own = parse(&old.config, CONFIG)?;
-    let mut config = of_cluster.map_or(Ok(own.clone()), |it| {
-        parse(it, "the ConfigMap kubelet-config")
-    })?;
-    // kubeadm chooses this on each node, by whether systemd-resolved runs there.
-    if let Some(resolver) = own.get("resolvConf") {
-        config.entry("resolvConf").or_insert(resolver.clone());
+    let of_cluster = of_cluster.map(|text| parse(text, "the ConfigMap kubelet-config"));
+    let (mut config, mut differences) = (own.clone(), Differences::default());
+    for (key, value) in of_cluster.transpose()?.unwrap_or_default() {
+        match own.get(&key) {
+            _ if key == ENDPOINT => {}
+            Some(present) if *present == value => {}
+            Some(_) => differences.kept.push(key),
+            None => {
+                config.insert(key.clone(), value);
+                differences.added.push(key);
+            }
+        }
     }
     let assignments = unit_file::parse(&old.flags).into_iter();
     let line = assignments
@@ -90,13 +107,6 @@ pub fn upgrade(old: &Files, of_cluster: Option<&str>, to: Version) -> Result<(Fi
         .enumerate()
         .filter(|(at, word)| !is_dropped(word) && !is_value_of_dropped(*at));
     let kept = Vec::from_iter(kept.map(|(_, word)| &**word));
-    let keys = own
-        .keys()
-        .chain(config.keys().filter(|key| !own.contains_key(*key)));
-    let changed = keys
-        .filter(|key| *key != ENDPOINT && own.get(*key) != config.get(*key))
-        .cloned()
-        .collect();
     let files = Files {
         config: match config == own {
             true => old.config.clone(),
@@ -108,7 +118,7 @@ pub fn upgrade(old: &Files, of_cluster: Option<&str>, to: Version) -> Result<(Fi
         },
         instance,
     };
-    Ok((files, changed))
+    Ok((files, differences))
 }
 
 #[cfg(test)]
@@ -116,7 +126,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_version_gets_the_files_that_its_kubeadm_would_write() {
+    fn each_version_gets_its_files_and_the_node_keeps_its_settings() {
         let old = Files {
             config: "maxPods: 110\nresolvConf: /run/resolv.conf\n".into(),
             flags: "KUBELET_KUBEADM_ARGS=\"--container-runtime-endpoint unix:///a --pod-infra-container-image=b --v=2\"\n".into(),
@@ -130,9 +140,9 @@ mod tests {
             )
             .unwrap()
         };
-        let (files, changed) = to("1.33.9");
+        let (files, Differences { added, kept }) = to("1.33.9");
         assert_eq!((files.flags, files.instance), (old.flags.clone(), None));
-        assert_eq!(changed, ["maxPods", "mode"]);
+        assert_eq!([added, kept], [["mode"], ["maxPods"]]);
         // The kubelet reads YAML 1.1, where a bare `on` is true.
         assert!(files.config.contains("mode: \"on\""), "{}", files.config);
 
@@ -145,7 +155,7 @@ mod tests {
             parse(&files.instance.unwrap(), "").unwrap()[ENDPOINT],
             "unix:///a"
         );
-        let expected = json!({"maxPods": 150, "mode": "on", "resolvConf": "/run/resolv.conf", ENDPOINT: "unix:///a"});
+        let expected = json!({"maxPods": 110, "mode": "on", "resolvConf": "/run/resolv.conf", ENDPOINT: "unix:///a"});
         assert_eq!(Value::from(parse(&files.config, "").unwrap()), expected);
         let undone = Files {
             instance: to("1.34.0").0.instance,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use refit_proto::text;
 
 use super::{
-    kubeadm::{self, CONFIG, FLAGS, Files, INSTANCE},
+    kubeadm::{self, CONFIG, Differences, FLAGS, Files, INSTANCE},
     programs::{Upgrade, check_skew},
 };
 use crate::{
@@ -83,7 +83,8 @@ pub fn upgrade_kubeadm_files(
     if cluster.kubelet_config.is_none() {
         notes.push(format!("{CONFIG} keeps its settings: the node cannot read the ConfigMap kube-system/kubelet-config"));
     }
-    let (new, changed) = kubeadm::upgrade(&old, cluster.kubelet_config.as_deref(), after)?;
+    let (new, Differences { added, kept }) =
+        kubeadm::upgrade(&old, cluster.kubelet_config.as_deref(), after)?;
     for (given, text) in [
         (CONFIG, Some(new.config)),
         (FLAGS, Some(new.flags)),
@@ -117,13 +118,19 @@ pub fn upgrade_kubeadm_files(
         });
     }
     edits.sort_by(|a, b| a.path.cmp(&b.path));
-    if !changed.is_empty() {
+    if !added.is_empty() {
+        let added = text::some_of(&added, 8);
         notes.push(format!(
-            "as with kubeadm, {CONFIG} now has the cluster's {}",
-            text::some_of(&changed, 8)
+            "as with kubeadm, {CONFIG} now has the cluster's {added}"
         ));
     }
-    Ok(!changed.is_empty())
+    if !kept.is_empty() {
+        let kept = text::some_of(&kept, 8);
+        notes.push(format!(
+            "{CONFIG} keeps its own {kept}, where the ConfigMap kubelet-config differs"
+        ));
+    }
+    Ok(!added.is_empty())
 }
 
 pub fn operation(tree: Tree, kubelet: &Kubelet, upgrade: Upgrade) -> Result<KubeletUpgrade> {

@@ -10,6 +10,7 @@ use refit_proto::{
 };
 
 use crate::{
+    apt::kernel_at,
     boot::Boot,
     disk::{Item, Tree},
     machine::Machine,
@@ -20,7 +21,32 @@ use crate::{
     update::fetch::PackageWork,
 };
 
-const IMAGE: &str = "/boot/vmlinuz-";
+/// The release that a package puts into `/boot` by its name. In Debian's newer packaging this
+/// package has only the scripts that do so, and another package has the image.
+fn release_named(change: &PackageChange) -> Option<&str> {
+    change.name.strip_prefix("linux-image-")
+}
+
+/// By release, whether the changes put a kernel into `/boot` or take it away.
+fn changed_kernels<'a>(tree: Tree, work: &'a PackageWork) -> Result<BTreeMap<&'a str, bool>> {
+    let mut kernels = BTreeMap::new();
+    for (path, item) in work.files.iter() {
+        if let Some(release) = kernel_at(path) {
+            *kernels.entry(release).or_default() |= *item != Item::Absent;
+        }
+    }
+    for change in &work.changes {
+        let comes_or_goes = change.before.is_some() != change.after.is_some();
+        if let Some(release) = release_named(change).filter(|_| comes_or_goes)
+            && tree
+                .stat(&tree.resolve(&format!("/usr/lib/modules/{release}/vmlinuz"))?)?
+                .is_some()
+        {
+            kernels.entry(release).or_insert(change.after.is_some());
+        }
+    }
+    Ok(kernels)
+}
 
 /// The services and sockets that the new versions have.
 fn units(work: &PackageWork) -> Vec<String> {
@@ -54,13 +80,13 @@ pub async fn kernel(
     machine: &impl Machine,
     work: &PackageWork,
 ) -> Result<Option<Kernel>> {
-    let images = work
-        .files
-        .iter()
-        .filter_map(|(path, item)| Some((path.strip_prefix(IMAGE)?, item)));
-    let (removed, added): (Vec<_>, Vec<_>) = images.partition(|(_, item)| **item == Item::Absent);
-    let [removed, added] =
-        [removed, added].map(|all| Vec::from_iter(all.into_iter().map(|(release, _)| release)));
+    let kernels = changed_kernels(tree, work)?;
+    let [removed, added] = [false, true].map(|is_added| {
+        let releases = kernels.keys().copied();
+        releases
+            .filter(|release| kernels[release] == is_added)
+            .collect::<Vec<_>>()
+    });
     if added.is_empty() && removed.is_empty() {
         return Ok(None);
     }
@@ -91,7 +117,8 @@ pub async fn kernel(
         .copied()
         .or(remaining)
         .context("the node would be left with no kernel; name another")?;
-    let own = work.owners.get(&format!("{IMAGE}{before}"));
+    let mut owners = work.owners.iter();
+    let own = owners.find_map(|(path, owner)| (kernel_at(path) == Some(&before)).then_some(owner));
     let is_deferred = |change: &&PackageChange| {
         change.after.is_none() && (change.is_of_kernel() || own == Some(&change.name))
     };
@@ -113,8 +140,14 @@ pub fn add_to_plan(plan: &mut Plan, work: &PackageWork, kernel: Option<&Kernel>)
             .iter()
             .filter(|(_, owner)| **owner == change.name);
         let mut actions = Vec::new();
+        let is_tried = |release| {
+            kernel.is_some_and(|kernel| [&*kernel.before, &*kernel.after].contains(&release))
+        };
+        if release_named(change).is_some_and(is_tried) {
+            actions.extend(Component::Kernel.actions());
+        }
         for (path, _) in paths {
-            let is_kernel = kernel.is_some() && path.starts_with(IMAGE);
+            let is_kernel = kernel.is_some() && kernel_at(path).is_some();
             let component = Component::at_path(path).or(is_kernel.then_some(Component::Kernel));
             actions.extend(component.into_iter().flat_map(Component::actions));
             actions.extend(below_unit_directory(path).map(|_| Action::DaemonReload));

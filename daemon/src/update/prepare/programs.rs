@@ -178,8 +178,8 @@ impl<M: Machine> Programs<'_, M> {
         }))
     }
 
-    /// Starts each new program of the runtime once. Returns containerd's upgrade, if there is one.
-    pub async fn runtime(&self) -> Result<Option<Upgrade>> {
+    /// Starts each new program of the runtime once. Returns containerd's path and its upgrade, if there is one.
+    pub async fn runtime(&self) -> Result<Option<(String, Upgrade)>> {
         let mut upgrade = None;
         let paths = self.edits.iter().map(|it| &it.path);
         for path in paths.chain(self.packages.owners.keys()) {
@@ -193,10 +193,8 @@ impl<M: Machine> Programs<'_, M> {
                         .await?
                         .and_then(|it| Version::find(&it));
                     if let Some(after) = after.filter(|_| path.ends_with("/containerd")) {
-                        upgrade = Some(Upgrade {
-                            before: self.present_version("containerd").await,
-                            after,
-                        });
+                        let before = self.present_version("containerd").await;
+                        upgrade = Some((path.clone(), Upgrade { before, after }));
                     }
                 }
                 (Component::RuntimeHelper, Some(file)) => {
@@ -248,24 +246,6 @@ pub fn check_skew(kubelet: Version, server: Version) -> Result<()> {
     Ok(())
 }
 
-/// containerd promises compatibility in both directions only within a minor version. Returns a warning.
-pub fn check_containerd(
-    Upgrade { before, after }: Upgrade,
-    reboots: bool,
-) -> Result<Option<String>> {
-    let Some(before) = before.filter(|it| it.series() != after.series()) else {
-        return Ok(None);
-    };
-    ensure!(
-        before.major == after.major || reboots,
-        "containerd would go from {before} to {after}, and the old one may not be able to manage the \
-         new one's shims after an undo; give its entry `onChange: {{reboot: true}}`"
-    );
-    Ok(Some(format!(
-        "containerd went from {before} to {after}; it does not promise that an earlier minor version can read a later one's state"
-    )))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -280,28 +260,6 @@ mod tests {
         assert_eq!(
             ["1.30.9", "1.31.0", "1.34.7", "1.35.0", "2.33.0"].map(fits),
             [false, true, true, false, false]
-        );
-    }
-
-    #[test]
-    fn containerd_warns_of_a_minor_version_and_needs_a_reboot_for_a_major_one() {
-        let warns = |after, reboots| {
-            let upgrade = Upgrade {
-                before: Some(version("1.6.20")),
-                after: version(after),
-            };
-            check_containerd(upgrade, reboots)
-                .ok()
-                .map(|note| note.is_some())
-        };
-        assert_eq!(
-            [
-                warns("1.6.36", false),
-                warns("1.7.0", false),
-                warns("2.0.0", false),
-                warns("2.0.0", true)
-            ],
-            [Some(false), Some(true), None, Some(true)]
         );
     }
 }

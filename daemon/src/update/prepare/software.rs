@@ -6,7 +6,7 @@ use refit_proto::plan::{Action, Change, ChangeKind, Component, Plan, Subject};
 use super::{
     edits::Edits,
     kubelet_upgrade, packages,
-    programs::{Programs, Upgrade, check_containerd},
+    programs::{Programs, Upgrade},
 };
 use crate::{
     layout::View,
@@ -22,7 +22,8 @@ pub struct Software {
     /// Whether kubeadm's upgrade gives the kubelet other settings.
     pub changes_settings: bool,
     pub kernel: Option<Kernel>,
-    containerd: Option<Upgrade>,
+    /// With the path of its program.
+    containerd: Option<(String, Upgrade)>,
 }
 
 impl Software {
@@ -67,6 +68,7 @@ impl Software {
     /// An older one starts with no checkpoints, and 1.33 crashes if it then finds running pods.
     pub fn add_to_plan(&self, plan: &mut Plan, work: &PackageWork, notes: &mut Vec<String>) {
         packages::add_to_plan(plan, work, self.kernel.as_ref());
+        self.add_containerd(plan, work, notes);
         let mut needed = Component::Kubelet.actions();
         if self.kubelet.is_some_and(Upgrade::is_downgrade) {
             needed.push(Action::Reboot);
@@ -82,9 +84,37 @@ impl Software {
         }
     }
 
-    /// Returns a warning.
-    pub fn check_undo(&self, reboots: bool) -> Result<Option<String>> {
-        self.containerd
-            .map_or(Ok(None), |it| check_containerd(it, reboots))
+    /// Another minor or major version of containerd takes a reboot, whatever a policy says.
+    /// It may lose track of the containers that are running, and so may the old one after an undo.
+    fn add_containerd(&self, plan: &mut Plan, work: &PackageWork, notes: &mut Vec<String>) {
+        let Some((
+            path,
+            Upgrade {
+                before: Some(before),
+                after,
+            },
+        )) = &self.containerd
+        else {
+            return;
+        };
+        if before.series() == after.series() {
+            return;
+        }
+        notes.push(format!(
+            "containerd {after} takes a reboot: it may not manage the containers that {before} started"
+        ));
+        let brings_it = |change: &&mut Change| match &change.subject {
+            Subject::Package(name) => work.owners.get(path) == Some(name),
+            Subject::Path(given) => given.ends_with("/containerd"),
+            _ => false,
+        };
+        match plan.changes.iter_mut().find(brings_it) {
+            Some(change) => change.actions.push(Action::Reboot),
+            None => plan.changes.push(Change {
+                subject: Subject::Package("containerd".into()),
+                kind: ChangeKind::Modified,
+                actions: vec![Action::Reboot],
+            }),
+        }
     }
 }
