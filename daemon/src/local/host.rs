@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use refit_proto::node::{Outcome, Phase};
 
-use super::{Job, conclude, say, show, warn};
+use super::{Job, Preview, conclude, say, warn};
 use crate::{
     guard::install,
     machine::Live,
@@ -46,9 +46,9 @@ pub(super) async fn apply(host: &Host<'_, Live>, job: &Job) -> Result<()> {
         "another refitd manages this node; apply the config to its cluster, or stop it first"
     );
     recover(host.store).await?;
-    let prepared = job.preview(host).await?;
-    show(&prepared)?;
-    if prepared.transaction().is_some_and(|it| it.drains()) {
+    let preview = Preview::of(host, job).await?;
+    preview.show()?;
+    if preview.drains() {
         warn("note: with no cluster, nothing is drained");
     }
     install::ensure_running(Path::new(ROOT)).await?;

@@ -4,28 +4,30 @@
 mod differences;
 mod host;
 pub mod inspect;
+mod preview;
 mod tree;
 
 use std::{
-    collections::BTreeSet,
     io::Write,
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail};
 use refit_proto::{
+    config::NodeConfig,
     node::{Assignment, Attempt, Outcome},
     text::printable,
 };
 
+use self::preview::Preview;
 use crate::{
     disk::{RealDisk, Tree},
     layout::Settings,
     machine::{Live, credentials},
     mailbox::{Order, Origin, Policy, Request, Resolved, Target},
-    store::{Ended, Store, Transaction},
-    update::{self, Fetched, Host, Prepared, Redactor},
+    store::{Ended, Store},
+    update::Host,
 };
 
 #[derive(Debug, clap::Args)]
@@ -73,6 +75,8 @@ struct Job {
     request: Request,
     order: Order,
     config: Resolved,
+    /// Only the packages, the extensions and the kind of kernel, as they were declared.
+    software: NodeConfig,
 }
 
 impl Job {
@@ -88,6 +92,13 @@ impl Job {
                 "note: this node is {node}, and its templates get the values of the Node {other}"
             ));
         }
+        let declared = &offline.rendered.config;
+        let software = NodeConfig {
+            packages: declared.packages.clone(),
+            extensions: declared.extensions.clone(),
+            realtime_kernel: declared.realtime_kernel,
+            ..NodeConfig::default()
+        };
         let config = Resolved::of(offline.rendered.config, secrets, |it| {
             manifests.secret_value(it).ok()
         })?;
@@ -114,97 +125,8 @@ impl Job {
             request,
             order,
             config,
+            software,
         })
-    }
-
-    /// What must be fetched before the config can be checked against the node.
-    fn to_fetch(&self, store: &Store) -> Result<Vec<String>> {
-        let Resolved {
-            config, pending, ..
-        } = &self.config;
-        let had = store.config(&store.record(&store.journal()?)?)?.packages;
-        let files = pending.downloads.iter();
-        let files = files.map(|(path, it)| format!("{path} from {}", it.job.download.location));
-        let packages = BTreeSet::from_iter(config.packages.keys().chain(had.keys()));
-        let extensions = pending
-            .extensions
-            .iter()
-            .map(|name| format!("extension {name}"));
-        Ok(files
-            .chain(packages.iter().map(|name| format!("package {name}")))
-            .chain(extensions)
-            .chain(
-                pending
-                    .realtime_kernel
-                    .then(|| "the real-time kernel".to_owned()),
-            )
-            .collect())
-    }
-
-    async fn preview(&self, host: &Host<'_, Live>) -> Result<Preview> {
-        let journal = host.store.journal()?;
-        ensure!(
-            !journal.is_busy(),
-            "an update is unfinished; run `refitd recover` first"
-        );
-        let to_fetch = self.to_fetch(host.store)?;
-        if !to_fetch.is_empty() {
-            return Ok(Preview::ToFetch(to_fetch));
-        }
-        let fetched = Fetched::as_it_is(self.config.clone());
-        let prepared = update::prepare(host, &journal, &self.request, &self.order, &fetched);
-        let mut redactor = Redactor::default();
-        redactor.add(host.store, &self.config.config, &self.config.contents)?;
-        let refusal = |error| {
-            anyhow!(
-                "refused, and nothing was changed: {}",
-                redactor.redact(&format!("{error:#}"))
-            )
-        };
-        let mut prepared = prepared.await.map_err(refusal)?;
-        for note in &mut prepared.transaction.notes {
-            *note = redactor.redact(note);
-        }
-        Ok(Preview::Prepared(Box::new(prepared)))
-    }
-}
-
-enum Preview {
-    Prepared(Box<Prepared>),
-    /// A preview fetches nothing, and the rest depends on what these turn out to be.
-    ToFetch(Vec<String>),
-}
-
-impl Preview {
-    fn transaction(&self) -> Option<&Transaction> {
-        match self {
-            Self::Prepared(prepared) => Some(&prepared.transaction),
-            Self::ToFetch(_) => None,
-        }
-    }
-}
-
-fn show(preview: &Preview) -> Result<()> {
-    let prepared = match preview {
-        Preview::Prepared(prepared) => prepared,
-        Preview::ToFetch(all) => {
-            all.iter()
-                .try_for_each(|it| say(format_args!("{:7}{it}", "check")))?;
-            return say("Actions: they depend on what those hold; `refit plan` forecasts them");
-        }
-    };
-    for change in &prepared.plan.changes {
-        say(format_args!("{:7}{}", change.kind.verb(), change.subject))?;
-    }
-    note(&prepared.reasons);
-    let drain = prepared.transaction.drains().then(|| "drain".to_owned());
-    let actions: Vec<_> = drain
-        .into_iter()
-        .chain(prepared.actions.iter().map(ToString::to_string))
-        .collect();
-    match actions.is_empty() {
-        true => say("Actions: none"),
-        false => say(format_args!("Actions: {}", actions.join(", "))),
     }
 }
 
@@ -235,9 +157,9 @@ pub async fn apply(args: ApplyArgs) -> Result<()> {
         machine: machine.as_ref(),
     };
     if args.dry_run {
-        let prepared = job.preview(&host).await?;
-        note(prepared.transaction().map_or(&[], |it| &it.notes));
-        show(&prepared)?;
+        let preview = Preview::of(&host, &job).await?;
+        note(&preview.notes);
+        preview.show()?;
         return say("Nothing was written: this is a dry run.");
     }
     match root {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Job, conclude, show, warn};
+use super::{Job, Preview, conclude, warn};
 use crate::{
     disk::RealDisk,
     machine::Live,
@@ -24,7 +24,7 @@ fn is_new(store: &Store) -> Result<bool> {
 pub(super) async fn apply(disk: &RealDisk, host: Host<'_, Live>, job: &Job) -> Result<()> {
     if is_new(host.store)? {
         // A refusal leaves not even a state directory.
-        job.preview(&host).await?;
+        Preview::of(&host, job).await?;
         host.store.initialize()?;
     }
     let _lock = disk.lock(&host.store.directory)?;
@@ -34,9 +34,9 @@ pub(super) async fn apply(disk: &RealDisk, host: Host<'_, Live>, job: &Job) -> R
         engine.journal().update.is_none(),
         "the node itself began an update of this tree; boot it, so that it can finish"
     );
-    let prepared = job.preview(&engine.host).await?;
+    let preview = Preview::of(&engine.host, job).await?;
     drive(&mut engine, &job.request).await?;
-    show(&prepared)?;
+    preview.show()?;
     conclude(
         engine
             .journal()
