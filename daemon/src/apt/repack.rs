@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::dpkg::query;
+use super::{dpkg::query, workspace::Workspace};
 use crate::{
     disk::parent,
     sys::{program, watchdog},
@@ -71,7 +71,7 @@ fn listed_paths(listing: &str) -> Vec<(String, String)> {
     paths
 }
 
-pub async fn repack(id: &str, output: &Path) -> Result<()> {
+pub async fn repack(apt: &Workspace, id: &str, output: &Path) -> Result<()> {
     let (control, mut conffiles) = split_status(&query("dpkg-query", &["--status", id]).await?);
     let mut paths = listed_paths(&query("dpkg-query", &["--listfiles", id]).await?);
     // Packed, an edited config file would pass for the package's own, and the next upgrade would replace it.
@@ -82,6 +82,15 @@ pub async fn repack(id: &str, output: &Path) -> Result<()> {
         }
     }
     conffiles.retain(|conffile| paths.iter().any(|(path, _)| path == conffile));
+    let files = paths
+        .iter()
+        .filter_map(|(_, source)| fs::symlink_metadata(source).ok());
+    let bytes: u64 = files
+        .filter(fs::Metadata::is_file)
+        .map(|file| file.len())
+        .sum();
+    // The archive of the files is written first, and then copied into the package.
+    apt.check_space(2 * bytes)?;
     let control_files = query("dpkg-query", &["--control-path", id]).await?;
     let control_files = control_files.lines().map(str::to_owned).collect();
     let (parts, output) = (

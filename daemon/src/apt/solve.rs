@@ -44,7 +44,7 @@ pub async fn solve(
     setup: &Setup,
 ) -> Result<Solution> {
     let apt = Workspace::create(setup)?;
-    let solver = Solver {
+    let mut solver = Solver {
         store,
         request,
         installed,
@@ -72,13 +72,16 @@ pub async fn solve(
             .insert(change.name.clone(), contents.await?);
         solution.changes.push(change);
     }
+    let occupied = solution.contents.values().flat_map(Contents::foreign_paths);
+    let sizes = occupied.filter_map(|path| Some(fs::symlink_metadata(path).ok()?.len()));
+    solver.apt.check_space_in(&store.directory, sizes.sum())?;
     solution.store_displaced(store)?;
     Ok(solution)
 }
 
 impl Solver<'_> {
     /// Removing a package, or giving one back, works with no repository.
-    async fn read_repositories(&self) -> Result<()> {
+    async fn read_repositories(&mut self) -> Result<()> {
         let Request {
             change, restore, ..
         } = self.request;
@@ -90,9 +93,9 @@ impl Solver<'_> {
             return Ok(());
         }
         progress::say("reading apt's repositories");
-        match self.apt.run("apt-get", &["update"], &[]).await {
+        match self.apt.update().await {
             Err(error) if change.values().all(|it| it.absent) => tracing::warn!("{error:#}"),
-            updated => drop(updated?),
+            updated => updated?,
         }
         Ok(())
     }
@@ -132,12 +135,7 @@ impl Solver<'_> {
             "downloading the packages {}",
             text::some_of(new.map(|it| &it.name), 5)
         ));
-        apt.run(
-            "apt-get",
-            &["install", "--autoremove", "--download-only"],
-            &words,
-        )
-        .await?;
+        apt.download(&["install", "--autoremove"], &words).await?;
         Ok(steps)
     }
 
@@ -168,8 +166,7 @@ impl Solver<'_> {
         }
         if !words.is_empty() {
             progress::say("downloading the present packages, for an undo");
-            let options = ["install", "--reinstall", "--download-only"];
-            if let Err(error) = self.apt.run("apt-get", &options, &words).await {
+            if let Err(error) = self.apt.download(&["install", "--reinstall"], &words).await {
                 tracing::warn!("{error:#}");
             }
         }
@@ -197,6 +194,8 @@ impl Solver<'_> {
     }
 
     fn receive(&self, path: &Path, version: &str) -> Result<Deb> {
+        let bytes = fs::metadata(path)?.len();
+        self.apt.check_space_in(&self.store.directory, bytes)?;
         let received = self.store.receive(File::open(path)?);
         let file = received
             .with_context(|| format!("cannot store a package in {}", self.store.directory))?;
@@ -224,7 +223,7 @@ impl Solver<'_> {
             before = self.find(&name, &status.version, archives)?;
             if before.is_none() {
                 let path = self.apt.path("repacked.deb");
-                let packed = repack::repack(&status.id, &path).await;
+                let packed = repack::repack(&self.apt, &status.id, &path).await;
                 packed.with_context(|| format!("cannot keep the package {name} for an undo"))?;
                 before = Some(self.receive(&path, &status.version)?);
             }

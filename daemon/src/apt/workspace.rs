@@ -14,6 +14,7 @@ use refit_proto::config::Bytes;
 
 use super::complaint;
 use crate::{
+    disk::{Floors, RealDisk, Tree},
     download::Network,
     store::{Deb, Store},
     sys::{self, program, progress},
@@ -27,6 +28,9 @@ const ROOT: &str = "/var/cache/refit-apt";
 const NODE_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// apt gives up by itself on a server that stalls.
 const TIMEOUT: Duration = Duration::from_secs(6 * 3600);
+
+/// The kubelet looks at the free space every 10 s.
+const SPACE_POLL: Duration = Duration::from_millis(50);
 
 /// What apt says of a server that may yet answer.
 const OUTAGES: [&str; 12] = [
@@ -89,6 +93,8 @@ pub struct Setup {
 /// Dropping it removes the directory.
 pub struct Workspace {
     variables: Vec<(String, String)>,
+    disk: RealDisk,
+    floors: Floors,
 }
 
 fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
@@ -111,7 +117,11 @@ impl Workspace {
         let mut variables =
             Vec::from_iter(proxies.map(|(name, value)| (name.to_lowercase(), value.clone())));
         variables.push(("APT_CONFIG".to_owned(), format!("{ROOT}/first.conf")));
-        let workspace = Self { variables };
+        let workspace = Self {
+            variables,
+            disk: RealDisk::open(Path::new("/"))?,
+            floors: setup.network.floors.clone(),
+        };
         fs::remove_dir_all(ROOT).ok();
         workspace
             .fill(setup)
@@ -160,14 +170,66 @@ impl Workspace {
         Path::new(ROOT).join(name)
     }
 
+    /// Fails unless so many more bytes fit in a directory.
+    pub fn check_space_in(&self, directory: &str, bytes: u64) -> Result<()> {
+        let tree = Tree(&self.disk);
+        let space = tree.space(&tree.resolve(directory)?)?;
+        self.floors.check(directory, space, bytes)
+    }
+
+    pub fn check_space(&self, bytes: u64) -> Result<()> {
+        self.check_space_in(ROOT, bytes)
+    }
+
+    async fn until_short_of_space(&self) -> anyhow::Error {
+        loop {
+            tokio::time::sleep(SPACE_POLL).await;
+            if let Err(error) = self.check_space(0) {
+                return error;
+            }
+        }
+    }
+
+    /// Reads the repositories' indexes. These go with the workspace, and so do not count
+    /// against a small fix for a node that is short of space.
+    pub async fn update(&mut self) -> Result<()> {
+        let floors = self.floors.clone();
+        self.floors = floors.for_temporary_files();
+        // The first command after an update builds apt's cache.
+        let updated = match self.run("apt-get", &["update"], &[]).await {
+            Ok(_) => self.run("apt-cache", &["gencaches"], &[]).await.map(drop),
+            Err(error) => Err(error),
+        };
+        if updated.is_err() && self.check_space(0).is_err() {
+            fs::remove_dir_all(self.path("lists"))?;
+            fs::create_dir_all(self.path("lists/partial"))?;
+        }
+        self.floors = floors.renewed(Tree(&self.disk))?;
+        updated
+    }
+
+    /// Runs `apt-get` with `--download-only`, if what it would fetch fits.
+    pub async fn download(&self, options: &[&str], words: &[String]) -> Result<()> {
+        let with = |last| [options, &[last]].concat();
+        let listing = self.run("apt-get", &with("--print-uris"), words).await?;
+        // Each line has a quoted URI, a file's name, its size and its hash.
+        let files = listing.lines().filter(|line| line.starts_with('\''));
+        let sizes = files.filter_map(|line| line.split(' ').nth(2)?.parse::<u64>().ok());
+        self.check_space(sizes.fold(0, u64::saturating_add))?;
+        self.run("apt-get", &with("--download-only"), words)
+            .await
+            .map(drop)
+    }
+
     /// apt takes a file only if its name ends in `.deb`.
     pub fn copy_from(&self, store: &Store, deb: &Deb) -> Result<String> {
         let path = format!("{ROOT}/{}.deb", deb.file);
+        self.check_space(store.size(&deb.file, &Default::default())?)?;
         io::copy(&mut store.open(&deb.file)?, &mut File::create(&path)?)?;
         Ok(path)
     }
 
-    /// Runs `apt-get` or `apt-mark`, and returns its standard output.
+    /// Runs one of apt's programs, and returns its standard output. It is ended if space runs short.
     pub async fn run(&self, program: &str, first: &[&str], rest: &[String]) -> Result<String> {
         let settings = format!("--config-file={ROOT}/last.conf");
         let arguments = [&*settings].into_iter().chain(first.iter().copied());
@@ -178,7 +240,10 @@ impl Workspace {
                 .map(|(name, value)| (&**name, &**value)),
         );
         let output = program::output(program, &arguments, &variables, TIMEOUT);
-        let output = progress::unless_cancelled(output).await??;
+        let output = tokio::select! {
+            output = progress::unless_cancelled(output) => output??,
+            error = self.until_short_of_space() => return Err(error),
+        };
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
         }

@@ -8,7 +8,7 @@ use std::{
     io::{self, ErrorKind},
 };
 
-use super::{Body, Disk, Kind, Meta, Stat, Stream, parent};
+use super::{Body, Disk, FileSystem, Kind, Meta, Space, Stat, Stream, parent};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -79,6 +79,8 @@ pub struct MemoryDisk {
     inodes: RefCell<Vec<Inode>>,
     /// The bytes that still fit, once the disk is full.
     room: Cell<Option<usize>>,
+    /// The size that the disk tells, which limits no write.
+    capacity: Cell<Option<u64>>,
 }
 
 fn state(kind: Kind, meta: Meta, bytes: &[u8]) -> State {
@@ -99,6 +101,7 @@ impl MemoryDisk {
             faults: Faults::default(),
             inodes: RefCell::new(vec![Inode { live, flushed }]),
             room: Cell::new(None),
+            capacity: Cell::new(None),
         }
     }
 
@@ -183,6 +186,16 @@ impl MemoryDisk {
         }
     }
 
+    fn used(&self) -> u64 {
+        let files = self.snapshot("").into_values();
+        files.map(|file| file.bytes.len() as u64).sum()
+    }
+
+    /// Gives the disk a size, of which so many bytes are free now.
+    pub fn leave_free(&self, bytes: u64) {
+        self.capacity.set(Some(self.used() + bytes));
+    }
+
     pub fn free_up_space(&self) {
         self.room.set(None);
     }
@@ -235,9 +248,25 @@ impl Disk for MemoryDisk {
             .collect())
     }
 
-    fn free_space(&self, _: &str) -> io::Result<u64> {
+    fn space(&self, _: &str) -> io::Result<Space> {
         self.pass_read()?;
-        Ok(self.room.get().map_or(u64::MAX, |room| room as u64))
+        let left = self
+            .capacity
+            .get()
+            .map(|capacity| capacity.saturating_sub(self.used()));
+        let free = self
+            .room
+            .get()
+            .map(|room| room as u64)
+            .or(left)
+            .unwrap_or(u64::MAX);
+        Ok(Space {
+            file_system: FileSystem::Device(0),
+            capacity: self.capacity.get().unwrap_or_default(),
+            free,
+            available: free,
+            is_read_only: false,
+        })
     }
 
     fn create(&self, path: &str, body: Body, meta: &Meta) -> io::Result<()> {

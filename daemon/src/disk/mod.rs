@@ -4,6 +4,7 @@
 //! faults. [`Tree`] adds symbolic links and durable writes. [`converge`] puts
 //! many paths into a recorded state, however far an earlier attempt got.
 
+pub mod authorized_keys;
 pub mod block;
 mod converge;
 mod digest;
@@ -11,6 +12,7 @@ mod item;
 #[cfg(test)]
 pub mod memory;
 mod real;
+mod space;
 mod tree;
 
 use std::{
@@ -22,7 +24,8 @@ pub use converge::{OnError, converge};
 pub use digest::Digest;
 pub use item::{Item, Meta};
 pub use real::RealDisk;
-pub use tree::{Tree, file_name, is_staged, locate, parent, resolve};
+pub use space::{FileSystem, Floors, SMALL_CHANGE, Space, Threshold};
+pub use tree::{Tree, file_name, is_staged, locate, parent, resolve, staged};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -59,8 +62,12 @@ pub trait Disk {
     fn stat(&self, path: &str) -> io::Result<Option<Stat>>;
     fn open_file(&self, path: &str) -> io::Result<Stream>;
     fn list(&self, path: &str) -> io::Result<Vec<String>>;
-    /// Free bytes in the directory's file system. An error if it is read-only.
-    fn free_space(&self, path: &str) -> io::Result<u64>;
+    /// The directory's file system.
+    fn space(&self, path: &str) -> io::Result<Space>;
+    /// The bytes that root can write in the directory. An error if it is read-only.
+    fn free_space(&self, path: &str) -> io::Result<u64> {
+        self.space(path)?.writable()
+    }
     /// Fails if the path exists.
     fn create(&self, path: &str, body: Body, meta: &Meta) -> io::Result<()>;
     fn set_meta(&self, path: &str, meta: &Meta) -> io::Result<()>;

@@ -22,13 +22,14 @@ use nix::{
     libc,
     sys::{
         stat::{Mode, mkdirat},
+        statfs::{BTRFS_SUPER_MAGIC, fstatfs},
         statvfs::{FsFlags, fstatvfs},
     },
     unistd::{UnlinkatFlags, fchownat, getegid, geteuid, symlinkat, unlinkat},
 };
 use xattr::FileExt;
 
-use super::{Body, Disk, Kind, Meta, Stat, Stream};
+use super::{Body, Disk, FileSystem, Kind, Meta, Space, Stat, Stream};
 use crate::sys::watchdog;
 
 /// How much of a file is in memory at a time.
@@ -180,14 +181,29 @@ impl Disk for RealDisk {
             .collect()
     }
 
-    fn free_space(&self, path: &str) -> io::Result<u64> {
-        let found = fstatvfs(self.file(path, OFlag::O_PATH)?)?;
-        if found.flags().contains(FsFlags::ST_RDONLY) {
-            return Err(Errno::EROFS.into());
-        }
-        Ok(match found.blocks() {
-            0 => u64::MAX,
-            _ => found.blocks_free().saturating_mul(found.fragment_size()),
+    fn space(&self, path: &str) -> io::Result<Space> {
+        let directory = self.file(path, OFlag::O_PATH)?;
+        let found = fstatvfs(&directory)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(found.fragment_size());
+        // Some file systems, such as a tmpfs with no limit, tell no size.
+        let left = |blocks| {
+            if found.blocks() == 0 {
+                u64::MAX
+            } else {
+                bytes(blocks)
+            }
+        };
+        let capacity = bytes(found.blocks());
+        Ok(Space {
+            file_system: if fstatfs(&directory)?.filesystem_type() == BTRFS_SUPER_MAGIC {
+                FileSystem::Btrfs { capacity }
+            } else {
+                FileSystem::Device(directory.metadata()?.dev())
+            },
+            capacity,
+            free: left(found.blocks_free()),
+            available: left(found.blocks_available()),
+            is_read_only: found.flags().contains(FsFlags::ST_RDONLY),
         })
     }
 

@@ -36,7 +36,7 @@ pub fn locate(path: &str, resolve: impl Fn(&str) -> Result<String>) -> Result<St
 
 /// Where new contents wait beside their path. The kubelet, systemd and `*.conf`
 /// patterns all ignore such a name.
-fn staged(path: &str) -> String {
+pub fn staged(path: &str) -> String {
     let directory = parent(path).trim_end_matches('/');
     let digest = Digest::of(path.as_bytes());
     format!("{directory}/.refit-{:.16}.tmp", digest.as_str())

@@ -11,7 +11,7 @@ use tar::EntryType;
 
 use super::limits;
 use crate::{
-    disk::{Digest, Stream, file_name},
+    disk::{Digest, Floors, Stream, file_name},
     store::Store,
     sys::progress,
 };
@@ -125,7 +125,7 @@ fn removed_by(name: &str) -> Option<String> {
 }
 
 /// As with tar, the last entry of a name counts.
-pub fn extract(store: &Store, archive: &Digest, member: &str) -> Result<Lookup> {
+pub fn extract(store: &Store, floors: &Floors, archive: &Digest, member: &str) -> Result<Lookup> {
     progress::say(format!("unpacking {member}"));
     let mut archive = tar::Archive::new(decompressed(store.open(archive)?)?);
     let (mut found, mut namesake, mut is_deleted, mut bytes) = (None, None, false, 0_u64);
@@ -151,7 +151,7 @@ pub fn extract(store: &Store, archive: &Digest, member: &str) -> Result<Lookup> 
                 bail!("its {name} is a link to {target}; name the file itself as `member`");
             }
             (EntryType::Regular | EntryType::GNUSparse, true) => {
-                let digest = limits::receive(store, Decoded(entry), Some(size));
+                let digest = limits::receive(store, floors, Decoded(entry), Some(size));
                 let digest = digest.with_context(|| format!("cannot unpack {member}"))?;
                 ensure!(
                     store.size(&digest, &Default::default())? == size,

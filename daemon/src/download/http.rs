@@ -15,7 +15,10 @@ use ureq::{
     tls::{self, Certificate, PemItem, RootCerts, TlsConfig},
 };
 
-use crate::{disk::Stream, sys};
+use crate::{
+    disk::{Floors, Stream},
+    sys,
+};
 
 pub const AUTHORIZATION: &str = "Authorization";
 
@@ -23,12 +26,14 @@ pub const AUTHORIZATION: &str = "Authorization";
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 10;
 
-/// How a node reaches servers outside the cluster.
+/// How a node reaches servers outside the cluster, and how much it may take from them.
 #[derive(Clone, Default)]
 pub struct Network {
     pub proxies: Proxies,
     /// The CAs that the new config brings, as PEM. They count beside the node's own.
     pub anchors: Vec<Bytes>,
+    /// The space that all downloads together must leave free.
+    pub floors: Floors,
 }
 
 pub struct Response {

@@ -14,7 +14,10 @@ use super::{
     http::AUTHORIZATION,
     limits,
 };
-use crate::{disk::Digest, store::Store};
+use crate::{
+    disk::{Digest, Floors},
+    store::Store,
+};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
@@ -52,6 +55,7 @@ struct Token {
 struct Registry<'a, S> {
     store: &'a Store<'a>,
     server: &'a S,
+    floors: &'a Floors,
     image: &'a Image,
     login: Option<String>,
     /// What the last request was allowed with.
@@ -133,7 +137,12 @@ impl<S: Server> Registry<'_, S> {
         if !self.store.has_intact(&expected)? {
             let Response { body, length, .. } = self.get(&format!("{kind}/{digest}"))?;
             let name = format!("{}, part {:.12}", self.image.repository, expected.as_str());
-            let found = limits::receive(self.store, limits::reporting(body, name, length), length)?;
+            let found = limits::receive(
+                self.store,
+                self.floors,
+                limits::reporting(body, name, length),
+                length,
+            )?;
             ensure!(
                 found == expected,
                 "the registry sent other contents for {digest}"
@@ -172,6 +181,7 @@ impl<S: Server> Registry<'_, S> {
 pub fn fetch(
     store: &Store,
     server: &impl Server,
+    floors: &Floors,
     image: &Image,
     member: &str,
     credentials: Option<&Credentials>,
@@ -182,13 +192,19 @@ pub fn fetch(
     let mut registry = Registry {
         store,
         server,
+        floors,
         image,
         authorization: login.clone(),
         login,
     };
     let mut other = None;
     for layer in registry.layers()?.iter().rev() {
-        match archive::extract(store, &registry.fetch("blobs", &layer.digest)?, member)? {
+        match archive::extract(
+            store,
+            floors,
+            &registry.fetch("blobs", &layer.digest)?,
+            member,
+        )? {
             Lookup::Found(digest) => return Ok(digest),
             Lookup::Deleted => {
                 bail!("the image has no {member}, since a later layer deletes it; correct `member`")
@@ -277,7 +293,17 @@ mod tests {
         let (disk, server) = (MemoryDisk::new(), WithTokens(blobs));
         let store = Store::at(Tree(&disk)).unwrap();
         store.initialize().unwrap();
-        let has = |member| fetch(&store, &server, &image, member, Some(&login)).is_ok();
+        let has = |member| {
+            fetch(
+                &store,
+                &server,
+                &Floors::default(),
+                &image,
+                member,
+                Some(&login),
+            )
+            .is_ok()
+        };
         assert_eq!(
             ["a/new", "a/old", "b/old", "bb/old"].map(has),
             [true, false, false, true]

@@ -5,9 +5,13 @@ use std::io::{self, ErrorKind, Read};
 use anyhow::{Result, bail, ensure};
 use refit_proto::limits::DOWNLOAD_BYTES;
 
-use crate::{disk::Digest, store::Store, sys::progress};
+use crate::{
+    disk::{Digest, Floors},
+    store::Store,
+    sys::progress,
+};
 
-/// Left free, so that a download never fills the disk under the node's pods.
+/// Left free even where the kubelet has no eviction threshold.
 const MARGIN: u64 = 64 << 20;
 
 fn mib(bytes: u64) -> u64 {
@@ -23,8 +27,14 @@ pub fn check_size(bytes: u64) -> Result<()> {
 }
 
 /// Stores contents of this length, or of an unknown one, if they fit.
-pub fn receive(store: &Store, contents: impl Read, length: Option<u64>) -> Result<Digest> {
-    let free = store.tree.0.free_space(&store.directory)?;
+pub fn receive(
+    store: &Store,
+    floors: &Floors,
+    contents: impl Read,
+    length: Option<u64>,
+) -> Result<Digest> {
+    let space = store.tree.space(&store.directory)?;
+    let free = space.writable()?;
     let room = free.saturating_sub(MARGIN);
     let check = |bytes| {
         check_size(bytes)?;
@@ -32,7 +42,7 @@ pub fn receive(store: &Store, contents: impl Read, length: Option<u64>) -> Resul
             let (directory, free, needed) = (&store.directory, free >> 20, mib(bytes + MARGIN));
             bail!("{directory} has {free} MiB free, and needs at least {needed}; make room");
         }
-        Ok(())
+        floors.check(&store.directory, space, bytes)
     };
     length.map_or(Ok(()), check)?;
     store.receive(Counting::new(contents, |bytes| {

@@ -19,7 +19,10 @@ use sha2::{Digest as _, Sha512};
 
 pub use self::http::{Http, Network, Response, Server};
 use self::{archive::Lookup, credentials::Credentials};
-use crate::{disk::Digest, store::Store};
+use crate::{
+    disk::{Digest, Floors},
+    store::Store,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,18 +43,18 @@ pub fn arch() -> &'static str {
 }
 
 /// Returns the digest of the file, which is then in the store.
-pub fn fetch(store: &Store, server: &impl Server, job: &Job) -> Result<Digest> {
+pub fn fetch(store: &Store, server: &impl Server, floors: &Floors, job: &Job) -> Result<Digest> {
     let (download, identity) = (&job.download, job.download.identity());
     if let Some(digest) = store.downloaded(&identity)? {
         return Ok(digest);
     }
-    let fetched = fetch_anew(store, server, job);
+    let fetched = fetch_anew(store, server, floors, job);
     let digest = fetched.with_context(|| format!("cannot download {}", download.location))?;
     store.note_download(&identity, &digest)?;
     Ok(digest)
 }
 
-fn fetch_anew(store: &Store, server: &impl Server, job: &Job) -> Result<Digest> {
+fn fetch_anew(store: &Store, server: &impl Server, floors: &Floors, job: &Job) -> Result<Digest> {
     let credentials = job
         .credentials
         .as_deref()
@@ -61,14 +64,21 @@ fn fetch_anew(store: &Store, server: &impl Server, job: &Job) -> Result<Digest> 
     let url = match &job.download.location {
         Location::Url(url) => url,
         Location::Image(name) => {
-            return image::fetch(store, server, name, member.unwrap_or_default(), credentials);
+            return image::fetch(
+                store,
+                server,
+                floors,
+                name,
+                member.unwrap_or_default(),
+                credentials,
+            );
         }
     };
-    let whole = fetch_url(store, server, url, credentials)?;
+    let whole = fetch_url(store, server, floors, url, credentials)?;
     let Some(member) = member else {
         return Ok(whole);
     };
-    match archive::extract(store, &whole, member)? {
+    match archive::extract(store, floors, &whole, member)? {
         Lookup::Found(digest) => Ok(digest),
         Lookup::Deleted => bail!("the archive has no {member}; correct `member`"),
         Lookup::Missing { namesake } => Err(archive::missing("archive", member, namesake)),
@@ -79,6 +89,7 @@ fn fetch_anew(store: &Store, server: &impl Server, job: &Job) -> Result<Digest> 
 fn fetch_url(
     store: &Store,
     server: &impl Server,
+    floors: &Floors,
     url: &Url,
     credentials: Option<&Credentials>,
 ) -> Result<Digest> {
@@ -97,8 +108,13 @@ fn fetch_url(
     let (name, length) = (Location::Url(url.clone()).to_string(), response.length);
     let body = limits::reporting(response.body, name, length);
     let digest = match url.gzip {
-        true => limits::receive(store, archive::Decoded(MultiGzDecoder::new(body)), None)?,
-        false => limits::receive(store, body, length)?,
+        true => limits::receive(
+            store,
+            floors,
+            archive::Decoded(MultiGzDecoder::new(body)),
+            None,
+        )?,
+        false => limits::receive(store, floors, body, length)?,
     };
     let found = match url.checksum {
         Checksum::Sha256(_) => Checksum::Sha256(digest.to_string()),

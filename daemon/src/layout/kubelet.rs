@@ -43,7 +43,7 @@ pub struct Launch {
     /// kubelet's arguments, the flag may be the one that Refit added.
     pub(super) passes_config_dir: bool,
     /// The directory of k3s's or RKE2's agent.
-    rancher: Option<String>,
+    pub(super) rancher: Option<String>,
     /// The program that tells the kubelet's version: itself, k3s or RKE2.
     pub program: Option<String>,
     proxies: Proxies,
@@ -225,17 +225,30 @@ impl Launch {
             .or_else(|| Some(format!("{}/etc/kubelet.conf.d", self.rancher.as_ref()?)))
     }
 
-    /// A config file that cannot be read counts as empty: the trial will show the rest.
-    fn config(&self, view: &View, settings: &KubeletSettings) -> Result<Config> {
-        let mut files = Vec::from_iter(self.flag("config"));
+    /// The text of the kubelet's config, which may be empty, and then that of each drop-in.
+    pub(super) fn config_files(
+        &self,
+        view: &View,
+        settings: &KubeletSettings,
+    ) -> Result<Vec<String>> {
+        let main = self
+            .flag("config")
+            .map(|path| view.text(&path))
+            .transpose()?;
+        let mut texts = vec![main.flatten().unwrap_or_default()];
         if let Some(directory) = self.config_dir(settings) {
             let names = view.list(&directory)?.into_iter();
-            let drop_ins = names.filter(|name| name.ends_with(".conf"));
-            files.extend(drop_ins.map(|name| format!("{directory}/{name}")));
+            for name in names.filter(|name| name.ends_with(".conf")) {
+                texts.extend(view.text(&format!("{directory}/{name}"))?);
+            }
         }
+        Ok(texts)
+    }
+
+    /// A config file that cannot be read counts as empty: the trial will show the rest.
+    fn config(&self, view: &View, settings: &KubeletSettings) -> Result<Config> {
         let mut config = Config::default();
-        for path in files {
-            let text = view.text(&path)?.unwrap_or_default();
+        for text in self.config_files(view, settings)? {
             config = (serde_saphyr::from_str::<Config>(&text).unwrap_or_default()).over(config);
         }
         let flags = Config {

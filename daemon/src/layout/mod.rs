@@ -8,6 +8,7 @@ mod blocks;
 pub mod checkers;
 pub mod control_plane;
 pub mod early_boot;
+pub mod eviction;
 pub mod ineffective;
 pub mod kubelet;
 mod paths;
@@ -96,6 +97,7 @@ pub async fn lay_out(
         let own = accounts.logins(view, name, user);
         logins.extend(own.with_context(|| Subject::User(name.clone()))?);
     }
+    accounts::leave_obstructed_directories(view, old)?;
     if config.users.values().any(|user| !user.ssh_keys.is_empty()) {
         notes.extend(sshd::authorized_keys(view)?);
     }

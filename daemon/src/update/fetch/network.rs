@@ -10,13 +10,15 @@ use refit_support::proxy::Proxies;
 use crate::{
     disk::Item,
     download::Network,
-    layout::{Settings, View, kubelet::Launch},
+    layout::{Settings, View, eviction, kubelet::Launch},
+    machine::Machine,
     mailbox::Resolved,
-    store::{Entry, Record, Store},
+    store::{Entry, Record},
+    update::Host,
 };
 
 pub fn of(
-    store: &Store,
+    &Host { store, machine }: &Host<impl Machine>,
     old: &Record,
     Resolved {
         config, contents, ..
@@ -58,5 +60,6 @@ pub fn of(
     Ok(Network {
         proxies: proxies.unwrap_or(of_kubelet),
         anchors,
+        floors: eviction::floors(store, machine)?,
     })
 }

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use refit_proto::paths::is_within;
 
 use crate::{
-    disk::{self, Digest, Tree, parent},
-    layout::View,
-    machine::Facts,
+    disk::{Digest, FileSystem, Floors, SMALL_CHANGE, Space, Tree, parent},
+    layout::{View, eviction},
+    machine::{Facts, Machine},
     operation::{Direction, Kind},
     store::Transaction,
-    update::fetch::PackageWork,
+    update::Fetched,
 };
 
 /// What even the smallest file takes.
@@ -36,47 +36,90 @@ pub fn note_mounts(transaction: &mut Transaction, facts: &Facts) {
     (transaction.mounts, transaction.activation_mounts) = (written, activated);
 }
 
-fn existing_directory<'a>(tree: Tree, mut path: &'a str) -> Result<&'a str> {
-    while path != "/" && tree.kind(path)? != Some(disk::Kind::Directory) {
-        path = parent(path);
+/// What an update writes to one file system.
+struct Need<'a> {
+    space: Space,
+    bytes: u64,
+    /// The directory that gets the most.
+    directory: &'a str,
+}
+
+fn by_file_system<'a>(
+    tree: Tree,
+    by_directory: BTreeMap<&'a str, u64>,
+) -> Result<BTreeMap<FileSystem, Need<'a>>> {
+    let mut largest_first: Vec<_> = by_directory.into_iter().collect();
+    largest_first.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
+    let mut needs = BTreeMap::new();
+    for (directory, bytes) in largest_first {
+        let space = tree.space(directory)?;
+        // A file system may be read-only at one of its mount points.
+        Floors::default().check(directory, space, 0)?;
+        let first = Need {
+            space,
+            bytes: 0,
+            directory,
+        };
+        needs.entry(space.file_system).or_insert(first).bytes += bytes;
     }
-    Ok(path)
+    Ok(needs)
 }
 
 /// Returns the bytes to set aside, so that the undo can write on a disk that has filled up.
-pub fn check(view: &View, transaction: &Transaction, work: &PackageWork) -> Result<u64> {
+///
+/// An update must leave the kubelet's eviction threshold free, unless the node is going back
+/// after a failed boot, or the update brings next to nothing that the node does not have.
+pub fn check(
+    machine: Option<&impl Machine>,
+    view: &View,
+    transaction: &Transaction,
+    fetched: &Fetched,
+    is_going_back: bool,
+) -> Result<u64> {
     let (store, objects) = (view.store, &view.objects);
-    let of_packages = super::packages::space(store.tree, work)?;
-    let size = |digest: &Digest| Ok::<_, anyhow::Error>(BLOCK + store.size(digest, objects)?);
+    let size = |digest: &Digest| anyhow::Ok(BLOCK + store.size(digest, objects)?);
     let files = |direction| {
-        transaction
-            .operations
-            .iter()
-            .flat_map(move |o| o.files(direction))
+        let operations = transaction.operations.iter();
+        operations.flat_map(move |operation| operation.files(direction))
     };
     let mut reserve = JOURNAL_AND_LOGINS;
     for digest in files(Direction::Undo).filter_map(|(_, contents)| contents) {
         reserve += size(digest)?;
     }
-    let mut in_store = reserve;
+    let mut to_store = 0;
     for digest in objects.digests() {
-        in_store += if store.has(digest)? { 0 } else { size(digest)? };
+        to_store += if store.has(digest)? { 0 } else { size(digest)? };
     }
-    let mut needs = BTreeMap::from([(&*store.directory, in_store)]);
-    needs.extend(of_packages);
+    let downloads = fetched.downloads.iter().map(|path| view.locate(path));
+    let downloads = downloads.collect::<Result<BTreeSet<_>>>()?;
+    let mut brought = to_store + fetched.packages.bytes;
+    let mut by_directory = BTreeMap::from([(&*store.directory, to_store)]);
+    by_directory.extend(super::packages::space(store.tree, &fetched.packages)?);
     for (path, contents) in files(Direction::Apply) {
-        *needs.entry(parent(path)).or_default() += contents.map_or(Ok(BLOCK), size)?;
+        let bytes = contents.map_or(Ok(BLOCK), size)?;
+        *by_directory.entry(parent(path)).or_default() += bytes;
+        brought += if downloads.contains(path) { bytes } else { 0 };
     }
-    for (directory, bytes) in needs {
-        let place = existing_directory(store.tree, directory)?;
-        let free = store.tree.0.free_space(place);
-        let free = free.with_context(|| format!("cannot write in {directory}"))?;
-        ensure!(
-            free >= bytes,
-            "{directory} has {} KiB free, and the update needs {}; make room",
-            free / 1024,
-            bytes / 1024
-        );
+
+    let mut floors = eviction::floors(store, machine)?;
+    let mut needs = by_file_system(store.tree, by_directory)?;
+    let is_exempt = is_going_back || brought <= SMALL_CHANGE;
+    if let Some(need) = needs.get_mut(&store.tree.space(&store.directory)?.file_system) {
+        if is_exempt {
+            // The reserve alone must start no eviction. An undo can use the space below the threshold.
+            let spare = floors
+                .headroom(need.space)
+                .min(need.space.free)
+                .saturating_sub(need.bytes);
+            reserve = reserve.min(spare.max(JOURNAL_AND_LOGINS));
+        }
+        need.bytes += reserve;
+    }
+    if is_exempt {
+        floors = Floors::default();
+    }
+    for need in needs.values() {
+        floors.check(need.directory, need.space, need.bytes)?;
     }
     Ok(reserve)
 }
