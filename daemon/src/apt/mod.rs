@@ -18,7 +18,7 @@ use std::{collections::BTreeMap, process::Output};
 
 use refit_proto::text;
 
-pub use contents::Contents;
+pub use contents::{Contents, kernel_at};
 pub use listing::Listed;
 pub use relations::{Relation, Relations, is_older};
 pub use request::{Request, managed_after};

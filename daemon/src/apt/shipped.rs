@@ -14,18 +14,22 @@ pub async fn shipped(
     version: &str,
     setup: &Setup,
 ) -> Result<Contents> {
-    let apt = Workspace::create(setup)?;
+    let mut apt = Workspace::create(setup)?;
     let deb = match setup.stored.get(name).filter(|deb| deb.version == version) {
         Some(deb) => deb.clone(),
-        None => download(store, &apt, name, version).await?,
+        None => download(store, &mut apt, name, version).await?,
     };
     contents::read(store, &apt, None, Some(&deb), &setup.managed_paths).await
 }
 
-async fn download(store: &Store<'_>, apt: &Workspace, name: &str, version: &str) -> Result<Deb> {
-    apt.run("apt-get", &["update"], &[]).await?;
-    let options = ["install", "--reinstall", "--download-only"];
-    apt.run("apt-get", &options, &[format!("{name}={version}")])
+async fn download(
+    store: &Store<'_>,
+    apt: &mut Workspace,
+    name: &str,
+    version: &str,
+) -> Result<Deb> {
+    apt.update().await?;
+    apt.download(&["install", "--reinstall"], &[format!("{name}={version}")])
         .await?;
     let prefix = format!("{}_", name.split(':').next().unwrap_or(name));
     let mut archives = fs::read_dir(apt.path("archives"))?.flatten();

@@ -97,9 +97,15 @@ impl PackageChange {
 
     /// Whether it is a kernel, its modules or its headers, or stands for those.
     pub fn is_of_kernel(&self) -> bool {
-        ["linux-headers", "linux-image", "linux-modules"]
-            .iter()
-            .any(|start| self.name.starts_with(start))
+        [
+            "linux-base-",
+            "linux-binary",
+            "linux-headers",
+            "linux-image",
+            "linux-modules",
+        ]
+        .iter()
+        .any(|start| self.name.starts_with(start))
     }
 }
 

@@ -14,6 +14,7 @@ mod examples;
 mod files;
 mod going_back;
 mod guard;
+mod harm;
 mod local;
 mod operations;
 mod packages;

@@ -322,7 +322,7 @@ impl Missing {
             .iter()
             .find(|(name, status)| *name == id || status.id == *id);
         let (name, status) = found.with_context(|| format!("{id} is not installed"))?;
-        let mut setup = setup(store, old, resolved).await?;
+        let mut setup = setup(host, old, resolved).await?;
         setup.managed_paths.insert(self.released.path.clone());
         let live = View::live(store);
         let mut items = machine

@@ -12,7 +12,7 @@ use crate::{
     layout::{self, View},
     machine::Machine,
     mailbox::{Pending, Resolved},
-    store::{Deb, Journal, Package, PackageChange, Record, Store, operations::Marks},
+    store::{Deb, Journal, Package, PackageChange, Record, operations::Marks},
     update::Host,
 };
 
@@ -98,7 +98,7 @@ pub async fn fetch<M: Machine>(
             "dpkg has not finished {unfinished}; run `dpkg --configure -a` on the node"
         );
         (request, managed, notes) = ask(&installed).await?;
-        let setup = setup(store, old, resolved).await?;
+        let setup = setup(host, old, resolved).await?;
         let solving = machine.solve_packages(store, &request, &installed, &setup);
         solution = solving.await.context("packages")?;
     }
@@ -201,7 +201,12 @@ fn marks(
     (marks, marked)
 }
 
-pub(super) async fn setup(store: &Store<'_>, old: &Record, resolved: &Resolved) -> Result<Setup> {
+pub(super) async fn setup(
+    host: &Host<'_, impl Machine>,
+    old: &Record,
+    resolved: &Resolved,
+) -> Result<Setup> {
+    let store = host.store;
     let (config, mut view) = (&resolved.config, View::new(store, &old.paths));
     view.objects = resolved.contents.clone();
     layout::lay_out_within(&mut view, config, old, &apt::DIRECTORIES).await?;
@@ -239,7 +244,7 @@ pub(super) async fn setup(store: &Store<'_>, old: &Record, resolved: &Resolved) 
         .chain(old.paths.keys());
     Ok(Setup {
         files,
-        network: network::of(store, old, resolved)?,
+        network: network::of(host, old, resolved)?,
         stored: stored.collect(),
         managed_paths: paths.cloned().collect(),
     })
