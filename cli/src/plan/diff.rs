@@ -11,7 +11,7 @@ use refit_proto::{
         Source, Unit, User,
     },
     paths::PROXY_DROP_IN,
-    plan::{Change, Subject, kubelet_settings},
+    plan::{Change, Preview, Subject, kubelet_settings},
 };
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
@@ -43,6 +43,14 @@ impl<'a> Differ<'a> {
             settings: [old, new].map(kubelet_settings),
             show_secrets,
         }
+    }
+
+    pub fn describe_all(&self, preview: &Preview) -> Vec<ChangeReport> {
+        let describe = |change: &Change| ChangeReport {
+            software: preview.software.get(&change.subject).copied(),
+            ..self.describe(change)
+        };
+        preview.plan.changes.iter().map(describe).collect()
     }
 
     pub fn describe(&self, change: &Change) -> ChangeReport {
@@ -85,6 +93,7 @@ impl<'a> Differ<'a> {
         ChangeReport {
             subject: change.subject.clone(),
             kind: change.kind,
+            software: None,
             action: change.disruption(),
             hidden: diff.hidden,
             diff: diff.lines,

@@ -11,6 +11,7 @@ mod live;
 mod order;
 mod overlay;
 mod report;
+mod software;
 mod values;
 mod view;
 
@@ -161,7 +162,10 @@ async fn rendered_configs(
     pools: &[MachineConfigPool],
     nodes: &[Member],
 ) -> Result<BTreeMap<String, NodeConfig>> {
-    let targets = pools.iter().filter_map(MachineConfigPool::target);
+    let targets = pools
+        .iter()
+        .flat_map(|pool| [pool.target(), software::last_completed(pool)])
+        .flatten();
     let pinned = pools
         .iter()
         .filter_map(commands::pin)

@@ -1,7 +1,7 @@
 //! A plan as data. This is what `-o json` prints: add fields, and change none.
 
 use refit_proto::{
-    plan::{ChangeKind, Comparison, Disruption, Subject},
+    plan::{ChangeKind, Disruption, Effect, Preview, SoftwareEffect, Subject},
     problem::Problem,
     secret::SecretRef,
 };
@@ -70,6 +70,9 @@ pub struct Cost {
     /// Every change that makes the action necessary.
     pub causes: Vec<Cause>,
     pub steps: Vec<String>,
+    /// Whether dpkg may run, and with it the scripts of packages.
+    #[serde(skip)]
+    pub runs_package_scripts: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -80,13 +83,13 @@ pub struct Cause {
 }
 
 impl Cost {
-    pub fn of(comparison: &Comparison) -> Self {
-        let plan = comparison.plan();
+    pub fn of(preview: &Preview) -> Self {
+        let plan = &preview.plan;
         let action = plan.disruption();
         let cause = plan.forced_by().filter(|_| action != Disruption::None);
         let causes = plan.forcing().map(|change| Cause {
             change: change.subject.to_string(),
-            reason: comparison.why_reboot(&change.subject),
+            reason: preview.reboot_reasons.get(&change.subject).cloned(),
         });
         let drain = plan.drains().then(|| "drain".to_owned());
         let rest = plan.actions().into_iter().map(|step| step.to_string());
@@ -95,6 +98,9 @@ impl Cost {
             forced_by: cause.map(|change| change.subject.to_string()),
             causes: causes.collect(),
             steps: drain.into_iter().chain(rest).collect(),
+            runs_package_scripts: preview.software.iter().any(|(subject, software)| {
+                !matches!(subject, Subject::Path(_)) && software.effect != Effect::Keep
+            }),
         }
     }
 }
@@ -112,12 +118,24 @@ pub struct Group {
 pub struct ChangeReport {
     #[serde(flatten)]
     pub subject: Subject,
+    /// What becomes of the entry.
     pub kind: ChangeKind,
+    /// What becomes of the package or the node program.
+    #[serde(flatten)]
+    pub software: Option<SoftwareEffect>,
     pub action: Disruption,
     /// Whether secrets were left out of `diff`.
     pub hidden: bool,
     /// Lines that start with `+`, `-`, a space, `@@`, or `#` for a remark.
     pub diff: Vec<String>,
+}
+
+impl ChangeReport {
+    /// What an update does to the subject.
+    pub fn verb(&self) -> &'static str {
+        self.software
+            .map_or(self.kind.verb(), |software| software.effect.verb())
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize)]

@@ -44,7 +44,7 @@ fn pool(plan: &PoolPlan, layout: Layout) -> Vec<String> {
     lines.extend(
         plan.changes
             .iter()
-            .flat_map(|it| change_lines(it.kind.verb(), it)),
+            .flat_map(|it| change_lines(it.verb(), it)),
     );
     lines.extend(
         plan.outputs
@@ -105,13 +105,13 @@ fn pool(plan: &PoolPlan, layout: Layout) -> Vec<String> {
 
 fn cost(cost: &Cost) -> String {
     let changes = Vec::from_iter(cost.causes.iter().map(|cause| &*cause.change));
-    match changes.is_empty() {
-        true => "nothing is restarted".to_owned(),
-        false => format!(
-            "{}, forced by {}",
-            cost.steps.join(", then "),
-            changes.join(", ")
-        ),
+    if !changes.is_empty() {
+        let steps = cost.steps.join(", then ");
+        format!("{steps}, forced by {}", changes.join(", "))
+    } else if cost.runs_package_scripts {
+        "no drain, but a package's scripts may restart its services".to_owned()
+    } else {
+        "nothing is restarted".to_owned()
     }
 }
 
@@ -140,7 +140,9 @@ pub fn change_lines(kind: &str, change: &ChangeReport) -> Vec<String> {
         Disruption::None => String::new(),
         action => format!(" ({})", colour(action).apply_to(action)),
     };
-    let diff = change.diff.iter().map(|line| {
+    let detail = change.software.and_then(|software| software.detail);
+    let detail = detail.map(|detail| format!("# {detail}"));
+    let diff = change.diff.iter().chain(&detail).map(|line| {
         let colour = match line.chars().next() {
             Some('+') => Style::new().green(),
             Some('-') => Style::new().red(),

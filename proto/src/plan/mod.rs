@@ -5,6 +5,7 @@ mod action;
 mod files;
 mod kubelet;
 mod policy;
+mod preview;
 mod software;
 mod sysctl;
 mod table;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use action::{Action, Disruption, Rules, Service};
 pub use files::{reads_contents, unit_of_file};
 pub use kubelet::kubelet_settings;
+pub use preview::{Effect, Preview, SoftwareEffect, unfinished_software};
 pub use software::Component;
 pub use sysctl::sysctl_settings;
 pub use table::{is_containerd_file, is_sysctl_file, is_trust_anchor, rules_of};
@@ -77,7 +79,7 @@ pub enum ChangeKind {
 }
 
 impl ChangeKind {
-    /// What an update does to the subject.
+    /// What an update does to a subject that is no software.
     pub fn verb(self) -> &'static str {
         match self {
             Self::Added => "add",

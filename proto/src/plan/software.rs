@@ -42,8 +42,13 @@ impl Component {
     }
 
     /// What a package's name suggests. A node goes by the files in it.
-    fn of_package(name: &str) -> Option<Self> {
-        Self::named(name).or(name.starts_with("linux-image").then_some(Self::Kernel))
+    pub fn of_package(name: &str) -> Option<Self> {
+        match name {
+            "containernetworking-plugins" | "kubernetes-cni" => Some(Self::CniPlugin),
+            "cri-tools" | "kubernetes-client" => Some(Self::Tool),
+            _ if name.starts_with("linux-image") => Some(Self::Kernel),
+            _ => Self::named(name),
+        }
     }
 
     /// Restarting the runtime has the trial start a pod with its new helper.

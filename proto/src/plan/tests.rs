@@ -83,7 +83,7 @@ fn the_longest_path_of_the_policy_wins() {
     assert!(plan_for("/etc/app/a").drains());
 }
 
-fn config(spec: serde_json::Value) -> NodeConfig {
+pub(super) fn config(spec: serde_json::Value) -> NodeConfig {
     let spec = serde_json::from_value(spec).unwrap();
     crate::render::decode(&crate::api::MachineConfig::new("a", spec)).unwrap()
 }

@@ -1,8 +1,16 @@
 //! `refit plan`: what it prints is what then happens.
 
 use anyhow::Result;
-use refit_proto::api::names::{AGENT, NAMESPACE};
-use refit_tests::{Cluster, Lab, eventually, lab::Identity, manifests};
+use refit_proto::api::{
+    MachineConfigPool,
+    names::{AGENT, NAMESPACE, ROLE_LABEL},
+};
+use refit_tests::{
+    Cluster, Lab, eventually,
+    fleet::{Fleet, POOL_LABEL, SimNode},
+    lab::Identity,
+    manifests,
+};
 use serde_json::json;
 
 use super::*;
@@ -366,5 +374,87 @@ Pool worker: {from} -> {to}
         &["no MachineConfig/none"],
     );
     assert_eq!(planner.run("", &["--delete", "pod/a"]).await?.code, 2);
+    software_is_kept_once_the_pool_has_it(&planner).await
+}
+
+/// Pins of libc6 and containerd, and a kubelet, for the pool `pinned`.
+fn software(libc: &str, containerd: &str) -> String {
+    let url = "https://dl.k8s.io/release/v1.34.3/bin/linux/amd64/kubelet";
+    let download = json!([{"url": url, "sha256": "0".repeat(64)}]);
+    let spec = json!({
+        "packages": [{"name": "libc6", "version": libc}, {"name": "containerd.io", "version": containerd}],
+        "files": [{"path": "/usr/bin/kubelet", "mode": "0755", "download": download}],
+    });
+    manifests::machine_config("pins", spec).replace("worker", "pinned")
+}
+
+async fn software_is_kept_once_the_pool_has_it(planner: &Planner<'_>) -> Result<()> {
+    let (lab, fleet) = (planner.lab, Fleet::new(planner.lab.admin().client()?));
+    let spec = json!({
+        "nodeSelector": {"matchLabels": {POOL_LABEL: "pinned"}},
+        "machineConfigSelector": {"matchLabels": {ROLE_LABEL: "pinned"}},
+    });
+    let pool = MachineConfigPool::new("pinned", serde_json::from_value(spec)?);
+    lab.apply(&json!(pool).to_string()).await?;
+    let wait = async || lab.refit(&["wait", "pinned", "--timeout=1m"]).run().await;
+    wait().await?;
+    let node = SimNode {
+        has_all_features: true,
+        ..SimNode::named("pinned-0").label(POOL_LABEL, "pinned")
+    };
+    fleet.add([node]).await?;
+    let effects = |report: &Value| -> Vec<String> {
+        let changes = report["changes"].as_array().unwrap().iter();
+        let words = changes.map(|change| format!("{} {}", change["effect"], change["name"]));
+        words.map(|words| words.replace('"', "")).collect()
+    };
+    let deletion = ["--delete", "mc/pins"];
+
+    // The entries have yet to reach the whole pool.
+    fleet.set_behaviour("pinned-0", |daemon| daemon.stalled = true);
+    eventually("the pool's member", async || {
+        anyhow::ensure!(fleet.view("pinned-0").assignment.is_some());
+        Ok(())
+    })
+    .await?;
+    let pins = software("2.36-9", "1.6.33-1");
+    lab.retarget("pinned", lab.apply(&pins)).await?;
+    assert_eq!(
+        effects(&planner.pool("pinned", "", &deletion).await?),
+        [
+            "restore /usr/bin/kubelet",
+            "restore containerd.io",
+            "restore libc6"
+        ]
+    );
+
+    fleet.set_behaviour("pinned-0", |daemon| daemon.stalled = false);
+    wait().await?;
+    let plan = planner
+        .pool("pinned", &software("2.36-9~bpo1", "1.7.27-1"), &[])
+        .await?;
+    assert_eq!(effects(&plan), ["upgrade containerd.io", "downgrade libc6"]);
+    assert_eq!(cost(&plan), json!(["reboot", "package containerd.io", 1]));
+
+    let kept = [
+        "keep /usr/bin/kubelet",
+        "keep containerd.io",
+        "keepOrRemove libc6",
+    ];
+    let plan = planner.pool("pinned", "", &deletion).await?;
+    assert_eq!(effects(&plan), kept);
+    assert_eq!(cost(&plan), json!(["none", null, 1]));
+    assert_eq!(plan["changes"][0]["kind"], "removed");
+    let words = [
+        "  keep /usr/bin/kubelet\n",
+        "  keep or remove package libc6\n    -version 2.36-9\n    # kept where a node had it before Refit",
+    ];
+    assert_says(&planner.run("", &deletion).await?.stdout, &words);
+
+    lab.retarget("pinned", lab.delete(&pins)).await?;
+    wait().await?;
+    assert_says(&lab.refit(&["diff", "pinned"]).run().await?, &words);
+    let diff = lab.refit(&["diff", "pinned", "-o=json"]).run().await?;
+    assert_eq!(effects(&serde_json::from_str(&diff)?), kept);
     Ok(())
 }

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
 use refit_proto::{
-    api::{MachineConfigPool, NodeDisruptionPolicy, selects},
+    api::{MachineConfigPool, NodeDisruptionPolicy, Withdrawn, selects},
     config::NodeConfig,
-    plan::{ChangeKind, Comparison, Disruption, OnNode, Subject, plan},
+    plan::{ChangeKind, Disruption, Preview, Subject},
     problem::{ObjectRef, Problem},
     render::{self, Change, Inputs, Parts},
     rollout::{membership, place_in_queue},
@@ -22,7 +22,7 @@ use super::{
     order::{self, Changing},
     overlay::Proposal,
     report::{ChangeReport, Cost, Outcome, PoolPlan, Report},
-    values,
+    software, values,
 };
 
 /// A node, and whether the proposal moves it to its pool.
@@ -35,6 +35,8 @@ struct Forecast<'a> {
     after: Inputs<'a>,
     touched: Inputs<'a>,
     policy: NodeDisruptionPolicy,
+    /// The software that the nodes of the pool at hand take back if its entry is dropped.
+    withdrawn: Withdrawn,
     /// The one node to plan for.
     node: Option<&'a str>,
     show_secrets: bool,
@@ -55,6 +57,7 @@ pub fn forecast(
         after: proposal.after.inputs(),
         touched: proposal.touched.inputs(),
         policy: proposal.after.policy(),
+        withdrawn: Withdrawn::default(),
         node,
         show_secrets,
         problems: Vec::new(),
@@ -169,6 +172,14 @@ impl<'a> Forecast<'a> {
             report.outcome = Outcome::Refused;
             return report;
         };
+        let existing = self
+            .before
+            .pools
+            .iter()
+            .find(|old| old.name() == pool.name());
+        self.withdrawn = existing
+            .map(|pool| software::withdrawn_by_next_target(pool, &self.live.configs))
+            .unwrap_or_default();
         let (old_name, old) = self.present_target(pool).unzip();
         let (retargeted, old) = (old_name.as_ref() != Some(&name), old.unwrap_or_default());
         (report.from, report.to) = (old_name, Some(name.clone()));
@@ -244,13 +255,15 @@ impl<'a> Forecast<'a> {
     }
 
     fn changes(&self, old: &NodeConfig, new: &NodeConfig) -> Vec<ChangeReport> {
-        let differ = Differ::new(old, new, self.show_secrets);
-        let changes = plan(old, new, &self.policy).changes;
-        changes.iter().map(|it| differ.describe(it)).collect()
+        Differ::new(old, new, self.show_secrets).describe_all(&self.preview(old, new))
     }
 
     fn cost(&self, old: &NodeConfig, new: &NodeConfig) -> Cost {
-        Cost::of(&Comparison::new(old, new, &self.policy, &OnNode::default()))
+        Cost::of(&self.preview(old, new))
+    }
+
+    fn preview(&self, old: &NodeConfig, new: &NodeConfig) -> Preview {
+        Preview::new(old, new, &self.policy, &self.withdrawn)
     }
 }
 

@@ -1,0 +1,79 @@
+//! A plan as people are shown it, with what becomes of each package and node program.
+//!
+//! A [`Comparison`] lists all that may change, and a node then leaves out what it keeps.
+//! A preview has no node to look at, so it applies the node's rules to the two configs.
+
+mod effect;
+mod versions;
+
+use std::collections::BTreeMap;
+
+pub use effect::{Effect, SoftwareEffect};
+
+use super::{Action, Comparison, Component, OnNode, Plan, Subject};
+use crate::{
+    api::{NodeDisruptionPolicy, Withdrawn},
+    config::NodeConfig,
+};
+
+pub struct Preview {
+    pub plan: Plan,
+    /// What becomes of the subjects that are software.
+    pub software: BTreeMap<Subject, SoftwareEffect>,
+    /// Why a subject's change reboots, and how to avoid that where it can be avoided.
+    pub reboot_reasons: BTreeMap<Subject, String>,
+}
+
+impl Preview {
+    pub fn new(
+        old: &NodeConfig,
+        new: &NodeConfig,
+        policy: &NodeDisruptionPolicy,
+        withdrawn: &Withdrawn,
+    ) -> Self {
+        let node = OnNode::default();
+        let comparison = Comparison::new(old, new, policy, &node);
+        let mut plan = comparison.plan();
+        let (mut software, mut reboot_reasons) = (BTreeMap::new(), BTreeMap::new());
+        for change in &mut plan.changes {
+            let subject = &change.subject;
+            let mut reason = comparison.why_reboot(subject);
+            if let Some(found) = SoftwareEffect::of(subject, old, new, withdrawn) {
+                if found.effect == Effect::Keep {
+                    change.actions.clear();
+                    reason = None;
+                }
+                if let Some(why) = found.reboot_reason {
+                    change.actions.push(Action::Reboot);
+                    reason = Some(why.to_owned());
+                }
+                software.insert(subject.clone(), found);
+            }
+            reboot_reasons.extend(reason.map(|reason| (subject.clone(), reason)));
+        }
+        Self {
+            plan,
+            software,
+            reboot_reasons,
+        }
+    }
+}
+
+/// The software of `target` that has yet to reach the whole pool, which last finished `completed`.
+/// Dropping such an entry withdraws it.
+pub fn unfinished_software(target: &NodeConfig, completed: &NodeConfig) -> Withdrawn {
+    let packages = target
+        .packages
+        .iter()
+        .filter(|(name, package)| completed.packages.get(*name) != Some(package));
+    let programs = target.paths.iter().filter(|(path, entry)| {
+        Component::at_path(path).is_some() && completed.paths.get(*path) != Some(entry)
+    });
+    Withdrawn {
+        packages: packages.map(|(name, _)| name.clone()).collect(),
+        programs: programs.map(|(path, _)| path.to_string()).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests;
