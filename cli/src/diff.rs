@@ -4,9 +4,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use console::style;
 use kube::{Api, Client};
 use refit_proto::{
-    api::{MachineConfig, MachineConfigPool},
+    api::{MachineConfig, MachineConfigPool, RolloutOutcome, Withdrawn},
     config::NodeConfig,
-    plan::plan,
+    plan::{Preview, unfinished_software},
     render,
     text::printable,
 };
@@ -85,6 +85,26 @@ async fn read(client: &Client, name: &str) -> Result<NodeConfig> {
     render::decode(&config).map_err(|problems| anyhow!("cannot decode {name}: {problems}"))
 }
 
+/// The software of the target `from` that nodes take back if `to` lacks it.
+async fn withdrawn(
+    client: &Client,
+    pool: &MachineConfigPool,
+    (from, old): (Option<&str>, &NodeConfig),
+    to: &str,
+) -> Withdrawn {
+    if pool.target() == Some(to) {
+        return pool.spec.configuration.withdrawn.clone();
+    }
+    // Only the present target has its list, but the history shows which targets the pool finished.
+    let history = pool.status.iter().flat_map(|status| &status.history);
+    let mut earlier = history.skip_while(|entry| Some(&*entry.name) != from);
+    let completed = match earlier.find(|entry| entry.outcome == RolloutOutcome::Completed) {
+        Some(entry) => read(client, &entry.name).await.ok(),
+        None => None,
+    };
+    unfinished_software(old, &completed.unwrap_or_default())
+}
+
 pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     let client = &cluster.client()?;
     let pools = pools::all(client).await?;
@@ -109,9 +129,9 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     let policy = policy
         .map(|it| it.spec.node_disruption_policy)
         .unwrap_or_default();
-    let differ = Differ::new(&old, &new, args.show_secrets);
-    let changes = plan(&old, &new, &policy).changes;
-    let changes = Vec::from_iter(changes.iter().map(|it| differ.describe(it)));
+    let withdrawn = withdrawn(client, pool, (from, &old), to).await;
+    let preview = Preview::new(&old, &new, &policy, &withdrawn);
+    let changes = Differ::new(&old, &new, args.show_secrets).describe_all(&preview);
     if args.output == Format::Json {
         return output::print_json(&Report {
             pool: &args.pool,
@@ -123,11 +143,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     let title = style(format!("Pool {}:", printable(&args.pool))).bold();
     let names = printable(&format!("{} -> {to}", from.unwrap_or("no config")));
     let mut lines = vec![format!("{title} {names}")];
-    lines.extend(
-        changes
-            .iter()
-            .flat_map(|it| change_lines(it.kind.verb(), it)),
-    );
+    lines.extend(changes.iter().flat_map(|it| change_lines(it.verb(), it)));
     lines.extend(changes.is_empty().then(|| "  no change".to_owned()));
     output::print(&layout::join(&lines))
 }
