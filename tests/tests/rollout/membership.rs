@@ -1,10 +1,21 @@
 //! Scenarios about which nodes a pool has, and in what state it finds them.
 
-use anyhow::{Result, ensure};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, ToSpan};
 use kube::api::DeleteParams;
-use refit_proto::{api::Condition, node::Transition, rollout::UNCONFIGURED_TAINT};
-use refit_tests::{fleet::SimNode, lab::Options, scenarios};
+use refit_proto::{
+    api::Condition,
+    node::{NodeView, Transition},
+    rollout::UNCONFIGURED_TAINT,
+};
+use refit_tests::{
+    eventually_within,
+    fleet::{POOL_LABEL, SimNode},
+    lab::Options,
+    scenarios,
+};
 use serde_json::json;
 
 use crate::simulated::{SimCluster, eventually};
@@ -15,6 +26,7 @@ async fn pools_take_nodes_in_any_state() -> Result<()> {
     scenarios![
         a_new_node_is_configured_before_it_takes_pods(&cluster),
         the_control_plane_keeps_its_majority(&cluster),
+        a_node_that_joins_again_waits_for_its_labels(&cluster),
         a_node_in_two_pools_is_named_by_both(&cluster),
         a_node_without_a_daemon_is_named(&cluster),
         a_node_whose_daemon_has_gone_is_named(&cluster),
@@ -106,6 +118,84 @@ async fn the_control_plane_keeps_its_majority(cluster: &SimCluster) -> Result<()
     pool.stall(false);
     pool.updated().await?;
     ensure!(pool.record().most_unavailable == 2, "{:?}", pool.record());
+    Ok(())
+}
+
+/// Deletes the Node, and registers it again with no pool's label. Its daemon then announces the config that it has.
+async fn join_again(cluster: &SimCluster, name: &str, taints: &[&str]) -> Result<()> {
+    let current = cluster.fleet.view(name).current;
+    cluster.fleet.remove(name).await?;
+    let node = SimNode {
+        without_daemon: true,
+        taints: taints.iter().map(|&key| key.to_owned()).collect(),
+        ..SimNode::named(name)
+    };
+    cluster.fleet.add([node]).await?;
+    cluster
+        .existing("worker")
+        .waits("NoDaemon", &[name])
+        .await?;
+    let announce = Transition::Announce { current };
+    cluster.fleet.write(name, announce).await
+}
+
+async fn assigned_config(cluster: &SimCluster, name: &str) -> Result<Option<String>> {
+    let node = cluster.fleet.object(name).await?;
+    let view = NodeView::read(&node.metadata.annotations.unwrap_or_default());
+    Ok(view.desired().map(str::to_owned))
+}
+
+async fn a_node_that_joins_again_waits_for_its_labels(cluster: &SimCluster) -> Result<()> {
+    let pool = cluster.pool_of("back", 2, json!({})).await?;
+    pool.change("a").await?;
+    let target = pool.updated().await?;
+    for (name, taints) in [("back-0", &[][..]), ("back-1", &[UNCONFIGURED_TAINT])] {
+        join_again(cluster, name, taints).await?;
+        let wait = cluster.existing("worker").waits("Labels", &[name]).await?;
+        ensure!(wait.until.is_some(), "{wait:?}");
+        ensure!(assigned_config(cluster, name).await?.is_none());
+
+        let label = json!({"metadata": {"labels": {POOL_LABEL: "back"}}});
+        cluster.fleet.patch(name, label).await?;
+        eventually("its own pool's target", async || {
+            ensure!(assigned_config(cluster, name).await?.as_ref() == Some(&target));
+            Ok(())
+        })
+        .await?;
+        ensure!(
+            cluster
+                .fleet
+                .object(name)
+                .await?
+                .spec
+                .unwrap()
+                .unschedulable
+                .is_none()
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
+async fn a_node_whose_label_never_comes_gets_the_config_of_worker() -> Result<()> {
+    let (cluster, _agent) = SimCluster::start(Options::default()).await?;
+    let pool = cluster.pool_of("left", 1, json!({})).await?;
+    pool.change("a").await?;
+    pool.updated().await?;
+    join_again(&cluster, "left-0", &[]).await?;
+    let wait = cluster
+        .existing("worker")
+        .waits("Labels", &["left-0"])
+        .await?;
+    let assigned = eventually_within(Duration::from_secs(150), "an assignment", async || {
+        assigned_config(&cluster, "left-0")
+            .await?
+            .context("it has none")
+    })
+    .await?;
+    ensure!(Timestamp::now() >= wait.until.context("the wait has no end")?.0);
+    ensure!(Some(&*assigned) == cluster.pool("worker").await?.target());
     Ok(())
 }
 
