@@ -109,6 +109,7 @@ impl NodeReport {
                 WaitReason::Drain
                 | WaitReason::NoDaemon
                 | WaitReason::MissingValue
+                | WaitReason::Labels
                 | WaitReason::Write,
             ) => names(&wait.message, &node.name),
             _ => is_behind,

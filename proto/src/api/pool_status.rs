@@ -193,14 +193,14 @@ named_enum!(
         ControlPlane, Unhealthy, MissingFeature, NoDaemon, Write, Failed, Nodes,
         /// The agent has not seen the latest change. Only `refit status` reports this.
         Agent,
-        Canary, After, FailedElsewhere, MissingValue, NodePaused,
+        Canary, After, FailedElsewhere, MissingValue, NodePaused, Labels,
     }
 );
 
 /// One thing that holds a rollout up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
-    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue` or `NodePaused`.
+    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue`, `NodePaused` or `Labels`.
     pub reason: String,
     /// Which window, gate, pod, budget or node.
     pub message: String,

@@ -26,6 +26,7 @@ mod order;
 mod queue;
 mod reconcile;
 mod record;
+mod rejoin;
 mod report;
 mod silence;
 pub mod source_report;

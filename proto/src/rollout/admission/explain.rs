@@ -11,7 +11,7 @@ use crate::{
         member::Member,
         node::NodeState,
         order::Block,
-        record, waves,
+        record, rejoin, waves,
     },
     text,
 };
@@ -78,6 +78,10 @@ impl<'a> Admission<'_, 'a> {
                     "the target has just changed".into(),
                     self.settles_at,
                 ),
+                Hold::Labels => {
+                    let (message, until) = rejoin::describe_wait(nodes);
+                    (WaitReason::Labels, message, until)
+                }
                 Hold::Window => {
                     let (message, opens) = self.closed_window.clone().unwrap_or_default();
                     (WaitReason::Window, message, opens)

@@ -16,7 +16,7 @@ use super::{
     member::{Goal, Member, Work},
     node::NodeState,
     order::{Block, Turn},
-    place_in_queue, record, waves, windows,
+    place_in_queue, record, rejoin, waves, windows,
 };
 use crate::node::{Features, Progress, Transition};
 pub(super) use cure::{cures_under_way, is_unanswered};
@@ -39,6 +39,8 @@ enum Hold {
     Halted,
     Paused,
     Settling,
+    /// It has just joined with a config, and may still lack its labels.
+    Labels,
     Window,
     /// It is what [`Turn::block`] says, or the canary has just started.
     OtherPool,
@@ -283,6 +285,8 @@ impl<'a> Admission<'_, 'a> {
             Some(Expansion::Failed(_)) => return Err(Hold::MissingValue),
             Some(Expansion::Done { .. }) | None => {}
         }
+        let awaits_labels = rejoin::awaits_labels(node, config, self.input.now);
+        require(!awaits_labels || goal.starts(node), Hold::Labels)?;
         let supported = &node.view.features;
         if config == goal.target {
             require(

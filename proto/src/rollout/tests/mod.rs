@@ -17,7 +17,9 @@ use crate::api::WaitReason;
 const ROLLOUTS: u64 = 10_000;
 /// These come from rendering, the API server or the CLI, which are not simulated.
 /// `After` and `FailedElsewhere` need several pools, which `pools` has.
-const NOT_SIMULATED: [WaitReason; 6] = [
+/// `Labels` needs a node that joins with a config.
+const NOT_SIMULATED: [WaitReason; 7] = [
+    WaitReason::Labels,
     WaitReason::After,
     WaitReason::FailedElsewhere,
     WaitReason::Render,
