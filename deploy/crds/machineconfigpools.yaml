@@ -89,6 +89,24 @@ spec:
                           type: string
                       type: object
                     type: array
+                  withdrawn:
+                    description: >-
+                      In a target, the dropped software that nodes take back. Any other dropped entry
+                      keeps its version.
+                    properties:
+                      packages:
+                        description: The packages that go back to the version that each node had before.
+                        items:
+                          type: string
+                        type: array
+                      programs:
+                        description: >-
+                          The paths of the programs, such as the kubelet, that go back to the version
+                          that each node had before.
+                        items:
+                          type: string
+                        type: array
+                    type: object
                 type: object
               drift:
                 description: What nodes do when a managed path changes outside Refit.
@@ -580,6 +598,24 @@ spec:
                           type: string
                       type: object
                     type: array
+                  withdrawn:
+                    description: >-
+                      In a target, the dropped software that nodes take back. Any other dropped entry
+                      keeps its version.
+                    properties:
+                      packages:
+                        description: The packages that go back to the version that each node had before.
+                        items:
+                          type: string
+                        type: array
+                      programs:
+                        description: >-
+                          The paths of the programs, such as the kubelet, that go back to the version
+                          that each node had before.
+                        items:
+                          type: string
+                        type: array
+                    type: object
                 type: object
               degradedMachineCount:
                 default: 0
@@ -820,7 +856,7 @@ spec:
                           description: Which window, gate, pod, budget or node.
                           type: string
                         reason:
-                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue` or `NodePaused`."
+                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue`, `NodePaused` or `Labels`."
                           type: string
                         until:
                           description: When the wait ends, if that is known.
