@@ -32,7 +32,8 @@ spec:
         - {key: node.kubernetes.io/disk-pressure, operator: Exists, effect: NoSchedule}
         - {key: node.kubernetes.io/memory-pressure, operator: Exists, effect: NoSchedule}
         - {key: node.kubernetes.io/pid-pressure, operator: Exists, effect: NoSchedule}
-      # Preferences only: a cluster may have one node, or none in its control plane.
+      # Preferences only: a cluster may have one node, or none in its control plane. Where it
+      # has some, `refit install`, the chart and the component `control-plane` require them.
       affinity:
         nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:

@@ -13,8 +13,8 @@ use refit_proto::api::{ClusterOperator, ClusterOperatorStatus, Duration, names, 
 use crate::{
     cluster::Cluster,
     deadline::Deadline,
-    deploy::{self, Object, health},
-    live, output, replicas,
+    deploy::{self, Object, Placement, health},
+    live, output,
 };
 
 #[derive(Debug, clap::Args)]
@@ -186,11 +186,11 @@ async fn start_workloads(client: &Client, image: &str, deadline: Deadline) -> Re
 
     output::note(&format!("Starting the agent from {image}"));
     let mut agent = deploy::agent(image)?;
-    if deadline.bound(replicas::has_room_for_one(client)).await? {
-        output::note(
-            "Only one node can run the agent, so it gets one replica; run `refit install` again when there are more",
-        );
-        agent.iter_mut().for_each(|object| object.set_replicas(1));
+    let placement = deadline.bound(Placement::find(client)).await?;
+    placement.note().into_iter().for_each(output::note);
+    placement.warning().into_iter().for_each(output::warn);
+    for object in &mut agent {
+        placement.apply_to(object);
     }
     deadline.bound(apply(client, agent)).await?;
     // In an upgrade the old agent has completed the ControllerConfig already.

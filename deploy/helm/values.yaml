@@ -10,6 +10,10 @@ imagePullSecrets: []
 agent:
   # Each needs a node of its own. On a cluster of one node, set this to 1.
   replicas: 2
+  # The agent is root on every node, so it belongs on the control plane. `auto` keeps it there
+  # if such a node can run it, with at most one replica for each. Argo CD and `helm template`
+  # cannot see the nodes: there `auto` means false, so set true and `replicas` yourself.
+  controlPlaneOnly: auto
   # Flags of refit-agent.
   args: []
   # Laid over the built-in requests.

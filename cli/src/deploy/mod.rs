@@ -3,6 +3,7 @@
 
 pub mod health;
 mod object;
+mod placement;
 pub mod pods;
 
 use anyhow::{Context, Result, bail};
@@ -14,6 +15,7 @@ use refit_proto::{
 };
 
 pub use object::Object;
+pub use placement::Placement;
 
 /// The image that `cargo xtask dist` builds.
 pub const DEFAULT_IMAGE: &str = "localhost/refit:dev";

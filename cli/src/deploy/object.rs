@@ -3,13 +3,14 @@
 use std::fmt;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::NodeSelector;
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams},
 };
 use refit_proto::api::names::APP_LABEL;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Server-side apply keeps the fields that others set, and drops those that
 /// this manager set and no longer does.
@@ -59,9 +60,17 @@ impl Object {
     }
 
     /// Changes the count of an object that has one.
-    pub fn set_replicas(&mut self, count: u32) {
+    pub(super) fn set_replicas(&mut self, count: u32) {
         if let Some(field) = self.body.data.pointer_mut("/spec/replicas") {
             *field = count.into();
+        }
+    }
+
+    /// Makes the nodes a requirement of a workload that has a node affinity.
+    pub(super) fn require_nodes(&mut self, nodes: &NodeSelector) {
+        let field = "/spec/template/spec/affinity/nodeAffinity";
+        if let Some(affinity) = self.body.data.pointer_mut(field) {
+            affinity["requiredDuringSchedulingIgnoredDuringExecution"] = json!(nodes);
         }
     }
 

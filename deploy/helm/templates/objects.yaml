@@ -36,6 +36,7 @@
   {{- end }}
   {{- if eq $object.kind "Deployment" }}
     {{- $_ := set $object.spec "replicas" $values.agent.replicas }}
+    {{- include "refit.placeAgent" (dict "object" $object "agent" $values.agent) }}
     {{- $_ := mergeOverwrite $container.resources $values.agent.resources }}
     {{- with $values.agent.args }}{{ $_ := set $container "args" . }}{{ end }}
   {{- else if eq $object.kind "Job" }}

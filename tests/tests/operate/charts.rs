@@ -10,7 +10,11 @@ use refit_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::{get, names, refused};
+use crate::{
+    get,
+    install::{CONTROL_PLANE, add_node, agent_placement, on_control_plane, placement},
+    names, refused,
+};
 
 async fn helm(lab: &Lab, line: &str) -> Result<Command> {
     let program =
@@ -152,11 +156,52 @@ async fn the_chart_and_the_base_have_the_objects_of_refit_manifests() -> Result<
         "1Gi"
     );
 
+    the_agent_is_kept_on_the_control_plane(lab).await?;
+
     lab.apply(&manifests::files("50-mine", &[("/etc/mine", "a")]))
         .await?;
     lab.refit(&["uninstall"]).run().await?;
     helm(lab, "uninstall refit").await?.run().await?;
     assert_eq!(names(lab, "mc").await?, ["50-mine"]);
+    Ok(())
+}
+
+async fn the_agent_is_kept_on_the_control_plane(lab: &Lab) -> Result<()> {
+    // Neither of these two can see the nodes.
+    let pinned = helm(
+        lab,
+        "template refit CHART --set agent.controlPlaneOnly=true",
+    )
+    .await?;
+    let pinned = objects(pinned).await?;
+    assert_eq!(
+        placement(&pinned["Deployment/refit-agent"]),
+        on_control_plane(2)
+    );
+    overlay(lab, json!({"components": ["refit/control-plane"]}))?;
+    assert_same(&objects(lab.kubectl(&["kustomize"])).await?, &pinned);
+
+    let upgrade = async |values: &str| {
+        helm(lab, &format!("upgrade refit CHART --reset-values{values}")).await
+    };
+    let placed = async |values: &str| {
+        upgrade(values).await?.run().await?;
+        agent_placement(lab).await
+    };
+    let anywhere = json!({"replicas": 2, "required": null});
+    add_node(lab, "worker", None).await?;
+    add_node(lab, "reserved", Some("reserved")).await?;
+    assert_eq!(placed("").await?, anywhere);
+    let required = upgrade(" --set agent.controlPlaneOnly=true").await?;
+    refused(required, &["no control-plane node can run the agent"]).await?;
+    add_node(lab, "control", Some(CONTROL_PLANE)).await?;
+    assert_eq!(placed("").await?, on_control_plane(1));
+    let tolerant = " --set agent.tolerations[0].key=reserved";
+    assert_eq!(placed(tolerant).await?, on_control_plane(2));
+    assert_eq!(
+        placed(" --set agent.controlPlaneOnly=false").await?,
+        anywhere
+    );
     Ok(())
 }
 

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{get, names, patch, refused};
 
+pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
 const INSTALLED: &str = "crd,ns,sa,clusterroles,clusterrolebindings,roles,rolebindings,\
     validatingadmissionpolicies,validatingadmissionpolicybindings,deploy,ds \
     -A -l app.kubernetes.io/name=refit";
@@ -35,6 +37,39 @@ spec:
       schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
 ";
 
+/// Registers a worker, or a control-plane node with this taint.
+pub async fn add_node(lab: &Lab, name: &str, taint: Option<&str>) -> Result<()> {
+    let mut node = json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {"kubernetes.io/os": "linux"}},
+    });
+    if let Some(key) = taint {
+        node["metadata"]["labels"][CONTROL_PLANE] = json!("");
+        node["spec"] = json!({"taints": [{"key": key, "effect": "NoSchedule"}]});
+    }
+    lab.apply(&node.to_string()).await
+}
+
+/// The replicas of the agent's Deployment, and the nodes that it requires.
+pub fn placement(agent: &Value) -> Value {
+    let affinity = &agent["spec"]["template"]["spec"]["affinity"]["nodeAffinity"];
+    let required = &affinity["requiredDuringSchedulingIgnoredDuringExecution"];
+    let replicas = agent["spec"]["replicas"].as_f64().map(|count| count as u32);
+    json!({"replicas": replicas, "required": required})
+}
+
+pub async fn agent_placement(lab: &Lab) -> Result<Value> {
+    Ok(placement(
+        &get(lab, "deploy refit-agent -n refit-system").await?,
+    ))
+}
+
+pub fn on_control_plane(replicas: u32) -> Value {
+    let term = json!({"matchExpressions": [{"key": CONTROL_PLANE, "operator": "Exists"}]});
+    json!({"replicas": replicas, "required": {"nodeSelectorTerms": [term]}})
+}
+
 /// The objects without what the API server adds to them.
 async fn contents(lab: &Lab, what: &str) -> Result<Value> {
     let mut items = get(lab, what).await?["items"].take();
@@ -56,7 +91,42 @@ async fn install_refuses_to_run_beside_the_machine_config_operator() -> Result<(
     refused(lab.refit(&["install", "--no-workloads"]), &beside_upstream).await?;
     assert_eq!(names(&lab, "crd").await?, [""; 0]);
     lab.delete(UPSTREAM).await?;
-    lab.install().await
+    lab.install().await?;
+    the_agent_stays_on_a_control_plane_that_can_run_it(&lab).await
+}
+
+async fn the_agent_stays_on_a_control_plane_that_can_run_it(lab: &Lab) -> Result<()> {
+    // With no kubelet, it applies the Deployment and then times out.
+    let install = async |words: &[&str]| {
+        refused(lab.refit(&["install", "--timeout=0s"]), words).await?;
+        agent_placement(lab).await
+    };
+    let anywhere = json!({"replicas": 2, "required": null});
+    for name in ["worker-1", "worker-2"] {
+        add_node(lab, name, None).await?;
+    }
+    assert_eq!(install(&[]).await?, anywhere);
+    add_node(lab, "reserved", Some("example.com/reserved")).await?;
+    assert_eq!(install(&["warning", "does not tolerate"]).await?, anywhere);
+    add_node(lab, "control-1", Some(CONTROL_PLANE)).await?;
+    assert_eq!(install(&["one replica"]).await?, on_control_plane(1));
+    add_node(lab, "control-2", Some(CONTROL_PLANE)).await?;
+    assert_eq!(install(&[]).await?, on_control_plane(2));
+
+    let delete = ["delete", "node", "control-1", "control-2"];
+    lab.kubectl(&delete).run().await?;
+    assert_eq!(install(&[]).await?, anywhere);
+
+    add_node(lab, "control-3", Some(CONTROL_PLANE)).await?;
+    let own =
+        json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "a", "operator": "Exists"}]}]});
+    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": own}});
+    let change = json!({"spec": {"template": {"spec": {"affinity": affinity}}}});
+    patch(lab, "deploy refit-agent -n refit-system", change)
+        .run()
+        .await?;
+    assert_eq!(install(&[]).await?, json!({"replicas": 2, "required": own}));
+    Ok(())
 }
 
 #[tokio::test]
