@@ -20,7 +20,6 @@ mod output;
 mod plan;
 mod pools;
 mod render;
-mod replicas;
 mod secrets;
 mod status;
 mod uninstall;
