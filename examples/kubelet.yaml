@@ -1,4 +1,5 @@
 # Upgrades the workers' kubelet. Upgrade the control plane first: see docs/upgrades.md.
+# Once all workers have it, deleting this config leaves them on this version.
 apiVersion: machineconfiguration.openshift.io/v1
 kind: MachineConfig
 metadata:
