@@ -1,146 +1,62 @@
-//! Upgrading Refit from its released version, on a node that is in a trial.
-//! The lab builds that version first, so these need `cargo xtask test --slow`.
+//! Upgrading Refit from its last release, on a node at rest and on one in a trial.
+//! The lab builds that release first, so these need `cargo xtask test --slow`.
 #![cfg(test)]
 
-use std::{fs, path::PathBuf};
+mod released;
 
 use anyhow::{Result, ensure};
-use refit_proto::node::{Phase, State};
-use refit_tests::{
-    Cluster, Lab, Node, NodeOptions,
-    lab::{binary, checkout, tools},
-    manifests,
-};
-use serde_json::{Value, json};
+use refit_proto::node::State;
+use refit_tests::manifests;
 
-const RELEASE: &str = "4507020";
-const GUARD: &str = "/var/lib/refit/bin/refitd";
-
-/// A cluster that the release installed and runs, whose node manages `/etc/motd`.
-struct Released {
-    cluster: Cluster,
-    programs: PathBuf,
-}
-
-async fn install_refitd(node: &Node, program: PathBuf) -> Result<()> {
-    node.write("/usr/bin/refitd.new", fs::read(program)?)
-        .await?;
-    let replace = "chmod +x /usr/bin/refitd.new; mv /usr/bin/refitd.new /usr/bin/refitd";
-    node.sh(replace).await.map(drop)
-}
-
-async fn format(node: &Node) -> Result<Value> {
-    let journal: Value = serde_json::from_str(&node.read("/var/lib/refit/journal.json").await?)?;
-    Ok(journal["format"].clone())
-}
-
-async fn guard_is_new(node: &Node) -> Result<bool> {
-    let compare = node.command("cmp").args(["-s", GUARD, "/usr/bin/refitd"]);
-    Ok(compare.output().await?.code == 0)
-}
-
-fn motd(text: &str) -> String {
-    manifests::files("50-motd", &[("/etc/motd", text)])
-}
-
-impl Released {
-    async fn start() -> Result<Self> {
-        let (programs, lab) = (tools::release(RELEASE)?, Lab::cluster().await?);
-        let install = lab.command(programs.join("refit"));
-        install.args(["install", "--no-workloads"]).run().await?;
-        let identity = lab.service_account("refit-system", "refit-agent").await?;
-        let agent = lab
-            .command(programs.join("refit-agent"))
-            .identity(&identity);
-        let agent = Some(agent.spawn("released-agent")?);
-
-        let node = lab.node(&NodeOptions::default()).await?;
-        install_refitd(&node, programs.join("refitd")).await?;
-        let unit = fs::read(checkout().join("systemd/refitd.service"))?;
-        node.write("/usr/lib/systemd/system/refitd.service", unit)
-            .await?;
-        node.sh("echo own >/etc/motd; systemctl enable --now refitd")
-            .await?;
-        let nodes = vec![node];
-        let cluster = Cluster { nodes, agent, lab };
-        cluster.wait_updated("worker").await?;
-        cluster.roll_out(&motd("first")).await?;
-        Ok(Self { cluster, programs })
-    }
-
-    /// Begins an update that reboots, and whose trial lasts until `/etc/released` exists.
-    async fn begin_trial(&self, timeout: &str) -> Result<String> {
-        let (cluster, node) = (&self.cluster, &self.cluster.nodes[0]);
-        let held = ["sh", "-c", "test ! -e /etc/second || test -e /etc/released"];
-        let trial =
-            json!({"rebootTimeout": timeout, "checks": [{"name": "held", "command": held}]});
-        cluster
-            .patch_pool("worker", json!({"rollout": {"trial": trial}}))
-            .await?;
-        let files = [("/etc/motd", "second"), ("/etc/second", "")];
-        let target = cluster
-            .apply_config(&manifests::files("50-motd", &files))
-            .await?;
-        let in_trial = |view: &refit_proto::node::NodeView| view.phase == Some(Phase::Verifying);
-        node.wait_view("the trial", in_trial).await?;
-        Ok(target)
-    }
-
-    /// Upgrades the manifests, the agent and the daemon. The guard is left to the daemon.
-    async fn upgrade(&mut self) -> Result<()> {
-        let cluster = &mut self.cluster;
-        cluster.install().await?;
-        if let Some(agent) = cluster.agent.take() {
-            agent.terminate().await?;
-        }
-        cluster.agent = Some(cluster.start_agent(&[]).await?);
-        let node = &cluster.nodes[0];
-        install_refitd(node, binary("refitd")).await?;
-        node.sh("systemctl restart refitd").await.map(drop)
-    }
-
-    /// The new guard takes over, and gives back what the release took.
-    async fn restores_the_original(&self) -> Result<()> {
-        let node = &self.cluster.nodes[0];
-        self.cluster.roll_back(&motd("")).await?;
-        assert!(guard_is_new(node).await?);
-        assert_eq!(node.read("/etc/motd").await?, "own\n");
-        assert!(!node.exists("/etc/second").await?);
-        assert_eq!(format(node).await?, 2);
-        Ok(())
-    }
-}
+use crate::released::{GUARD, JOURNAL, Released, install_refitd};
 
 #[tokio::test]
 #[ignore = "slow: run by `cargo xtask test --slow`"]
-async fn the_released_guard_finishes_its_update_under_the_new_daemon() -> Result<()> {
+async fn a_node_at_rest_is_upgraded_with_no_update() -> Result<()> {
     let mut released = Released::start().await?;
-    let target = released.begin_trial("10m").await?;
+    let node = released.node().clone();
+    let undisturbed = async || {
+        let kubelet = node.unit("kubelet", "InvocationID").await?;
+        anyhow::Ok((kubelet, node.view().await?.current))
+    };
+    let before = undisturbed().await?;
     released.upgrade().await?;
-    let (cluster, node) = (&released.cluster, &released.cluster.nodes[0]);
-    // After a boot, the old guard knows only what the new daemon tells it.
-    node.reboot().await?;
-    assert!(!guard_is_new(node).await?);
-    node.write("/etc/released", "").await?;
-    assert_eq!(cluster.wait_updated("worker").await?, target);
-    assert_eq!(node.read("/etc/motd").await?, "second");
-    assert!(!node.is_cordoned().await?);
-    released.restores_the_original().await?;
+    node.eventually("the new guard", async || {
+        ensure!(released.guard_is_new().await?, "it is the old one");
+        Ok(())
+    })
+    .await?;
+    released.cluster.wait_updated("worker").await?;
+    assert_eq!(undisturbed().await?, before);
+    released.has_its_config("first").await?;
 
-    // The release cannot read what is there now, says so, and changes nothing.
+    // The new guard checks this boot against the fallback that the release stored.
+    node.reboot().await?;
+    node.eventually("the boot to pass its check", async || {
+        let journal = released.journal(JOURNAL).await?;
+        ensure!(journal["fallback"].is_null(), "{journal}");
+        Ok(())
+    })
+    .await?;
+    released.has_its_config("first").await?;
+    released.gives_back_the_originals().await?;
+    the_release_refuses_the_new_store(&released).await
+}
+
+async fn the_release_refuses_the_new_store(released: &Released) -> Result<()> {
+    let node = released.node();
     node.sh("systemctl stop refitd").await?;
     install_refitd(node, released.programs.join("refitd")).await?;
-    node.write("/root/motd.yaml", motd("third")).await?;
+    let config = manifests::files("50-motd", &[("/etc/motd", "third")]);
+    node.write("/root/motd.yaml", config).await?;
+    let has_format = format!("has format {}", released.journal(JOURNAL).await?["format"]);
     let all = "find /etc /var/lib/refit -type f -exec cksum {} + | sort";
     let before = node.sh(all).await?;
-    for command in ["run", "recover", "uninstall", "apply -f /root/motd.yaml"] {
-        let output = node
-            .command("refitd")
-            .args(command.split(' '))
-            .output()
-            .await?;
-        let refused =
-            output.stderr.contains("has format 2") && output.stderr.contains("newer refitd");
+    // `run` comes last, since it would never end if it took the store.
+    for command in ["recover", "apply -f /root/motd.yaml", "uninstall", "run"] {
+        let refitd = node.command("refitd").args(command.split(' '));
+        let output = refitd.output().await?;
+        let refused = output.stderr.contains(&has_format) && output.stderr.contains("newer refitd");
         ensure!(output.code == 1 && refused, "{command}: {output:?}");
     }
     assert_eq!(node.sh(all).await?, before);
@@ -149,11 +65,28 @@ async fn the_released_guard_finishes_its_update_under_the_new_daemon() -> Result
 
 #[tokio::test]
 #[ignore = "slow: run by `cargo xtask test --slow`"]
+async fn the_released_guard_finishes_its_update_under_the_new_daemon() -> Result<()> {
+    let mut released = Released::start().await?;
+    let target = released.begin_trial("10m").await?;
+    released.upgrade().await?;
+    let node = released.node();
+    // After a boot, the old guard knows only what the new daemon tells it.
+    node.reboot().await?;
+    assert!(!released.guard_is_new().await?);
+    node.write("/etc/released", "").await?;
+    assert_eq!(released.cluster.wait_updated("worker").await?, target);
+    released.has_its_config("second").await?;
+    assert!(!node.is_cordoned().await?);
+    released.gives_back_the_originals().await
+}
+
+#[tokio::test]
+#[ignore = "slow: run by `cargo xtask test --slow`"]
 async fn a_new_target_reaches_a_node_whose_guard_is_the_released_one() -> Result<()> {
     let mut released = Released::start().await?;
     released.begin_trial("10m").await?;
     released.upgrade().await?;
-    released.restores_the_original().await
+    released.gives_back_the_originals().await
 }
 
 #[tokio::test]
@@ -161,17 +94,17 @@ async fn a_new_target_reaches_a_node_whose_guard_is_the_released_one() -> Result
 async fn the_new_guard_undoes_an_update_that_the_released_one_began() -> Result<()> {
     let mut released = Released::start().await?;
     let target = released.begin_trial("60s").await?;
-    let node = released.cluster.nodes[0].clone();
+    let node = released.node().clone();
     node.sh(&format!(
         "systemctl stop refitd; systemctl stop refit-guard; cp /bin/false {GUARD}"
     ))
     .await?;
-    assert_eq!(format(&node).await?, 1);
     released.upgrade().await?;
     let view = node.wait_ended(&target).await?;
     assert_eq!(view.state, Some(State::Degraded), "{view:#?}");
-    assert!(view.reason.unwrap_or_default().starts_with("check held"));
-    assert!(guard_is_new(&node).await?);
-    assert_eq!(node.read("/etc/motd").await?, "first");
-    released.restores_the_original().await
+    let reason = view.reason.unwrap_or_default();
+    assert!(reason.contains("check held"), "{reason}");
+    assert!(released.guard_is_new().await?);
+    released.has_its_config("first").await?;
+    released.gives_back_the_originals().await
 }

@@ -171,7 +171,13 @@ fn program(
             })
         }
         _ if is_same_download(before, after) => Some(Effect::Keep.into()),
-        (_, Some(Entry::Unresolved { source, .. })) if matches!(source, Source::Download(_)) => {
+        (
+            _,
+            Some(Entry::Unresolved {
+                source: Source::Download(_),
+                ..
+            }),
+        ) => {
             let name = path.file_name();
             let versions = [before, after].map(|entry| versions::of_download(name, entry?));
             Some(new_version(name, versions))
