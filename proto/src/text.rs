@@ -14,6 +14,17 @@ pub fn printable(text: &str) -> String {
     out
 }
 
+/// Marks the words of a log or of another program within a message, so that a node can filter
+/// the values of Secrets out of them more strictly than out of its own words.
+pub fn quoted(text: &str) -> String {
+    format!("“{}”", text.replace(['“', '”'], "\""))
+}
+
+/// Whether the start of a message ends within what [`quoted`] has marked.
+pub fn ends_in_quotation(start: &str) -> bool {
+    start.rfind('“') > start.rfind('”')
+}
+
 /// Cuts the text to at most `limit` characters, marking the cut.
 pub fn truncate(text: &str, limit: usize) -> String {
     if text.chars().nth(limit).is_none() {

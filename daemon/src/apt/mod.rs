@@ -113,5 +113,6 @@ fn complaint(output: &Output) -> String {
             .chain(errors)
             .map(|it| it.trim().trim_start_matches("E: ")),
     );
-    text::truncate(&lines[lines.len().saturating_sub(LINES)..].join(" "), 800)
+    let last = lines[lines.len().saturating_sub(LINES)..].join(" ");
+    text::quoted(&text::truncate(last.trim_start_matches("dpkg: "), 800))
 }

@@ -80,7 +80,7 @@ pub async fn cause(log: &Log, within: Duration) -> Option<String> {
         Log::Container(path) => tail(path).map_err(Into::into),
     };
     let text = text.inspect_err(|error| tracing::warn!("cannot read the log: {error:#}"));
-    pick(log, &text.ok()?)
+    pick(log, &text.ok()?).map(|lines| text::quoted(&lines))
 }
 
 async fn journal(filter: [&str; 3]) -> anyhow::Result<String> {

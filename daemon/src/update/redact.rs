@@ -1,5 +1,8 @@
 //! Keeping the values of Secrets out of all that a node says. A reason can quote a
 //! unit's log or a program's complaint, and either may have printed its input.
+//!
+//! Such text stands between quotation marks, from [`text::quoted`]. Outside them a few
+//! ordinary words are Refit's own, even if a value has the same words in it.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -11,7 +14,7 @@ use base64::{
     Engine,
     engine::general_purpose::{STANDARD, STANDARD_NO_PAD},
 };
-use refit_proto::config::Bytes;
+use refit_proto::{config::Bytes, text};
 
 use crate::{
     disk::Digest,
@@ -23,6 +26,9 @@ const REDACTED: &str = "(redacted)";
 const RUN: usize = 8;
 /// The same for bytes that begin and end where words do.
 const WORD: usize = 4;
+
+/// Fewer letters than this in a row are taken for Refit's own words, outside a quotation.
+const OWN_WORDS: usize = 20;
 
 #[derive(Default)]
 pub struct Redactor {
@@ -43,6 +49,21 @@ fn mark(hidden: &mut [bool], text: &[u8], needle: &[u8], value: bool) {
     let windows = text.windows(needle.len().max(1)).enumerate();
     for (at, _) in windows.filter(|(_, window)| *window == needle) {
         hidden[at..at + needle.len()].fill(value);
+    }
+}
+
+/// Shows again each hidden stretch that is no more than a few ordinary words outside a quotation.
+fn show_own_words(hidden: &mut [bool], message: &str) {
+    let (mut at, is_prose) = (0, |byte: &u8| {
+        byte.is_ascii_alphabetic() || b" ',.:;".contains(byte)
+    });
+    for stretch in hidden.chunk_by_mut(|one, next| one == next) {
+        let bytes = &message.as_bytes()[at..at + stretch.len()];
+        let is_short_prose = bytes.len() < OWN_WORDS && bytes.iter().all(is_prose);
+        if is_short_prose && !text::ends_in_quotation(&message[..at]) {
+            stretch.fill(false);
+        }
+        at += stretch.len();
     }
 }
 
@@ -89,7 +110,8 @@ impl Redactor {
         if self.values.is_empty() || text.is_empty() {
             return text.to_owned();
         }
-        let hidden = self.hidden(text.as_bytes());
+        let mut hidden = self.hidden(text.as_bytes());
+        show_own_words(&mut hidden, text);
         let (mut redacted, mut was_hidden) = (String::new(), false);
         for (at, character) in text.char_indices() {
             match (std::mem::replace(&mut was_hidden, hidden[at]), hidden[at]) {
@@ -156,7 +178,7 @@ mod tests {
         let docker = br#"{"auths":{"r.example":{"auth":"Ym9iOnBpbjQy"}}}"#;
         let digest = format!("objects/{} is damaged", Digest::of(b"s3cr3t-t0ken\n"));
         #[rustfmt::skip]
-        let cases: [(&[u8], &str, &str); 14] = [
+        let cases: [(&[u8], &str, &str); 18] = [
             (b"s3cr3t-t0ken\n", "invalid token s3cr3t-t0ken; status=1", "invalid token (redacted); status=1"),
             (b"s3cr3t-t0ken\n", "Authorization: czNjcjN0LXQwa2VuCg==", "Authorization: (redacted)"),
             (b"s3cr3t-t0ken\n", "and so the token is s3c…", "and so the toke(redacted)…"),
@@ -166,6 +188,10 @@ mod tests {
             (b"A=1\nPW=\"s3c!r#t\"\n", "pw=s3c!r#t fails", "pw=(redacted) fails"),
             (b"PW=p@ss.1\n", "no login with p@ss.1", "no login with (redacted)"),
             (b"bob\npin42\n", r#"bad login "bob\npin42""#, r#"bad login "bob\n(redacted)""#),
+            (b"node-token-1", "cannot read the node's pods", "cannot read the node's pods"),
+            (b"node-token-1", "the node says: “bad node-token-1”; see the node", "the node says: “bad (redacted)”; see the node"),
+            (b"user: kubelet\n", "kubelet: it failed", "kubelet: it failed"),
+            (b"PW=swordfish\n", "it says: “swordfish is wrong”", "it says: “(redacted) is wrong”"),
             (b"x9", "pin x9", "pin (redacted)"),
             (docker, "bob:pin42 is denied", "(redacted) is denied"),
             (b"\xff\xfe\x00\x01\x02\x03", "key fffe00010203", "key (redacted)"),

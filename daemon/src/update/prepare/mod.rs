@@ -270,7 +270,7 @@ pub async fn prepare<M: Machine>(
         );
         transaction.trial = Some(trial);
     }
-    let is_going_back = order.origin == Origin::FirstBoot;
+    let is_going_back = purpose == Purpose::Fallback;
     Ok(Prepared {
         reserve: space::check(host.machine, &view, &transaction, fetched, is_going_back)?,
         plan,
