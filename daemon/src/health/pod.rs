@@ -38,6 +38,12 @@ pub fn problem(pod: &Pod) -> String {
         let (reason, message) =
             waiting.or(state.terminated.as_ref().map(|t| (&t.reason, &t.message)))?;
         let (reason, message) = (reason.as_ref()?, message.as_deref().unwrap_or_default());
+        // A container chooses its own last message, and may have read a secret.
+        let message = if message.is_empty() {
+            String::new()
+        } else {
+            refit_proto::text::quoted(message)
+        };
         Some(format!("container {}: {reason} {message}", container.name))
     });
     let rejected = rejection(pod).map(|(reason, message)| format!("{reason}: {message}"));

@@ -14,13 +14,13 @@ const HARMFUL: &str = "/etc/harmful";
 const SLOW_ONCE: &str = "/etc/slow-once";
 const ACCESS: &str = "grep -ho 'key-[0-9]' /root/.ssh/authorized_keys; cat /etc/token; \
     grep -o '^admin[0-9]' /etc/passwd; ls /etc/sudoers.d | grep admin";
-const VERSIONS: &str = "dpkg-query -W -f '${Version} ' ours needed theirs";
+const VERSIONS: &str = "dpkg-query -W -f '${Version} ' needed ours theirs";
 const LARGE_MIB: u64 = 32;
 
 /// The keys, the sudo user, the token and the packages of one generation.
 async fn roll_out_generation(it: &Setting<'_>, generation: u32) -> Result<String> {
     let (version, admin) = (generation.to_string(), format!("admin{generation}"));
-    let (mut files, names) = (it.repository.files(), ["ours", "needed", "theirs"]);
+    let (mut files, names) = (it.repository.files(), ["needed", "ours", "theirs"]);
     files.push(json!({"path": format!("/etc/sudoers.d/{admin}"), "mode": "0440", "text": format!("{admin} ALL=(ALL) ALL\n")}));
     files.push(json!({"path": "/etc/token", "secret": {"name": format!("token{generation}"), "key": "token"}, "onChange": {}}));
     let users = json!([
@@ -153,7 +153,7 @@ async fn a_config_that_breaks_the_boot_goes_back_but_for_access_and_what_others_
     assert!(!node.exists(HARMFUL).await?);
     assert_eq!(
         (node.sh(ACCESS).await?, node.sh(VERSIONS).await?),
-        (access_of(2), "1 2 3".into())
+        (access_of(2), "2 1 3".into())
     );
     node.sh("apt-get check").await?;
     node.wait_ready().await?;
