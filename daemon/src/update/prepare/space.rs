@@ -103,19 +103,13 @@ pub fn check(
 
     let mut floors = eviction::floors(store, machine)?;
     let mut needs = by_file_system(store.tree, by_directory)?;
-    let is_exempt = is_going_back || brought <= SMALL_CHANGE;
     if let Some(need) = needs.get_mut(&store.tree.space(&store.directory)?.file_system) {
-        if is_exempt {
-            // The reserve alone must start no eviction. An undo can use the space below the threshold.
-            let spare = floors
-                .headroom(need.space)
-                .min(need.space.free)
-                .saturating_sub(need.bytes);
-            reserve = reserve.min(spare.max(JOURNAL_AND_LOGINS));
-        }
+        let spare = floors.headroom(need.space).saturating_sub(need.bytes);
         need.bytes += reserve;
+        // The reserve alone must start no eviction. An undo can use the space below the threshold.
+        reserve = reserve.min(spare.max(JOURNAL_AND_LOGINS));
     }
-    if is_exempt {
+    if is_going_back || brought <= SMALL_CHANGE {
         floors = Floors::default();
     }
     for need in needs.values() {
