@@ -34,6 +34,7 @@ mod time;
 mod verdict;
 mod waves;
 mod windows;
+pub mod withdrawal;
 
 pub use control_plane::ControlPlane;
 pub use decide::{decide, decide_all};

@@ -1,0 +1,114 @@
+//! Which dropped software the nodes take back. They keep the version of any other dropped entry.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sha2::{Digest, Sha256};
+
+use crate::{
+    api::{MachineConfigPool, Withdrawn},
+    config::{EXTENSIONS, Entry, Location, NodeConfig, Source},
+    plan::Component,
+};
+
+/// The packages and node programs of a config, each with a text that stands for its version.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Software {
+    packages: BTreeMap<String, String>,
+    programs: BTreeMap<String, String>,
+}
+
+impl Software {
+    pub fn of(config: &NodeConfig) -> Self {
+        let extensions = EXTENSIONS.iter();
+        let implied = extensions
+            .filter(|(name, _)| config.extensions.contains(*name))
+            .flat_map(|(_, packages)| *packages)
+            .map(|name| ((*name).to_owned(), String::new()));
+        let named = config.packages.iter().map(|(name, package)| {
+            let version = package.absent.then(|| "absent".to_owned());
+            let version = version.or(package.version.clone());
+            (name.clone(), version.unwrap_or_default())
+        });
+        let paths = config.paths.iter();
+        let programs = paths
+            .filter(|(path, _)| Component::at_path(path).is_some())
+            .map(|(path, entry)| (path.to_string(), program_version(entry)));
+        Self {
+            packages: implied.chain(named).collect(),
+            programs: programs.collect(),
+        }
+    }
+
+    /// Whether this has an entry that `next` lacks.
+    pub fn loses_any(&self, next: &Self) -> bool {
+        dropped(&self.packages, &next.packages).next().is_some()
+            || dropped(&self.programs, &next.programs).next().is_some()
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.packages.extend(other.packages);
+        self.programs.extend(other.programs);
+    }
+}
+
+/// Another server or other credentials give the same program.
+fn program_version(entry: &Entry) -> String {
+    match entry {
+        Entry::Unresolved {
+            source: Source::Download(all),
+            ..
+        } => {
+            let each = all.iter().map(|download| match &download.location {
+                Location::Url(url) => format!("{:?} {:?}\n", url.checksum, download.member),
+                Location::Image(image) => format!("{} {:?}\n", image.sha256, download.member),
+            });
+            each.collect()
+        }
+        Entry::File { contents, .. } => hex::encode(Sha256::digest(&**contents)),
+        other => format!("{other:?}"),
+    }
+}
+
+fn dropped<'a>(
+    previous: &'a BTreeMap<String, String>,
+    next: &'a BTreeMap<String, String>,
+) -> impl Iterator<Item = (&'a String, &'a String)> {
+    previous
+        .iter()
+        .filter(|(name, _)| !next.contains_key(*name))
+}
+
+/// The software of the configs that matter when a pool gets a new target.
+pub struct Succession<'a> {
+    /// The target that is replaced. Empty if it has been pruned.
+    pub previous: &'a Software,
+    pub next: &'a Software,
+    /// The last config that reached the whole pool. `None` if it has been pruned.
+    pub completed: Option<&'a Software>,
+    /// The revisions that an undo takes back with this very target.
+    pub undone: &'a Software,
+}
+
+/// The next target's `spec.configuration.withdrawn`.
+pub fn withdrawn(pool: &MachineConfigPool, configs: &Succession<'_>) -> Withdrawn {
+    let target = &pool.spec.configuration;
+    // After an undo the target has the completed config's name at once, but not its list.
+    let is_completed = pool.status.as_ref().is_some_and(|status| {
+        let completed = &status.configuration;
+        completed.name == target.name && completed.withdrawn == target.withdrawn
+    });
+    let list = |carried: &BTreeSet<String>, part: fn(&Software) -> &BTreeMap<String, String>| {
+        let next = part(configs.next);
+        let new = dropped(part(configs.previous), next).filter(|(name, version)| {
+            let is_partial = |completed| part(completed).get(*name) != Some(version);
+            part(configs.undone).contains_key(*name) || configs.completed.is_some_and(is_partial)
+        });
+        let carried = carried.iter();
+        let carried = carried.filter(|name| !is_completed && !next.contains_key(*name));
+        carried.chain(new.map(|(name, _)| name)).cloned().collect()
+    };
+    Withdrawn {
+        packages: list(&target.withdrawn.packages, |software| &software.packages),
+        programs: list(&target.withdrawn.programs, |software| &software.programs),
+    }
+}
