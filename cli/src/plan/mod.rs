@@ -33,7 +33,9 @@ use refit_proto::{
     rollout::commands,
 };
 
-pub use self::{diff::Differ, report::ChangeReport, view::change_lines};
+pub use self::{
+    diff::Differ, report::ChangeReport, software::withdrawn_between, view::change_lines,
+};
 use self::{
     live::{Live, Member},
     overlay::Proposal,

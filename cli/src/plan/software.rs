@@ -1,32 +1,30 @@
-//! Which dropped software a pool's nodes take back, and which they keep.
-
-use std::collections::BTreeMap;
+//! Which dropped software a pool's nodes take back, by the agent's own rule.
 
 use refit_proto::{
     api::{MachineConfigPool, Withdrawn},
     config::NodeConfig,
-    plan::unfinished_software,
+    rollout::withdrawal::{self, Software, Succession},
 };
 
-/// What the pool's next target withdraws if it lacks the entries. `configs` has the rendered configs by name.
-pub fn withdrawn_by_next_target(
+/// What is withdrawn when `next` replaces the target `previous` with no undo. `completed` is
+/// the last config that reached the whole pool, unless that has been deleted.
+pub fn withdrawn_between(
     pool: &MachineConfigPool,
-    configs: &BTreeMap<String, NodeConfig>,
+    [previous, next]: [&NodeConfig; 2],
+    completed: Option<&NodeConfig>,
 ) -> Withdrawn {
-    let mut withdrawn = pool.spec.configuration.withdrawn.clone();
-    let empty = NodeConfig::default();
-    let completed = last_completed(pool).map_or(Some(&empty), |name| configs.get(name));
-    let target = pool.target().and_then(|name| configs.get(name));
-    if let Some((target, completed)) = target.zip(completed) {
-        let unfinished = unfinished_software(target, completed);
-        withdrawn.packages.extend(unfinished.packages);
-        withdrawn.programs.extend(unfinished.programs);
-    }
-    withdrawn
+    let completed = completed.map(Software::of);
+    let configs = Succession {
+        previous: &Software::of(previous),
+        next: &Software::of(next),
+        completed: completed.as_ref(),
+        undone: &Software::default(),
+    };
+    withdrawal::withdrawn(pool, &configs)
 }
 
 /// The last target that reached the whole pool.
-pub fn last_completed(pool: &MachineConfigPool) -> Option<&str> {
+pub(super) fn last_completed(pool: &MachineConfigPool) -> Option<&str> {
     let name = &pool.status.as_ref()?.configuration.name;
     Some(name.as_str()).filter(|name| !name.is_empty())
 }

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use action::{Action, Disruption, Rules, Service};
 pub use files::{reads_contents, unit_of_file};
 pub use kubelet::kubelet_settings;
-pub use preview::{Effect, Preview, SoftwareEffect, unfinished_software};
+pub use preview::{Effect, Preview, SoftwareEffect};
 pub use software::Component;
 pub use sysctl::sysctl_settings;
 pub use table::{is_containerd_file, is_sysctl_file, is_trust_anchor, rules_of};

@@ -172,16 +172,9 @@ impl<'a> Forecast<'a> {
             report.outcome = Outcome::Refused;
             return report;
         };
-        let existing = self
-            .before
-            .pools
-            .iter()
-            .find(|old| old.name() == pool.name());
-        self.withdrawn = existing
-            .map(|pool| software::withdrawn_by_next_target(pool, &self.live.configs))
-            .unwrap_or_default();
         let (old_name, old) = self.present_target(pool).unzip();
         let (retargeted, old) = (old_name.as_ref() != Some(&name), old.unwrap_or_default());
+        self.withdrawn = self.withdrawn_in(pool.name(), retargeted, [&old, &new]);
         (report.from, report.to) = (old_name, Some(name.clone()));
         report.secrets = new.secrets().map(|(_, secret)| secret.clone()).collect();
         if report.secrets.iter().any(|it| it.version.is_none()) {
@@ -252,6 +245,20 @@ impl<'a> Forecast<'a> {
         let changes_nodes = !report.changes.is_empty() || report.cost.action != Disruption::None;
         report.notes.extend(holds(pool, changes_nodes));
         report
+    }
+
+    /// The software that the pool's target withdraws afterwards.
+    fn withdrawn_in(&self, name: &str, retargeted: bool, targets: [&NodeConfig; 2]) -> Withdrawn {
+        let Some(pool) = self.before.pools.iter().find(|pool| pool.name() == name) else {
+            return Withdrawn::default();
+        };
+        if !retargeted {
+            return pool.spec.configuration.withdrawn.clone();
+        }
+        let empty = NodeConfig::default();
+        let completed =
+            software::last_completed(pool).map_or(Some(&empty), |name| self.live.configs.get(name));
+        software::withdrawn_between(pool, targets, completed)
     }
 
     fn changes(&self, old: &NodeConfig, new: &NodeConfig) -> Vec<ChangeReport> {

@@ -12,11 +12,14 @@ use crate::{
     plan::{Component, Subject, software::is_same_download},
 };
 
+const KERNEL: &str = "linux-image-";
+
 const ANY_VERSION: &str = "a node that has it already keeps its version";
 const OTHER_VERSION: &str = "an upgrade or a downgrade where a node has another version";
 const UNKNOWN_RUNTIME: &str = "an upgrade or a downgrade where a node has another version, \
     with a reboot if that is another minor version";
 const KEPT: &str = "each node keeps the version that it has";
+const STAYS_ABSENT: &str = "it does not come back";
 const DROPPED: &str =
     "kept where a node had it before Refit or another package needs it, and removed elsewhere";
 const DROPPED_PIN: &str = "kept where a node had it before Refit or another package needs it, \
@@ -98,7 +101,7 @@ impl SoftwareEffect {
                 let [before, after] = [old, new].map(|config| config.packages.get(name));
                 match after {
                     Some(after) => Some(package(name, before, after)),
-                    None => Some(dropped_package(name, before?, withdrawn)),
+                    None => Some(dropped_package(name, before?, [old, new], withdrawn)),
                 }
             }
             Subject::Path(path) => {
@@ -131,13 +134,30 @@ fn package(name: &str, before: Option<&Package>, after: &Package) -> SoftwareEff
     }
 }
 
-fn dropped_package(name: &str, entry: &Package, withdrawn: &Withdrawn) -> SoftwareEffect {
-    if entry.absent {
-        Effect::Install.with_detail(RETURNS)
-    } else if withdrawn.packages.contains(name) {
+/// Whether nodes keep the package whoever installed it. A kernel does not count if
+/// another takes its place, or if it is a real-time kernel.
+fn is_node_software(name: &str, [old, new]: [&NodeConfig; 2]) -> bool {
+    let Some(release) = name.strip_prefix(KERNEL) else {
+        return Component::of_package(name).is_some();
+    };
+    let is_replaced = new.packages.iter().any(|(other, entry)| {
+        other.starts_with(KERNEL) && !entry.absent && !old.packages.contains_key(other)
+    });
+    !is_replaced && !release.starts_with("rt-") && release != "realtime"
+}
+
+fn dropped_package(
+    name: &str,
+    entry: &Package,
+    configs: [&NodeConfig; 2],
+    withdrawn: &Withdrawn,
+) -> SoftwareEffect {
+    if withdrawn.packages.contains(name) {
         Effect::Restore.with_detail(WITHDRAWN)
-    } else if Component::of_package(name).is_some() {
-        Effect::Keep.with_detail(KEPT)
+    } else if is_node_software(name, configs) {
+        Effect::Keep.with_detail(if entry.absent { STAYS_ABSENT } else { KEPT })
+    } else if entry.absent {
+        Effect::Install.with_detail(RETURNS)
     } else if entry.version.is_some() {
         Effect::KeepOrRemove.with_detail(DROPPED_PIN)
     } else {
@@ -155,6 +175,16 @@ fn dropped_extension(name: &str, withdrawn: &Withdrawn) -> SoftwareEffect {
     }
 }
 
+/// A script in a program's place has no version to keep, and goes like any other file.
+fn may_be_compiled(entry: &Entry) -> bool {
+    match entry {
+        Entry::File { contents, .. } => contents.starts_with(b"\x7fELF"),
+        Entry::Unresolved { source, .. } => matches!(source, Source::Download(_)),
+        Entry::Link { .. } => true,
+        Entry::Directory { .. } | Entry::Attributes(_) | Entry::Absent => false,
+    }
+}
+
 fn program(
     path: &HostPath,
     before: Option<&Entry>,
@@ -163,7 +193,7 @@ fn program(
 ) -> Option<SoftwareEffect> {
     Component::at_path(path)?;
     match (before, after) {
-        (Some(Entry::File { .. } | Entry::Unresolved { .. }), None) => {
+        (Some(entry), None) if may_be_compiled(entry) => {
             Some(if withdrawn.programs.contains(&**path) {
                 Effect::Restore.with_detail(WITHDRAWN)
             } else {

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 pub use effect::{Effect, SoftwareEffect};
 
-use super::{Action, Comparison, Component, OnNode, Plan, Subject};
+use super::{Action, Comparison, OnNode, Plan, Subject};
 use crate::{
     api::{NodeDisruptionPolicy, Withdrawn},
     config::NodeConfig,
@@ -56,22 +56,6 @@ impl Preview {
             software,
             reboot_reasons,
         }
-    }
-}
-
-/// The software of `target` that has yet to reach the whole pool, which last finished `completed`.
-/// Dropping such an entry withdraws it.
-pub fn unfinished_software(target: &NodeConfig, completed: &NodeConfig) -> Withdrawn {
-    let packages = target
-        .packages
-        .iter()
-        .filter(|(name, package)| completed.packages.get(*name) != Some(package));
-    let programs = target.paths.iter().filter(|(path, entry)| {
-        Component::at_path(path).is_some() && completed.paths.get(*path) != Some(entry)
-    });
-    Withdrawn {
-        packages: packages.map(|(name, _)| name.clone()).collect(),
-        programs: programs.map(|(path, _)| path.to_string()).collect(),
     }
 }
 

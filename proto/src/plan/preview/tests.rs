@@ -46,6 +46,8 @@ fn each_change_of_software_is_named_for_what_a_node_does() {
         (libc("absent"), nothing(), (Install, None)),
         (json!({"extensions": ["sysstat"]}), nothing(), (KeepOrRemove, None)),
         (package("linux-image-6.1.0-9-amd64", "any"), nothing(), (Keep, None)),
+        (package("linux-image-6.1.0-9-amd64", "absent"), nothing(), (Keep, None)),
+        (package("linux-image-6.1.0-10-amd64", "any"), package("linux-image-6.1.0-11-amd64", "any"), (KeepOrRemove, Reboot)),
         (package("kubernetes-cni", "1.6.0-1.1"), nothing(), (Keep, None)),
         (package("kubelet", "1.34.3-1.1"), nothing(), (Keep, None)),
         (package("kubelet", "1.34.3-1.1"), package("kubelet", "any"), (Keep, None)),
@@ -68,17 +70,17 @@ fn each_change_of_software_is_named_for_what_a_node_does() {
 }
 
 #[test]
-fn a_dropped_entry_goes_back_only_if_the_pool_never_finished_it() {
+fn a_dropped_program_goes_back_only_if_it_is_withdrawn() {
     let nothing = NodeConfig::default();
-    for [earlier, target] in [
-        ["1.34.2", "1.34.3"].map(|version| config(package("kubelet", version))),
-        ["1.34.2", "1.34.3"].map(|version| config(program("kubelet", version))),
-    ] {
-        let after =
-            |completed| preview(&target, &nothing, &unfinished_software(&target, completed));
-        assert_eq!(after(&target), (Effect::Keep, Disruption::None));
-        assert_eq!(after(&earlier), (Effect::Restore, Disruption::Drain));
-        assert_eq!(after(&nothing), (Effect::Restore, Disruption::Drain));
+    let withdrawn = Withdrawn {
+        packages: ["kubelet".to_owned()].into(),
+        programs: ["/usr/bin/kubelet".to_owned()].into(),
+    };
+    for target in [package("kubelet", "1.34.3"), program("kubelet", "1.34.3")].map(config) {
+        let with = |withdrawn| preview(&target, &nothing, withdrawn);
+        assert_eq!(with(&withdrawn), (Effect::Restore, Disruption::Drain));
+        let none = Withdrawn::default();
+        assert_eq!(with(&none), (Effect::Keep, Disruption::None));
         // A node that does go back takes its actions from the comparison.
         assert!(plan(&target, &nothing, &Default::default()).drains());
     }
