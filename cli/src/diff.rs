@@ -6,7 +6,7 @@ use kube::{Api, Client};
 use refit_proto::{
     api::{MachineConfig, MachineConfigPool, RolloutOutcome, Withdrawn},
     config::NodeConfig,
-    plan::{Preview, unfinished_software},
+    plan::Preview,
     render,
     text::printable,
 };
@@ -16,7 +16,7 @@ use crate::{
     cluster::Cluster,
     layout, live,
     output::{self, Format},
-    plan::{ChangeReport, Differ, change_lines},
+    plan::{ChangeReport, Differ, change_lines, withdrawn_between},
     pools,
 };
 
@@ -90,7 +90,7 @@ async fn withdrawn(
     client: &Client,
     pool: &MachineConfigPool,
     (from, old): (Option<&str>, &NodeConfig),
-    to: &str,
+    (to, new): (&str, &NodeConfig),
 ) -> Withdrawn {
     if pool.target() == Some(to) {
         return pool.spec.configuration.withdrawn.clone();
@@ -100,9 +100,10 @@ async fn withdrawn(
     let mut earlier = history.skip_while(|entry| Some(&*entry.name) != from);
     let completed = match earlier.find(|entry| entry.outcome == RolloutOutcome::Completed) {
         Some(entry) => read(client, &entry.name).await.ok(),
-        None => None,
+        None => Some(NodeConfig::default()),
     };
-    unfinished_software(old, &completed.unwrap_or_default())
+    let without_list = MachineConfigPool::new(pool.name(), Default::default());
+    withdrawn_between(&without_list, [old, new], completed.as_ref())
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
@@ -129,7 +130,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     let policy = policy
         .map(|it| it.spec.node_disruption_policy)
         .unwrap_or_default();
-    let withdrawn = withdrawn(client, pool, (from, &old), to).await;
+    let withdrawn = withdrawn(client, pool, (from, &old), (to, &new)).await;
     let preview = Preview::new(&old, &new, &policy, &withdrawn);
     let changes = Differ::new(&old, &new, args.show_secrets).describe_all(&preview);
     if args.output == Format::Json {
