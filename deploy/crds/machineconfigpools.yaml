@@ -56,6 +56,24 @@ spec:
               configuration:
                 description: "The target: the rendered config that the nodes are to run. The agent writes it."
                 properties:
+                  changed:
+                    description: >-
+                      In a target, up to ten of the sources that have changed since the pool last
+                      completed an update. A failure is traced to one of them.
+                    items:
+                      properties:
+                        entries:
+                          description: Up to thirty of its packages, units and paths.
+                          items:
+                            type: string
+                          type: array
+                        source:
+                          description: The source or Secret, as `KIND/NAME`.
+                          type: string
+                      required:
+                      - source
+                      type: object
+                    type: array
                   name:
                     description: The rendered MachineConfig.
                     type: string
@@ -565,6 +583,24 @@ spec:
               configuration:
                 description: The last target that all members ran, but for paused ones.
                 properties:
+                  changed:
+                    description: >-
+                      In a target, up to ten of the sources that have changed since the pool last
+                      completed an update. A failure is traced to one of them.
+                    items:
+                      properties:
+                        entries:
+                          description: Up to thirty of its packages, units and paths.
+                          items:
+                            type: string
+                          type: array
+                        source:
+                          description: The source or Secret, as `KIND/NAME`.
+                          type: string
+                      required:
+                      - source
+                      type: object
+                    type: array
                   name:
                     description: The rendered MachineConfig.
                     type: string
@@ -665,6 +701,10 @@ spec:
                       - reason
                       type: object
                     type: array
+                  source:
+                    description: The source or Secret at fault, as `KIND/NAME`, where that can be known.
+                    nullable: true
+                    type: string
                 required:
                 - halted
                 - name

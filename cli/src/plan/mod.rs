@@ -30,7 +30,6 @@ use refit_proto::{
     node::config_name,
     problem::{ObjectRef, Problem, Severity},
     render,
-    rollout::commands,
 };
 
 pub use self::{
@@ -143,6 +142,8 @@ async fn read(client: &Client) -> Result<Live> {
     let nodes: Vec<_> = nodes.into_iter().map(Member::from).collect();
     let configs = rendered_configs(client, &sources.pools, &nodes).await?;
 
+    let earlier = crate::live::earlier(client, &sources.pools).await?;
+
     let mut objects = Objects::default();
     objects.insert(controller);
     objects.extend(crate::live::policy(client).await?);
@@ -155,6 +156,7 @@ async fn read(client: &Client) -> Result<Live> {
         nodes,
         agent_node: lease::leader_node(client).await,
         configs,
+        earlier,
     })
 }
 
@@ -168,21 +170,14 @@ async fn rendered_configs(
         .iter()
         .flat_map(|pool| [pool.target(), software::last_completed(pool)])
         .flatten();
-    let pinned = pools
-        .iter()
-        .filter_map(commands::pin)
-        .flat_map(|pin| [pin.to, pin.from]);
+
     let running = nodes
         .iter()
         .filter_map(|node| node.state.view.current.as_deref())
         .map(config_name);
     let api = Api::<MachineConfig>::all(client.clone());
     let mut configs = BTreeMap::new();
-    for name in targets
-        .chain(pinned)
-        .chain(running)
-        .collect::<BTreeSet<_>>()
-    {
+    for name in targets.chain(running).collect::<BTreeSet<_>>() {
         let found = api.get_opt(name).await;
         let found = found.with_context(|| format!("cannot read the MachineConfig {name}"))?;
         let decoded = found.and_then(|config| render::decode(&config).ok());

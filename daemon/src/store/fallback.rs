@@ -15,6 +15,9 @@ pub struct Fallback {
     /// Its name and its [`super::Config`]. Both are `None` for the empty one.
     pub name: Option<String>,
     pub config: Option<Digest>,
+    /// As in [`super::Current`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_mixed: bool,
     /// The boot that needs no check.
     pub boot: String,
     /// Whether files were written in a later boot, which thus did not begin on the current config.

@@ -40,6 +40,11 @@ impl<M: Observe> Engine<'_, M> {
         let own = Fallback {
             name: self.journal.config_name().map(str::to_owned),
             config: self.host.store.record(&self.journal)?.config,
+            is_mixed: self
+                .journal
+                .current
+                .as_ref()
+                .is_some_and(|current| current.is_mixed),
             boot: machine.now().boot,
             updated_since: false,
             transaction: update.transaction.clone(),
@@ -55,6 +60,7 @@ impl<M: Observe> Engine<'_, M> {
             Some(earlier) if earlier.boot == own.boot => Fallback {
                 name: earlier.name,
                 config: earlier.config,
+                is_mixed: earlier.is_mixed,
                 excused: &earlier.excused & &own.excused,
                 had_default_route: earlier.had_default_route || own.had_default_route,
                 ..own

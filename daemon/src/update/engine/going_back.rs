@@ -218,8 +218,9 @@ impl<M: Observe> Engine<'_, M> {
         );
         tracing::warn!("{reason}");
         let record = run.transaction.record.clone();
-        let is_mixed =
-            store.config(&store.value(&record)?)? != store.config_at(fallback.config.as_ref())?;
+        let is_mixed = fallback.is_mixed
+            || store.config(&store.value(&record)?)?
+                != store.config_at(fallback.config.as_ref())?;
         self.amend(|journal| {
             (journal.update, journal.fallback) = (None, None);
             journal.rollbacks += 1;
