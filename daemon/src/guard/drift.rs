@@ -32,6 +32,8 @@ pub struct Drift {
     /// The paths that a dropped entry left with an outdated file.
     outdated: BTreeSet<String>,
     pub packages: Vec<DriftedPackage>,
+    /// Whether entries of a later config stayed when the node went back after a failed boot.
+    pub is_mixed: bool,
     /// The enabled units that are not running.
     pub stopped: BTreeSet<String>,
     /// The marker of a lost store, while it is there.
@@ -234,7 +236,10 @@ impl Drift {
             .stopped
             .iter()
             .map(|unit| format!("{unit} (not running)"));
-        let packages = self.packages.iter().map(ToString::to_string);
+        let mixed = self.is_mixed.then(|| "some entries (they stayed as a later config had them when a boot failed; the next config replaces them)".to_owned());
+        let packages = mixed
+            .into_iter()
+            .chain(self.packages.iter().map(ToString::to_string));
         let outdated = self.outdated.iter().map(|path| describe_outdated(path));
         Some(text::some_of(
             lost.chain(packages)

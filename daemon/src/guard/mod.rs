@@ -238,6 +238,12 @@ impl Guard<'_> {
             !config.packages.is_empty() || self.engine.journal().unrestored.is_some();
         let paths = self.check_paths(request, &record, has_packages);
         self.drift.stopped.clone_from(&units.stopped);
+        self.drift.is_mixed = self
+            .engine
+            .journal()
+            .current
+            .as_ref()
+            .is_some_and(|current| current.is_mixed);
         if !has_packages {
             (self.installed, self.drift.packages) = Default::default();
         } else if let Err(error) = self.check_packages(&config, machine).await {

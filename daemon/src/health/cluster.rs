@@ -136,7 +136,10 @@ fn readiness(node: Option<&Node>, renewed: Option<i64>, boot: &str, started: i64
         Some(ready) if fresh && ready.status == "True" => finding,
         Some(ready) if fresh => {
             let why = ready.message.as_deref().unwrap_or("no reason given");
-            finding.with(Level::Failing, format!("it is not Ready: {why}"))
+            finding.with(
+                Level::Failing,
+                format!("it is not Ready: {}", refit_proto::text::quoted(why)),
+            )
         }
         _ => finding.with(
             Level::Failing,

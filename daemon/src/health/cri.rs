@@ -164,7 +164,10 @@ impl Runtime {
             .cloned();
         match body.to_bytes().get(5..) {
             Some(answer) => R::decode(answer).with_context(|| format!("cannot read {method}")),
-            None => bail!("{method} failed: {complaint:?}"),
+            None => bail!(
+                "{method} failed: {}",
+                refit_proto::text::quoted(&format!("{complaint:?}"))
+            ),
         }
     }
 

@@ -44,12 +44,15 @@ pub struct Policy {
     pub disruption: NodeDisruptionPolicy,
     pub drift: DriftMode,
     pub reboot_when: Option<String>,
-    /// The dropped software that goes back a version.
+    /// The dropped software that goes back a version on this node.
     #[serde(skip_serializing_if = "Withdrawn::is_empty")]
     pub withdrawn: Withdrawn,
     /// Whether the pool or the node is paused. This is up to date only while a boot is checked.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_paused: bool,
+    /// The pool's target. Only `refitd run` needs to know.
+    #[serde(skip)]
+    pub target: String,
     /// Whether the pool soaks its waves. Only `refitd run` needs to know.
     #[serde(skip)]
     pub has_soak: bool,
@@ -59,6 +62,7 @@ impl Policy {
     pub fn of(pool: MachineConfigPoolSpec, disruption: NodeDisruptionPolicy) -> Self {
         Self {
             has_soak: pool.rollout.soak.is_some(),
+            target: pool.configuration.name,
             withdrawn: pool.configuration.withdrawn,
             is_paused: pool.paused,
             trial: pool.rollout.trial,

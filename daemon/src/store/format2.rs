@@ -52,8 +52,8 @@ impl From<Journal> for store::Journal {
                     Some(Recovery {
                         check: attempt.check,
                         reason: attempt.reason,
-                        // The attempt was prepared with the whole old config.
-                        secrets: SecretValues::Old,
+                        // The running attempt has the whole old config. Any further attempt follows the present rules.
+                        secrets: SecretValues::Present,
                         has_helped_before: false,
                         errors,
                         state: RecoveryState::GoingBack {

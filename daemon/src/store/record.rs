@@ -30,9 +30,9 @@ pub struct Record {
     pub accounts: ManagedAccounts,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub packages: ManagedPackages,
-    /// The packages that apt had marked automatic until a config named them.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub marked_manual: BTreeSet<String>,
+    /// The packages that apt had marked automatic until a config named them. `None` if the marks were never looked at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marked_manual: Option<BTreeSet<String>>,
     /// By path, the MD5 sum that a package had for it when Refit took it. `None` if that was never looked up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub listed: Option<BTreeMap<String, String>>,

@@ -126,6 +126,12 @@ impl Relay<'_> {
             let pool = view.pool.as_ref().map(|stamp| stamp.name.as_str());
             self.request.policy = cluster.policy(pool).await?;
             self.request.policy.is_paused |= view.paused;
+            self.request.policy.withdrawn = resolve::withdrawn_here(
+                cluster,
+                &self.request.policy.withdrawn,
+                report.current.as_deref(),
+            )
+            .await?;
             self.memory.stamp = Some(view.pool.clone());
             if self.is_standby {
                 // As when `refitd run` stops: this may be the end of Refit on the node.
@@ -211,7 +217,11 @@ impl Relay<'_> {
         assignment: &Assignment,
         report: &Report,
     ) -> Result<Target> {
-        if report.current.as_ref() == Some(&assignment.config) && !report.is_mixed {
+        // The agent also assigns a node its own config to call off other work. That must not bring back
+        // the revoked access which a node has left out of that config after a failed boot.
+        let is_wanted_whole =
+            report.is_mixed && config_name(&assignment.config) == self.request.policy.target;
+        if report.current.as_ref() == Some(&assignment.config) && !is_wanted_whole {
             return Ok(Target::Current);
         }
         let earlier = self

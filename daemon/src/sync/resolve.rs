@@ -6,15 +6,16 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use refit_proto::{
+    api::Withdrawn,
     config::NodeConfig,
-    node::{Assignment, Attempt, FIRST_BOOT_HASH, Feature, keys, with_template_hash},
+    node::{Assignment, Attempt, FIRST_BOOT_HASH, Feature, config_name, keys, with_template_hash},
     paths::FIRST_CONFIG,
     render,
     secret::SecretRef,
 };
 use serde_json::Value;
 
-use super::secrets;
+use super::{cluster::Cluster, secrets};
 use crate::{
     disk::{RealDisk, Tree},
     mailbox::{Order, Origin, Resolved, Target},
@@ -61,6 +62,22 @@ pub async fn for_node(machine_config: &Value, node: &Node, host_root: &Path) -> 
             .map_err(Into::into)
             .and_then(|()| Resolved::of(config, paths, value)),
     ))
+}
+
+/// What of the pool's withdrawn software this node has, going by the rendered config that it runs.
+pub async fn withdrawn_here(
+    cluster: &Cluster,
+    of_pool: &Withdrawn,
+    current: Option<&str>,
+) -> Result<Withdrawn> {
+    let Some(current) = current.filter(|_| !of_pool.is_empty()) else {
+        return Ok(Withdrawn::default());
+    };
+    let config = cluster.config(config_name(current)).await?;
+    let config = config.and_then(|config| render::decode_json(&config).ok());
+    Ok(config
+        .map(|config| of_pool.within(&config))
+        .unwrap_or_default())
 }
 
 /// The order to adopt the config that the node was provisioned with, if there is one.

@@ -17,7 +17,12 @@ use crate::{
         operations::Operation,
     },
     sys,
-    way_back::{access::config_to_try, kubelet, packages::changed_by_others},
+    way_back::{
+        access::config_to_try,
+        kubelet,
+        login_programs::{LoginPrograms, names_login_programs},
+        packages::changed_by_others,
+    },
 };
 
 /// The last config that booted, and the current one.
@@ -62,6 +67,56 @@ impl<M: Machine> Attempt<'_, M> {
                 text::some_of(&names, 5)
             ));
         }
+    }
+
+    /// Leaves the files and packages that were added for a shell, or for a program that sshd or PAM runs.
+    async fn leave_login_programs(&mut self) -> Result<()> {
+        let current = self.current;
+        let files = current
+            .paths
+            .keys()
+            .chain(current.blocks.keys())
+            .filter(|path| names_login_programs(path));
+        // A file that cannot be read names nothing.
+        let texts: Vec<_> = files
+            .filter_map(|path| self.host.tree().text(path).ok().flatten())
+            .collect();
+        let programs = LoginPrograms::of(current, &texts);
+        let added = current
+            .paths
+            .keys()
+            .filter(|path| programs.has(path) && !self.config.paths.contains_key(*path));
+        let mut needed: Vec<_> = added.cloned().map(Subject::Path).collect();
+        for change in self
+            .packages
+            .changes
+            .iter()
+            .filter(|change| change.after.is_none())
+        {
+            let Some(machine) = self.host.machine else {
+                break;
+            };
+            let files = match machine
+                .run("dpkg-query", &["--listfiles", &change.name])
+                .await
+            {
+                Err(error) if sys::is_transient(&error) => return Err(error),
+                files => files.unwrap_or_default(),
+            };
+            needed.extend(
+                programs
+                    .need_package(&change.name, &files)
+                    .then(|| Subject::Package(change.name.clone())),
+            );
+        }
+        needed.retain(|subject| self.leave(subject));
+        if !needed.is_empty() {
+            self.notes.push(format!(
+                "{} did not go back, because logins depend on it",
+                text::some_of(&needed, 5)
+            ));
+        }
+        Ok(())
     }
 
     /// If dpkg cannot say what is installed, all packages go back: one of them may be why it cannot.
@@ -186,6 +241,7 @@ pub async fn prepare<M: Machine>(
         staying_packages: BTreeSet::new(),
         notes,
     };
+    attempt.leave_login_programs().await?;
     loop {
         match attempt.prepare().await {
             Ok(mut prepared) => match downgraded_kubelet(&prepared) {

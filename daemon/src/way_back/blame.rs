@@ -74,11 +74,17 @@ impl Recovery {
                 state,
                 ..self
             }),
-            _ if self.secrets == SecretValues::Present && secrets_have_changed => Some(Self {
-                secrets: SecretValues::Old,
-                state,
-                ..self
-            }),
+            // The old values need evidence of their own.
+            Some(AttemptResult::DidNotHelp)
+                if self.secrets == SecretValues::Present && secrets_have_changed =>
+            {
+                Some(Self {
+                    secrets: SecretValues::Old,
+                    has_helped_before: false,
+                    state,
+                    ..self
+                })
+            }
             _ => None,
         }
     }
@@ -117,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn one_failed_boot_leads_to_at_most_eight_reboots() {
-        assert_eq!(most_reboots(None), 8);
+    fn one_failed_boot_leads_to_at_most_ten_reboots() {
+        assert_eq!(most_reboots(None), 10);
     }
 }

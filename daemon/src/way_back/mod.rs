@@ -7,7 +7,7 @@
 //! |---|---|---|---|
 //! | A trial's undo | All of that one update | Deletes what the update did not make | [`packages::after_trial`] |
 //! | The boot fallback | What Refit changed since the last good boot | Blames a config without evidence | [`blame`] |
-//! | | | Brings back access, or an old secret before all else has failed | [`access`] |
+//! | | | Brings back access, or an old secret before all else has failed | [`access`], [`login_programs`] |
 //! | | | Takes back what others installed or need, or the kubelet's minor version | [`packages::changed_by_others`], [`packages::needed`], [`kubelet`] |
 //! | A dropped entry | That entry | Lowers a version that reached the whole pool | [`packages::on_drop`], [`files::program_on_drop`] |
 //! | | | Leaves the file of a package's old version | [`files::on_drop`] |
@@ -17,6 +17,7 @@ pub mod access;
 pub mod blame;
 pub mod files;
 pub mod kubelet;
+pub mod login_programs;
 pub mod packages;
 
 /// Why an entry is no longer in a node's config.

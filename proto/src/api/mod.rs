@@ -47,7 +47,7 @@ pub use readiness::*;
 pub use revision::*;
 pub use selector::*;
 pub use settings::*;
-pub use withdrawn::Withdrawn;
+pub use withdrawn::{Withdrawn, WithdrawnEntry};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSON,

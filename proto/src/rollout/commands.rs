@@ -321,7 +321,7 @@ pub fn retarget(
         let mut fields = json!({ "name": target.name, "source": target.source });
         if Some(&*target.name) != pool.target() {
             // A merge patch leaves the keys that it does not name.
-            let list = |names: &BTreeSet<String>| json!((!names.is_empty()).then_some(names));
+            let list = |entries: &BTreeSet<_>| json!((!entries.is_empty()).then_some(entries));
             let withdrawn = &target.withdrawn;
             let lists = json!({ "packages": list(&withdrawn.packages), "programs": list(&withdrawn.programs) });
             fields["withdrawn"] = json!((!withdrawn.is_empty()).then_some(lists));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    api::{MachineConfigPool, Withdrawn},
+    api::{MachineConfigPool, Withdrawn, WithdrawnEntry},
     config::{EXTENSIONS, Entry, Location, NodeConfig, Source},
     plan::Component,
 };
@@ -51,9 +51,32 @@ impl Software {
     }
 }
 
+impl Withdrawn {
+    /// The part that concerns a node which runs this config. A node that never got the withdrawn
+    /// version of an entry has an earlier one, which may have reached the whole pool.
+    #[must_use]
+    pub fn within(&self, config: &NodeConfig) -> Self {
+        if self.is_empty() {
+            return Self::default();
+        }
+        let own = Software::of(config);
+        let among = |entries: &BTreeSet<WithdrawnEntry>, own: &BTreeMap<String, String>| {
+            entries
+                .iter()
+                .filter(|entry| own.get(&entry.name) == Some(&entry.version))
+                .cloned()
+                .collect()
+        };
+        Self {
+            packages: among(&self.packages, &own.packages),
+            programs: among(&self.programs, &own.programs),
+        }
+    }
+}
+
 /// Another server or other credentials give the same program.
 fn program_version(entry: &Entry) -> String {
-    match entry {
+    let identity = match entry {
         Entry::Unresolved {
             source: Source::Download(all),
             ..
@@ -66,7 +89,8 @@ fn program_version(entry: &Entry) -> String {
         }
         Entry::File { contents, .. } => hex::encode(Sha256::digest(&**contents)),
         other => format!("{other:?}"),
-    }
+    };
+    hex::encode(&Sha256::digest(identity)[..8])
 }
 
 fn dropped<'a>(
@@ -97,15 +121,19 @@ pub fn withdrawn(pool: &MachineConfigPool, configs: &Succession<'_>) -> Withdraw
         let completed = &status.configuration;
         completed.name == target.name && completed.withdrawn == target.withdrawn
     });
-    let list = |carried: &BTreeSet<String>, part: fn(&Software) -> &BTreeMap<String, String>| {
+    let list = |carried: &BTreeSet<WithdrawnEntry>,
+                part: fn(&Software) -> &BTreeMap<String, String>| {
         let next = part(configs.next);
         let new = dropped(part(configs.previous), next).filter(|(name, version)| {
             let is_partial = |completed| part(completed).get(*name) != Some(version);
             part(configs.undone).contains_key(*name) || configs.completed.is_some_and(is_partial)
         });
         let carried = carried.iter();
-        let carried = carried.filter(|name| !is_completed && !next.contains_key(*name));
-        carried.chain(new.map(|(name, _)| name)).cloned().collect()
+        let carried = carried.filter(|entry| !is_completed && !next.contains_key(&entry.name));
+        carried
+            .cloned()
+            .chain(new.map(|(name, version)| WithdrawnEntry::new(name, version)))
+            .collect()
     };
     Withdrawn {
         packages: list(&target.withdrawn.packages, |software| &software.packages),

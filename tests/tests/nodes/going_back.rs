@@ -189,6 +189,13 @@ async fn a_dropped_pin_keeps_its_version_and_an_undone_one_goes_back(
     cluster.wait_updated("worker").await?;
     assert_eq!(versions().await?, "2.5 2");
 
+    // A later version that the node never got is withdrawn, and the version before it is only dropped.
+    failure(
+        cluster,
+        &cluster.apply_config(&pin(it, "pinned", "9")).await?,
+        State::Unreconcilable,
+    )
+    .await?;
     cluster.roll_out(&it.config(json!([]))).await?;
     assert_eq!(versions().await?, "2.5 2");
     mentions(

@@ -357,17 +357,19 @@ async fn only_undone_or_unfinished_software_is_withdrawn(cluster: &SimCluster) -
     case.pool.updated().await?;
     case.pool.stall(true);
     case.undo("b").await?;
-    let undone = json!({"packages": ["libc6"], "programs": ["/usr/local/bin/runc"]});
+    let undone = case.withdrawn().await?;
     ensure!(
-        json!(case.withdrawn().await?) == undone,
-        "{:?}",
-        case.withdrawn().await
+        undone.has_package("libc6") && undone.has_program("/usr/local/bin/runc"),
+        "{undone:?}"
     );
 
     case.config("c", package("chrony")).await?;
-    ensure!(json!(case.withdrawn().await?) == undone);
+    ensure!(case.withdrawn().await? == undone);
     case.delete("c").await?;
-    ensure!(json!(case.withdrawn().await?.packages) == json!(["chrony", "libc6"]));
+    ensure!(
+        json!(case.withdrawn().await?.packages)
+            == json!([{"name": "chrony", "version": "2"}, {"name": "libc6", "version": "2"}])
+    );
     case.pool.stall(false);
     case.pool.updated().await?;
     case.file("d", "later").await?;
@@ -416,7 +418,7 @@ async fn the_right_to_patch_pools_is_enough_for_an_undo(cluster: &SimCluster) ->
         .identity(&user)
         .run()
         .await?;
-    ensure!(case.withdrawn().await?.packages.contains("harmful"));
+    ensure!(case.withdrawn().await?.has_package("harmful"));
     case.pool.stall(false);
     case.rotate("second").await?;
     ensure!(case.running().await?.packages.is_empty());

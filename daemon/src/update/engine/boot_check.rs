@@ -7,7 +7,6 @@ use anyhow::Result;
 
 use super::{
     Engine, Next,
-    activate::REBOOT_POLL,
     verify::{BOOT_POLL, SLOW_POLL, explain},
     write::remount_writable,
 };
@@ -18,9 +17,8 @@ use crate::{
     },
     layout::control_plane,
     mailbox::Request,
-    store::{Fallback, Moment, Recovery, RecoveryState, State, Transaction, Trial, Update},
-    sys,
-    way_back::blame::{self, FailedBoot, Response},
+    store::{Fallback, Moment, Recovery, State, Transaction, Trial, Update},
+    way_back::blame::FailedBoot,
 };
 
 const STABLE_FOR: Duration = Duration::from_secs(10);
@@ -29,8 +27,6 @@ const LONGEST_CUT_OFF: Duration = Duration::from_secs(3600);
 
 /// Long enough for the guard's stand-in to tell whether the pool is paused, if the daemon's pod cannot start.
 const WAIT_FOR_POLICY: Duration = Duration::from_secs(45);
-/// logind lets other programs' shutdown locks, such as the kubelet's, delay a reboot.
-const UNTIL_SHUTDOWN_BEGINS: Duration = Duration::from_secs(300);
 /// Kernel arguments with which someone asks for a boot without services.
 const RESCUE: [&str; 7] = ["1", "S", "s", "single", "rescue", "-b", "emergency"];
 
@@ -193,79 +189,6 @@ impl<M: Observe> Engine<'_, M> {
         };
         self.respond(fallback, failed, check.trial).await?;
         Ok(Some(Next::Now))
-    }
-
-    async fn respond(
-        &mut self,
-        fallback: Fallback,
-        failed: FailedBoot,
-        passed: Trial,
-    ) -> Result<()> {
-        let reason = failed.reason.clone();
-        match blame::respond(fallback.recovery.clone(), failed) {
-            Response::RepeatBoot(recovery) => {
-                tracing::warn!(
-                    "the boot has failed, so it is repeated on the same config: {reason}"
-                );
-                // The next boot begins on the current config, whatever this one began on.
-                let fallback = Fallback {
-                    recovery: Some(recovery),
-                    updated_since: false,
-                    ..fallback
-                };
-                self.amend(|journal| journal.fallback = Some(fallback))
-            }
-            Response::GoBack(recovery) => {
-                tracing::warn!(
-                    "the boot has failed again, so the last config that booted is tried: {reason}"
-                );
-                match self.begin_going_back(fallback, recovery, passed).await {
-                    Err(error) if !sys::is_transient(&error) => {
-                        let error = self.redact(&format!("{error:#}"));
-                        self.abandon_fallback(format!("the boot failed ({reason}), and the last config that booted was not tried: {error}"))
-                    }
-                    result => result,
-                }
-            }
-        }
-    }
-
-    /// Ends a boot that is to be repeated. `None` if the running boot is not such a one.
-    pub(super) async fn repeat_boot(&mut self) -> Result<Option<Next>> {
-        let now = self.now();
-        let is_due = matches!(self.journal.recovery_state(), Some(RecoveryState::Repeating { boot }) if *boot == now.boot);
-        let Some(machine) = self.host.machine.filter(|_| is_due) else {
-            return Ok(None);
-        };
-        let asked = match self
-            .scratch
-            .reboot_asked
-            .as_ref()
-            .map(|then| now.since(then))
-        {
-            None => machine.reboot(false).await,
-            Some(waited) if waited < UNTIL_SHUTDOWN_BEGINS || machine.is_shutting_down().await => {
-                return Ok(Some(Next::After(REBOOT_POLL)));
-            }
-            Some(_) => Err(anyhow::anyhow!("the shutdown has not begun")),
-        };
-        self.scratch.reboot_asked = Some(now);
-        if let Err(error) = asked {
-            tracing::warn!("forcing the reboot: {error:#}");
-            if let Err(error) = machine.reboot(true).await {
-                // The node must go on taking orders, and the config may be why it cannot reboot.
-                tracing::warn!("cannot repeat the boot: {error:#}");
-                self.amend(|journal| {
-                    journal.failed_reboots += 1;
-                    journal
-                        .recovery_state()
-                        .into_iter()
-                        .for_each(|state| *state = RecoveryState::Checking);
-                })?;
-                self.scratch.reboot_asked = None;
-            }
-        }
-        Ok(Some(Next::After(REBOOT_POLL)))
     }
 
     /// `kept` is the fallback for the next boot, if this one has not proved the current config.

@@ -4,6 +4,7 @@
 mod activate;
 mod begin;
 mod boot_check;
+mod failed_boot;
 mod fallback;
 mod fetching;
 mod going_back;
@@ -31,7 +32,8 @@ use crate::{
     mailbox::{Order, Request},
     operation::{Direction, Kind, Node},
     store::{
-        Cause, Current, Ended, Journal, Moment, State, Step, Transaction, Trial, UndoReboot, Update,
+        Cause, Current, Ended, Journal, Moment, Record, State, Step, Transaction, Trial,
+        UndoReboot, Update,
     },
 };
 
@@ -444,6 +446,7 @@ impl<'a, M: Observe> Engine<'a, M> {
             Direction::Apply => self.fallback_after(&update, transaction)?,
             Direction::Undo => self.journal.fallback.clone(),
         };
+        let is_mixed = self.stays_mixed(&update, transaction)?;
         self.amend(|journal| {
             (journal.update, journal.fallback) = (None, fallback);
             journal.repair_awaits_reboot &= !update.assignment.is_reboot();
@@ -459,7 +462,7 @@ impl<'a, M: Observe> Engine<'a, M> {
                 journal.forget_unrestored(transaction);
                 journal.current = Some(Current {
                     name,
-                    is_mixed: false,
+                    is_mixed,
                     record,
                     transaction: checked_pods.then_some(update.transaction),
                 });
@@ -477,6 +480,18 @@ impl<'a, M: Observe> Engine<'a, M> {
             });
         })?;
         Ok(self.forget_update())
+    }
+
+    /// A reboot on the node's own copy of its config leaves the entries that stayed after a failed boot.
+    fn stays_mixed(&self, update: &Update, transaction: &Transaction) -> Result<bool> {
+        let (store, current) = (self.host.store, self.journal.current.as_ref());
+        let is_kept = update.state.direction() == Direction::Apply;
+        let was_mixed = current
+            .is_some_and(|current| current.is_mixed && current.name == update.assignment.config);
+        Ok(is_kept
+            && was_mixed
+            && store.value::<Record>(&transaction.record)?.config
+                == store.record(&self.journal)?.config)
     }
 
     fn forget_update(&mut self) -> Next {

@@ -77,7 +77,7 @@ impl<M: Observe> Engine<'_, M> {
             withdrawn,
         };
         let fetched = fetch(&self.host, &self.journal, &own_copy, terms).await?;
-        if fetched.packages.changes.is_empty() {
+        if fetched.packages.changes.is_empty() && fetched.packages.marks.manual.is_empty() {
             return Ok(Staged::NothingToDo);
         }
         let mut prepared = prepare(

@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use refit_proto::plan::Component;
+use refit_proto::{api::Withdrawn, plan::Component};
 
 use super::relations;
 use crate::{
-    apt::{Installed, Request},
+    apt::{Installed, Request, is_older},
     machine::Machine,
     store::{Deb, ManagedPackage, ManagedPackages, Package, Store},
     way_back::{
         Leaving,
-        packages::{Dropped, OnDrop, companions, on_drop},
+        packages::{Companions, Dropped, OnDrop, companions, on_drop},
     },
 };
 
@@ -26,7 +26,7 @@ pub struct Entries<'a, M> {
     pub new: &'a BTreeMap<String, Package>,
     pub managed: &'a ManagedPackages,
     pub marked_manual: &'a BTreeSet<String>,
-    pub withdrawn: &'a BTreeSet<String>,
+    pub withdrawn: &'a Withdrawn,
     pub installed: &'a Installed,
 }
 
@@ -76,12 +76,18 @@ impl<M: Machine> Entries<'_, M> {
                     package,
                     installed: self.installed.version(name),
                     is_node_software: self.is_node_software(name).await?,
-                    leaving: Leaving::withdrawn_if(self.withdrawn.contains(name)),
+                    leaving: Leaving::withdrawn_if(self.withdrawn.has_package(name)),
                 };
                 match on_drop(dropped) {
                     OnDrop::Remove => {
                         removes = true;
                         continue;
+                    }
+                    OnDrop::Restore(deb)
+                        if dropped.leaving == Leaving::Dropped
+                            && self.lowers_a_companion(name, deb) =>
+                    {
+                        notes.push(format!("the package {name} is not put back at {}, because that would downgrade other packages", deb.version));
                     }
                     OnDrop::Restore(deb) => drop(request.restore.insert(name.clone(), deb.clone())),
                     OnDrop::Keep => notes.extend(dropped.installed.map(|version| {
@@ -103,18 +109,36 @@ impl<M: Machine> Entries<'_, M> {
         Ok(notes)
     }
 
-    async fn add_companions(&self, request: &mut Request) -> Result<()> {
+    fn companions(&self, name: &str, target: &Deb) -> Companions {
         let mut unnamed = self.managed.clone();
         unnamed.retain(|name, _| !self.old.contains_key(name) && !self.new.contains_key(name));
+        companions(&unnamed, self.installed, name, target)
+    }
+
+    fn is_downgrade(&self, name: &str, target: &Deb) -> bool {
+        self.installed
+            .version(name)
+            .is_some_and(|now| is_older(&target.version, now))
+    }
+
+    fn lowers_a_companion(&self, name: &str, target: &Deb) -> bool {
+        let required = self.companions(name, target).required;
+        required
+            .iter()
+            .any(|(other, deb)| self.is_downgrade(other, deb))
+    }
+
+    async fn add_companions(&self, request: &mut Request) -> Result<()> {
         let mut optional = BTreeMap::<String, Deb>::new();
         for (name, target) in request.restore.clone() {
-            let found = companions(&unnamed, self.installed, &name, &target);
+            let found = self.companions(&name, &target);
             request.restore.extend(found.required);
-            let goes_down = self
-                .installed
-                .version(&name)
-                .is_some_and(|now| crate::apt::is_older(&target.version, now));
-            optional.extend(found.optional.into_iter().filter(|_| goes_down));
+            optional.extend(
+                found
+                    .optional
+                    .into_iter()
+                    .filter(|_| self.is_downgrade(&name, &target)),
+            );
         }
         // What a package from a repository will need is not known yet.
         let is_all_known = request

@@ -16,7 +16,8 @@ use crate::{
     disk::{Item, parent},
     layout::View,
     store::{
-        ManagedPackages, Objects, PackageChange, PackageFallback, Record, Store, operations::Marks,
+        ManagedPackages, Objects, Package, PackageChange, PackageFallback, Record, Store,
+        operations::Marks,
     },
 };
 
@@ -135,6 +136,39 @@ impl PackageWork {
         );
         (self.changes, self.files) = (solution.changes, Rc::new(files));
         Ok(())
+    }
+
+    /// Marks the packages of `named` manual, and gives those that are no longer named their old mark.
+    /// `marked` are the packages that Refit has marked manual so far.
+    pub(super) fn set_marks(
+        &mut self,
+        marked: &BTreeSet<String>,
+        named: &BTreeMap<String, Package>,
+        installed: &Installed,
+    ) {
+        let is_wanted = |name: &&String| named.get(*name).is_some_and(|entry| !entry.absent);
+        let is_automatic = |name: &&String| installed.get(name).is_some_and(|now| now.is_automatic);
+        self.marks = Marks {
+            manual: named
+                .keys()
+                .filter(is_wanted)
+                .filter(is_automatic)
+                .cloned()
+                .collect(),
+            automatic: marked
+                .iter()
+                .filter(|name| !is_wanted(name) && !is_automatic(name))
+                .cloned()
+                .collect(),
+        };
+        self.marked_manual = Some(
+            marked
+                .iter()
+                .filter(is_wanted)
+                .chain(&self.marks.manual)
+                .cloned()
+                .collect(),
+        );
     }
 
     /// The node's own file that comes back at a path.

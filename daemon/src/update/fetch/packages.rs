@@ -1,6 +1,6 @@
 //! From a config's packages to the changes that apt chooses for them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use refit_proto::text;
@@ -12,7 +12,7 @@ use crate::{
     layout::{self, View},
     machine::Machine,
     mailbox::{Pending, Resolved},
-    store::{Deb, Journal, Package, PackageChange, Record, operations::Marks},
+    store::{Deb, Journal, Package, PackageChange, Record},
     update::Host,
 };
 
@@ -29,7 +29,14 @@ pub async fn fetch<M: Machine>(
     let before = store.config(old)?.packages;
     let is_asked = !pending.extensions.is_empty() || pending.realtime_kernel;
     let repair = terms.repairs_packages && (!before.is_empty() || journal.unrestored.is_some());
+    let marked = &old.marked_manual.clone().unwrap_or_default();
     if !is_asked && resolved.config.packages == before && !repair {
+        if let Some(machine) = host
+            .machine
+            .filter(|_| old.marked_manual.is_none() && !before.is_empty())
+        {
+            work.set_marks(marked, &before, &machine.installed_packages().await?);
+        }
         return Ok(work);
     }
     let Some(machine) = host.machine else {
@@ -69,8 +76,8 @@ pub async fn fetch<M: Machine>(
             old: &before,
             new: named,
             managed: &managed,
-            marked_manual: &old.marked_manual,
-            withdrawn: &terms.withdrawn.packages,
+            marked_manual: marked,
+            withdrawn: terms.withdrawn,
             installed,
         };
         let notes = entries.complete(&mut request).await?;
@@ -122,9 +129,8 @@ pub async fn fetch<M: Machine>(
 
     let mut managed = apt::managed_after(&managed, &work.changes, [&before, named], displaced);
     managed.retain(|name, _| !request.let_go.contains(name));
-    let (marks, marked_manual) = marks(&old.marked_manual, named, &installed);
-    (work.managed, work.marks, work.marked_manual, work.notes) =
-        (Some(managed), marks, Some(marked_manual), notes);
+    work.set_marks(marked, named, &installed);
+    (work.managed, work.notes) = (Some(managed), notes);
     let is_changed = |name: &String| work.changes.iter().any(|it| it.name == *name);
     let kept = request
         .release
@@ -169,36 +175,6 @@ fn ask_to_take_back(
             )),
         }
     }
-}
-
-/// The marks to change, and the packages that Refit has marked manual afterwards.
-fn marks(
-    marked: &BTreeSet<String>,
-    named: &BTreeMap<String, Package>,
-    installed: &Installed,
-) -> (Marks, BTreeSet<String>) {
-    let is_wanted = |name: &&String| named.get(*name).is_some_and(|entry| !entry.absent);
-    let is_automatic = |name: &&String| installed.get(name).is_some_and(|now| now.is_automatic);
-    let marks = Marks {
-        manual: named
-            .keys()
-            .filter(is_wanted)
-            .filter(is_automatic)
-            .cloned()
-            .collect(),
-        automatic: marked
-            .iter()
-            .filter(|name| !is_wanted(name) && !is_automatic(name))
-            .cloned()
-            .collect(),
-    };
-    let marked = marked
-        .iter()
-        .filter(is_wanted)
-        .chain(&marks.manual)
-        .cloned()
-        .collect();
-    (marks, marked)
 }
 
 pub(super) async fn setup(

@@ -242,10 +242,7 @@ pub async fn prepare<M: Machine>(
 
     edits.record.kernel = managed;
     edits.record.packages = work.managed.clone().unwrap_or(old.packages.clone());
-    edits.record.marked_manual = work
-        .marked_manual
-        .clone()
-        .unwrap_or(old.marked_manual.clone());
+    edits.record.marked_manual = work.marked_manual.clone().or(old.marked_manual.clone());
     edits.record.config = Some(view.objects.add_value(config)?);
     let mut transaction = Transaction {
         record: view.objects.add_value(&edits.record)?,

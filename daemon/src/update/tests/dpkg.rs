@@ -18,6 +18,8 @@ use crate::{
 
 const DATABASE: &str = "/var/lib/dpkg/status";
 pub const APP: &str = "/usr/bin/app";
+/// The version of `app` that brings version 2 of `library`.
+pub const NEEDS_NEW_LIBRARY: &str = "9.2";
 pub const OLD_KERNEL: &str = "linux-image-6.1";
 pub const NEW_KERNEL: &str = "linux-image-6.2";
 
@@ -183,6 +185,9 @@ pub fn solve(store: &Store, request: &Request, installed: &Installed) -> Result<
         .any(|(name, version)| version.is_some_and(|version| dependency(name, version).is_some()));
     if needs_library && installed.get("library").is_none() {
         steps.insert(0, ("library", Some("1")));
+    }
+    if steps.contains(&("app", Some(NEEDS_NEW_LIBRARY))) {
+        steps.insert(0, ("library", Some("2")));
     }
     let released = request
         .release

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use refit_proto::{api, config::NodeConfig, node::Outcome};
+use refit_proto::{
+    api,
+    config::{NodeConfig, UserAccount},
+    node::Outcome,
+};
 
 use super::{
     configs::{self, Change, LATENT, POISON},
@@ -180,6 +184,33 @@ async fn what_others_installed_or_need_stays_and_so_does_the_kubelet() {
     ] {
         assert!(notes(&node).contains(words), "{}", notes(&node));
     }
+}
+
+#[tokio::test]
+async fn a_shell_and_a_program_that_logins_need_stay_with_the_access() {
+    let node = Node::new(Loader::Debian).await;
+    let mut config = configs::with_latent(POISON);
+    let shell = Some("/bin/zsh".into());
+    config.accounts.insert(
+        "ada".into(),
+        UserAccount {
+            shell,
+            ..UserAccount::default()
+        },
+    );
+    configs::package(&mut config, "zsh", Some("1"));
+    configs::quiet_file(&mut config, "/opt/fetch-keys", "1");
+    configs::quiet_file(
+        &mut config,
+        configs::SSHD,
+        "AuthorizedKeysCommand /opt/fetch-keys %u\n",
+    );
+    boot_on(&node, &request("second", config)).await;
+    assert_eq!(
+        [text(&node, LATENT), text(&node, "/opt/fetch-keys")],
+        [None, Some("1".into())]
+    );
+    assert_eq!(dpkg::installed(&node.disk).version("zsh"), Some("1"));
 }
 
 #[tokio::test]

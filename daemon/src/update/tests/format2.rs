@@ -56,7 +56,7 @@ fn migrated(mut journal: Value) -> Value {
         let going_back = std::mem::replace(&mut journal["update"], attempt["interrupted"].clone());
         let result = (attempt["failedToo"] == true).then_some("didNotHelp");
         journal["fallback"]["recovery"] = json!({
-            "check": attempt["check"], "reason": attempt["reason"], "secrets": "old", "hasHelpedBefore": false, "errors": errors,
+            "check": attempt["check"], "reason": attempt["reason"], "secrets": "present", "hasHelpedBefore": false, "errors": errors,
             "state": {"name": "goingBack", "update": going_back, "result": result},
         });
     }

@@ -66,6 +66,25 @@ async fn a_version_that_an_undo_could_not_take_back_is_drift_and_passes_no_retry
 }
 
 #[tokio::test]
+async fn a_removed_package_does_not_come_back_at_the_price_of_a_downgrade() {
+    let node = Node::new(Loader::Debian).await;
+    dpkg::install_by_hand(&node.disk, "client", "1");
+    dpkg::install_by_hand(&node.disk, "library", "1");
+    let mut config = configs::first();
+    configs::package(&mut config, "client", None);
+    configs::package(&mut config, "app", Some(dpkg::NEEDS_NEW_LIBRARY));
+    node.finish(&request("second", config.clone())).await;
+    config.packages.remove("client");
+    node.finish(&request("third", config)).await;
+    assert_eq!(dpkg::installed(&node.disk).version("library"), Some("2"));
+    assert!(
+        notes(&node).contains("client is not put back"),
+        "{}",
+        notes(&node)
+    );
+}
+
+#[tokio::test]
 async fn a_repair_that_fails_its_trial_is_undone_and_blames_no_config() {
     let node = Node::new(Loader::Debian).await;
     node.finish(&request("second", configs::with(&[Change::Package], None)))

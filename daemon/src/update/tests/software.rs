@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use refit_proto::node::Outcome;
+use refit_proto::{api::WithdrawnEntry, node::Outcome};
 
 use super::{
     configs::{self, Change::*, POISON},
@@ -69,7 +69,7 @@ async fn a_withdrawn_kubelet_goes_back_only_within_the_skew() {
             .policy
             .withdrawn
             .programs
-            .insert(configs::KUBELET_PROGRAM.into());
+            .insert(WithdrawnEntry::new(configs::KUBELET_PROGRAM, ""));
         order
     };
     let node = Node::new(Loader::Debian).await;

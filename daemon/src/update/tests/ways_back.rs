@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_proto::{
+    api::WithdrawnEntry,
     config::{Account, Entry, NodeConfig, Owner, User, UserAccount},
     node::Outcome,
 };
@@ -225,8 +226,11 @@ impl Life {
             Step::Undo => {
                 if let Some((sources, versions)) = self.before.take() {
                     let mut order = self.order(sources.config());
-                    order.policy.withdrawn.packages = ["app".into(), "db".into()].into();
-                    order.policy.withdrawn.programs = [KUBELET_PROGRAM.into()].into();
+                    order.policy.withdrawn.packages = ["app", "db"]
+                        .map(|name| WithdrawnEntry::new(name, ""))
+                        .into();
+                    order.policy.withdrawn.programs =
+                        [WithdrawnEntry::new(KUBELET_PROGRAM, "")].into();
                     // A pin that was in the earlier sources is asked for again, whatever the node had then.
                     lowest = Versions {
                         app: sources

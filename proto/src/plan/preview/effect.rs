@@ -152,7 +152,7 @@ fn dropped_package(
     configs: [&NodeConfig; 2],
     withdrawn: &Withdrawn,
 ) -> SoftwareEffect {
-    if withdrawn.packages.contains(name) {
+    if withdrawn.has_package(name) {
         Effect::Restore.with_detail(WITHDRAWN)
     } else if is_node_software(name, configs) {
         Effect::Keep.with_detail(if entry.absent { STAYS_ABSENT } else { KEPT })
@@ -168,7 +168,7 @@ fn dropped_package(
 fn dropped_extension(name: &str, withdrawn: &Withdrawn) -> SoftwareEffect {
     let own = EXTENSIONS.iter().filter(|(known, _)| *known == name);
     let mut packages = own.flat_map(|(_, packages)| *packages);
-    if packages.any(|package| withdrawn.packages.contains(*package)) {
+    if packages.any(|package| withdrawn.has_package(package)) {
         Effect::Restore.with_detail(WITHDRAWN)
     } else {
         Effect::KeepOrRemove.with_detail(DROPPED)
@@ -193,13 +193,11 @@ fn program(
 ) -> Option<SoftwareEffect> {
     Component::at_path(path)?;
     match (before, after) {
-        (Some(entry), None) if may_be_compiled(entry) => {
-            Some(if withdrawn.programs.contains(&**path) {
-                Effect::Restore.with_detail(WITHDRAWN)
-            } else {
-                Effect::Keep.with_detail(KEPT)
-            })
-        }
+        (Some(entry), None) if may_be_compiled(entry) => Some(if withdrawn.has_program(path) {
+            Effect::Restore.with_detail(WITHDRAWN)
+        } else {
+            Effect::Keep.with_detail(KEPT)
+        }),
         _ if is_same_download(before, after) => Some(Effect::Keep.into()),
         (
             _,

@@ -31,7 +31,7 @@ impl Preview {
         policy: &NodeDisruptionPolicy,
         withdrawn: &Withdrawn,
     ) -> Self {
-        let node = OnNode::default();
+        let (node, withdrawn) = (OnNode::default(), &withdrawn.within(old));
         let comparison = Comparison::new(old, new, policy, &node);
         let mut plan = comparison.plan();
         let (mut software, mut reboot_reasons) = (BTreeMap::new(), BTreeMap::new());

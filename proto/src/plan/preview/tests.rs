@@ -70,13 +70,29 @@ fn each_change_of_software_is_named_for_what_a_node_does() {
 }
 
 #[test]
-fn a_dropped_program_goes_back_only_if_it_is_withdrawn() {
-    let nothing = NodeConfig::default();
-    let withdrawn = Withdrawn {
-        packages: ["kubelet".to_owned()].into(),
-        programs: ["/usr/bin/kubelet".to_owned()].into(),
+fn a_dropped_program_goes_back_only_where_the_node_has_the_withdrawn_version() {
+    use crate::{
+        api::MachineConfigPool,
+        rollout::withdrawal::{self, Software, Succession},
     };
-    for target in [package("kubelet", "1.34.3"), program("kubelet", "1.34.3")].map(config) {
+    let nothing = NodeConfig::default();
+    for entry in [package, program] {
+        let [earlier, target] =
+            ["1.34.2", "1.34.3"].map(|version| config(entry("kubelet", version)));
+        let configs = Succession {
+            previous: &Software::of(&target),
+            next: &Software::default(),
+            completed: Some(&Software::of(&earlier)),
+            undone: &Software::default(),
+        };
+        let withdrawn = withdrawal::withdrawn(
+            &MachineConfigPool::new("worker", Default::default()),
+            &configs,
+        );
+        assert_eq!(
+            preview(&earlier, &nothing, &withdrawn),
+            (Effect::Keep, Disruption::None)
+        );
         let with = |withdrawn| preview(&target, &nothing, withdrawn);
         assert_eq!(with(&withdrawn), (Effect::Restore, Disruption::Drain));
         let none = Withdrawn::default();

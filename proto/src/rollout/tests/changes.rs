@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         ChangeResult, MachineConfigPool, MachineConfigPoolHistory, PoolConfiguration, Revision,
-        SourceAction, Withdrawn,
+        SourceAction, Withdrawn, WithdrawnEntry,
     },
     rollout::{
         commands::Refusal,
@@ -148,7 +148,7 @@ fn dropped_software_is_withdrawn_only_if_it_was_undone_or_never_reached_the_pool
             completed,
             undone,
         };
-        let listed = withdrawn(&pool, &configs).packages.contains("a");
+        let listed = withdrawn(&pool, &configs).has_package("a");
         assert_eq!(
             listed, is_listed,
             "{previous:?} {next:?} {completed:?} {undone:?}"
@@ -161,7 +161,7 @@ fn the_list_is_carried_until_the_pool_has_completed_it() {
     let mut pool = MachineConfigPool::new("worker", Default::default());
     let good = PoolConfiguration::new("good", ["source"]);
     let list = Withdrawn {
-        packages: ["a".to_owned()].into(),
+        packages: [WithdrawnEntry::new("a", "2")].into(),
         ..Withdrawn::default()
     };
     pool.spec.configuration = PoolConfiguration {
