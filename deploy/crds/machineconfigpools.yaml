@@ -113,16 +113,40 @@ spec:
                       keeps its version.
                     properties:
                       packages:
-                        description: The packages that go back to the version that each node had before.
+                        description: >-
+                          A node whose config has one of these packages at this version goes back to the
+                          version that it had before.
                         items:
-                          type: string
+                          description: One version of an entry.
+                          properties:
+                            name:
+                              description: The package's name, or the program's path.
+                              type: string
+                            version:
+                              description: >-
+                                The version that the entry asked for, or `absent`. For a program it is a hash
+                                of the entry.
+                              type: string
+                          required:
+                          - name
+                          type: object
                         type: array
                       programs:
-                        description: >-
-                          The paths of the programs, such as the kubelet, that go back to the version
-                          that each node had before.
+                        description: The same for the files of programs such as the kubelet.
                         items:
-                          type: string
+                          description: One version of an entry.
+                          properties:
+                            name:
+                              description: The package's name, or the program's path.
+                              type: string
+                            version:
+                              description: >-
+                                The version that the entry asked for, or `absent`. For a program it is a hash
+                                of the entry.
+                              type: string
+                          required:
+                          - name
+                          type: object
                         type: array
                     type: object
                 type: object
@@ -640,16 +664,40 @@ spec:
                       keeps its version.
                     properties:
                       packages:
-                        description: The packages that go back to the version that each node had before.
+                        description: >-
+                          A node whose config has one of these packages at this version goes back to the
+                          version that it had before.
                         items:
-                          type: string
+                          description: One version of an entry.
+                          properties:
+                            name:
+                              description: The package's name, or the program's path.
+                              type: string
+                            version:
+                              description: >-
+                                The version that the entry asked for, or `absent`. For a program it is a hash
+                                of the entry.
+                              type: string
+                          required:
+                          - name
+                          type: object
                         type: array
                       programs:
-                        description: >-
-                          The paths of the programs, such as the kubelet, that go back to the version
-                          that each node had before.
+                        description: The same for the files of programs such as the kubelet.
                         items:
-                          type: string
+                          description: One version of an entry.
+                          properties:
+                            name:
+                              description: The package's name, or the program's path.
+                              type: string
+                            version:
+                              description: >-
+                                The version that the entry asked for, or `absent`. For a program it is a hash
+                                of the entry.
+                              type: string
+                          required:
+                          - name
+                          type: object
                         type: array
                     type: object
                 type: object
