@@ -8,7 +8,10 @@ use kube::{
     api::{DeleteParams, ListParams},
 };
 use refit_proto::{
-    api::{MachineConfig, MachineConfigPool, MachineConfigPoolHistory, SourceRevision, names},
+    api::{
+        MachineConfig, MachineConfigPool, MachineConfigPoolHistory, Revision, SourceRevision,
+        SourceRevisionSpec, names,
+    },
     config::NodeConfig,
     render::{self, Earlier},
     rollout::hold,
@@ -17,25 +20,35 @@ use refit_proto::{
 /// The revisions and rendered configs that the pool's holds and its pin refer to. It sends nothing for a pool with neither.
 pub async fn earlier(client: &Client, pool: &MachineConfigPool) -> Result<Earlier> {
     let mut earlier = Earlier::default();
-    let (api, holds) = (
-        Api::<SourceRevision>::all(client.clone()),
-        hold::holds(pool),
-    );
-    for hold in holds.iter().filter(|hold| !hold.source.is_secret()) {
-        for revision in hold.revisions().filter(|it| names::is_object_name(&it.0)) {
-            let found = api.get_opt(&revision.0).await;
-            let found = found
-                .with_context(|| format!("cannot read a SourceRevision of {}", hold.source))?;
-            earlier
-                .revisions
-                .extend(found.map(|found| (revision.clone(), found.spec)));
-        }
+    let holds = hold::holds(pool);
+    let of_configs = hold::last_of_each(&holds).filter(|hold| !hold.source.is_secret());
+    for name in of_configs
+        .flat_map(|hold| hold.to.clone())
+        .collect::<Vec<_>>()
+    {
+        let found = revision(client, &name).await?;
+        earlier.revisions.extend(found.map(|found| (name, found)));
     }
     if let Some(pin) = hold::pin(pool) {
         let from = rendered_config(client, pin.from).await?;
         earlier.pinned = from.zip(rendered_config(client, pin.to).await?);
     }
     Ok(earlier)
+}
+
+/// `None` if the revision has been deleted.
+pub async fn revision(
+    client: &Client,
+    Revision(name): &Revision,
+) -> Result<Option<SourceRevisionSpec>> {
+    if !names::is_object_name(name) {
+        return Ok(None);
+    }
+    let found = Api::<SourceRevision>::all(client.clone())
+        .get_opt(name)
+        .await;
+    let found = found.with_context(|| format!("cannot read the SourceRevision {name}"))?;
+    Ok(found.map(|revision| revision.spec))
 }
 
 /// `None` if the config has been deleted or spoiled.

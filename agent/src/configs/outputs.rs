@@ -153,8 +153,13 @@ impl Renderer {
                 let mut own = holds
                     .iter()
                     .filter(|hold| hold.source.is_secret() && hold.source.name == secret.name);
-                let undone = own.next()?.from.as_ref()?.versions();
-                undone.get(&*secret.key).map(ToString::to_string)
+                own.find_map(|hold| {
+                    hold.from
+                        .as_ref()?
+                        .versions()
+                        .get(&*secret.key)
+                        .map(ToString::to_string)
+                })
             })
         };
         Ok(render::standing_holds(&self.inputs(), pool, &versions))
@@ -201,7 +206,7 @@ impl Renderer {
     ) -> Result<(PoolOutput, MachineConfig), String> {
         let (inputs, secrets) = (self.inputs(), &self.sources.secrets);
         let pool = self.pool(pool).ok_or("the pool is gone")?;
-        let holds = self.standing_holds(pool)?;
+        let mut holds = self.standing_holds(pool)?;
         let versions = |secret: &SecretRef| self.secret_version(secret);
         let held = render::render_held(
             &inputs,
@@ -217,6 +222,12 @@ impl Renderer {
         } = held.map_err(|problems| problems.to_string())?;
         require_secrets(&inputs, secrets, &rendered.config)?;
         let used = || rendered.config.secrets().map(|(_, secret)| secret);
+        // Nothing is left to hold of a Secret that is gone and that no config names.
+        holds.retain(|Hold { source, .. }| {
+            !source.is_secret()
+                || secrets.objects.contains_key(&source.name)
+                || used().any(|secret| *secret.name == source.name)
+        });
         let uncopied = used().filter(|it| it.version.is_none()).cloned().collect();
         let copies = Vec::from_iter(used().filter_map(SecretRef::copy_name)).join(",");
         // The rollout reads this from the metadata cache, also of configs that an earlier leader rendered.

@@ -11,7 +11,7 @@ use refit_proto::{
     api::{Duration, MachineConfigPool, SourceRef, SourceRevision, names},
     rollout::{
         commands::{self, Refusal},
-        hold::Hold,
+        hold::{Hold, holds},
         undo::{self, Undo},
     },
     secret,
@@ -61,6 +61,16 @@ pub async fn undo(args: UndoArgs, cluster: &Cluster) -> Result<()> {
         ));
     }
     let pool = settled(client, name).await?;
+    if let Some(asked) = &undo.hold
+        && !holds(&pool)
+            .iter()
+            .any(|hold| hold.is_of_same_change(asked))
+    {
+        bail!(
+            "{} has changed since, so pool {name} has not taken back {taken_back}; see `refit history {name}`",
+            asked.source
+        );
+    }
     let rules = &pool.spec.rollout;
     if !rules.windows.is_empty() || !rules.gates.is_empty() {
         output::warn(&format!(

@@ -168,7 +168,7 @@ async fn rendered_configs(
 ) -> Result<BTreeMap<String, NodeConfig>> {
     let targets = pools
         .iter()
-        .flat_map(|pool| [pool.target(), software::last_completed(pool)])
+        .flat_map(|pool| [pool.target(), pool.last_reached()])
         .flatten();
 
     let running = nodes

@@ -22,9 +22,3 @@ pub fn withdrawn_between(
     };
     withdrawal::withdrawn(pool, &configs)
 }
-
-/// The last target that reached the whole pool.
-pub(super) fn last_completed(pool: &MachineConfigPool) -> Option<&str> {
-    let name = &pool.status.as_ref()?.configuration.name;
-    Some(name.as_str()).filter(|name| !name.is_empty())
-}

@@ -79,6 +79,14 @@ impl MachineConfigPool {
         Some(self.spec.configuration.name.as_str()).filter(|name| !name.is_empty())
     }
 
+    /// The last target that reached the whole pool, but for members that are down or paused.
+    pub fn last_reached(&self) -> Option<&str> {
+        let status = self.status.as_ref()?;
+        [&*status.nearly_completed, &status.configuration.name]
+            .into_iter()
+            .find(|name| !name.is_empty())
+    }
+
     /// How many of `members` nodes may be out at once.
     pub fn budget(&self, members: usize) -> usize {
         let asked = self.spec.max_unavailable;

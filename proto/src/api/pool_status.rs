@@ -50,6 +50,9 @@ pub struct MachineConfigPoolStatus {
     /// The last target that all members ran, but for paused ones.
     #[serde(default, skip_serializing_if = "PoolConfiguration::is_empty")]
     pub configuration: PoolConfiguration,
+    /// A later target that reached all members but those that are down. Dropping its software takes no version back.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub nearly_completed: String,
     /// The members.
     #[serde(default)]
     pub machine_count: u32,

@@ -47,28 +47,56 @@ pub fn standing_holds(inputs: &Inputs, pool: &MachineConfigPool, versions: Versi
     let sources = inputs.sources_of(pool);
     let is_unedited = |hold: &&Hold| {
         let source = &hold.source;
-        if source.is_secret() {
-            let mut keys = hold.from.iter().flat_map(Revision::versions);
-            return keys.all(|(key, version)| {
-                let secret = SecretRef {
-                    name: source.name.clone(),
-                    key: key.to_owned(),
-                    version: None,
-                };
-                versions(&secret).as_deref() == Some(version)
-            });
-        }
         let mut live = inputs.revisions(|other| other == source && sources.contains(other));
         live.next().map(|live| live.revision()) == hold.from
     };
     let mut seen = BTreeSet::new();
-    let firsts = holds.iter().filter(|hold| seen.insert(&hold.source));
+    let firsts = holds
+        .iter()
+        .filter(|hold| !hold.source.is_secret() && seen.insert(&hold.source));
     let unedited: BTreeSet<_> = firsts
         .filter(is_unedited)
         .map(|it| it.source.clone())
         .collect();
-    holds.retain(|hold| unedited.contains(&hold.source));
+    let mut held_versions = BTreeMap::new();
+    holds.retain(|hold| {
+        if hold.source.is_secret() {
+            continues_its_keys(hold, versions, &mut held_versions)
+        } else {
+            unedited.contains(&hold.source)
+        }
+    });
     holds
+}
+
+/// Each key of a Secret has a chain of holds of its own. Returns whether this hold starts where
+/// the chains of its keys have got to, and if so moves them on in `held`.
+fn continues_its_keys(
+    hold: &Hold,
+    versions: Versions,
+    held: &mut BTreeMap<(String, String), String>,
+) -> bool {
+    let id = |key: &str| (hold.source.name.clone(), key.to_owned());
+    let mut undone = hold.from.iter().flat_map(Revision::versions);
+    let continues = undone.all(|(key, version)| {
+        let secret = SecretRef {
+            name: hold.source.name.clone(),
+            key: key.to_owned(),
+            version: None,
+        };
+        held.get(&id(key))
+            .cloned()
+            .or_else(|| versions(&secret))
+            .as_deref()
+            == Some(version)
+    });
+    let earlier = hold
+        .to
+        .iter()
+        .flat_map(Revision::versions)
+        .filter(|_| continues);
+    held.extend(earlier.map(|(key, version)| (id(key), version.to_owned())));
+    continues
 }
 
 /// Renders the pool with the versions of its Secrets, and with its standing `holds` and its pin applied.
@@ -130,7 +158,7 @@ pub fn unheld_version(
 fn unusable(pool: &MachineConfigPool, what: &str, why: &str) -> Problem {
     let message = format!("`refit undo` needs {what}, but {why}");
     let remedy = format!(
-        "correct the undone source, and run `refit retry {}`",
+        "correct the undone source, or lift its hold with `refit retry {}`",
         pool.name()
     );
     Problem::error(message, remedy).at(&ObjectRef::of(pool), "")
@@ -304,4 +332,33 @@ fn secret_steps(holds: &[Hold], earlier: &Earlier) -> Vec<SecretStep> {
         }
     }
     steps
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rotation_ends_only_the_holds_of_its_own_key() {
+        let hold = |from: &str, to: &str| -> Hold {
+            let hold = serde_json::json!({"source": "Secret/s", "from": from, "to": to, "undoneTarget": ""});
+            from_value(hold).unwrap()
+        };
+        let holds = [hold("a=3", "a=2"), hold("b=2", "b=1"), hold("a=2", "a=1")];
+        for (a, b, expected) in [
+            ("3", "2", [true; 3]),
+            ("4", "2", [false, true, false]),
+            ("3", "3", [true, false, true]),
+        ] {
+            let versions =
+                |secret: &SecretRef| Some(if secret.key == "a" { a } else { b }.to_owned());
+            let mut held = BTreeMap::new();
+            assert_eq!(
+                holds
+                    .each_ref()
+                    .map(|hold| continues_its_keys(hold, &versions, &mut held)),
+                expected
+            );
+        }
+    }
 }

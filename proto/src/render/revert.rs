@@ -47,8 +47,12 @@ fn revert_value(live: &Value, from: &Value, to: &Value, depth: u8) -> Value {
     let all = [live, from, to];
     if all.iter().any(|value| value.is_array()) {
         let [mut items, from, to] = all.map(|it| it.as_array().cloned().unwrap_or_default());
+        // Once someone has replaced what the undone change added, the items that it removed are no longer wanted.
+        let mut added = from.iter().filter(|item| !to.contains(item));
+        let is_unedited =
+            added.all(|item| items.contains(item)) && (from.is_empty() || !live.is_null());
         items.retain(|item| to.contains(item) || !from.contains(item));
-        let removed = to.into_iter();
+        let removed = to.into_iter().filter(|_| is_unedited);
         let removed: Vec<_> = removed
             .filter(|item| !from.contains(item) && !items.contains(item))
             .collect();
@@ -61,4 +65,24 @@ fn revert_value(live: &Value, from: &Value, to: &Value, depth: u8) -> Value {
         return if is_gone { Value::Null } else { members };
     }
     live.clone()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replaced_item_comes_back_only_until_its_list_is_corrected() {
+        let (from, to) = (json!(["bad"]), json!(["old"]));
+        for (live, expected) in [
+            (
+                json!(["bad", "of another source"]),
+                json!(["of another source", "old"]),
+            ),
+            (json!(["corrected"]), json!(["corrected"])),
+            (Value::Null, json!([])),
+        ] {
+            assert_eq!(revert_value(&live, &from, &to, 1), expected, "{live}");
+        }
+    }
 }

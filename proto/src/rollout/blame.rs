@@ -30,7 +30,7 @@ pub fn undo_advice(pool: &str, failed: Option<&FailedTarget>) -> String {
 
 /// The only source that has changed, or else the only changed one with an entry that the reason names.
 pub(super) fn source_at_fault(pool: &MachineConfigPool, reason: &str) -> Option<SourceRef> {
-    let words = reason.split(|c: char| c.is_whitespace() || "\"'`(),;:=".contains(c));
+    let words = reason.split(|c: char| c.is_whitespace() || "\"“”'`(),;:=".contains(c));
     let words: Vec<_> = words.map(|word| word.trim_end_matches('.')).collect();
     let mut suspects: Vec<_> = pool.spec.configuration.changed.iter().collect();
     if suspects.len() > 1 {

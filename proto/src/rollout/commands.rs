@@ -73,6 +73,10 @@ pub enum Refusal {
     NoChange { pool: String, name: String },
     #[error("{name} is not held in pool {pool}; `refit status {pool}` lists what is")]
     NotHeld { pool: String, name: String },
+    #[error(
+        "nothing has failed in pool {pool}, which holds {held}; to bring an undone change back, name it with `refit retry {pool} --source KIND/NAME`"
+    )]
+    WhichHold { pool: String, held: String },
     #[error("the earlier revision of {0} is no longer kept; correct the source itself")]
     RevisionGone(String),
     #[error("pool {0} can hold at most {1} changes; correct some of the held sources first")]
@@ -216,7 +220,7 @@ pub struct Retry {
     pub released: Vec<String>,
 }
 
-/// Lifts the hold of `source`. With none named, it tries the failed target again under the pool's rules, or else lifts every hold.
+/// Lifts the hold of `source`. With none named, it tries the failed target again under the pool's rules, or else lifts the pin or the only hold.
 pub fn retry(
     pool: &MachineConfigPool,
     source: Option<&SourceRef>,
@@ -232,13 +236,31 @@ pub fn retry(
         return Ok(Retry { patch, released });
     }
     let (mut holds, mut lifted) = (hold::holds(pool), Vec::new());
+    let pin = hold::pin(pool).filter(|_| source.is_none());
+    let held: Vec<_> = hold::last_of_each(&holds)
+        .map(|hold| hold.source.clone())
+        .collect();
+    // A retry that is given twice is not meant to bring back what was undone weeks ago.
+    let is_repeated = pool
+        .annotations()
+        .get(RETRY)
+        .and_then(|retry| retry.split_once('/'))
+        .is_some_and(|(config, _)| Some(config) == pool.target());
+    let chosen = match (source, &*held) {
+        (Some(source), _) => Some(source),
+        (None, _) if pin.is_some() || held.is_empty() => None,
+        (None, [only]) if !is_repeated => Some(only),
+        (None, _) => {
+            let (pool, held) = (pool.name().to_owned(), crate::text::some_of(&held, 5));
+            return Err(Refusal::WhichHold { pool, held });
+        }
+    };
     for hold in &mut holds {
-        if source.is_none_or(|source| hold.source == *source) {
+        if chosen == Some(&hold.source) {
             (hold.lifted, hold.user) = (true, user.map(str::to_owned));
             lifted.push(hold.clone());
         }
     }
-    let pin = hold::pin(pool).filter(|_| source.is_none());
     // The undone target may come back, and nodes remember that it failed.
     let undone = lifted.first().map(|hold| &*hold.undone_target);
     let undone = undone.or(pin.map(|pin| pin.from)).ok_or_else(|| {
@@ -299,7 +321,7 @@ pub fn retarget(
 ) -> Option<Value> {
     let (before, mut annotations) = (hold::holds(pool), serde_json::Map::new());
     let mut holds = before.clone();
-    holds.retain(|hold| !hold.lifted && standing.iter().any(|it| it.source == hold.source));
+    holds.retain(|hold| !hold.lifted && standing.iter().any(|other| other.is_of_same_change(hold)));
     for hold in holds
         .iter_mut()
         .filter(|hold| hold.restored_target.is_none())
@@ -336,7 +358,11 @@ pub fn retarget(
 pub fn referenced_configs(pool: &MachineConfigPool) -> BTreeSet<String> {
     let updated = pool.status.iter().map(|s| s.configuration.name.as_str());
     let past = history(pool).iter().map(|entry| entry.name.as_str());
-    let own = updated.chain(past).chain(pool.target()).map(str::to_owned);
+    let own = updated
+        .chain(past)
+        .chain(pool.target())
+        .chain(pool.last_reached())
+        .map(str::to_owned);
     let undone = hold::replaced_targets(pool).into_iter();
     let all = own.chain(undone.flat_map(|(undone, restored)| [undone, restored]));
     all.filter(|name| !name.is_empty()).collect()

@@ -131,12 +131,15 @@ fn change_of(source: &SourceRef, known: &Revisions, seen: &Observation) -> Optio
     };
     let mut all_holds = hold::holds(seen.pool).into_iter();
     let lifted = all_holds.find(|hold| hold.lifted && hold.source == *source);
+    let is_pinned_now =
+        hold::pin(seen.pool).is_some_and(|pin| Some(pin.from) == seen.pool.target());
     let manager = || (seen.last_write)(source).and_then(|write| write.manager);
     let (action, by) = match seen.holds.iter().rfind(|hold| hold.source == *source) {
         Some(hold) if hold.to == after || !source.is_secret() => {
             (SourceAction::Held, hold.user.clone())
         }
         None if lifted.is_some() => (SourceAction::Released, lifted.and_then(|hold| hold.user)),
+        _ if source.is_secret() && is_pinned_now => (SourceAction::Held, None),
         _ if source.is_secret() => (SourceAction::Rotated, manager()),
         _ if after.is_none() => (SourceAction::Removed, None),
         _ if before.is_none() => (SourceAction::Added, manager()),
@@ -246,6 +249,15 @@ pub fn kept_revisions(changes: &[SourceChange]) -> BTreeSet<&Revision> {
         }
     }
     kept
+}
+
+/// Whether the changes account for each of the pool's targets since the last one that was completed.
+/// They do not for a pool's first target, or for one from before the history began.
+pub fn is_complete(changes: &[SourceChange], pool: &MachineConfigPool) -> bool {
+    let mut unfinished = commands::history(pool)
+        .iter()
+        .take_while(|entry| entry.outcome != RolloutOutcome::Completed);
+    unfinished.all(|entry| changes.iter().any(|change| change.target == entry.name))
 }
 
 /// The sources that differ from the last target that reached the whole pool, newest first.

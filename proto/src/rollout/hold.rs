@@ -35,6 +35,10 @@ pub struct Hold {
 }
 
 impl Hold {
+    pub fn is_of_same_change(&self, other: &Self) -> bool {
+        (&self.source, &self.from, &self.to) == (&other.source, &other.from, &other.to)
+    }
+
     /// The SourceRevisions and the copies of Secrets that the hold needs.
     pub fn revisions(&self) -> impl Iterator<Item = &Revision> {
         self.from.iter().chain(&self.to)

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{ActiveNode, RolloutOutcome, WaitReason},
-    node::Progress,
+    node::{Progress, State},
     render::Parts,
     text,
 };
@@ -33,6 +33,23 @@ fn is_unavailable(member: &Member<'_>) -> bool {
     let done = member.progress == Progress::Idle && member.node.assignment().is_some();
     let failing = matches!(member.progress, Progress::Failed | Progress::UndoFailed);
     !member.node.is_healthy() || !(done || failing)
+}
+
+/// A node that stays cordoned or down keeps a pool from finishing for weeks, while the others have long had its target.
+fn has_reached_the_working_members(members: &[Member<'_>]) -> bool {
+    let is_out = |member: &Member<'_>| {
+        member.is_left_out()
+            || member.progress == Progress::Unannounced
+            || !member.node.is_healthy()
+    };
+    let is_updating = |member: &Member<'_>| {
+        member.is_busy() && member.node.view.state == Some(State::Working) && !member.silent
+    };
+    let updated = members.iter().filter(|member| member.is_updated()).count();
+    updated * 2 > members.len()
+        && members
+            .iter()
+            .all(|member| member.is_updated() || is_out(member) && !is_updating(member))
 }
 
 /// Completes the decision's status.
@@ -60,6 +77,11 @@ pub(super) fn write(
     let finished = updated || is_completed && members.iter().all(is_settled);
     if finished && !record::is_halted(status) {
         status.configuration = input.pool.spec.configuration.clone();
+        status.nearly_completed.clear();
+    } else if status.failed_target.is_none() && has_reached_the_working_members(members) {
+        status
+            .nearly_completed
+            .clone_from(&input.pool.spec.configuration.name);
     }
 
     let rollout = &mut status.rollout;

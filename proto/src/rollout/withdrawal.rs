@@ -119,7 +119,9 @@ pub fn withdrawn(pool: &MachineConfigPool, configs: &Succession<'_>) -> Withdraw
     // After an undo the target has the completed config's name at once, but not its list.
     let is_completed = pool.status.as_ref().is_some_and(|status| {
         let completed = &status.configuration;
-        completed.name == target.name && completed.withdrawn == target.withdrawn
+        // A paused node may still have the withdrawn software when its pool has finished.
+        let is_on_all = status.updated_machine_count == status.machine_count;
+        is_on_all && completed.name == target.name && completed.withdrawn == target.withdrawn
     });
     let list = |carried: &BTreeSet<WithdrawnEntry>,
                 part: fn(&Software) -> &BTreeMap<String, String>| {

@@ -77,7 +77,11 @@ impl Pass<'_> {
         match written.with_context(|| format!("cannot write the history of pool {name}")) {
             Ok(written) => {
                 let changes = &written.spec.changes;
-                let changed = history::changed_sources(changes).into_iter();
+                // A source that is not in the history may be the one at fault.
+                let is_complete = history::is_complete(changes, latest.as_deref().unwrap_or(pool));
+                let changed = history::changed_sources(changes)
+                    .into_iter()
+                    .filter(|_| is_complete);
                 let recorded = Recorded {
                     fingerprint,
                     own_sources,

@@ -42,7 +42,7 @@ impl Pass<'_> {
         let previous = previous.await?.unwrap_or_default();
         let (mut completed, mut undone) = (None, Software::default());
         if previous.loses_any(software) {
-            let name = pool.status.as_ref().map_or("", |it| &it.configuration.name);
+            let name = pool.last_reached().unwrap_or_default();
             completed = self.software_of(pool.name(), name).await?;
             let is_pinned = |pin: hold::Pin| pin.to == next || Some(pin.from) == pool.target();
             undone = if hold::pin(pool).is_some_and(is_pinned) {
@@ -71,15 +71,11 @@ impl Pass<'_> {
                 && hold.source.kind == SourceKind::MachineConfig
                 && standing.iter().any(|other| other.source == hold.source)
         });
-        if holds.is_empty() {
-            return Ok(software);
-        }
-        let earlier = history::earlier(&self.context.client, pool).await?;
-        let undone = holds
-            .iter()
-            .filter_map(|hold| earlier.revisions.get(hold.from.as_ref()?));
-        for revision in undone {
-            let config = render::restored_machine_config(revision, pool)?;
+        for undone in holds.iter().flat_map(|hold| &hold.from) {
+            let Some(revision) = history::revision(&self.context.client, undone).await? else {
+                continue;
+            };
+            let config = render::restored_machine_config(&revision, pool)?;
             software.extend(Software::of(&render::examine(&config).0));
         }
         Ok(software)

@@ -256,8 +256,9 @@ impl<'a> Forecast<'a> {
             return pool.spec.configuration.withdrawn.clone();
         }
         let empty = NodeConfig::default();
-        let completed =
-            software::last_completed(pool).map_or(Some(&empty), |name| self.live.configs.get(name));
+        let completed = pool
+            .last_reached()
+            .map_or(Some(&empty), |name| self.live.configs.get(name));
         software::withdrawn_between(pool, targets, completed)
     }
 

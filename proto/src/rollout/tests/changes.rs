@@ -180,6 +180,9 @@ fn the_list_is_carried_until_the_pool_has_completed_it() {
     };
     assert_eq!(withdrawn(&pool, &to(&none)), list);
     assert!(withdrawn(&pool, &to(&named)).is_empty());
-    pool.status.get_or_insert_default().configuration = pool.spec.configuration.unpacked();
+    let status = pool.status.get_or_insert_default();
+    (status.configuration, status.machine_count) = (pool.spec.configuration.unpacked(), 1);
+    assert_eq!(withdrawn(&pool, &to(&none)), list, "a paused node lags");
+    pool.status.get_or_insert_default().updated_machine_count = 1;
     assert!(withdrawn(&pool, &to(&none)).is_empty());
 }
