@@ -807,6 +807,11 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              nearlyCompleted:
+                description: >-
+                  A later target that reached all members but those that are down. Dropping its
+                  software takes no version back.
+                type: string
               notes:
                 description: >-
                   Up to ten of the members' notes on their last updates, the most widespread

@@ -90,6 +90,14 @@ impl Cluster {
         self.wait_updated(names::WORKER).await
     }
 
+    /// Runs `refit undo worker` with these flags, and waits until all of `worker` has the result.
+    pub async fn undo(&self, flags: &[&str]) -> Result<()> {
+        let command = self.refit(&["undo", names::WORKER]).args(flags);
+        self.retarget(names::WORKER, async { command.run().await.map(drop) })
+            .await?;
+        self.wait_updated(names::WORKER).await.map(drop)
+    }
+
     /// Waits until every member is Ready and done on the pool's present target,
     /// and returns that. It fails as soon as a member has failed on the target.
     /// The members of `worker` must include those of [`Cluster::nodes`] in no other pool.

@@ -28,8 +28,7 @@ pub fn proven_config(pool: &MachineConfigPool) -> Option<&str> {
         .as_ref()
         .is_some_and(|failed| failed.name == target);
     let untried = status.rollout.target != target || status.updated_machine_count == 0;
-    let completed = Some(status.configuration.name.as_str()).filter(|name| !name.is_empty());
-    match completed {
+    match refit_proto::rollout::hold::last_good(pool, &status.configuration.name) {
         Some(completed) if failed || untried => Some(completed),
         _ => (!failed).then_some(target),
     }

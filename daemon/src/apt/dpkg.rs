@@ -191,7 +191,7 @@ pub async fn run(program: &str, arguments: &[&str], is_offline: bool) -> Result<
     ensure!(
         output.status.success(),
         "{program} failed: {}",
-        complaint(&output).trim_start_matches("dpkg: ")
+        complaint(&output)
     );
     Ok(())
 }

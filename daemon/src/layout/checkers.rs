@@ -129,7 +129,7 @@ impl Checker {
         }
         if !errors.is_empty() {
             let (program, [flag, _]) = (self.program, self.flags);
-            let errors = text::truncate(&errors.join("; "), LONGEST);
+            let errors = text::quoted(&text::truncate(&errors.join("; "), LONGEST));
             bail!("`{program} {flag}` finds an error; correct the file. It says: {errors}");
         }
         Ok(())
@@ -183,10 +183,14 @@ pub async fn check(
     for unit in units {
         let remarks = remarks(&said, unit, &edited, will_exist);
         if said.contains(&format!("{unit} has a bad unit file setting")) {
-            bail!("systemd cannot load the unit {unit}; correct it. It says: {remarks}");
+            bail!(
+                "systemd cannot load the unit {unit}; correct it. It says: {}",
+                text::quoted(&remarks)
+            );
         }
         notes.extend(
-            (!remarks.is_empty()).then(|| format!("systemd-analyze verify says: {remarks}")),
+            (!remarks.is_empty())
+                .then(|| format!("systemd-analyze verify says: {}", text::quoted(&remarks))),
         );
     }
     Ok(notes)

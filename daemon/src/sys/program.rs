@@ -172,7 +172,7 @@ pub async fn run(name: &str, arguments: &[&str], timeout: Duration) -> Result<St
         let stderr = String::from_utf8_lossy(&output.stderr);
         let mut lines = stdout.lines().chain(stderr.lines()).map(str::trim);
         let last = lines.rfind(|line| !line.is_empty());
-        let said = last.map(|line| format!(": {}", text::truncate(line, 300)));
+        let said = last.map(|line| format!(": {}", text::quoted(&text::truncate(line, 300))));
         bail!(
             "{name} ended with {}{}",
             output.status,

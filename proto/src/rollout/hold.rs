@@ -119,6 +119,16 @@ pub fn replaced_targets(pool: &MachineConfigPool) -> Vec<(String, String)> {
         .collect()
 }
 
+/// The config for a new node that is not to have an untried target. That is the last completed one,
+/// unless it has been undone: then it is the target, if the undo made that.
+pub fn last_good<'a>(pool: &'a MachineConfigPool, completed: &'a str) -> Option<&'a str> {
+    let mut replaced = replaced_targets(pool).into_iter();
+    match replaced.find(|(undone, _)| undone == completed && pool.target() != Some(completed)) {
+        Some((_, restored)) => pool.target().filter(|target| *target == restored),
+        None => Some(completed).filter(|name| !name.is_empty()),
+    }
+}
+
 /// What is held and for how long, unless nothing is.
 pub fn describe(pool: &MachineConfigPool) -> Option<String> {
     let holds = holds(pool);

@@ -184,9 +184,7 @@ async fn a_dropped_pin_keeps_its_version_and_an_undone_one_goes_back(
     it.repository.add(&pinned("3")).await?;
     cluster.roll_out(&pin(it, "pinned", "3")).await?;
 
-    let undo = async { cluster.refit(&["undo", "worker"]).run().await.map(drop) };
-    cluster.retarget("worker", undo).await?;
-    cluster.wait_updated("worker").await?;
+    cluster.undo(&[]).await?;
     assert_eq!(versions().await?, "2.5 2");
 
     // A later version that the node never got is withdrawn, and the version before it is only dropped.

@@ -63,9 +63,7 @@ async fn reason_against(cluster: &Cluster, config: &str, state: State) -> Result
 
 /// Takes back a config that was new, with its software, and then deletes it.
 async fn undo(cluster: &Cluster, config: &str) -> Result<()> {
-    let undo = async { cluster.refit(&["undo", "worker"]).run().await.map(drop) };
-    cluster.retarget("worker", undo).await?;
-    cluster.wait_updated("worker").await?;
+    cluster.undo(&[]).await?;
     cluster.delete(config).await
 }
 

@@ -66,7 +66,7 @@ async fn workers_are_upgraded_on_trial() -> Result<()> {
         a_containerd_that_starts_no_pod_is_undone(cluster, workers),
         a_containerd_without_its_cri_plugin_goes_back_with_its_config(cluster, workers),
         containerd_goes_to_the_next_minor_version_and_back(cluster, workers),
-        dropping_the_entry_downgrades_with_a_reboot(cluster, &workers[0]),
+        an_undo_downgrades_with_a_reboot_and_a_drop_does_not(cluster, &workers[0]),
     ]
     .until_failure()
     .await
@@ -251,15 +251,32 @@ async fn containerd_goes_to_the_next_minor_version_and_back(
         &workers[0].view().await?.notes.unwrap_or_default(),
         &["containerd 1.7.", "takes a reboot"],
     )?;
-    cluster.roll_back(&config).await?;
+    undo(cluster, "60-containerd").await?;
     mentions(&workers[0].sh("ctr version | tail -4").await?, &["1.6."])?;
     cluster.wait_available("web").await
 }
 
-async fn dropping_the_entry_downgrades_with_a_reboot(cluster: &Cluster, node: &Node) -> Result<()> {
+async fn undo(cluster: &Cluster, source: &str) -> Result<()> {
+    let source = format!("--source=MachineConfig/{source}");
+    cluster.undo(&[&source]).await
+}
+
+async fn an_undo_downgrades_with_a_reboot_and_a_drop_does_not(
+    cluster: &Cluster,
+    node: &Node,
+) -> Result<()> {
     let boot = node.boot_id().await?;
-    cluster.roll_back(&config(json!([]))).await?;
+    undo(cluster, "50-software").await?;
     assert_eq!(node.kubelet_version().await?, Kubernetes::V1_33.release()?);
     assert_ne!(node.boot_id().await?, boot);
+
+    let server = cluster.web_server().await?;
+    let kubelet = server.program(KUBELET, program(Kubernetes::V1_34, "kubelet")?)?;
+    let upgrade = manifests::machine_config("70-kubelet", json!({"files": [kubelet]}));
+    cluster.roll_out(&upgrade).await?;
+    let started = node.unit("kubelet", "InvocationID").await?;
+    cluster.roll_back(&upgrade).await?;
+    assert_eq!(node.kubelet_version().await?, Kubernetes::V1_34.release()?);
+    assert_eq!(node.unit("kubelet", "InvocationID").await?, started);
     cluster.wait_available("web").await
 }

@@ -22,6 +22,7 @@ async fn an_undo_holds_one_source() -> Result<()> {
         undoing_a_failed_source_frees_the_secrets(cluster),
         deletions_settings_and_broken_sources_are_undone(cluster),
         only_undone_or_unfinished_software_is_withdrawn(cluster),
+        a_cordoned_node_does_not_make_a_pin_count_as_unfinished(cluster),
         revisions_are_bounded_and_private(cluster),
         the_right_to_patch_pools_is_enough_for_an_undo(cluster),
     ]
@@ -388,6 +389,36 @@ async fn only_undone_or_unfinished_software_is_withdrawn(cluster: &SimCluster) -
     case.pool.stall(false);
     case.pool.updated().await?;
     case.file("d", "later").await?;
+    ensure!(case.withdrawn().await?.is_empty());
+    Ok(())
+}
+
+async fn a_cordoned_node_does_not_make_a_pin_count_as_unfinished(
+    cluster: &SimCluster,
+) -> Result<()> {
+    let able = |_, node| SimNode {
+        has_all_features: true,
+        ..node
+    };
+    let pool = cluster
+        .pool_with("down", 3, json!({"maxUnavailable": 2}), able)
+        .await?;
+    cluster.kubectl(&["cordon", &pool.node(0)]).run().await?;
+    let case = Case { cluster, pool };
+    let target = case
+        .config(
+            "pin",
+            json!({"packages": [{"name": "libssl3", "version": "2"}]}),
+        )
+        .await?;
+    let status = case
+        .pool
+        .wait_status("the others to have it", |status| {
+            status.nearly_completed == target
+        })
+        .await?;
+    ensure!(status.configuration.name != target);
+    case.delete("pin").await?;
     ensure!(case.withdrawn().await?.is_empty());
     Ok(())
 }

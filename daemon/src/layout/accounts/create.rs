@@ -143,7 +143,7 @@ impl<M: Machine> Creator<'_, M> {
             Some(machine) => machine.run_on_copy(&files, &run).await?,
             None => machine::run_on_copy_in(&std::env::temp_dir(), &files, &run).await?,
         };
-        let said = text::truncate(output.said.trim(), 300);
+        let said = text::quoted(&text::truncate(output.said.trim(), 300));
         ensure!(
             output.succeeded,
             "{program} refuses it; correct the entry. It says: {said}"

@@ -60,7 +60,7 @@ pub async fn foresee(
     ensure!(
         output.succeeded,
         "systemd-sysusers refuses a file in /etc/sysusers.d; correct it. It says: {}",
-        text::truncate(output.said.trim(), 300)
+        text::quoted(&text::truncate(output.said.trim(), 300))
     );
     if let Ok(tables) = <[String; 2]>::try_from(output.results) {
         [accounts.passwd, accounts.group] = tables;

@@ -40,7 +40,7 @@ pub async fn verify(machine: &impl Machine, view: &View<'_>, units: &[&str]) -> 
     ensure!(
         output.succeeded || kinds.into_iter().any(|kind| output.said.contains(kind)),
         "systemd-analyze failed: {}",
-        text::truncate(output.said.trim(), 300)
+        text::quoted(&text::truncate(output.said.trim(), 300))
     );
     Ok(output.said)
 }
@@ -64,7 +64,7 @@ pub async fn check(
     if matches!(ask(before).await, Ok(Some((already, _))) if already >= found) {
         return Ok(None);
     }
-    let words = text::truncate(&words, 600);
+    let words = text::quoted(&text::truncate(&words, 600));
     match found {
         Problem::Cycle => bail!(
             "the units would have an ordering cycle, so a boot would drop some of them; correct \

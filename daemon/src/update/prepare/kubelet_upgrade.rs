@@ -13,13 +13,13 @@ use crate::{
     disk::{Item, Meta, Tree},
     layout::View,
     machine::{ClusterFacts, Machine},
-    mailbox::Origin,
     operation::kubelet_upgrade::CHECKPOINTS,
     store::{
         Kubelet,
         operations::{KubeletUpgrade, PathEdit},
     },
     sys::Version,
+    update::Purpose,
 };
 
 /// Checks the skew, and returns what the cluster said. A node that goes back
@@ -28,14 +28,14 @@ pub async fn ask_cluster(
     machine: &impl Machine,
     kubelet: &Kubelet,
     upgrade: Upgrade,
-    origin: Origin,
+    purpose: Purpose,
     notes: &mut Vec<String>,
 ) -> Result<Option<ClusterFacts>> {
-    if origin == Origin::FirstBoot {
+    if !purpose.is_from_cluster() && !purpose.is_local() {
         return Ok(None);
     }
     let facts = match machine.cluster(kubelet).await {
-        Err(error) if origin == Origin::Local => {
+        Err(error) if purpose.is_local() => {
             notes.push(format!(
                 "the kubelet's version skew was not checked: {error:#}"
             ));

@@ -31,7 +31,7 @@ use crate::{
     disk::Digest,
     layout::{self, Settings, View, ineffective, kubelet::Launch},
     machine::Machine,
-    mailbox::{Origin, Request, Resolved},
+    mailbox::{Request, Resolved},
     store::{
         Disruption, Journal, Kubelet, ManagedArguments, Objects, Store, Subject, Transaction,
         operations::{Kernel, KernelArguments, Marks, Operation, on_disk},
@@ -119,19 +119,8 @@ pub async fn prepare<M: Machine>(
         let running = launch(&View::live(store))?;
         let programs = [running.as_ref(), unwired].map(|it| it?.program.as_deref());
         let kubelet = (kubelets.before.as_ref(), programs);
-        software = Software::find(
-            machine,
-            &mut view,
-            &mut edits,
-            fetched,
-            kubelet,
-            match purpose {
-                Purpose::Order { origin, .. } => origin,
-                Purpose::Repair => Origin::Cluster,
-                Purpose::Fallback => Origin::FirstBoot,
-            },
-        )
-        .await?;
+        software =
+            Software::find(machine, &mut view, &mut edits, fetched, kubelet, purpose).await?;
     }
     if let Some(upgrade) = software.kubelet {
         let version = Some(upgrade.after.to_string());

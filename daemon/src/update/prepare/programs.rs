@@ -83,7 +83,7 @@ impl<M: Machine> Programs<'_, M> {
         );
         let program = self.view.store.stream(contents, &self.view.objects)?;
         let refusal = |why: &str| {
-            let why = text::truncate(why.trim(), 300);
+            let why = text::quoted(&text::truncate(why.trim(), 300));
             anyhow!(
                 "the new {path} does not run on this node ({why}); check that it is the program itself, for this processor and distribution"
             )

@@ -11,9 +11,8 @@ use super::{
 use crate::{
     layout::View,
     machine::Machine,
-    mailbox::Origin,
     store::{Kubelet, operations::Kernel},
-    update::{Fetched, fetch::PackageWork},
+    update::{Fetched, Purpose, fetch::PackageWork},
 };
 
 #[derive(Default)]
@@ -34,7 +33,7 @@ impl Software {
         edits: &mut Edits,
         fetched: &Fetched,
         (kubelet, programs): (Option<&Kubelet>, [Option<&str>; 2]),
-        origin: Origin,
+        purpose: Purpose,
     ) -> Result<Self> {
         let Edits { paths, notes, .. } = edits;
         let work = &fetched.packages;
@@ -55,7 +54,7 @@ impl Software {
             software.kubelet = new.kubelet(programs, notes).await?;
             if let Some(upgrade) = software.kubelet.filter(|it| it.before != Some(it.after))
                 && let Some(cluster) =
-                    kubelet_upgrade::ask_cluster(machine, kubelet, upgrade, origin, notes).await?
+                    kubelet_upgrade::ask_cluster(machine, kubelet, upgrade, purpose, notes).await?
             {
                 software.changes_settings =
                     kubelet_upgrade::upgrade_kubeadm_files(view, paths, upgrade, &cluster, notes)?;

@@ -11,6 +11,7 @@ use crate::{
     machine::{Facts, Machine},
     operation::{Direction, Kind},
     store::Transaction,
+    sys,
     update::Fetched,
 };
 
@@ -101,7 +102,11 @@ pub fn check(
         brought += if downloads.contains(path) { bytes } else { 0 };
     }
 
-    let mut floors = eviction::floors(store, machine)?;
+    let mut floors = match eviction::floors(store, machine) {
+        // A kubelet config that cannot be read may be why the boot failed.
+        Err(error) if is_going_back && !sys::is_transient(&error) => Floors::default(),
+        floors => floors?,
+    };
     let mut needs = by_file_system(store.tree, by_directory)?;
     if let Some(need) = needs.get_mut(&store.tree.space(&store.directory)?.file_system) {
         let spare = floors.headroom(need.space).saturating_sub(need.bytes);

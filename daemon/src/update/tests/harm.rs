@@ -19,6 +19,7 @@ use crate::{
         Account, Deb, Entry, Journal, Owner, PackageChange, State, Store,
         operations::{Loader, Operation},
     },
+    update::Purpose,
     update::{Fetched, Host, Prepared, prepare},
 };
 
@@ -82,22 +83,26 @@ async fn undo_after(node: &Node, mut config: NodeConfig, change: impl FnOnce()) 
     );
 }
 
+const UPDATE: Purpose = Purpose::Order {
+    origin: Origin::Cluster,
+    is_reboot: false,
+};
+
 /// Prepares the node's present config, with whatever `change` adds.
 async fn prepared(
     node: &Node,
-    origin: Origin,
+    purpose: Purpose,
     change: impl FnOnce(&Store, &mut Fetched),
 ) -> anyhow::Result<Prepared> {
     let (store, journal) = (&Store::at(Tree(&node.disk))?, node.journal());
     let mut fetched = Fetched::as_it_is(Resolved::stored(store.config(&store.record(&journal)?)?));
     change(store, &mut fetched);
-    let mut order = request("next", configs::first()).order.unwrap();
-    order.origin = origin;
+
     let host = Host {
         store,
         machine: Some(node),
     };
-    prepare(&host, &journal, &Request::default(), &order, &fetched).await
+    prepare(&host, &journal, &Request::default(), purpose, &fetched).await
 }
 
 #[tokio::test]
@@ -110,7 +115,7 @@ async fn space_is_counted_above_the_eviction_threshold_and_strands_no_node() {
         KUBELET_CONFIG,
         "evictionHard: {nodefs.available: 80Mi}",
     );
-    let refusal = async |free, origin, sizes: &[u64]| {
+    let refusal = async |free, purpose, sizes: &[u64]| {
         let downloads = |store: &Store, fetched: &mut Fetched| {
             for (index, size) in sizes.iter().enumerate() {
                 let path = format!("/opt/{index}/file");
@@ -124,19 +129,19 @@ async fn space_is_counted_above_the_eviction_threshold_and_strands_no_node() {
             }
             node.disk.leave_free(free * MIB);
         };
-        prepared(node, origin, downloads)
+        prepared(node, purpose, downloads)
             .await
             .err()
             .map(|error| error.to_string())
     };
-    assert_eq!(refusal(91, Origin::Cluster, &[9]).await, None);
+    assert_eq!(refusal(91, UPDATE, &[9]).await, None);
     assert_eq!(
-        refusal(91, Origin::Cluster, &[9, 5]).await.unwrap(),
+        refusal(91, UPDATE, &[9, 5]).await.unwrap(),
         "/opt/0 has 91 MiB free, the update needs at least 15 MiB of that, and the kubelet evicts pods below 80 MiB; make room"
     );
-    assert_eq!(refusal(30, Origin::Cluster, &[1]).await, None);
-    assert_eq!(refusal(30, Origin::FirstBoot, &[9, 5]).await, None);
-    let full = refusal(12, Origin::FirstBoot, &[9, 5]).await.unwrap();
+    assert_eq!(refusal(30, UPDATE, &[1]).await, None);
+    assert_eq!(refusal(30, Purpose::Fallback, &[9, 5]).await, None);
+    let full = refusal(12, Purpose::Fallback, &[9, 5]).await.unwrap();
     assert!(full.contains("12288 KiB free"), "{full}");
 }
 
@@ -165,10 +170,7 @@ async fn another_minor_version_of_containerd_takes_a_reboot() {
                 .paths
                 .insert("/usr/bin/containerd".into(), file);
         };
-        let transaction = prepared(node, Origin::Cluster, program)
-            .await
-            .unwrap()
-            .transaction;
+        let transaction = prepared(node, UPDATE, program).await.unwrap().transaction;
         assert_eq!(
             (transaction.drains(), transaction.reboots()),
             (true, reboots),
@@ -212,10 +214,7 @@ async fn a_kernel_whose_image_is_beside_its_modules_is_tried_and_the_old_one_wai
         }
         work.files = Rc::new(files);
     };
-    let transaction = prepared(node, Origin::Cluster, packages)
-        .await
-        .unwrap()
-        .transaction;
+    let transaction = prepared(node, UPDATE, packages).await.unwrap().transaction;
     let Operation::Kernel(kernel) = &transaction.operations[0] else {
         panic!("{:?}", transaction.operations);
     };
@@ -234,10 +233,7 @@ async fn a_kernel_whose_image_is_beside_its_modules_is_tried_and_the_old_one_wai
             .retain(|change| change.name == "linux-image-6.1-0");
         (fetched.packages.files, fetched.packages.owners) = Default::default();
     };
-    let refusal = prepared(node, Origin::Cluster, scripts_alone)
-        .await
-        .err()
-        .unwrap();
+    let refusal = prepared(node, UPDATE, scripts_alone).await.err().unwrap();
     assert!(
         refusal.to_string().contains("left with no kernel"),
         "{refusal}"

@@ -223,11 +223,11 @@ impl<'a> Admission<'_, 'a> {
         let node = member.node;
         let failed_elsewhere = matches!(self.turn.block, Some(Block::Failed(_)));
         let paused = self.input.pool.spec.paused || failed_elsewhere;
-        let good = Some(decision.status.configuration.name.as_str());
-        let config = match good.filter(|good| !good.is_empty()) {
-            _ if !paused && !self.halted => Some(goal.target),
-            good => good.filter(|&good| !self.halted || good != goal.target),
-        };
+        let config =
+            match super::hold::last_good(self.input.pool, &decision.status.configuration.name) {
+                _ if !paused && !self.halted => Some(goal.target),
+                good => good.filter(|&good| !self.halted || good != goal.target),
+            };
         let held_back = if self.halted {
             Hold::Halted
         } else if failed_elsewhere {

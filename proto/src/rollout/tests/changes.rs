@@ -186,3 +186,15 @@ fn the_list_is_carried_until_the_pool_has_completed_it() {
     pool.status.get_or_insert_default().updated_machine_count = 1;
     assert!(withdrawn(&pool, &to(&none)).is_empty());
 }
+
+#[test]
+fn a_new_node_never_gets_a_config_that_was_undone() {
+    use crate::rollout::{commands::UNDO, hold::last_good};
+    let mut pool = MachineConfigPool::new("worker", Default::default());
+    pool.spec.configuration.name = "restored".into();
+    assert_eq!(last_good(&pool, "harmful"), Some("harmful"));
+    pool.metadata.annotations = Some([(UNDO.to_owned(), "harmful/restored".to_owned())].into());
+    assert_eq!(last_good(&pool, "harmful"), Some("restored"));
+    pool.spec.configuration.name = "untried".into();
+    assert_eq!(last_good(&pool, "harmful"), None);
+}
