@@ -113,16 +113,40 @@ spec:
                       keeps its version.
                     properties:
                       packages:
-                        description: The packages that go back to the version that each node had before.
+                        description: >-
+                          A node whose config has one of these packages at this version goes back to the
+                          version that it had before.
                         items:
-                          type: string
+                          description: One version of an entry.
+                          properties:
+                            name:
+                              description: The package's name, or the program's path.
+                              type: string
+                            version:
+                              description: >-
+                                The version that the entry asked for, or `absent`. For a program it is a hash
+                                of the entry.
+                              type: string
+                          required:
+                          - name
+                          type: object
                         type: array
                       programs:
-                        description: >-
-                          The paths of the programs, such as the kubelet, that go back to the version
-                          that each node had before.
+                        description: The same for the files of programs such as the kubelet.
                         items:
-                          type: string
+                          description: One version of an entry.
+                          properties:
+                            name:
+                              description: The package's name, or the program's path.
+                              type: string
+                            version:
+                              description: >-
+                                The version that the entry asked for, or `absent`. For a program it is a hash
+                                of the entry.
+                              type: string
+                          required:
+                          - name
+                          type: object
                         type: array
                     type: object
                 type: object
@@ -640,16 +664,40 @@ spec:
                       keeps its version.
                     properties:
                       packages:
-                        description: The packages that go back to the version that each node had before.
+                        description: >-
+                          A node whose config has one of these packages at this version goes back to the
+                          version that it had before.
                         items:
-                          type: string
+                          description: One version of an entry.
+                          properties:
+                            name:
+                              description: The package's name, or the program's path.
+                              type: string
+                            version:
+                              description: >-
+                                The version that the entry asked for, or `absent`. For a program it is a hash
+                                of the entry.
+                              type: string
+                          required:
+                          - name
+                          type: object
                         type: array
                       programs:
-                        description: >-
-                          The paths of the programs, such as the kubelet, that go back to the version
-                          that each node had before.
+                        description: The same for the files of programs such as the kubelet.
                         items:
-                          type: string
+                          description: One version of an entry.
+                          properties:
+                            name:
+                              description: The package's name, or the program's path.
+                              type: string
+                            version:
+                              description: >-
+                                The version that the entry asked for, or `absent`. For a program it is a hash
+                                of the entry.
+                              type: string
+                          required:
+                          - name
+                          type: object
                         type: array
                     type: object
                 type: object
@@ -759,6 +807,11 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              nearlyCompleted:
+                description: >-
+                  A later target that reached all members but those that are down. Dropping its
+                  software takes no version back.
+                type: string
               notes:
                 description: >-
                   Up to ten of the members' notes on their last updates, the most widespread
@@ -896,7 +949,7 @@ spec:
                           description: Which window, gate, pod, budget or node.
                           type: string
                         reason:
-                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue` or `NodePaused`."
+                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue`, `NodePaused` or `Labels`."
                           type: string
                         until:
                           description: When the wait ends, if that is known.

@@ -11,6 +11,7 @@ mod live;
 mod order;
 mod overlay;
 mod report;
+mod software;
 mod values;
 mod view;
 
@@ -31,7 +32,9 @@ use refit_proto::{
     render,
 };
 
-pub use self::{diff::Differ, report::ChangeReport, view::change_lines};
+pub use self::{
+    diff::Differ, report::ChangeReport, software::withdrawn_between, view::change_lines,
+};
 use self::{
     live::{Live, Member},
     overlay::Proposal,
@@ -163,7 +166,11 @@ async fn rendered_configs(
     pools: &[MachineConfigPool],
     nodes: &[Member],
 ) -> Result<BTreeMap<String, NodeConfig>> {
-    let targets = pools.iter().filter_map(MachineConfigPool::target);
+    let targets = pools
+        .iter()
+        .flat_map(|pool| [pool.target(), pool.last_reached()])
+        .flatten();
+
     let running = nodes
         .iter()
         .filter_map(|node| node.state.view.current.as_deref())

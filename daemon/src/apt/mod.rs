@@ -6,8 +6,11 @@
 mod contents;
 mod displaced;
 pub mod dpkg;
+pub mod listing;
+mod relations;
 mod repack;
 mod request;
+mod shipped;
 mod solve;
 mod workspace;
 
@@ -15,8 +18,11 @@ use std::{collections::BTreeMap, process::Output};
 
 use refit_proto::text;
 
-pub use contents::Contents;
+pub use contents::{Contents, kernel_at};
+pub use listing::Listed;
+pub use relations::{Relation, Relations, is_older};
 pub use request::{Request, managed_after};
+pub use shipped::shipped;
 pub use solve::{Solution, solve};
 pub use workspace::{DIRECTORIES, Setup};
 
@@ -61,6 +67,23 @@ impl Installed {
         self.get(name).map(|it| &*it.version)
     }
 
+    /// apt's name for a package of this architecture.
+    pub fn name_of(&self, package: &str, architecture: &str) -> String {
+        if ["all", &self.architecture].contains(&architecture) {
+            package.to_owned()
+        } else {
+            format!("{package}:{architecture}")
+        }
+    }
+
+    /// Whether a package is wholly at this version, or with `None` not installed.
+    pub fn has(&self, name: &str, version: Option<&str>) -> bool {
+        self.version(name) == version
+            && self
+                .get(name)
+                .is_none_or(|now| now.state != State::Unfinished)
+    }
+
     /// The packages that dpkg has yet to finish.
     pub fn unfinished(&self) -> Vec<&String> {
         let all = self.packages.iter();
@@ -90,5 +113,6 @@ fn complaint(output: &Output) -> String {
             .chain(errors)
             .map(|it| it.trim().trim_start_matches("E: ")),
     );
-    text::truncate(&lines[lines.len().saturating_sub(LINES)..].join(" "), 800)
+    let last = lines[lines.len().saturating_sub(LINES)..].join(" ");
+    text::quoted(&text::truncate(last.trim_start_matches("dpkg: "), 800))
 }

@@ -212,7 +212,12 @@ impl Machine for Live {
         let (network, job) = (network.clone(), job.clone());
         let fetching = tokio::task::spawn_blocking(move || {
             let disk = RealDisk::open(Path::new("/"))?;
-            download::fetch(&Store::at(Tree(&disk))?, &Http::new(&network), &job)
+            download::fetch(
+                &Store::at(Tree(&disk))?,
+                &Http::new(&network),
+                &network.floors,
+                &job,
+            )
         });
         watchdog::during(fetching).await?
     }
@@ -229,6 +234,16 @@ impl Machine for Live {
         setup: &apt::Setup,
     ) -> Result<apt::Solution> {
         apt::solve(store, request, installed, setup).await
+    }
+
+    async fn shipped_files(
+        &self,
+        store: &Store<'_>,
+        name: &str,
+        version: &str,
+        setup: &apt::Setup,
+    ) -> Result<apt::Contents> {
+        apt::shipped(store, name, version, setup).await
     }
 
     async fn lock_packages(&self, may_cancel: bool) -> Result<Option<File>> {

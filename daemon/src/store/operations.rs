@@ -24,6 +24,7 @@ pub enum Operation {
     Load(Load),
     Accounts(Accounts),
     Packages(Packages),
+    Marks(Marks),
     Kernel(Kernel),
     KubeletUpgrade(KubeletUpgrade),
 }
@@ -36,6 +37,13 @@ pub struct Packages {
     pub units: Vec<String>,
     /// By path, the package of each file that is one of the node's programs, or that a config manages.
     pub owners: BTreeMap<String, String>,
+}
+
+/// The packages that get each of apt's two marks. An undo gives them the other one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    pub manual: Vec<String>,
+    pub automatic: Vec<String>,
 }
 
 /// Another kernel as the default. [`KernelArguments`] boots it once.
@@ -151,6 +159,9 @@ pub struct LoginEdit {
     /// The file's owner before and after, where its account has been given other ids.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owners: Option<[(u32, u32); 2]>,
+    /// Refit's keys that have lost their markers, and are taken out of the rest of the file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unmarked: Option<Bytes>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -50,6 +50,9 @@ pub struct MachineConfigPoolStatus {
     /// The last target that all members ran, but for paused ones.
     #[serde(default, skip_serializing_if = "PoolConfiguration::is_empty")]
     pub configuration: PoolConfiguration,
+    /// A later target that reached all members but those that are down. Dropping its software takes no version back.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub nearly_completed: String,
     /// The members.
     #[serde(default)]
     pub machine_count: u32,
@@ -193,14 +196,14 @@ named_enum!(
         ControlPlane, Unhealthy, MissingFeature, NoDaemon, Write, Failed, Nodes,
         /// The agent has not seen the latest change. Only `refit status` reports this.
         Agent,
-        Canary, After, FailedElsewhere, MissingValue, NodePaused,
+        Canary, After, FailedElsewhere, MissingValue, NodePaused, Labels,
     }
 );
 
 /// One thing that holds a rollout up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
-    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue` or `NodePaused`.
+    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue`, `NodePaused` or `Labels`.
     pub reason: String,
     /// Which window, gate, pod, budget or node.
     pub message: String,

@@ -35,6 +35,10 @@ pub struct Hold {
 }
 
 impl Hold {
+    pub fn is_of_same_change(&self, other: &Self) -> bool {
+        (&self.source, &self.from, &self.to) == (&other.source, &other.from, &other.to)
+    }
+
     /// The SourceRevisions and the copies of Secrets that the hold needs.
     pub fn revisions(&self) -> impl Iterator<Item = &Revision> {
         self.from.iter().chain(&self.to)
@@ -113,6 +117,16 @@ pub fn replaced_targets(pool: &MachineConfigPool) -> Vec<(String, String)> {
     let all = pinned.into_iter().chain(held);
     all.filter(|(undone, restored)| undone != restored)
         .collect()
+}
+
+/// The config for a new node that is not to have an untried target. That is the last completed one,
+/// unless it has been undone: then it is the target, if the undo made that.
+pub fn last_good<'a>(pool: &'a MachineConfigPool, completed: &'a str) -> Option<&'a str> {
+    let mut replaced = replaced_targets(pool).into_iter();
+    match replaced.find(|(undone, _)| undone == completed && pool.target() != Some(completed)) {
+        Some((_, restored)) => pool.target().filter(|target| *target == restored),
+        None => Some(completed).filter(|name| !name.is_empty()),
+    }
 }
 
 /// What is held and for how long, unless nothing is.

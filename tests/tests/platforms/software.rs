@@ -66,7 +66,7 @@ async fn workers_are_upgraded_on_trial() -> Result<()> {
         a_containerd_that_starts_no_pod_is_undone(cluster, workers),
         a_containerd_without_its_cri_plugin_goes_back_with_its_config(cluster, workers),
         containerd_goes_to_the_next_minor_version_and_back(cluster, workers),
-        dropping_the_entry_downgrades_with_a_reboot(cluster, &workers[0]),
+        an_undo_downgrades_with_a_reboot_and_a_drop_does_not(cluster, &workers[0]),
     ]
     .until_failure()
     .await
@@ -161,6 +161,9 @@ async fn one_manifest_upgrades_the_workers(cluster: &Cluster, workers: &[Node]) 
         )
     };
     let boot = workers[1].boot_id().await?;
+    workers[1]
+        .sh("echo 'maxPods: 77' >>/var/lib/kubelet/config.yaml")
+        .await?;
     cluster
         .roll_out(&config(json!([file("kubelet")?, file("kubeadm")?])))
         .await?;
@@ -169,7 +172,12 @@ async fn one_manifest_upgrades_the_workers(cluster: &Cluster, workers: &[Node]) 
     assert_eq!(workers[1].boot_id().await?, boot);
     cluster.wait_available("web").await?;
 
-    // kubeadm's own upgrade finds nothing left to change.
+    assert_eq!(workers[1].pod_capacity().await?, 77);
+    workers[1]
+        .sh("sed -i /^maxPods/d /var/lib/kubelet/config.yaml")
+        .await?;
+
+    // kubeadm's own upgrade finds nothing else to change.
     for node in workers {
         assert_eq!(node.kubelet_version().await?, Kubernetes::V1_34.release()?);
         let files = async || {
@@ -236,23 +244,39 @@ async fn containerd_goes_to_the_next_minor_version_and_back(
     for path in [CONTAINERD, "/usr/bin/containerd-shim-runc-v2"] {
         files.push(server.program(path, fs::read(root.join(&path[1..]))?)?);
     }
-    files[0]["onChange"] = json!({"reboot": true});
     let config = manifests::machine_config("60-containerd", json!({"files": files}));
     cluster.roll_out(&config).await?;
     mentions(&workers[0].sh("ctr version | tail -4").await?, &["1.7."])?;
     mentions(
         &workers[0].view().await?.notes.unwrap_or_default(),
-        &["containerd went from 1.6."],
+        &["containerd 1.7.", "takes a reboot"],
     )?;
-    cluster.roll_back(&config).await?;
+    undo(cluster, "60-containerd").await?;
     mentions(&workers[0].sh("ctr version | tail -4").await?, &["1.6."])?;
     cluster.wait_available("web").await
 }
 
-async fn dropping_the_entry_downgrades_with_a_reboot(cluster: &Cluster, node: &Node) -> Result<()> {
+async fn undo(cluster: &Cluster, source: &str) -> Result<()> {
+    let source = format!("--source=MachineConfig/{source}");
+    cluster.undo(&[&source]).await
+}
+
+async fn an_undo_downgrades_with_a_reboot_and_a_drop_does_not(
+    cluster: &Cluster,
+    node: &Node,
+) -> Result<()> {
     let boot = node.boot_id().await?;
-    cluster.roll_back(&config(json!([]))).await?;
+    undo(cluster, "50-software").await?;
     assert_eq!(node.kubelet_version().await?, Kubernetes::V1_33.release()?);
     assert_ne!(node.boot_id().await?, boot);
+
+    let server = cluster.web_server().await?;
+    let kubelet = server.program(KUBELET, program(Kubernetes::V1_34, "kubelet")?)?;
+    let upgrade = manifests::machine_config("70-kubelet", json!({"files": [kubelet]}));
+    cluster.roll_out(&upgrade).await?;
+    let started = node.unit("kubelet", "InvocationID").await?;
+    cluster.roll_back(&upgrade).await?;
+    assert_eq!(node.kubelet_version().await?, Kubernetes::V1_34.release()?);
+    assert_eq!(node.unit("kubelet", "InvocationID").await?, started);
     cluster.wait_available("web").await
 }

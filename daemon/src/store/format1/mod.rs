@@ -96,14 +96,13 @@ impl Journal {
         }
         let update = self.update.map(|update| update.convert(store, objects));
         Ok(store::Journal {
-            format: store::FORMAT,
             current,
             update: update.transpose()?,
             last: self.last,
             rollbacks: self.rollbacks,
             failed_reboots: self.failed_reboots,
             answered_reboot: self.answered_reboot,
-            fallback: None,
+            ..store::Journal::default()
         })
     }
 }
@@ -124,6 +123,7 @@ fn convert_record(store: &Store, digest: &Digest, objects: &mut Objects) -> Resu
         login: part.part,
         original: part.original,
         wanted: part.wanted,
+        stale: None,
     });
     let record = store::Record {
         config: config.transpose()?,
@@ -152,6 +152,7 @@ impl Update {
             starts: self.starts,
             boots: self.boots,
             retries: self.retries,
+            repair_of: None,
         })
     }
 

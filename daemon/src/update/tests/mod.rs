@@ -2,15 +2,19 @@
 
 mod configs;
 mod dpkg;
+mod failed_boots;
 mod fallback;
 mod faults;
 mod format1;
 mod format2;
 mod grub;
+mod harm;
 mod node;
 mod operations;
+mod package_drift;
 mod recovery;
 mod server;
 mod snapshot;
 mod software;
 mod system;
+mod ways_back;

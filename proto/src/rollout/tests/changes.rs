@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         ChangeResult, MachineConfigPool, MachineConfigPoolHistory, PoolConfiguration, Revision,
-        SourceAction, Withdrawn,
+        SourceAction, Withdrawn, WithdrawnEntry,
     },
     rollout::{
         commands::Refusal,
@@ -148,7 +148,7 @@ fn dropped_software_is_withdrawn_only_if_it_was_undone_or_never_reached_the_pool
             completed,
             undone,
         };
-        let listed = withdrawn(&pool, &configs).packages.contains("a");
+        let listed = withdrawn(&pool, &configs).has_package("a");
         assert_eq!(
             listed, is_listed,
             "{previous:?} {next:?} {completed:?} {undone:?}"
@@ -161,7 +161,7 @@ fn the_list_is_carried_until_the_pool_has_completed_it() {
     let mut pool = MachineConfigPool::new("worker", Default::default());
     let good = PoolConfiguration::new("good", ["source"]);
     let list = Withdrawn {
-        packages: ["a".to_owned()].into(),
+        packages: [WithdrawnEntry::new("a", "2")].into(),
         ..Withdrawn::default()
     };
     pool.spec.configuration = PoolConfiguration {
@@ -180,6 +180,21 @@ fn the_list_is_carried_until_the_pool_has_completed_it() {
     };
     assert_eq!(withdrawn(&pool, &to(&none)), list);
     assert!(withdrawn(&pool, &to(&named)).is_empty());
-    pool.status.get_or_insert_default().configuration = pool.spec.configuration.unpacked();
+    let status = pool.status.get_or_insert_default();
+    (status.configuration, status.machine_count) = (pool.spec.configuration.unpacked(), 1);
+    assert_eq!(withdrawn(&pool, &to(&none)), list, "a paused node lags");
+    pool.status.get_or_insert_default().updated_machine_count = 1;
     assert!(withdrawn(&pool, &to(&none)).is_empty());
+}
+
+#[test]
+fn a_new_node_never_gets_a_config_that_was_undone() {
+    use crate::rollout::{commands::UNDO, hold::last_good};
+    let mut pool = MachineConfigPool::new("worker", Default::default());
+    pool.spec.configuration.name = "restored".into();
+    assert_eq!(last_good(&pool, "harmful"), Some("harmful"));
+    pool.metadata.annotations = Some([(UNDO.to_owned(), "harmful/restored".to_owned())].into());
+    assert_eq!(last_good(&pool, "harmful"), Some("restored"));
+    pool.spec.configuration.name = "untried".into();
+    assert_eq!(last_good(&pool, "harmful"), None);
 }
