@@ -88,7 +88,7 @@ enum Command {
     Undo(control::UndoArgs),
     /// Drain and reboot a pool's nodes, within its budget, windows and gates
     Reboot(control::RebootArgs),
-    /// Put a node's drifted paths right and start its stopped units, once
+    /// Put a node's drifted packages and paths right and start its stopped units, once
     Repair(control::RepairArgs),
     /// Show who changed a pool's sources and its recent targets, or a node's recent updates, and how each ended
     History(history::Args),

@@ -128,7 +128,7 @@ pub async fn repair(
     answered?;
     if let Some(left) = left {
         bail!(
-            "{name} still differs from its config: {left}; on the node, `journalctl -u refit-guard` says why for a path, and `systemctl status` for a service"
+            "{name} still differs from its config: {left}; `refit status --node {name}` says why for a package. On the node, `journalctl -u refit-guard` says why for a path, and `systemctl status` for a service"
         );
     }
     print_line(&format!("Node {name} matches its config."))

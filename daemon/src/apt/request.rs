@@ -78,6 +78,15 @@ impl Request {
         request
     }
 
+    /// Whether each version that it asks for comes from the store.
+    pub fn only_restores(&self) -> bool {
+        !self.restore.is_empty()
+            && self
+                .change
+                .keys()
+                .all(|name| self.restore.contains_key(name))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.change.is_empty() && self.restore.is_empty() && self.release.is_empty()
     }

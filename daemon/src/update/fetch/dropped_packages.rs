@@ -141,10 +141,7 @@ impl<M: Machine> Entries<'_, M> {
             );
         }
         // What a package from a repository will need is not known yet.
-        let is_all_known = request
-            .change
-            .keys()
-            .all(|name| request.restore.contains_key(name));
+        let is_all_known = request.only_restores();
         optional.retain(|name, _| {
             is_all_known && self.installed.get(name).is_some_and(|now| !now.is_held)
         });

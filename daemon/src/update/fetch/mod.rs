@@ -34,6 +34,8 @@ pub struct Fetched {
     pub originals: Originals,
     /// The paths whose contents are downloads.
     pub downloads: BTreeSet<String>,
+    /// Whether software goes back to versions that the store has. The newer ones may be what fills the disk.
+    pub is_going_back: bool,
 }
 
 /// What an update does besides going from one config to the next.
@@ -53,6 +55,7 @@ impl Fetched {
             packages,
             originals,
             downloads,
+            is_going_back: false,
         }
     }
 
@@ -90,6 +93,7 @@ pub async fn fetch<M: Machine>(
         store.record(journal)?,
         std::mem::take(&mut resolved.pending),
     );
+    let mut is_going_back = false;
     if !pending.downloads.is_empty() {
         let network = network::of(host, &old, &resolved)?;
         for (path, PendingFile { job, mode, owner }) in pending.downloads.clone() {
@@ -98,6 +102,8 @@ pub async fn fetch<M: Machine>(
                 None => download::fetch(store, &Http::new(&network), &network.floors, &job),
             };
             let contents = contents.with_context(|| path.clone())?;
+            let mut previous = old.paths.values().flat_map(|managed| &managed.previous);
+            is_going_back |= previous.any(|item| item.contents() == Some(&contents));
             resolved.config.paths.insert(
                 path,
                 Entry::File {
@@ -118,6 +124,7 @@ pub async fn fetch<M: Machine>(
     }
     let downloads = pending.downloads.into_keys().collect();
     Ok(Fetched {
+        is_going_back: is_going_back || packages.is_going_back,
         resolved,
         packages,
         originals,

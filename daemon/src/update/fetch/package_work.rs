@@ -33,6 +33,8 @@ pub struct PackageWork {
     pub marks: Marks,
     /// The packages that Refit has marked manual afterwards, if those are not the same as before.
     pub marked_manual: Option<BTreeSet<String>>,
+    /// Whether all the versions that are asked for are earlier ones from the store.
+    pub is_going_back: bool,
     /// Whether some of the changes are in place already, because an undo could not take them back.
     pub retries_unrestored: bool,
     /// By path, the package that each of `files` comes from.

@@ -105,7 +105,11 @@ pub async fn fetch<M: Machine>(
             "dpkg has not finished {unfinished}; run `dpkg --configure -a` on the node"
         );
         (request, managed, notes) = ask(&installed).await?;
-        let setup = setup(host, old, resolved).await?;
+        let mut setup = setup(host, old, resolved).await?;
+        work.is_going_back = request.only_restores();
+        if work.is_going_back {
+            setup.network.floors = Default::default();
+        }
         let solving = machine.solve_packages(store, &request, &installed, &setup);
         solution = solving.await.context("packages")?;
     }

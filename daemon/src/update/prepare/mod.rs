@@ -6,6 +6,7 @@ mod first_boot;
 mod kubeadm;
 mod kubelet_upgrade;
 mod logins;
+mod obstructed;
 mod on_node;
 mod operations;
 mod outline;
@@ -24,7 +25,9 @@ use refit_proto::{
     plan::{Action, Plan},
 };
 
-use self::{edits::Edits, outline::outline, plan::Kubelets, software::Software};
+use self::{
+    edits::Edits, obstructed::Obstructed, outline::outline, plan::Kubelets, software::Software,
+};
 use super::{Fetched, Host, Purpose};
 use crate::{
     boot::Boot,
@@ -78,7 +81,9 @@ pub async fn prepare<M: Machine>(
     let settings = Settings::load(host.tree())?;
     let mut old = store.record(journal)?;
     fetched.originals.apply_to(&mut old);
-    let old_outline = outline(store, &store.config(&old)?, contents)?;
+    let obstructed = Obstructed::take_from(store.tree, &mut old)?;
+    let (whole_config, config) = (config, &obstructed.leave_out(config.clone()));
+    let old_outline = outline(store, &obstructed.leave_out(store.config(&old)?), contents)?;
     let new_outline = outline(store, config, contents)?;
     let facts = host.machine.map(Machine::facts).transpose()?;
 
@@ -232,7 +237,8 @@ pub async fn prepare<M: Machine>(
     edits.record.kernel = managed;
     edits.record.packages = work.managed.clone().unwrap_or(old.packages.clone());
     edits.record.marked_manual = work.marked_manual.clone().or(old.marked_manual.clone());
-    edits.record.config = Some(view.objects.add_value(config)?);
+    edits.record.config = Some(view.objects.add_value(whole_config)?);
+    notes.extend(obstructed.keep_in(&mut edits.record));
     let mut transaction = Transaction {
         record: view.objects.add_value(&edits.record)?,
         operations,
@@ -256,7 +262,7 @@ pub async fn prepare<M: Machine>(
         );
         transaction.trial = Some(trial);
     }
-    let is_going_back = purpose == Purpose::Fallback;
+    let is_going_back = purpose == Purpose::Fallback || fetched.is_going_back;
     Ok(Prepared {
         reserve: space::check(host.machine, &view, &transaction, fetched, is_going_back)?,
         plan,

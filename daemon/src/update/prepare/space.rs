@@ -69,7 +69,7 @@ fn by_file_system<'a>(
 /// Returns the bytes to set aside, so that the undo can write on a disk that has filled up.
 ///
 /// An update must leave the kubelet's eviction threshold free, unless the node is going back
-/// after a failed boot, or the update brings next to nothing that the node does not have.
+/// to what it has stored, or the update brings next to nothing that the node does not have.
 pub fn check(
     machine: Option<&impl Machine>,
     view: &View,

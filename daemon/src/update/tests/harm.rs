@@ -106,6 +106,33 @@ async fn prepared(
 }
 
 #[tokio::test]
+async fn a_managed_file_behind_a_users_link_holds_up_no_other_change() {
+    const PATH: &str = "/home/ada/settings/config";
+    let node = &Node::new(Loader::Debian).await;
+    let (tree, mut config) = (Tree(&node.disk), configs::first());
+    configs::quiet_file(&mut config, PATH, "1");
+    node.finish(&request("second", config.clone())).await;
+    [PATH, "/home/ada/settings"]
+        .into_iter()
+        .for_each(|path| tree.delete(path).unwrap());
+    let link = crate::disk::Meta::new(0o777, 7, 7);
+    tree.create("/home/ada/settings", crate::disk::Body::Link("/etc"), &link)
+        .unwrap();
+
+    configs::quiet_file(&mut config, PATH, "2");
+    configs::quiet_file(&mut config, "/etc/other", "2");
+    node.finish(&request("third", config.clone())).await;
+    assert_eq!(node.outcome(), Outcome::Done);
+    assert!(node.disk.peek("/etc/other").is_some() && node.disk.peek("/etc/config").is_none());
+    let store = Store::at(tree).unwrap();
+    assert!(drift::scan(&store, &store.record(&node.journal()).unwrap()).contains(PATH));
+
+    tree.delete("/home/ada/settings").unwrap();
+    node.finish(&request("fourth", config)).await;
+    assert_eq!(node.disk.peek(PATH).unwrap().bytes, b"2");
+}
+
+#[tokio::test]
 async fn space_is_counted_above_the_eviction_threshold_and_strands_no_node() {
     let node = &Node::new(Loader::Debian).await;
     let unit = "[Service]\nExecStart=/usr/bin/kubelet --config /var/lib/kubelet/config.yaml\n";
@@ -140,6 +167,10 @@ async fn space_is_counted_above_the_eviction_threshold_and_strands_no_node() {
         "/opt/0 has 91 MiB free, the update needs at least 15 MiB of that, and the kubelet evicts pods below 80 MiB; make room"
     );
     assert_eq!(refusal(30, UPDATE, &[1]).await, None);
+    let undo = prepared(node, UPDATE, |_, fetched| {
+        (fetched.packages.bytes, fetched.is_going_back) = (20 * MIB, true)
+    });
+    assert!(undo.await.is_ok());
     assert_eq!(refusal(30, Purpose::Fallback, &[9, 5]).await, None);
     let full = refusal(12, Purpose::Fallback, &[9, 5]).await.unwrap();
     assert!(full.contains("12288 KiB free"), "{full}");
