@@ -115,7 +115,7 @@ pub async fn repair(
         Ok(Vec::from_iter(
             node.view
                 .pending_repair
-                .map(|_| format!("the daemon on {name} has not answered")),
+                .map(|_| format!("{name} has not finished it")),
         ))
     };
     let deadline = Deadline::after(timeout);

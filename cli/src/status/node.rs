@@ -193,7 +193,7 @@ impl NodeReport {
             let is_own_halt = failed.is_some() && wait.known_reason() == Some(WaitReason::Halted);
             let text = match self.pool.as_ref().filter(|_| is_own_halt) {
                 Some(pool) => format!(
-                    "the pool has halted; fix or delete the source, or run `refit retry {pool}` or `refit undo {pool}`"
+                    "the pool has halted; fix or delete the source, or run `refit retry {pool}`. `refit history {pool}` lists the changes, and `refit undo {pool} --source KIND/NAME` takes one back"
                 ),
                 None => wait.message.clone(),
             };

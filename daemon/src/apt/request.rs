@@ -176,10 +176,12 @@ pub(super) fn steps(simulation: &str) -> Vec<Step> {
 }
 
 /// What Refit manages once the changes are made, when the config's entries go from the first to the second.
+/// `undone` are the packages that an undo takes to an earlier version.
 pub fn managed_after(
     old: &ManagedPackages,
     changes: &[PackageChange],
     [named_before, named]: [&Packages; 2],
+    undone: &BTreeSet<String>,
     mut displaced: BTreeMap<String, Displaced>,
 ) -> ManagedPackages {
     let mut managed = old.clone();
@@ -197,18 +199,25 @@ pub fn managed_after(
         .cloned()
         .collect();
     for change in changes {
+        // What a repair replaces, or an undo, is no version to go back to.
+        let is_repair = named
+            .get(&change.name)
+            .is_some_and(|entry| named_before.get(&change.name) == Some(entry));
         let package = managed
             .entry(change.name.clone())
             .or_insert(ManagedPackage {
-                original: change.before.clone(),
+                original: if is_repair {
+                    &change.after
+                } else {
+                    &change.before
+                }
+                .clone(),
                 is_automatic: change.is_automatic,
                 ..ManagedPackage::default()
             });
-        // A repair changes no entry, so what it replaces is no version to go back to.
-        if named
-            .get(&change.name)
-            .is_none_or(|entry| named_before.get(&change.name) != Some(entry))
-        {
+        if undone.contains(&change.name) {
+            package.previous.clone_from(&change.after);
+        } else if !is_repair {
             package.previous = change
                 .before
                 .clone()

@@ -19,6 +19,10 @@ use crate::{
 const MAX_REPAIRS: usize = 3;
 const WINDOW: Duration = Duration::from_secs(600);
 
+/// The drift of a node that went back after a failed boot, but for some entries.
+pub const MIXED: &str =
+    "the entries that stayed as they were after a failed boot (only the next config replaces them)";
+
 #[derive(Default)]
 pub struct Drift {
     /// What the memory below is about. A new config or mode gets a new start.
@@ -236,7 +240,7 @@ impl Drift {
             .stopped
             .iter()
             .map(|unit| format!("{unit} (not running)"));
-        let mixed = self.is_mixed.then(|| "some entries (they stayed as a later config had them when a boot failed; the next config replaces them)".to_owned());
+        let mixed = self.is_mixed.then(|| MIXED.to_owned());
         let packages = mixed
             .into_iter()
             .chain(self.packages.iter().map(ToString::to_string));

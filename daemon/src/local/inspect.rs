@@ -56,6 +56,8 @@ pub struct DiffArgs {
 #[serde(rename_all = "camelCase")]
 struct Status {
     config: Option<String>,
+    /// Whether some entries are a later config's, because they stayed after a failed boot.
+    config_is_mixed: bool,
     update: Option<Update>,
     last_result: Option<LastResult>,
     drifted_paths: Vec<String>,
@@ -135,6 +137,10 @@ impl Status {
         });
         Self {
             config: journal.config_name().map(str::to_owned),
+            config_is_mixed: journal
+                .current
+                .as_ref()
+                .is_some_and(|current| current.is_mixed),
             outdated_paths: drift::outdated(store, record).into_iter().collect(),
             update: journal.running().cloned().map(|it| Update {
                 step: if is_busy {
@@ -171,6 +177,10 @@ impl Status {
             rows.extend(last.message.map(|it| ("Cause", it)));
             rows.extend(last.notes.into_iter().map(|it| ("Note", it)));
         }
+        rows.extend(
+            self.config_is_mixed
+                .then(|| ("Drift", drift::MIXED.to_owned())),
+        );
         rows.extend(
             self.drifted_packages
                 .iter()

@@ -55,7 +55,9 @@ pub fn program_on_drop<'a>(
 ) -> Option<&'a Item> {
     match leaving {
         Leaving::Dropped => Some(live),
-        Leaving::Withdrawn => managed.previous.as_ref(),
+        Leaving::Unfinished | Leaving::Undone => {
+            leaving.earlier(managed.previous.as_ref(), Some(&managed.wanted))
+        }
         Leaving::FailedBoot => None,
     }
 }

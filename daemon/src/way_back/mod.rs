@@ -11,7 +11,11 @@
 //! | | | Takes back what others installed or need, or the kubelet's minor version | [`packages::changed_by_others`], [`packages::needed`], [`kubelet`] |
 //! | A dropped entry | That entry | Lowers a version that reached the whole pool | [`packages::on_drop`], [`files::program_on_drop`] |
 //! | | | Leaves the file of a package's old version | [`files::on_drop`] |
-//! | `refit undo` | One change, software included | | The same functions, for [`Leaving::Withdrawn`] |
+//! | `refit undo` | One change, software included | | The same functions, for [`Leaving::Undone`] |
+
+use std::collections::BTreeSet;
+
+use refit_proto::api::WithdrawnEntry;
 
 pub mod access;
 pub mod blame;
@@ -25,18 +29,38 @@ pub mod packages;
 pub enum Leaving {
     /// Nobody asks for the entry any more.
     Dropped,
-    /// `refit undo` took the entry back, or the entry never reached the whole pool.
-    Withdrawn,
+    /// The entry was dropped before its version had reached the whole pool.
+    Unfinished,
+    /// `refit undo` took the entry back.
+    Undone,
     /// The last config that booted did not have the entry.
     FailedBoot,
 }
 
 impl Leaving {
-    pub fn withdrawn_if(is_withdrawn: bool) -> Self {
-        if is_withdrawn {
-            Self::Withdrawn
-        } else {
-            Self::Dropped
+    /// `withdrawn` are the pool's withdrawn entries that this node has.
+    pub fn of(name: &str, withdrawn: &BTreeSet<WithdrawnEntry>) -> Self {
+        match withdrawn
+            .iter()
+            .filter(|entry| entry.name == name)
+            .map(|entry| entry.undone)
+            .max()
+        {
+            None => Self::Dropped,
+            Some(false) => Self::Unfinished,
+            Some(true) => Self::Undone,
         }
+    }
+
+    /// The version that a withdrawn entry goes back to. `None` is the original.
+    ///
+    /// `previous` equals `present` if the entry's last change brought no new version, or was itself
+    /// an undo. An undo of the whole entry then goes on to the original.
+    fn earlier<'a, T: PartialEq>(
+        self,
+        previous: Option<&'a T>,
+        present: Option<&T>,
+    ) -> Option<&'a T> {
+        previous.filter(|_| self == Self::Unfinished || previous != present)
     }
 }

@@ -52,7 +52,9 @@ pub fn on_drop(dropped: Dropped<'_>) -> OnDrop<'_> {
         is_node_software,
         leaving,
     } = dropped;
-    let previous = package.previous.as_ref().or(package.original.as_ref());
+    let previous = leaving
+        .earlier(package.previous.as_ref(), package.present.as_ref())
+        .or(package.original.as_ref());
     let is_withdrawn = leaving != Leaving::Dropped && Deb::version_of(previous) != installed;
     match &package.original {
         None if !is_node_software => OnDrop::Remove,
@@ -89,13 +91,15 @@ pub fn companions(
         .iter()
         .filter(|(other, package)| package.is_as_left(installed.version(other)))
     {
+        let mut earlier = package
+            .earlier_versions()
+            .filter(|deb| Some(*deb) != package.present.as_ref());
         if let Some(deb) = package
             .earlier_versions()
             .find(|deb| deb.version == target.version)
         {
             companions.required.insert(other.clone(), deb.clone());
-        } else if let Some(deb) = package
-            .earlier_versions()
+        } else if let Some(deb) = earlier
             .next()
             .filter(|_| package.changed_with.contains(name))
         {
@@ -183,7 +187,10 @@ fn first_breaking_change<'a>(
 
 #[cfg(test)]
 mod tests {
-    use super::{Leaving::Withdrawn, *};
+    use super::{
+        Leaving::{Undone, Unfinished},
+        *,
+    };
     use crate::disk::Digest;
 
     fn deb(version: &str) -> Option<Deb> {
@@ -205,12 +212,13 @@ mod tests {
             (["1", "", "", ""], false, DROPPED, "1"),
             (["", "", "1", "1"], false, DROPPED, "remove"),
             (["", "", "1", "1"], true, DROPPED, "keep"),
-            (["", "", "1", "1"], true, Withdrawn, "remove"),
-            (["", "1", "2", "2"], true, Withdrawn, "1"),
-            (["1", "", "2", "2"], false, Withdrawn, "1"),
-            (["1", "2", "3", "3"], false, Withdrawn, "2"),
-            (["1", "2", "2", "2"], false, Withdrawn, "keep"),
-            (["1", "", "2", "5"], false, Withdrawn, "keep"),
+            (["", "", "1", "1"], true, Undone, "remove"),
+            (["", "1", "2", "2"], true, Undone, "1"),
+            (["1", "", "2", "2"], false, Undone, "1"),
+            (["1", "2", "3", "3"], false, Undone, "2"),
+            (["1", "2", "2", "2"], false, Unfinished, "keep"),
+            (["1", "2", "2", "2"], false, Undone, "1"),
+            (["1", "", "2", "5"], false, Undone, "keep"),
         ];
         for case
         @ ([original, previous, present, installed], is_node_software, leaving, expected) in

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Entries that an earlier target had and this one lacks, because `refit undo` took them back or because they never reached the whole pool.
+/// Versions of entries that an earlier target had and this one lacks, because `refit undo` took them back or because they never reached the whole pool.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Withdrawn {
-    /// A node whose config has one of these packages at this version goes back to the version that it had before.
+    /// A node whose config has one of these packages at this version goes back to the version that it had before, unless the target names another.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub packages: BTreeSet<WithdrawnEntry>,
     /// The same for the files of programs such as the kubelet.
@@ -24,6 +24,9 @@ pub struct WithdrawnEntry {
     /// The version that the entry asked for, or `absent`. For a program it is a hash of the entry.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub version: String,
+    /// Whether `refit undo` took the entry back. Otherwise it was dropped before it had reached the whole pool.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub undone: bool,
 }
 
 impl Withdrawn {
@@ -45,6 +48,16 @@ impl WithdrawnEntry {
         Self {
             name: name.to_owned(),
             version: version.to_owned(),
+            undone: false,
+        }
+    }
+
+    /// The same, as `refit undo` has taken it back.
+    #[must_use]
+    pub fn undone(self) -> Self {
+        Self {
+            undone: true,
+            ..self
         }
     }
 }

@@ -142,6 +142,15 @@ impl Change {
         !self.added.is_disjoint(&other.added) || !self.removed.is_disjoint(&other.removed)
     }
 
+    /// Whether `other` brings this change back. Removing an entry does not bring back an edit of it.
+    pub fn is_repeated_by(&self, other: &Self) -> bool {
+        if self.added.is_empty() {
+            self.overlaps(other)
+        } else {
+            !self.added.is_disjoint(&other.added)
+        }
+    }
+
     /// What is left of this change that `other` does not make.
     #[must_use]
     pub fn without(&self, other: &Self) -> Self {

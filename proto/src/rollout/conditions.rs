@@ -153,7 +153,7 @@ fn of_commands(
     }
     let returned = record::last_undo(history).filter(|(undone, restored)| {
         let from_restored = |config| Change::between(&parts(restored), &parts(config));
-        *undone != target && from_restored(undone).overlaps(&from_restored(target))
+        *undone != target && from_restored(undone).is_repeated_by(&from_restored(target))
     });
     let returned = returned.map(|(undone, restored)| {
         format!(

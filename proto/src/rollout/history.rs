@@ -214,6 +214,23 @@ pub fn update_results(changes: &mut [SourceChange], pool: &MachineConfigPool) {
         };
         change.message = text::truncate(entry.map_or("", |entry| &entry.message), MESSAGE_LIMIT);
     }
+    complete_carried_changes(changes);
+}
+
+/// A change whose own target was replaced reaches the pool with a later target, unless its source has changed again by then.
+fn complete_carried_changes(changes: &mut [SourceChange]) {
+    let mut changed_since: Option<BTreeSet<SourceRef>> = None;
+    for change in changes {
+        if change.result == ChangeResult::Completed {
+            changed_since.get_or_insert_default();
+        }
+        let is_carried = changed_since
+            .as_mut()
+            .is_some_and(|sources| sources.insert(change.source.clone()));
+        if is_carried && change.result == ChangeResult::Superseded && change.message.is_empty() {
+            change.result = ChangeResult::Completed;
+        }
+    }
 }
 
 fn shorten(changes: &mut Vec<SourceChange>) {

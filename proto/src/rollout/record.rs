@@ -266,10 +266,16 @@ pub(super) fn update_outcome(
 ) {
     let status = &mut decision.status;
     let awaits_paused = waves::awaits_paused(members, status);
-    let unfinished = |entry: &&mut HistoryEntry| entry.outcome != RolloutOutcome::Completed;
-    let Some(entry) = status.history.first_mut().filter(unfinished) else {
+    let Some(entry) = status.history.first_mut() else {
         return;
     };
+    if entry.outcome == RolloutOutcome::Completed {
+        // A node can fail on a target long after its rollout, as at its next boot.
+        if let Some(failed) = &status.failed_target {
+            entry.message = describe(failed);
+        }
+        return;
+    }
     // A node that is paused or has no daemon must not keep every target from counting as good.
     let counts =
         |m: &&Member<'_>| m.is_updated() || m.progress != Progress::Unannounced && !m.is_left_out();

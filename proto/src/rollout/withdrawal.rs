@@ -39,7 +39,7 @@ impl Software {
         }
     }
 
-    /// Whether this has an entry that `next` lacks.
+    /// Whether this has an entry that `next` lacks, or has at another version.
     pub fn loses_any(&self, next: &Self) -> bool {
         dropped(&self.packages, &next.packages).next().is_some()
             || dropped(&self.programs, &next.programs).next().is_some()
@@ -99,7 +99,7 @@ fn dropped<'a>(
 ) -> impl Iterator<Item = (&'a String, &'a String)> {
     previous
         .iter()
-        .filter(|(name, _)| !next.contains_key(*name))
+        .filter(|(name, version)| next.get(*name) != Some(version))
 }
 
 /// The software of the configs that matter when a pool gets a new target.
@@ -126,16 +126,18 @@ pub fn withdrawn(pool: &MachineConfigPool, configs: &Succession<'_>) -> Withdraw
     let list = |carried: &BTreeSet<WithdrawnEntry>,
                 part: fn(&Software) -> &BTreeMap<String, String>| {
         let next = part(configs.next);
-        let new = dropped(part(configs.previous), next).filter(|(name, version)| {
-            let is_partial = |completed| part(completed).get(*name) != Some(version);
-            part(configs.undone).contains_key(*name) || configs.completed.is_some_and(is_partial)
+        let new = dropped(part(configs.previous), next).filter_map(|(name, version)| {
+            let entry = WithdrawnEntry::new(name, version);
+            if part(configs.undone).contains_key(name) {
+                return Some(entry.undone());
+            }
+            let is_partial = |completed| part(completed).get(name) != Some(version);
+            (!next.contains_key(name) && configs.completed.is_some_and(is_partial)).then_some(entry)
         });
         let carried = carried.iter();
-        let carried = carried.filter(|entry| !is_completed && !next.contains_key(&entry.name));
-        carried
-            .cloned()
-            .chain(new.map(|(name, version)| WithdrawnEntry::new(name, version)))
-            .collect()
+        let carried =
+            carried.filter(|entry| !is_completed && next.get(&entry.name) != Some(&entry.version));
+        carried.cloned().chain(new).collect()
     };
     Withdrawn {
         packages: list(&target.withdrawn.packages, |software| &software.packages),

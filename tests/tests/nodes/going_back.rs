@@ -187,6 +187,11 @@ async fn a_dropped_pin_keeps_its_version_and_an_undone_one_goes_back(
     cluster.undo(&[]).await?;
     assert_eq!(versions().await?, "2.5 2");
 
+    cluster.undo(&[]).await?;
+    assert_eq!(versions().await?, "1.5 1");
+    it.repository.add(&pinned("2")).await?;
+    cluster.roll_out(&pin(it, "pinned", "2")).await?;
+
     // A later version that the node never got is withdrawn, and the version before it is only dropped.
     failure(
         cluster,

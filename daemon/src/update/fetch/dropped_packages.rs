@@ -76,7 +76,7 @@ impl<M: Machine> Entries<'_, M> {
                     package,
                     installed: self.installed.version(name),
                     is_node_software: self.is_node_software(name).await?,
-                    leaving: Leaving::withdrawn_if(self.withdrawn.has_package(name)),
+                    leaving: Leaving::of(name, &self.withdrawn.packages),
                 };
                 match on_drop(dropped) {
                     OnDrop::Remove => {
@@ -97,6 +97,15 @@ impl<M: Machine> Entries<'_, M> {
                 request.let_go.insert(name.clone());
             }
         }
+        let forgotten = self.old.keys().filter(|name| {
+            self.withdrawn.has_package(name)
+                && !self.new.contains_key(*name)
+                && !self.managed.contains_key(*name)
+        });
+        notes.extend(forgotten.filter_map(|name| {
+    let version = self.installed.version(name)?;
+    Some(format!("the package {name} stays at {version}, since the node has no record of an earlier version; to go back, name one"))
+}));
         self.add_companions(request).await?;
         if removes || !request.is_empty() {
             let unwanted = self.managed.iter().filter(|(name, package)| {

@@ -115,7 +115,7 @@ pub async fn fetch<M: Machine>(
         }
     }
     let mut originals = Originals::default();
-    let leaving = |path: &str| Leaving::withdrawn_if(terms.withdrawn.has_program(path));
+    let leaving = |path: &str| Leaving::of(path, &terms.withdrawn.programs);
     originals.find_programs(store, &old, &resolved.config, leaving)?;
     originals.apply_to(&mut old);
     let packages = packages::fetch(host, journal, &old, &mut resolved, &pending, terms).await?;

@@ -20,6 +20,8 @@ pub struct Originals {
     /// As in [`Record`]. `None` leaves the record's as they are.
     pub listed: Option<BTreeMap<String, String>>,
     pub outdated: BTreeMap<String, Item>,
+    /// The programs that an undo takes to an earlier entry. The version that they leave is none to go back to.
+    pub undone: Vec<String>,
     pub notes: Vec<String>,
 }
 
@@ -80,6 +82,15 @@ impl Originals {
         record.outdated.extend(self.outdated.clone());
     }
 
+    pub fn forget_undone_in(&self, new: &mut Record) {
+        for path in &self.undone {
+            if let Some(managed) = new.paths.get_mut(path) {
+                managed.previous =
+                    Some(managed.wanted.clone()).filter(|item| item.contents().is_some());
+            }
+        }
+    }
+
     /// Decides which version of each dropped program, such as the kubelet, the node is left with.
     pub(super) fn find_programs(
         &mut self,
@@ -89,6 +100,13 @@ impl Originals {
         leaving: impl Fn(&str) -> Leaving,
     ) -> Result<()> {
         let tree = store.tree;
+        let is_undone = |managed: &ManagedPath| matches!(&managed.subject, Some(Subject::Path(given)) if leaving(given) == Leaving::Undone);
+        self.undone = old
+            .paths
+            .iter()
+            .filter(|(_, managed)| is_undone(managed))
+            .map(|(path, _)| path.clone())
+            .collect();
         for (given, path, managed) in
             dropped(old, config).filter(|(given, ..)| Component::at_path(given).is_some())
         {

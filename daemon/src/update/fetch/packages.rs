@@ -14,6 +14,7 @@ use crate::{
     mailbox::{Pending, Resolved},
     store::{Deb, Journal, Package, PackageChange, Record},
     update::Host,
+    way_back::Leaving,
 };
 
 /// Adds the packages of `pending` to the config.
@@ -68,7 +69,9 @@ pub async fn fetch<M: Machine>(
     let ask = async |installed: &Installed| {
         // What Refit installed and something else has removed is no longer Refit's.
         let mut managed = old.packages.clone();
-        managed.retain(|name, it| it.original.is_some() || installed.get(name).is_some());
+        managed.retain(|name, it| {
+            it.original.is_some() || installed.get(name).is_some() || named.contains_key(name)
+        });
         let mut request = Request::for_entries([&before, named], installed, repair);
         let entries = Entries {
             store,
@@ -131,7 +134,26 @@ pub async fn fetch<M: Machine>(
     work.changes
         .extend(in_place.into_iter().filter(|_| work.retries_unrestored));
 
-    let mut managed = apt::managed_after(&managed, &work.changes, [&before, named], displaced);
+    let is_undone =
+        |name: &&String| Leaving::of(name, &terms.withdrawn.packages) == Leaving::Undone;
+    let with_undone = |name: &&String| {
+        managed
+            .get(*name)
+            .is_some_and(|package| package.changed_with.iter().any(|name| is_undone(&name)))
+    };
+    let undone = named
+        .keys()
+        .filter(is_undone)
+        .chain(request.restore.keys().filter(with_undone))
+        .cloned()
+        .collect();
+    let mut managed = apt::managed_after(
+        &managed,
+        &work.changes,
+        [&before, named],
+        &undone,
+        displaced,
+    );
     managed.retain(|name, _| !request.let_go.contains(name));
     work.set_marks(marked, named, &installed);
     (work.managed, work.notes) = (Some(managed), notes);

@@ -234,6 +234,7 @@ pub async fn prepare<M: Machine>(
     }
     operations.extend(on_machine);
 
+    fetched.originals.forget_undone_in(&mut edits.record);
     edits.record.kernel = managed;
     edits.record.packages = work.managed.clone().unwrap_or(old.packages.clone());
     edits.record.marked_manual = work.marked_manual.clone().or(old.marked_manual.clone());

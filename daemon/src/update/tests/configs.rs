@@ -326,6 +326,18 @@ pub fn with(changes: &[Change], bad: Option<Change>) -> NodeConfig {
     config
 }
 
+pub fn program(text: &str) -> Entry {
+    let owner = Owner {
+        user: Account::Id(0),
+        group: Account::Id(0),
+    };
+    Entry::File {
+        contents: text.into(),
+        mode: 0o755,
+        owner,
+    }
+}
+
 /// Adds a file that needs no action.
 pub fn quiet_file(config: &mut NodeConfig, path: &str, text: &str) {
     file(config, path, text);

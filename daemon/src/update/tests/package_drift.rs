@@ -1,11 +1,14 @@
-//! Packages that differ from the config, and their repair.
+//! Packages that differ from the config, their repair, and the versions that undos go back to.
 
-use refit_proto::node::{Attempt, Outcome};
+use refit_proto::{
+    api::{Withdrawn, WithdrawnEntry},
+    node::{Attempt, Outcome},
+};
 
 use super::{
     configs::{self, Change, POISON},
     dpkg,
-    failed_boots::notes,
+    failed_boots::{notes, text},
     node::{Node, request},
 };
 use crate::{
@@ -82,6 +85,62 @@ async fn a_removed_package_does_not_come_back_at_the_price_of_a_downgrade() {
         "{}",
         notes(&node)
     );
+}
+
+#[tokio::test]
+async fn a_drop_does_not_bring_back_what_a_repair_replaced() {
+    let node = Node::new(Loader::Debian).await;
+    let mut config = configs::first();
+    configs::package(&mut config, "app", Some("0"));
+    node.finish(&request("second", config)).await;
+    dpkg::install_by_hand(&node.disk, "app", "4");
+    node.finish(&repair("1")).await;
+    node.finish(&request("third", configs::first())).await;
+    assert_eq!(dpkg::installed(&node.disk).version("app"), Some("0"));
+}
+
+#[tokio::test]
+async fn each_undo_goes_one_version_further_back() {
+    let node = Node::new(Loader::Debian).await;
+    node.server_version.set("v1.36.0");
+    let steps = [
+        (1, false),
+        (2, false),
+        (3, false),
+        (2, true),
+        (1, true),
+        (0, true),
+    ];
+    for (index, (version, is_undo)) in steps.into_iter().enumerate() {
+        let (mut config, kubelet) = (
+            configs::first(),
+            format!("\x7fELF Kubernetes v1.{}.0", 33 + version),
+        );
+        if version > 0 {
+            configs::package(&mut config, "app", Some(&version.to_string()));
+            config.paths.insert(
+                configs::KUBELET_PROGRAM.parse().unwrap(),
+                configs::program(&kubelet),
+            );
+        }
+        let mut order = request(&index.to_string(), config);
+        let undone = |name| {
+            is_undo
+                .then(|| WithdrawnEntry::new(name, "").undone())
+                .into_iter()
+                .collect()
+        };
+        order.policy.withdrawn = Withdrawn {
+            packages: undone("app"),
+            programs: undone(configs::KUBELET_PROGRAM),
+        };
+        node.finish(&order).await;
+        assert_eq!(
+            dpkg::installed(&node.disk).version("app"),
+            Some(&*version.to_string())
+        );
+        assert_eq!(text(&node, configs::KUBELET_PROGRAM), Some(kubelet));
+    }
 }
 
 #[tokio::test]

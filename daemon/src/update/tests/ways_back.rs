@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use refit_proto::{
     api::WithdrawnEntry,
-    config::{Account, Entry, NodeConfig, Owner, User, UserAccount},
+    config::{NodeConfig, User, UserAccount},
     node::Outcome,
 };
 
@@ -102,19 +102,10 @@ impl Sources {
             configs::package(&mut config, "db", Some("1"));
         }
         if let Some(minor) = self.kubelet {
-            let owner = Owner {
-                user: Account::Id(0),
-                group: Account::Id(0),
-            };
-            let contents = format!("\x7fELF Kubernetes v1.{minor}.0").as_str().into();
-            config.paths.insert(
-                KUBELET_PROGRAM.parse().unwrap(),
-                Entry::File {
-                    contents,
-                    mode: 0o755,
-                    owner,
-                },
-            );
+            let kubelet = configs::program(&format!("\x7fELF Kubernetes v1.{minor}.0"));
+            config
+                .paths
+                .insert(KUBELET_PROGRAM.parse().unwrap(), kubelet);
         }
         if let Some(notice) = self.notice {
             configs::quiet_file(&mut config, NOTICE, &notice.to_string());
@@ -226,11 +217,21 @@ impl Life {
             Step::Undo => {
                 if let Some((sources, versions)) = self.before.take() {
                     let mut order = self.order(sources.config());
-                    order.policy.withdrawn.packages = ["app", "db"]
-                        .map(|name| WithdrawnEntry::new(name, ""))
-                        .into();
-                    order.policy.withdrawn.programs =
-                        [WithdrawnEntry::new(KUBELET_PROGRAM, "")].into();
+                    // The agent lists the entries that the undo changes or removes.
+                    let changed = [
+                        ("app", sources.app != self.running.app),
+                        ("db", sources.has_db != self.running.has_db),
+                        (KUBELET_PROGRAM, sources.kubelet != self.running.kubelet),
+                    ];
+                    let undone = changed
+                        .iter()
+                        .filter(|(_, is_changed)| *is_changed)
+                        .map(|(name, _)| WithdrawnEntry::new(name, "").undone());
+                    (
+                        order.policy.withdrawn.programs,
+                        order.policy.withdrawn.packages,
+                    ) = undone.partition(|entry| entry.name == KUBELET_PROGRAM);
+
                     // A pin that was in the earlier sources is asked for again, whatever the node had then.
                     lowest = Versions {
                         app: sources

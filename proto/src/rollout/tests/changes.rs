@@ -138,7 +138,8 @@ fn dropped_software_is_withdrawn_only_if_it_was_undone_or_never_reached_the_pool
         (&two, &none, Some(&one), &none, true),
         (&two, &none, Some(&none), &none, true),
         (&two, &none, None, &none, false),
-        (&two, &one, Some(&one), &two, false),
+        (&two, &one, Some(&one), &two, true),
+        (&two, &one, Some(&one), &none, false),
         (&absent, &none, Some(&absent), &none, false),
         (&absent, &none, Some(&one), &none, true),
     ] {
@@ -170,7 +171,7 @@ fn the_list_is_carried_until_the_pool_has_completed_it() {
     };
     pool.status.get_or_insert_default().configuration = good;
     let none = Software::default();
-    let named = json!({"packages": {"a": {"absent": false}}});
+    let named = json!({"packages": {"a": {"version": "2", "absent": false}}});
     let named = Software::of(&serde_json::from_value(named).unwrap());
     let to = |next| Succession {
         previous: &none,
