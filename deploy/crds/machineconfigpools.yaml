@@ -115,13 +115,18 @@ spec:
                       packages:
                         description: >-
                           A node whose config has one of these packages at this version goes back to the
-                          version that it had before.
+                          version that it had before, unless the target names another.
                         items:
                           description: One version of an entry.
                           properties:
                             name:
                               description: The package's name, or the program's path.
                               type: string
+                            undone:
+                              description: >-
+                                Whether `refit undo` took the entry back. Otherwise it was dropped before it
+                                had reached the whole pool.
+                              type: boolean
                             version:
                               description: >-
                                 The version that the entry asked for, or `absent`. For a program it is a hash
@@ -139,6 +144,11 @@ spec:
                             name:
                               description: The package's name, or the program's path.
                               type: string
+                            undone:
+                              description: >-
+                                Whether `refit undo` took the entry back. Otherwise it was dropped before it
+                                had reached the whole pool.
+                              type: boolean
                             version:
                               description: >-
                                 The version that the entry asked for, or `absent`. For a program it is a hash
@@ -666,13 +676,18 @@ spec:
                       packages:
                         description: >-
                           A node whose config has one of these packages at this version goes back to the
-                          version that it had before.
+                          version that it had before, unless the target names another.
                         items:
                           description: One version of an entry.
                           properties:
                             name:
                               description: The package's name, or the program's path.
                               type: string
+                            undone:
+                              description: >-
+                                Whether `refit undo` took the entry back. Otherwise it was dropped before it
+                                had reached the whole pool.
+                              type: boolean
                             version:
                               description: >-
                                 The version that the entry asked for, or `absent`. For a program it is a hash
@@ -690,6 +705,11 @@ spec:
                             name:
                               description: The package's name, or the program's path.
                               type: string
+                            undone:
+                              description: >-
+                                Whether `refit undo` took the entry back. Otherwise it was dropped before it
+                                had reached the whole pool.
+                              type: boolean
                             version:
                               description: >-
                                 The version that the entry asked for, or `absent`. For a program it is a hash

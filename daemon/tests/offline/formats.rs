@@ -51,9 +51,9 @@ fn format_1_in_a_trial() {
 fn a_later_format_is_left_alone() {
     let root = node("format-1-at-rest");
     let journal = root.path("var/lib/refit/journal.json");
-    fs::write(&journal, r#"{"format": 3}"#).unwrap();
+    fs::write(&journal, r#"{"format": 4}"#).unwrap();
     assert!(fails(&mut root.refitd("recover")).contains("run a newer refitd"));
-    assert_eq!(fs::read_to_string(journal).unwrap(), r#"{"format": 3}"#);
+    assert_eq!(fs::read_to_string(journal).unwrap(), r#"{"format": 4}"#);
 }
 
 /// Until then, the release that wrote it can be installed again.
@@ -74,5 +74,5 @@ fn format_1_is_converted_only_by_the_next_update() {
     succeeds(root.applying(&config(json!({}))).arg("--dry-run"));
     assert_eq!((format(), objects()), (json!(1), before));
     restores_its_originals(&root);
-    assert_eq!(format(), 2);
+    assert_eq!(format(), 3);
 }
