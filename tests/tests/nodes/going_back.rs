@@ -177,6 +177,7 @@ async fn a_dropped_pin_keeps_its_version_and_an_undone_one_goes_back(
             .sh("dpkg-query -W -f '${Version} ' libpinned pinned")
             .await
     });
+    cluster.roll_out(&it.config(json!([]))).await?;
     it.install_by_hand(&pinned("1")).await?;
     it.repository.add(&pinned("2")).await?;
     cluster.roll_out(&pin(it, "pinned", "2")).await?;
