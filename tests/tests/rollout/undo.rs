@@ -384,7 +384,7 @@ async fn only_undone_or_unfinished_software_is_withdrawn(cluster: &SimCluster) -
     case.delete("c").await?;
     ensure!(
         json!(case.withdrawn().await?.packages)
-            == json!([{"name": "chrony", "version": "2"}, {"name": "libc6", "version": "2"}])
+            == json!([{"name": "chrony", "version": "2"}, {"name": "libc6", "version": "2", "undone": true}])
     );
     case.pool.stall(false);
     case.pool.updated().await?;
