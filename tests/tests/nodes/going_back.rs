@@ -190,6 +190,7 @@ async fn a_dropped_pin_keeps_its_version_and_an_undone_one_goes_back(
 
     cluster.undo(&[]).await?;
     assert_eq!(versions().await?, "1.5 1");
+    it.repository.remove(&pinned("3"))?;
     it.repository.add(&pinned("2")).await?;
     cluster.roll_out(&pin(it, "pinned", "2")).await?;
 
