@@ -89,8 +89,26 @@ fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
     Ok(Some(each.collect::<Result<_, _>>()?))
 }
 
-/// Whether the request got no answer at all.
+/// Whether no API server took the request. A server that is starting or shutting down
+/// answers 503, and a load balancer with no server behind it answers 502 or 503.
 pub fn is_away(error: &kube::Error) -> bool {
-    use kube::Error::{HyperError, ReadEvents, Service};
-    matches!(error, Service(_) | HyperError(_) | ReadEvents(_))
+    use kube::Error::{Api, HyperError, ReadEvents, Service};
+    match error {
+        Api(status) => matches!(status.code, 502 | 503),
+        _ => matches!(error, Service(_) | HyperError(_) | ReadEvents(_)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::Status;
+
+    use super::*;
+
+    #[test]
+    fn a_server_that_is_shutting_down_is_away_and_one_that_refuses_is_not() {
+        let answer = |code| kube::Error::Api(Status::failure("", "").with_code(code).boxed());
+        let away = [403, 409, 500, 502, 503].map(|code| is_away(&answer(code)));
+        assert_eq!(away, [false, false, false, true, true]);
+    }
 }
