@@ -1,7 +1,5 @@
 //! An attempt to boot the last config that booted, and the return from it.
 
-use std::ops::ControlFlow;
-
 use anyhow::{Context, Result};
 use refit_proto::node::{Assignment, Outcome};
 
@@ -15,7 +13,7 @@ use crate::{
     operation::Kind,
     store::{
         AttemptResult, Cause, Current, Ended, Fallback, Recovery, RecoveryState, Restored,
-        SecretValues, State, Step, Transaction, Trial, Update,
+        SecretValues, State, Trial, Update,
     },
     update::fallback_config,
 };
@@ -23,6 +21,19 @@ use crate::{
 impl Fallback {
     fn shown_name(&self) -> &str {
         self.name.as_deref().unwrap_or("the empty config")
+    }
+}
+
+impl<M> Run<'_, M> {
+    /// The old config is always booted. The return needs no reboot of its own,
+    /// because what follows the return decides whether the node boots again.
+    pub(super) fn reboots_to_go_back(&self) -> bool {
+        match &self.update.state {
+            State::Undoing { restored, .. } => {
+                *restored == Restored::ExceptUnmounted && self.update.may_reboot()
+            }
+            _ => true,
+        }
     }
 }
 
@@ -74,65 +85,9 @@ impl<M: Observe> Engine<'_, M> {
         Ok(())
     }
 
-    /// Takes one step. No order counts meanwhile: a node that has not booted runs nothing to drain.
-    pub(super) async fn go_back(
-        &mut self,
-        update: Update,
-        transaction: &Transaction,
-    ) -> Result<Next> {
-        let (Some(machine), Some(trial)) = (self.host.machine, &transaction.trial) else {
-            return self.write_offline(update, transaction).await;
-        };
-        let state = update.state.clone();
-        let run = Run {
-            machine,
-            update,
-            transaction,
-            trial,
-        };
-        match state {
-            State::Writing => self.write(run).await,
-            State::Trying {
-                step: Step::Activating,
-                ..
-            } => self.activate(run, true).await,
-            // The return needs no reboot of its own: what follows it decides whether the node boots again.
-            State::Undoing {
-                step: Step::Activating,
-                restored,
-                ..
-            } => {
-                let reboots = restored == Restored::ExceptUnmounted && run.update.may_reboot();
-                self.activate(run, reboots).await
-            }
-            State::Trying {
-                step: Step::Rebooting,
-                ..
-            }
-            | State::Undoing {
-                step: Step::Rebooting,
-                ..
-            } => self.reboot(run).await,
-            State::Trying {
-                step: Step::Booting,
-                ..
-            }
-            | State::Undoing {
-                step: Step::Booting,
-                ..
-            } => self.prepare_boot(run).await,
-            State::Trying {
-                step: Step::Verifying,
-                ..
-            } => self.check_old_config(run).await,
-            State::Committing => {
-                self.make_permanent(&run).await?;
-                self.stay_on_old_config(run)
-            }
-            State::Restoring { undo, again } => match self.restore(&run, undo, again).await? {
-                ControlFlow::Continue(next) => Ok(next),
-                ControlFlow::Break(reason) => self.end_return(&reason),
-            },
+    /// Checks the boot on the old config, or ends the return from that config.
+    pub(super) async fn verify_going_back(&mut self, run: Run<'_, M>) -> Result<Next> {
+        match run.update.state.clone() {
             State::Undoing {
                 undo,
                 restored: Restored::All,
@@ -141,9 +96,7 @@ impl<M: Observe> Engine<'_, M> {
             State::Undoing { undo, .. } => {
                 self.enter(run.update, State::Restoring { undo, again: true })
             }
-            State::AwaitingServer { reason } | State::UndoFailed { reason } => {
-                self.end_return(&reason)
-            }
+            _ => self.check_old_config(run).await,
         }
     }
 
@@ -200,7 +153,7 @@ impl<M: Observe> Engine<'_, M> {
         Ok(Next::Now)
     }
 
-    fn stay_on_old_config(&mut self, run: Run<'_, M>) -> Result<Next> {
+    pub(super) fn stay_on_old_config(&mut self, run: Run<'_, M>) -> Result<Next> {
         let (store, (fallback, recovery)) = (self.host.store, self.recovery()?);
         let failed = self.journal.config_name().unwrap_or("its config");
         let secrets = match recovery.secrets {
@@ -242,7 +195,7 @@ impl<M: Observe> Engine<'_, M> {
     }
 
     /// The node has its current config's files again. `why` is what ended the attempt.
-    fn end_return(&mut self, why: &str) -> Result<Next> {
+    pub(super) fn end_return(&mut self, why: &str) -> Result<Next> {
         let (fallback, recovery) = self.recovery()?;
         let result = match &recovery.state {
             RecoveryState::GoingBack { result, .. } => *result,
@@ -254,8 +207,8 @@ impl<M: Observe> Engine<'_, M> {
             fallback.shown_name(),
             self.journal.config_name().unwrap_or("its config")
         );
-        let secrets_have_changed =
-            fallback_config::secrets_have_changed(self.host.store, &self.journal, &fallback)?;
+        let secrets_have_changed = result == Some(AttemptResult::DidNotHelp)
+            && fallback_config::secrets_have_changed(self.host.store, &self.journal, &fallback)?;
         match recovery.after_return(result, self.now().boot, secrets_have_changed) {
             None => self.abandon_fallback(note)?,
             // The running boot may have begun on the old config, and then does not prove the current one.

@@ -230,14 +230,10 @@ impl<'a, M: Observe> Engine<'a, M> {
             return Ok(Next::Idle);
         };
         let transaction = self.transaction(&update)?;
-        let stepped = match self.journal.going_back() {
-            Some(_) => self.go_back(update.clone(), &transaction).await,
-            None => {
-                self.take_step(update.clone(), &transaction, request.order.as_ref())
-                    .await
-            }
-        };
-        match stepped {
+        // No order counts while a node goes back: a node that has not booted runs nothing to drain.
+        let order = request.order.as_ref();
+        let order = order.filter(|_| self.journal.going_back().is_none());
+        match self.take_step(update.clone(), &transaction, order).await {
             Err(error) if update.state.direction() == Direction::Apply => {
                 self.undo(update, Cause::Failed, format!("{error:#}"))
             }
@@ -283,6 +279,7 @@ impl<'a, M: Observe> Engine<'a, M> {
             transaction,
             trial,
         };
+        let is_going_back = self.journal.going_back().is_some();
         match state {
             State::Writing => self.write(run).await,
             State::Undoing {
@@ -297,6 +294,7 @@ impl<'a, M: Observe> Engine<'a, M> {
             }
             State::Restoring { undo, again } => match self.restore(&run, undo, again).await? {
                 ControlFlow::Continue(next) => Ok(next),
+                ControlFlow::Break(reason) if is_going_back => self.end_return(&reason),
                 ControlFlow::Break(reason) => self.give_up(
                     run.update,
                     State::UndoFailed {
@@ -307,16 +305,28 @@ impl<'a, M: Observe> Engine<'a, M> {
             },
             State::Trying { step, .. } | State::Undoing { step, .. } => match step {
                 Step::Activating => {
-                    let reboots = run.reboots().await?;
+                    let reboots = if is_going_back {
+                        run.reboots_to_go_back()
+                    } else {
+                        run.reboots().await?
+                    };
                     self.activate(run, reboots).await
                 }
                 Step::Rebooting => self.reboot(run).await,
                 Step::Booting => self.prepare_boot(run).await,
+                Step::Verifying if is_going_back => self.verify_going_back(run).await,
                 Step::Verifying => self.verify(run).await,
             },
             State::Committing => {
                 self.make_permanent(&run).await?;
-                self.keep(run)
+                if is_going_back {
+                    self.stay_on_old_config(run)
+                } else {
+                    self.keep(run)
+                }
+            }
+            State::AwaitingServer { reason } | State::UndoFailed { reason } if is_going_back => {
+                self.end_return(&reason)
             }
             State::AwaitingServer { reason } => self.await_server(run, reason, other).await,
             State::UndoFailed { .. } => self.await_health(run).await,
