@@ -3,6 +3,7 @@
 // Clippy takes the printer columns' repeated `type_` for a mistake.
 #![allow(clippy::duplicated_attributes)]
 
+mod check_id;
 mod cluster_operator;
 mod condition;
 mod controller_config;
@@ -27,6 +28,7 @@ mod selector;
 mod settings;
 mod withdrawn;
 
+pub use check_id::{CheckId, Fault};
 pub use cluster_operator::*;
 pub use condition::*;
 pub use controller_config::*;

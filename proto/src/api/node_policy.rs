@@ -4,7 +4,7 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Duration;
+use super::{CheckId, Duration, check_id::skip_schema};
 
 /// How a node decides that an update is good.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -23,9 +23,20 @@ pub struct Trial {
     /// `false` turns off the checks on pods and on the Node's pressure and network conditions. Default `true`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workloads: Option<bool>,
+    /// How long a node goes on checking itself after its trial, and goes back if its config is to blame for a failure. The pool does not wait for this. Default `10m`; `0s` for no watch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Duration>,
+    /// Checks that do not count, by the names that `refit check` shows. Use this for a change that is meant to end something, such as the use of a registry.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "skip_schema")]
+    pub skip: Vec<CheckId>,
 }
 
 impl Trial {
+    pub fn watch(&self) -> Duration {
+        self.watch.unwrap_or(Duration::from_secs(10 * 60))
+    }
+
     pub fn checks_workloads(&self) -> bool {
         self.workloads.unwrap_or(true)
     }

@@ -49,6 +49,10 @@ keys!(
             "For a daemon that writes no `refit/ended`: a hash of the `reason` that it showed before its present assignment.";
         CURE = "refit/cure",
             "Present if the node was already out when it got its assignment, and so is no canary. `Condition` or `Failure` says why it was out.";
+        FIRST = "refit/first",
+            "Present if the node got its assignment as the first of a rollout, and so makes every check.";
+        GO_BACK = "refit/go-back",
+            "`Experiment` or `Follow`: the node may go back from a config that it suspects in its watch.";
         EXCLUDED_FROM_LOAD_BALANCERS = "refit/excluded-from-load-balancers",
             "Present while the node's label against load balancers is Refit's own.";
         EXCLUDED_FROM_REMEDIATION = "refit/excluded-from-remediation",
@@ -72,7 +76,7 @@ keys!(
         ENDED = "refit/ended",
             "`CONFIG` or `CONFIG/ATTEMPT`: the assignment that `state` reports the end of.";
         PHASE = "refit/phase",
-            "While `Working`: `Downloading`, `Draining`, `Applying`, `Rebooting`, `Verifying`, `RollingBack` or `Uncordoning`. `UndoFailed` when the old config is back but the node is not healthy.";
+            "While `Working`: `Downloading`, `Draining`, `Applying`, `Rebooting`, `Verifying`, `RollingBack`, `Uncordoning`, or `Waiting` for an outage to end. `UndoFailed` when the old config is back but the node is not healthy.";
         PHASE_DETAIL = "refit/phase-detail",
             "How far a download has got, or which server, lock or check the node is waiting for.";
         DRIFT = "refit/drift",
@@ -80,13 +84,15 @@ keys!(
         REBOOT_REQUIRED = "refit/reboot-required",
             "Present while the pool's `rebootWhen` asks for a reboot. The value changes with each new request.";
         UNHEALTHY = "refit/unhealthy",
-            "During a soak: `Failing: TEXT` while a check of the node's workloads fails, and `Failed: TEXT` once that has lasted for the trial's timeout.";
+            "During the watch or a soak: `Failing: TEXT` while a check fails. Once the failure has lasted, `Suspect: TEXT` while the node asks to go back, `Excused: TEXT` if going back did not help, and `Failed: TEXT` if the node has nothing to go back to.";
         NOTES = "refit/notes",
             "What the last update found that stopped nothing, such as a file that has no effect on this node. One note a line, in at most 2,000 characters.";
         FEATURES = "refit/features",
             "What the daemon can apply, separated by commas. Absent means `files,units,users,kernel-arguments`.";
         REPAIRED = "refit/repaired",
             "The last `refit/repair` that was carried out.";
+        CHECKED = "refit/checked",
+            "The answer to the last `refit/check`, as JSON.";
     }
 );
 
@@ -97,5 +103,7 @@ keys!(
             "While this is `true`, the node gets no update and no reboot, and its pool goes on without it.";
         REPAIR = "refit/repair",
             "A new value has the node put right what has drifted, once.";
+        CHECK = "refit/check",
+            "A new value has the node make its checks, once.";
     }
 );

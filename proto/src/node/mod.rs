@@ -3,6 +3,7 @@
 //! [`NodeView`] is what both sides read, and [`Transition`] is the one table
 //! of what either may write.
 
+mod check_report;
 mod feature;
 pub mod keys;
 #[cfg(any(test, feature = "simulated-daemon"))]
@@ -10,13 +11,15 @@ pub mod simulated;
 mod template_hash;
 mod transition;
 mod view;
+pub mod witness;
 
+pub use check_report::{CheckReport, CheckResult, CheckState};
 pub use feature::{Feature, Features};
 pub use template_hash::{FIRST_BOOT_HASH, config_name, template_hash, with_template_hash};
 pub use transition::{Patch, Transition};
 pub use view::{
-    Assignment, Attempt, Cure, Drain, DrainRequest, NodeView, Outcome, Phase, PoolStamp, Progress,
-    State, Unhealthy,
+    Assignment, Attempt, Cure, Drain, DrainRequest, GoBack, NodeView, Outcome, Phase, PoolStamp,
+    Progress, State, Unhealthy,
 };
 
 #[cfg(test)]

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Assignment, Cure, DrainRequest, Feature, Features, NodeView, Outcome, Phase, PoolStamp, State,
-    Unhealthy, config_name, keys, template_hash,
+    Assignment, CheckReport, Cure, DrainRequest, Feature, Features, GoBack, NodeView, Outcome,
+    Phase, PoolStamp, State, Unhealthy, config_name, keys, template_hash,
 };
 use crate::text;
 
@@ -27,6 +27,10 @@ pub enum Transition {
     Cure(Cure),
     /// Agent, after `Assign` and in the same write: the values for the config's templates, as JSON.
     TemplateValues(String),
+    /// Agent, after `Assign` and in the same write: the node is the first of its rollout.
+    First,
+    /// Agent: the node may go back from the config that it suspects, or no longer.
+    GoBack(Option<GoBack>),
     /// Daemon: an update is in progress.
     Work(Phase),
     /// Daemon: it needs a drain, or needs one no more.
@@ -53,7 +57,7 @@ pub enum Transition {
     Drift(Option<String>),
     /// Daemon: whether the node wants a reboot.
     RebootRequired(Option<String>),
-    /// Daemon: what is wrong with the node's workloads during a soak.
+    /// Daemon: what its watch has found.
     Unhealthy(Option<Unhealthy>),
     /// Daemon: what it can apply.
     Features(Vec<Feature>),
@@ -63,6 +67,8 @@ pub enum Transition {
     PhaseDetail(Option<String>),
     /// Daemon: it carried out the repair that was asked for with this token.
     Repaired(String),
+    /// Daemon: its answer to `refit check`.
+    Checked(CheckReport),
     /// A person: the node is to stay on its config, or no longer.
     Pause(bool),
 }
@@ -123,9 +129,14 @@ impl Transition {
                     (keys::ATTEMPT, shown(attempt)),
                     (keys::STALE_FAILURE, stale),
                     (keys::CURE, None),
+                    (keys::FIRST, None),
+                    (keys::GO_BACK, None),
                 ])
             }
             Self::TemplateValues(json) => one(keys::TEMPLATE_VALUES, Some(json.clone())),
+            Self::First => one(keys::FIRST, shown(Some(true))),
+            Self::GoBack(permission) => one(keys::GO_BACK, shown(*permission)),
+            Self::Checked(report) => one(keys::CHECKED, serde_json::to_string(report).ok()),
             Self::Cure(cause) => one(keys::CURE, shown(Some(cause))),
             Self::ExcludeFromLoadBalancers(set) => one(
                 keys::EXCLUDED_FROM_LOAD_BALANCERS,

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Features, keys, with_template_hash};
-use crate::named_enum::named_enum;
+use super::{CheckReport, Features, keys, with_template_hash};
+use crate::{api::CheckId, named_enum::named_enum};
 
 named_enum!(
     /// Upstream's `state`.
@@ -20,6 +20,18 @@ named_enum!(
         UndoFailed,
         /// Before the drain, with the node unchanged.
         Downloading,
+        /// On its old config and uncordoned, until an outage ends and it tries the update again.
+        Waiting,
+    }
+);
+
+named_enum!(
+    /// The agent's permission for a node to go back from a config that it suspects in its watch.
+    GoBack {
+        /// As the experiment that shows whether the config is to blame.
+        Experiment,
+        /// Because going back has helped another node.
+        Follow,
     }
 );
 
@@ -162,13 +174,17 @@ pub enum Outcome {
     },
 }
 
-/// What the checks of a node's workloads have found since its update.
+/// What a node's watch has found since its update. Each text is `CHECK: DETAIL`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Unhealthy {
     /// A check fails, and may yet pass.
     Failing(String),
-    /// A check has failed for as long as a trial may take.
+    /// The failure has lasted, and the node asks for a [`GoBack`].
+    Suspect(String),
+    /// The check still fails, and it failed on the earlier config too.
+    Excused(String),
+    /// The failure has lasted, its cause is on the node, and the node has nothing to go back to.
     Failed(String),
 }
 
@@ -176,18 +192,36 @@ impl Unhealthy {
     fn parse(text: &str) -> Option<Self> {
         match text.split_once(": ")? {
             ("Failing", why) => Some(Self::Failing(why.to_owned())),
+            ("Suspect", why) => Some(Self::Suspect(why.to_owned())),
+            ("Excused", why) => Some(Self::Excused(why.to_owned())),
             ("Failed", why) => Some(Self::Failed(why.to_owned())),
             _ => None,
         }
+    }
+
+    pub fn text(&self) -> &str {
+        let (Self::Failing(why) | Self::Suspect(why) | Self::Excused(why) | Self::Failed(why)) =
+            self;
+        why
+    }
+
+    /// The kind of check that fails, whichever unit, pod or registry it fails for.
+    pub fn check(&self) -> Option<CheckId> {
+        let ids = CheckId::ALL.iter().copied();
+        ids.filter(|id| self.text().starts_with(id.label()))
+            .max_by_key(|id| id.label().len())
     }
 }
 
 impl fmt::Display for Unhealthy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Failing(why) => write!(f, "Failing: {why}"),
-            Self::Failed(why) => write!(f, "Failed: {why}"),
-        }
+        let state = match self {
+            Self::Failing(_) => "Failing",
+            Self::Suspect(_) => "Suspect",
+            Self::Excused(_) => "Excused",
+            Self::Failed(_) => "Failed",
+        };
+        write!(f, "{state}: {}", self.text())
     }
 }
 
@@ -238,6 +272,11 @@ pub struct NodeView {
     pub paused: bool,
     /// The token of a repair that is asked for, and has not been carried out.
     pub pending_repair: Option<String>,
+    /// Whether its assignment was the first of a rollout, for which the node makes every check.
+    pub is_first: bool,
+    pub go_back: Option<GoBack>,
+    /// The token of a `refit check` that the node has not answered.
+    pub pending_check: Option<String>,
 }
 
 impl NodeView {
@@ -285,6 +324,11 @@ impl NodeView {
             features: Features::read(get(keys::FEATURES)),
             paused: get(keys::PAUSED) == Some("true"),
             pending_repair: owned(keys::REPAIR).filter(|it| get(keys::REPAIRED) != Some(it)),
+            is_first: get(keys::FIRST).is_some(),
+            go_back: get(keys::GO_BACK).and_then(GoBack::parse),
+            pending_check: owned(keys::CHECK).filter(|token| {
+                CheckReport::read(annotations).is_none_or(|report| report.token != *token)
+            }),
         }
     }
 

@@ -101,7 +101,7 @@ impl NodeState {
     pub fn failed_workloads(&self) -> Option<&str> {
         match &self.view.unhealthy {
             Some(Unhealthy::Failed(why)) => Some(why),
-            Some(Unhealthy::Failing(_)) | None => None,
+            _ => None,
         }
     }
 

@@ -35,7 +35,7 @@ const STEPS: [(&str, Phase, Phase); 10] = [
 
 fn position(phase: Phase) -> u8 {
     match phase {
-        Phase::Downloading => 0,
+        Phase::Downloading | Phase::Waiting => 0,
         Phase::Draining => 1,
         Phase::Applying => 2,
         Phase::Rebooting => 3,

@@ -154,7 +154,7 @@ fn failing(members: &[Member<'_>]) -> impl Iterator<Item = String> {
             member.node.name,
             text::truncate(why, 300)
         )),
-        Some(Unhealthy::Failed(_)) | None => None,
+        _ => None,
     })
 }
 
