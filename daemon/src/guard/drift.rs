@@ -12,14 +12,14 @@ use super::{package_drift::DriftedPackage, unchanged::UntilChanged};
 use crate::{
     disk::{Digest, Item, OnError, block, converge},
     layout::control_plane,
-    store::{Marker, Objects, Record, SharedFile, Store},
+    store::{Marker, Objects, Record, Store},
 };
 
 /// A path that needs more repairs than this within [`WINDOW`] has another owner.
 const MAX_REPAIRS: usize = 3;
 const WINDOW: Duration = Duration::from_secs(600);
 
-/// The drift of a node that went back after a failed boot, but for some entries.
+/// The drift of a node that went back by itself, but for some entries.
 pub const MIXED: &str =
     "the entries that stayed as they were after a failed boot (only the next config replaces them)";
 
@@ -76,15 +76,6 @@ pub fn describe_outdated(path: &str) -> String {
     format!("{path} (it lacks the present file of its package; reinstall that package's file)")
 }
 
-fn has_its_blocks(store: &Store, path: &str, file: &SharedFile) -> bool {
-    let Ok(text) = store.tree.read(path).map(Option::unwrap_or_default) else {
-        return false;
-    };
-    file.blocks.iter().all(|(name, wanted)| {
-        refit_proto::block::read(&text, name).is_ok_and(|live| live.map(Digest::of) == *wanted)
-    })
-}
-
 /// The managed paths that are not as the record has them.
 pub fn scan(store: &Store, record: &Record) -> BTreeSet<String> {
     scan_changed(store, record, &mut UntilChanged::default())
@@ -100,9 +91,10 @@ fn scan_changed(
     let items: Vec<_> = items(record)
         .filter(|(path, wanted)| !is_intact.get(tree, path, now, || tree.satisfies(path, wanted)))
         .collect();
-    let shared = record.shared.iter().filter(|(path, file)| {
-        !is_intact.get(tree, path, now, || has_its_blocks(store, path, file))
-    });
+    let shared = record
+        .shared
+        .iter()
+        .filter(|(path, file)| !is_intact.get(tree, path, now, || file.has_its_blocks(tree, path)));
     let logins = record.logins.iter().filter(|managed| {
         !managed
             .login

@@ -5,7 +5,6 @@ pub mod drift;
 pub mod install;
 pub mod package_drift;
 mod progress;
-mod soak;
 mod standby;
 mod unchanged;
 pub mod units;
@@ -13,12 +12,9 @@ pub mod units;
 use std::{cell::Cell, path::Path, time::Duration};
 
 use anyhow::{Result, bail};
-use refit_proto::{
-    node::{Outcome, Unhealthy},
-    paths::STATE_DIR,
-};
+use refit_proto::{node::Outcome, paths::STATE_DIR};
 
-use self::{soak::Soak, units::Units};
+use self::units::Units;
 use crate::{
     apt::{Installed, listing},
     disk::{RealDisk, Tree},
@@ -43,7 +39,6 @@ struct Guard<'a> {
     /// dpkg's database, with the time of its last change then.
     installed: Option<(Option<i128>, Installed)>,
     reboot_required: Option<String>,
-    soak: Option<Soak>,
     /// The errors in a row, and the last of them.
     errors: Option<(u32, String)>,
     /// The timeout last asked of the hardware watchdog.
@@ -64,7 +59,6 @@ pub async fn run() -> Result<()> {
         repaired: None,
         installed: None,
         reboot_required: None,
-        soak: None,
         errors: None,
         watchdog: None,
     };
@@ -106,29 +100,31 @@ impl Guard<'_> {
                 never = progress::follow(mailbox, report, &request, is_updating) => match never {},
             };
             sys::progress::reset();
-            let awaits_health = next != Next::Now && self.engine.journal().update.is_some();
-            let only_watches =
-                next == Next::Idle || self.engine.is_checking_boot() || awaits_health;
-            let at_rest = only_watches && !self.engine.journal().is_busy();
+            let at_rest = (next != Next::Now || self.engine.is_checking_boot())
+                && !self.engine.journal().is_busy();
+            // A wait for a drain or a download has no use for drift.
+            let at_rest = at_rest && (next == Next::Idle || self.engine.activity().is_none());
             let (machine, mut paths, mut units) = (self.engine.host.machine, None, None);
             if let Some(machine) = machine.filter(|_| at_rest) {
                 let watched = self.check_at_rest(&request, machine).await;
                 (paths, units) = (Some(watched.0), Some(watched.1));
             }
-            self.follow_soak(at_rest && request.soak).await;
             if let Err(error) = mailbox.write_report(&self.report()) {
                 tracing::warn!("{error:#}");
             }
             let wake = async {
-                match (next, &mut paths) {
-                    (Next::Now, _) => {}
-                    (Next::After(time), _) => tokio::time::sleep(time).await,
-                    (Next::Idle, None) => std::future::pending().await,
-                    (Next::Idle, Some(paths)) => {
-                        paths.changed().await;
-                        tokio::time::sleep(DEBOUNCE).await;
-                    }
+                match next {
+                    Next::Now => {}
+                    Next::After(time) => tokio::time::sleep(time).await,
+                    Next::Idle => std::future::pending().await,
                 }
+            };
+            let paths_changed = async {
+                match &mut paths {
+                    Some(paths) => paths.changed().await,
+                    None => std::future::pending().await,
+                }
+                tokio::time::sleep(DEBOUNCE).await;
             };
             let units_changed = async {
                 match units.as_mut().zip(machine) {
@@ -140,7 +136,7 @@ impl Guard<'_> {
                 () = watchdog::during(wake) => {}
                 () = units_changed => {}
                 () = requests.changed() => {}
-                () = self.soak_until_changed() => {}
+                () = paths_changed => {}
             }
         }
     }
@@ -156,30 +152,6 @@ impl Guard<'_> {
             return false;
         }
         !store.has(&current.record).unwrap_or(true) || self.engine.amend(|_| {}).is_err()
-    }
-
-    async fn follow_soak(&mut self, soaking: bool) {
-        match self.soak.take() {
-            Some(soak) if soaking => self.soak = Some(soak),
-            Some(soak) => soak.end().await,
-            None if soaking => match Soak::begin(self.engine.host.store, self.engine.journal()) {
-                Ok(soak) => self.soak = soak,
-                Err(error) => tracing::warn!("cannot check pods during the soak: {error:#}"),
-            },
-            None => {}
-        }
-    }
-
-    /// Checks the pods until the report changes. With no soak, that is never.
-    async fn soak_until_changed(&mut self) {
-        let Some((soak, machine)) = self.soak.as_mut().zip(self.engine.host.machine) else {
-            return std::future::pending().await;
-        };
-        let reported = (soak.report(), soak.notes());
-        while (soak.report(), soak.notes()) == reported {
-            tokio::time::sleep(soak::INTERVAL).await;
-            soak.check(machine).await;
-        }
     }
 
     async fn follow_watchdog(&mut self) {
@@ -328,7 +300,7 @@ impl Guard<'_> {
                 .current
                 .as_ref()
                 .is_some_and(|current| current.is_mixed),
-            is_checking_boot: self.engine.is_checking_boot(),
+            may_go_back: self.engine.is_checking_boot() || self.engine.is_troubled(),
             activity: activity.map(|(assignment, phase)| (assignment.clone(), phase)),
             detail: self.engine.detail(),
             repaired: self.repaired.clone(),
@@ -337,20 +309,9 @@ impl Guard<'_> {
             reboot_required: self.reboot_required.clone(),
             rollbacks: journal.rollbacks,
             failed_reboots: journal.failed_reboots,
-            unhealthy: self
-                .soak
-                .as_ref()
-                .and_then(Soak::report)
-                .map(|found| match found {
-                    Unhealthy::Failing(why) => Unhealthy::Failing(self.engine.redact(&why)),
-                    Unhealthy::Failed(why) => Unhealthy::Failed(self.engine.redact(&why)),
-                }),
-            soak_notes: self
-                .soak
-                .iter()
-                .flat_map(Soak::notes)
-                .map(|it| self.engine.redact(&it))
-                .collect(),
+            unhealthy: self.engine.unhealthy(),
+            watch_notes: self.engine.watch_notes(),
+            checked: self.engine.checked().cloned(),
         };
         if let Some((update, (STUCK.., error))) = journal.running().zip(self.errors.as_ref()) {
             let cause = update.state.undo_reason().unwrap_or("the update stopped");

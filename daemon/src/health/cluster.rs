@@ -1,10 +1,14 @@
 //! The checks that ask the API server, with the kubelet's credentials.
 
-use std::{fmt, time::Duration};
+use std::{fmt, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Node, Service},
+};
 use kube::{Api, Client};
+use refit_proto::api::{CheckId, Fault};
 
 use super::{Finding, Level, static_pods};
 use crate::{
@@ -13,8 +17,6 @@ use crate::{
     sys::{Version, timed_out},
 };
 
-pub const API_SERVER: &str = "API server";
-pub const NODE: &str = "Node";
 const TIMEOUT: Duration = Duration::from_secs(8);
 
 /// After a restart, these kubelets post a status only once it changes, or after minutes.
@@ -53,12 +55,28 @@ pub fn is_unreachable(error: &anyhow::Error) -> bool {
     error.is::<Unanswered>()
 }
 
+/// The address of the Service that every cluster has.
+pub(super) async fn kubernetes_service(client: &Client) -> Result<SocketAddr> {
+    let services = Api::<Service>::namespaced(client.clone(), "default");
+    let service = request(services.get("kubernetes")).await?;
+    let address = service.and_then(|service| {
+        let spec = service.spec?;
+        let port = spec.ports?.first()?.port.try_into().ok()?;
+        Some(SocketAddr::new(spec.cluster_ip?.parse().ok()?, port))
+    });
+    address.context("the cluster has no Service default/kubernetes")
+}
+
 /// `started` is when the kubelet did, in seconds since 1970.
 pub async fn observe(kubelet: &Kubelet, name: &str, boot: &str, started: i64) -> Vec<Finding> {
-    let server = Finding::good(API_SERVER);
+    let server = Finding::good(CheckId::ApiServer);
     let client = match credentials::kubelet_client(kubelet).await {
         Ok(client) => client,
-        Err(error) => return vec![server.with(Level::Failing, format!("{error:#}"))],
+        Err(error) => {
+            let finding = server.with(Level::Failing, format!("{error:#}"));
+            let fault = Fault::OnNode;
+            return vec![Finding { fault, ..finding }];
+        }
     };
     let node = match request(Api::<Node>::all(client.clone()).get(name)).await {
         Ok(node) => node,
@@ -92,7 +110,7 @@ fn kubelet_version(node: &Node) -> Option<&str> {
 /// A check of its own, so that a Node which was not Ready before does not excuse it.
 fn reported_version(node: Option<&Node>, expected: &str) -> Finding {
     let (finding, reported) = (
-        Finding::good("kubelet version"),
+        Finding::named(CheckId::Node, "kubelet version"),
         node.and_then(kubelet_version),
     );
     let reported = reported.unwrap_or("none");
@@ -118,7 +136,7 @@ async fn lease_renewed(client: &Client, node: &str) -> Option<i64> {
 
 /// `renewed` is when the Lease was, for a kubelet that may post no status.
 fn readiness(node: Option<&Node>, renewed: Option<i64>, boot: &str, started: i64) -> Finding {
-    let finding = Finding::good(NODE);
+    let finding = Finding::good(CheckId::Node);
     let Some(status) = node.and_then(|node| node.status.as_ref()) else {
         return finding.with(Level::Failing, "it is not registered");
     };

@@ -165,6 +165,8 @@ impl Evaluator {
 
 #[cfg(test)]
 mod tests {
+    use refit_proto::api::CheckId;
+
     use super::{Level::*, *};
 
     /// Feeds one finding a second, the last for ever, and returns the verdict with its time.
@@ -173,7 +175,7 @@ mod tests {
             let (level, restarts) = series[second.min(series.len() - 1)];
             let finding = Finding {
                 restarts,
-                ..Finding::good("it").with(level, "")
+                ..Finding::named(CheckId::Units, "it").with(level, "")
             };
             match evaluator.evaluate(&[finding], Duration::from_secs(second as u64)) {
                 Verdict::Undecided => {}

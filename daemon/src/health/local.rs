@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use refit_proto::api::CheckId;
+
 use super::{Finding, Level, Log, socket};
 use crate::{
     layout::kubelet::flag,
@@ -13,16 +15,13 @@ use crate::{
     sys::program,
 };
 
-pub const BOOT: &str = "boot";
 pub const START_UP: &str = "start-up";
-pub const RUNTIME: &str = "container runtime";
-pub const KUBELET: &str = "kubelet";
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Also says whether the node is shutting down, when no other finding means anything.
 pub async fn boot(systemd: &Systemd) -> (Finding, bool) {
-    let finding = Finding::good(BOOT).with_log(Log::Boot);
+    let finding = Finding::good(CheckId::Boot).with_log(Log::Boot);
     let state = systemd.system_state().await.unwrap_or_default();
     let finding = if systemd.in_emergency().await.unwrap_or(false) {
         finding.with(Level::Failed, "it ended in emergency mode")
@@ -32,7 +31,7 @@ pub async fn boot(systemd: &Systemd) -> (Finding, bool) {
         finding.with(Level::Failing, "the node is shutting down")
     } else {
         // A check of its own: a boot that never finishes must not excuse an emergency.
-        Finding::good(START_UP).with(Level::Starting, format!("systemd is {state}"))
+        Finding::named(CheckId::Boot, START_UP).with(Level::Starting, format!("systemd is {state}"))
     };
     (finding, state == "stopping")
 }
@@ -55,8 +54,12 @@ fn assess(finding: Finding, name: &str, state: &UnitState, must_run: bool) -> Fi
     finding.with(level, format!("{name} {is}"))
 }
 
-async fn unit(systemd: &Systemd, check: &str, name: &str, must_run: bool) -> (Finding, UnitState) {
-    let finding = Finding::good(check);
+async fn unit(
+    systemd: &Systemd,
+    finding: Finding,
+    name: &str,
+    must_run: bool,
+) -> (Finding, UnitState) {
     match systemd.unit(name).await {
         Ok(state) => (assess(finding, name, &state, must_run), state),
         Err(error) => (
@@ -76,18 +79,18 @@ fn or_error(finding: Finding, answer: anyhow::Result<()>) -> Finding {
 }
 
 pub async fn changed_unit(systemd: &Systemd, name: &str) -> Finding {
-    let check = format!("unit {name}");
-    match unit(systemd, &check, name, false).await {
+    let good = Finding::about(CheckId::Units, name);
+    match unit(systemd, good.clone(), name, false).await {
         // What is left of a unit that was removed or masked is of no concern.
-        (_, state) if !state.exists() => Finding::good(check),
+        (_, state) if !state.exists() => good,
         (finding, _) => finding,
     }
 }
 
 pub async fn runtime(systemd: &Systemd, kubelet: &Kubelet) -> Finding {
-    let mut finding = Finding::good(RUNTIME);
+    let mut finding = Finding::good(CheckId::Runtime);
     if let Some(name) = &kubelet.runtime_unit {
-        let (found, state) = unit(systemd, &finding.check, name, true).await;
+        let (found, state) = unit(systemd, finding.clone(), name, true).await;
         finding = if state.exists() { found } else { finding };
     }
     or_error(finding, socket::grpc(&kubelet.runtime_socket).await)
@@ -95,7 +98,13 @@ pub async fn runtime(systemd: &Systemd, kubelet: &Kubelet) -> Finding {
 
 /// Also says when the kubelet started, in seconds since 1970.
 pub async fn kubelet(systemd: &Systemd, kubelet: &Kubelet, now: &Moment) -> (Finding, i64) {
-    let (mut finding, state) = unit(systemd, KUBELET, &kubelet.unit, true).await;
+    let (mut finding, state) = unit(
+        systemd,
+        Finding::good(CheckId::Kubelet),
+        &kubelet.unit,
+        true,
+    )
+    .await;
     if let Some(url) = &kubelet.healthz {
         finding = or_error(finding, socket::http(url).await);
     }
@@ -123,9 +132,9 @@ pub async fn kubelet(systemd: &Systemd, kubelet: &Kubelet, now: &Moment) -> (Fin
 }
 
 pub async fn pool_check(systemd: &Systemd, check: &PoolCheck) -> Finding {
-    let finding = Finding::good(format!("check {}", check.name));
+    let finding = Finding::about(CheckId::PoolChecks, &check.name);
     match &check.probe {
-        Some(Probe::Unit(name)) => unit(systemd, &finding.check, name, true).await.0,
+        Some(Probe::Unit(name)) => unit(systemd, finding, name, true).await.0,
         Some(Probe::Command { program, .. }) if program::find(program).is_none() => {
             finding.with(Level::Unknown, format!("this node has no {program}"))
         }

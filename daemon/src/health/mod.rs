@@ -1,42 +1,44 @@
-//! Whether a node is healthy. The probes only report findings, and the
-//! [`Evaluator`] turns a series of them into a verdict.
+//! Whether a node is healthy. Each check reports findings under its [`CheckId`]. A [`Checker`]
+//! makes all the checks of a trial, and the [`Evaluator`] turns a series of findings into a verdict.
 
+mod checker;
 mod cluster;
+mod connections;
 mod cri;
 mod evaluate;
 mod local;
 mod logs;
+mod pace;
 mod pod;
 mod socket;
 mod static_pods;
+mod summary;
 pub mod workloads;
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeSet, fmt::Display, path::Path, time::Duration};
 
-pub use cluster::{API_SERVER, is_unreachable};
+pub use checker::{Baseline, Checker, baseline};
+pub use cluster::is_unreachable;
 pub use evaluate::{Evaluator, Verdict};
 pub use logs::Log;
+use refit_proto::api::{CheckId, Fault};
 pub use static_pods::static_pod_check;
+pub use summary::summarize;
 
 use crate::{
     machine::{Live, Machine, systemd::Systemd},
-    store::{Moment, Probes},
+    store::{Connections, Kubelet, Moment, Probes},
     sys::watchdog,
 };
 
-pub use cluster::NODE as NODE_CHECK;
-
-/// The checks that show whether a boot has worked, whatever the rest of the cluster does.
-pub const BOOT_CHECKS: [&str; 5] = [
-    local::BOOT,
-    local::START_UP,
-    local::RUNTIME,
-    local::KUBELET,
-    cluster::NODE,
-];
-
-/// Those of them that no outage elsewhere makes fail.
-pub const LOCAL_BOOT_CHECKS: [&str; 2] = [local::RUNTIME, local::KUBELET];
+/// Whether the check of this name shows that a boot has worked, whatever the rest of the cluster does.
+pub fn is_boot_check(name: &str) -> bool {
+    use CheckId::{Boot, Kubelet, Node, Runtime};
+    name == local::START_UP
+        || [Boot, Runtime, Kubelet, Node]
+            .map(CheckId::label)
+            .contains(&name)
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Level {
@@ -65,9 +67,12 @@ impl Level {
 }
 
 /// The result of one check at one moment.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
-    /// The check's name. The journal stores it, so it must stay as it is.
+    pub id: CheckId,
+    /// Where the cause can lie. As a rule that follows from the `id`.
+    pub fault: Fault,
+    /// The check's name, with the unit, pod or registry that it is about. The journal stores it, so it must stay as it is.
     pub check: String,
     pub level: Level,
     pub detail: String,
@@ -82,20 +87,51 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn good(check: impl Into<String>) -> Self {
+    pub fn good(id: CheckId) -> Self {
+        Self::named(id, id.label())
+    }
+
+    /// For one of the several units, pods or registries that a check looks at.
+    pub fn about(id: CheckId, subject: impl Display) -> Self {
+        Self::named(id, format!("{} {subject}", id.label()))
+    }
+
+    /// For a part of a check that is excused separately from the rest.
+    pub fn named(id: CheckId, check: impl Into<String>) -> Self {
         Self {
+            id,
+            fault: id.fault(),
             check: check.into(),
-            ..Self::default()
+            level: Level::Good,
+            detail: String::new(),
+            log: None,
+            restarts: 0,
+            age: Duration::ZERO,
+            version: None,
         }
     }
 
     pub fn with(self, level: Level, detail: impl ToString) -> Self {
-        let detail = detail.to_string();
+        let fault = match level {
+            Level::Unreachable => Fault::MayBeOutside,
+            _ => self.fault,
+        };
         Self {
             level,
-            detail,
+            fault,
+            detail: detail.to_string(),
             ..self
         }
+    }
+
+    fn caused_outside(self) -> Self {
+        let fault = Fault::MayBeOutside;
+        Self { fault, ..self }
+    }
+
+    /// Whether the node has asked to be reached, and no agent has answered.
+    pub fn lacks_witness(&self) -> bool {
+        self.level == Level::Unknown && workloads::WITNESSED.contains(&self.id)
     }
 
     fn with_log(self, log: Log) -> Self {
@@ -104,10 +140,38 @@ impl Finding {
     }
 }
 
+impl Display for Finding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.check, self.detail)
+    }
+}
+
+pub fn server_is_reachable(findings: &[Finding]) -> bool {
+    findings.iter().all(|f| f.level != Level::Unreachable)
+}
+
+/// Whether an outage elsewhere would explain all that fails.
+pub fn may_be_outage(findings: &[Finding], excused: &BTreeSet<String>) -> bool {
+    let counts = |finding: &&Finding| {
+        finding.level.is_unhealthy()
+            && finding.level != Level::Starting
+            && !excused.contains(&finding.check)
+    };
+    let has = |fault| findings.iter().filter(counts).any(|f| f.fault == fault);
+    let is_final = |finding: &Finding| finding.level == Level::Failed;
+    has(Fault::MayBeOutside) && !has(Fault::OnNode) && !findings.iter().filter(counts).any(is_final)
+}
+
 /// A machine whose health can be checked. Tests simulate it, beside [`Machine`].
 pub trait Observe: Machine {
-    /// Makes every check once. The most basic ones come first.
+    /// Makes once each check that needs no memory. The most basic ones come first.
     async fn observe(&self, probes: &Probes) -> Vec<Finding>;
+    /// Finds out which names, Services and registries the host can use now. `wanted` says which checks to make.
+    async fn find_connections(
+        &self,
+        kubelet: &Kubelet,
+        wanted: impl Fn(CheckId) -> bool,
+    ) -> (Connections, Vec<Finding>);
     /// What the end of a log says went wrong.
     async fn cause(&self, log: &Log, within: Duration) -> Option<String>;
 }
@@ -115,6 +179,14 @@ pub trait Observe: Machine {
 impl Observe for Live {
     async fn observe(&self, probes: &Probes) -> Vec<Finding> {
         observe(probes, self.now()).await
+    }
+
+    async fn find_connections(
+        &self,
+        kubelet: &Kubelet,
+        wanted: impl Fn(CheckId) -> bool,
+    ) -> (Connections, Vec<Finding>) {
+        connections::baseline(kubelet, wanted).await
     }
 
     async fn cause(&self, log: &Log, within: Duration) -> Option<String> {
@@ -126,7 +198,9 @@ async fn observe(probes: &Probes, now: Moment) -> Vec<Finding> {
     let systemd = match Systemd::connect(Path::new("/")).await {
         Ok(systemd) => systemd,
         Err(error) => {
-            return vec![Finding::good("systemd").with(Level::Failing, format!("{error:#}"))];
+            return vec![
+                Finding::named(CheckId::Boot, "systemd").with(Level::Failing, format!("{error:#}")),
+            ];
         }
     };
     let (boot, stopping) = local::boot(&systemd).await;
@@ -141,8 +215,10 @@ async fn observe(probes: &Probes, now: Moment) -> Vec<Finding> {
         findings.push(local::runtime(&systemd, kubelet).await);
         let (finding, started) = local::kubelet(&systemd, kubelet, &now).await;
         findings.push(finding);
-        let cluster = cluster::observe(kubelet, &probes.node, &now.boot, started);
-        findings.extend(watchdog::during(cluster).await);
+        if !probes.spares_api_server {
+            let cluster = cluster::observe(kubelet, &probes.node, &now.boot, started);
+            findings.extend(watchdog::during(cluster).await);
+        }
     }
     for check in &probes.checks {
         findings.push(local::pool_check(&systemd, check).await);

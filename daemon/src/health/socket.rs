@@ -11,6 +11,8 @@ use tokio::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// Allows for one lost packet, which TCP sends again after a second.
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
 
 pub(super) async fn with_timeout<T>(
     what: &str,

@@ -8,6 +8,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client, ResourceExt};
+use refit_proto::{api::CheckId, text};
 use serde::Deserialize;
 
 use super::{Finding, Level, Log, cluster::request, cri, pod};
@@ -33,7 +34,7 @@ enum Mirror {
 
 /// The name of the check for the manifest of this name.
 pub fn static_pod_check(file: &str) -> String {
-    format!("static pod {file}")
+    Finding::about(CheckId::StaticPods, file).check
 }
 
 /// `client` is `None` while the API server is unreachable.
@@ -63,7 +64,7 @@ async fn static_pod(
     path: &Path,
 ) -> Finding {
     let file = path.file_name().unwrap_or_default().to_string_lossy();
-    let finding = Finding::good(static_pod_check(&file)).with_log(Log::Mentioning {
+    let finding = Finding::about(CheckId::StaticPods, &file).with_log(Log::Mentioning {
         unit: kubelet.unit.clone(),
         word: file.into_owned(),
     });
@@ -76,7 +77,7 @@ async fn static_pod(
     let name = format!("{}-{node}", metadata.name);
     let running = match cri::pod(&kubelet.runtime_socket, namespace, &name).await {
         Ok(running) => running,
-        Err(error) => return finding.with(Level::Failing, format!("{error:#}")),
+        Err(error) => return finding.with(Level::Failing, text::quoted(&format!("{error:#}"))),
     };
     // The kubelet names a pod so where its container fails to start, and otherwise in other lines.
     let finding = match running {
@@ -191,7 +192,12 @@ mod tests {
             (None, ready("new"), (Level::Failing, 0)),
             (without_image, Mirror::Unreachable, (Level::Unreachable, 0)),
         ] {
-            let finding = assess(Finding::good("it"), "a/b", running.clone(), &mirror);
+            let finding = assess(
+                Finding::good(CheckId::StaticPods),
+                "a/b",
+                running.clone(),
+                &mirror,
+            );
             assert_eq!((finding.level, finding.restarts), expected, "{running:?}");
         }
     }

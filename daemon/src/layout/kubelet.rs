@@ -8,7 +8,7 @@ use refit_support::proxy::Proxies;
 use serde::Deserialize;
 
 use super::{View, settings::KubeletSettings, unit_file::UnitFile};
-use crate::store::Kubelet;
+use crate::store::{CredentialProviders, Kubelet};
 
 const KUBELET_UNIT: &str = "kubelet.service";
 
@@ -294,8 +294,24 @@ impl Launch {
             max_pods: config.max_pods.filter(|pods| *pods > 0).unwrap_or(110),
             proxies: self.proxies.0.clone(),
             version: None,
+            credential_providers: self
+                .flag("image-credential-provider-config")
+                .zip(self.flag("image-credential-provider-bin-dir"))
+                .map(|(config, directory)| CredentialProviders { config, directory }),
         })
     }
+}
+
+/// The kubelet as the node's files start it now. `running` is as for [`Launch::find`].
+pub fn present(
+    view: &View,
+    settings: &KubeletSettings,
+    running: impl Fn(&str) -> Option<Vec<String>>,
+) -> Result<Option<Kubelet>> {
+    let launch = Launch::find(view, settings, running)?;
+    launch
+        .map(|launch| launch.describe(view, settings))
+        .transpose()
 }
 
 /// The value of the last `--name=value` or `--name value`.

@@ -1,7 +1,7 @@
 //! What the guard says of the node. It passes between processes that can be of
 //! different releases, so add only fields with defaults.
 
-use refit_proto::node::{Assignment, Phase, Unhealthy};
+use refit_proto::node::{Assignment, CheckReport, Phase, Unhealthy};
 use serde::{Deserialize, Serialize};
 
 use crate::store::Ended;
@@ -13,8 +13,9 @@ pub struct Report {
     /// Whether the node has some entries of a later config, so that its own copy is not the config named.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_mixed: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_checking_boot: bool,
+    /// Whether the guard may be about to go back, in the check of a boot or in a watch, and so must hear of a pause.
+    #[serde(rename = "isCheckingBoot", skip_serializing_if = "std::ops::Not::not")]
+    pub may_go_back: bool,
     pub activity: Option<(Assignment, Phase)>,
     /// What it is fetching or waiting for.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -26,9 +27,11 @@ pub struct Report {
     pub failed_reboots: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unhealthy: Option<Unhealthy>,
-    /// The checks that could not be made in the present soak.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub soak_notes: Vec<String>,
+    /// The checks that could not be made in the present watch.
+    #[serde(rename = "soakNotes", skip_serializing_if = "Vec::is_empty")]
+    pub watch_notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checked: Option<CheckReport>,
     /// The token of the last repair.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repaired: Option<String>,

@@ -1,13 +1,16 @@
 //! What is asked of a node. It passes between processes that can be of
 //! different releases, so add only fields with defaults.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use refit_proto::{
     api::{DriftMode, MachineConfigPoolSpec, NodeDisruptionPolicy, Trial, Withdrawn},
     config::{Bytes, Download, Entry, NodeConfig, Source},
-    node::Assignment,
+    node::{Assignment, GoBack},
     secret::SecretRef,
 };
 use serde::{Deserialize, Deserializer, Serialize};
@@ -26,12 +29,21 @@ pub struct Request {
     pub policy: Policy,
     /// `None` starts nothing, and stops nothing.
     pub order: Option<Order>,
-    /// Whether the node's wave is soaking, so that its pods are still to be checked.
+    /// Whether the node's wave is soaking, so that its watch must go on.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub soak: bool,
     /// The token of a `refit repair` that has yet to be answered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repair: Option<String>,
+    /// Whether the node got its assignment as the first of a rollout.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_first: bool,
+    /// The agent's permission to go back in the watch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub go_back: Option<GoBack>,
+    /// The token of a `refit check` that has yet to be answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
     /// Whether the guard's stand-in for the daemon's pod is running. The guard sets this itself.
     #[serde(skip)]
     pub from_standby: bool,
@@ -47,18 +59,24 @@ pub struct Policy {
     /// The dropped software that goes back a version on this node.
     #[serde(skip_serializing_if = "Withdrawn::is_empty")]
     pub withdrawn: Withdrawn,
-    /// Whether the pool or the node is paused. This is up to date only while a boot is checked.
+    /// Whether the pool or the node is paused. This is up to date only while the guard asks for it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_paused: bool,
     /// The pool's target. Only `refitd run` needs to know.
     #[serde(skip)]
     pub target: String,
-    /// Whether the pool soaks its waves. Only `refitd run` needs to know.
-    #[serde(skip)]
+    /// Whether the pool soaks its waves.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_soak: bool,
 }
 
 impl Policy {
+    /// How long a node is watched after its trial. In a pool that soaks, that is at least until the node has heard of the soak.
+    pub fn watch_length(&self) -> Duration {
+        let least = if self.has_soak { 60 } else { 0 };
+        self.trial.watch().0.max(Duration::from_secs(least))
+    }
+
     pub fn of(pool: MachineConfigPoolSpec, disruption: NodeDisruptionPolicy) -> Self {
         Self {
             has_soak: pool.rollout.soak.is_some(),

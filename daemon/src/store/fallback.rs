@@ -8,16 +8,33 @@ use serde::{Deserialize, Serialize};
 use super::Update;
 use crate::disk::Digest;
 
-/// The last config that booted, and what the next boot is checked against.
+/// A config that the node has run, and can go back to with no network.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Fallback {
+pub struct EarlierConfig {
     /// Its name and its [`super::Config`]. Both are `None` for the empty one.
     pub name: Option<String>,
     pub config: Option<Digest>,
     /// As in [`super::Current`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_mixed: bool,
+    /// A [`super::PackageFallback`], if an update since that config has changed packages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packages: Option<Digest>,
+}
+
+impl EarlierConfig {
+    pub fn shown_name(&self) -> &str {
+        self.name.as_deref().unwrap_or("the empty config")
+    }
+}
+
+/// The last config that booted, and what the next boot is checked against.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fallback {
+    #[serde(flatten)]
+    pub earlier: EarlierConfig,
     /// The boot that needs no check.
     pub boot: String,
     /// Whether files were written in a later boot, which thus did not begin on the current config.
@@ -30,9 +47,6 @@ pub struct Fallback {
     /// The pool's present `rebootTimeout`, since a boot that fails may not reach the cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reboot_timeout: Option<Duration>,
-    /// A [`super::PackageFallback`], if an update since that config has changed packages.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub packages: Option<Digest>,
     /// `None` until a boot has failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Recovery>,

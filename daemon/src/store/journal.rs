@@ -6,7 +6,10 @@ use std::time::Duration;
 use refit_proto::node::{Assignment, Outcome};
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT, Fallback, RecoveryState, Unrestored, protocol};
+use super::{
+    EarlierConfig, Experiment, FORMAT, Fallback, RecoveryState, Suspicion, Unrestored, Watch,
+    protocol,
+};
 use crate::disk::Digest;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +27,12 @@ pub struct Journal {
     /// `None` if the node has booted on its current config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fallback: Option<Fallback>,
+    /// `None` if the current config has outlived its watch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Watch>,
+    /// Present between going back in a watch and the end of the next update.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspicion: Option<Suspicion>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unrestored: Option<Unrestored>,
     /// The token of the last `refit repair` that had packages to put right.
@@ -45,6 +54,8 @@ impl Default for Journal {
             failed_reboots: 0,
             answered_reboot: None,
             fallback: None,
+            watch: None,
+            suspicion: None,
             unrestored: None,
             repaired: None,
             repair_awaits_reboot: false,
@@ -92,6 +103,12 @@ impl Journal {
             .filter(|name| !name.is_empty())
     }
 
+    /// The configs that the node may still go back to.
+    pub fn earlier_configs(&self) -> impl Iterator<Item = &EarlierConfig> {
+        let booted = self.fallback.iter().map(|fallback| &fallback.earlier);
+        booted.chain(self.watch.iter().map(|watch| &watch.earlier))
+    }
+
     /// Adds a note to the last result.
     pub fn add_note(&mut self, note: String) {
         if let Some(last) = self
@@ -114,9 +131,6 @@ pub struct Current {
     pub is_mixed: bool,
     /// A [`super::Record`].
     pub record: Digest,
-    /// The [`super::Transaction`] that led here, if its trial checked pods. A soak repeats those checks.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub transaction: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -156,11 +170,13 @@ pub struct Update {
     /// Starts of the guard and boots of the node since the update or its undo began.
     pub starts: u32,
     pub boots: u32,
-    /// Further attempts after an outage of the API server.
+    /// Further attempts after a failure whose cause may have been outside the node.
     pub retries: u32,
     /// For a repair of packages, the result of the assignment, which stands again afterwards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair_of: Option<Ended>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub experiment: Option<Experiment>,
 }
 
 /// The work of each state is safe to do twice.
@@ -193,7 +209,7 @@ pub enum State {
         undo: Undo,
         restored: Restored,
     },
-    /// Undone, but the API server was unreachable throughout: try again when it is back.
+    /// Undone, but something outside the node was away throughout: try again when it is back.
     AwaitingServer { reason: String },
     /// Undone, and still not healthy. Only watch.
     UndoFailed { reason: String },
@@ -233,8 +249,9 @@ pub enum UndoReboot {
 #[serde(rename_all = "camelCase")]
 pub enum Cause {
     Failed,
-    /// The trial failed for no other reason than an unreachable API server.
-    ServerUnreachable,
+    /// An outage of the API server, a registry or a name server would explain all that failed.
+    #[serde(rename = "serverUnreachable")]
+    MayBeOutage,
     /// Other work came, or the drain was withdrawn. That is no failure.
     Superseded,
 }

@@ -10,7 +10,7 @@
 //! ```
 //!
 //! The types of this module are the stored format, and none of them takes its
-//! form from an API type. A field may be added with a default. Anything else
+//! form from an API type, but for the names of checks. A field may be added with a default. Anything else
 //! needs a new [`FORMAT`] and a migration, such as `format1`.
 
 mod accounts;
@@ -27,6 +27,7 @@ mod packages;
 mod protocol;
 mod record;
 mod transaction;
+mod watch;
 
 use std::{
     cell::RefCell,
@@ -47,6 +48,7 @@ pub use objects::Objects;
 pub use packages::*;
 pub use record::*;
 pub use transaction::*;
+pub use watch::*;
 
 use crate::disk::{Body, Digest, Meta, Tree, parent};
 
@@ -188,7 +190,7 @@ impl<'a> Store<'a> {
         self.tree.discard(&self.path("reserve"))
     }
 
-    /// Removes all that neither the current config nor the last that booted needs. Call it between updates.
+    /// Removes all that neither the current config nor a way back needs. Call it between updates.
     /// `keep_downloads` spares what was fetched for an update that may be yet to come.
     pub fn collect_garbage(&self, journal: &Journal, keep_downloads: bool) -> Result<()> {
         self.release_reserve()?;
@@ -198,25 +200,37 @@ impl<'a> Store<'a> {
         }
         let record = self.record(journal)?;
         let config = self.config(&record)?;
-        let fallback = journal.fallback.as_ref();
-        let booted = self.config_at(fallback.and_then(|it| it.config.as_ref()))?;
-        let way_back = fallback.and_then(|it| it.packages.as_ref());
-        let packages: Option<PackageFallback> = way_back.map(|it| self.value(it)).transpose()?;
-        let current = journal.current.iter();
-        let current =
-            current.flat_map(|current| current.transaction.iter().chain([&current.record]));
-        let failed_undo = journal.update.iter().map(|update| &update.transaction);
-        let fallback = fallback
-            .into_iter()
-            .flat_map(|it| it.config.iter().chain([&it.transaction]));
+        let (mut configs, mut packages) = (Vec::new(), Vec::<PackageFallback>::new());
+        for earlier in journal.earlier_configs() {
+            configs.push(self.config_at(earlier.config.as_ref())?);
+            packages.extend(
+                earlier
+                    .packages
+                    .as_ref()
+                    .map(|digest| self.value(digest))
+                    .transpose()?,
+            );
+        }
+        let earlier = journal.earlier_configs();
         let mut needed: BTreeSet<_> = record
             .objects()
             .chain(config.contents())
-            .chain(current)
-            .chain(failed_undo)
-            .chain(fallback)
-            .chain(booted.contents())
-            .chain(way_back)
+            .chain(journal.current.iter().map(|current| &current.record))
+            .chain(
+                journal
+                    .update
+                    .iter()
+                    .map(|failed_undo| &failed_undo.transaction),
+            )
+            .chain(
+                journal
+                    .fallback
+                    .iter()
+                    .map(|fallback| &fallback.transaction),
+            )
+            .chain(journal.watch.iter().map(|watch| &watch.transaction))
+            .chain(earlier.flat_map(|earlier| earlier.config.iter().chain(&earlier.packages)))
+            .chain(configs.iter().flat_map(Config::contents))
             .chain(
                 journal
                     .unrestored

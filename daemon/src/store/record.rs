@@ -9,7 +9,7 @@ use refit_proto::{config::Bytes, plan};
 use serde::{Deserialize, Serialize};
 
 use super::{ManagedAccounts, ManagedPackage, ManagedPackages};
-use crate::disk::{Digest, Item};
+use crate::disk::{Digest, Item, Tree};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -53,7 +53,31 @@ pub struct SharedFile {
     pub added_line_break: bool,
 }
 
+impl SharedFile {
+    pub fn has_its_blocks(&self, tree: Tree, path: &str) -> bool {
+        let Ok(text) = tree.read(path).map(Option::unwrap_or_default) else {
+            return false;
+        };
+        self.blocks.iter().all(|(name, wanted)| {
+            refit_proto::block::read(&text, name).is_ok_and(|live| live.map(Digest::of) == *wanted)
+        })
+    }
+}
+
 impl Record {
+    /// Whether the path has all that the config asks of it. That is nothing for a path which the config does not name.
+    pub fn is_intact(&self, tree: Tree, path: &str) -> bool {
+        let managed = self
+            .paths
+            .get(path)
+            .filter(|managed| managed.subject.is_some());
+        managed.is_none_or(|managed| tree.satisfies(path, &managed.wanted))
+            && self
+                .shared
+                .get(path)
+                .is_none_or(|file| file.has_its_blocks(tree, path))
+    }
+
     pub fn objects(&self) -> impl Iterator<Item = &Digest> {
         let items = self.paths.values().flat_map(|path| {
             [&path.original, &path.wanted]

@@ -3,10 +3,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, SocketAddr},
     time::Duration,
 };
 
-use refit_proto::api;
+use refit_proto::api::{self, CheckId};
 use serde::{Deserialize, Serialize};
 
 use super::operations::{Operation, Packages};
@@ -72,7 +73,7 @@ impl Transaction {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Trial {
     pub timeout: Duration,
@@ -99,6 +100,53 @@ pub struct Trial {
     /// Whether a unit may leave behind what only a reboot removes, such as firewall rules.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub undo_may_reboot: bool,
+    /// The checks that passed before the update. One of them that cannot be made afterwards has failed.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub passed: BTreeSet<String>,
+    /// The checks that the pool has turned off.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub skip: BTreeSet<CheckId>,
+    /// Whether the node is the first of its rollout, and so makes every check.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_first: bool,
+    /// Whether a watch follows if the update is kept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_watched: bool,
+    #[serde(default)]
+    pub connections: Connections,
+}
+
+/// What the host could use before the update, and so must be able to use after it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Connections {
+    /// The host names that resolved.
+    pub names: Vec<String>,
+    /// The address of the Service `default/kubernetes`.
+    pub service: Option<SocketAddr>,
+    pub pulls: Vec<Pull>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pull {
+    /// `REGISTRY/REPOSITORY@DIGEST`.
+    pub image: String,
+    pub answer: PullAnswer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PullAnswer {
+    Pulled,
+    /// The image needs a login that only its pods have, or the registry no longer has the image.
+    Refused,
+    RateLimited,
+}
+
+/// The probe pod from before the update, which runs through the trial.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OldPod {
+    pub job: String,
+    pub address: IpAddr,
 }
 
 /// What worked for pods before the update, and so must work after it.
@@ -118,6 +166,11 @@ pub struct Workloads {
     /// The least that must stay allocatable, in thousandths of each resource's unit.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub room: BTreeMap<String, u64>,
+    /// The checks in which the agent reached the node.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub reached: BTreeSet<CheckId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub old_pod: Option<OldPod>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -137,6 +190,9 @@ pub struct Probes {
     /// The units that the update changes, reloads or restarts.
     pub units: BTreeSet<String>,
     pub checks: Vec<PoolCheck>,
+    /// Whether to make only the checks that cost the cluster nothing.
+    #[serde(skip)]
+    pub spares_api_server: bool,
 }
 
 impl Probes {
@@ -211,4 +267,13 @@ pub struct Kubelet {
     /// What the Node must report, after an update that replaces the kubelet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credential_providers: Option<CredentialProviders>,
+}
+
+/// Where the kubelet's plugins for registries' logins are configured, and where their programs are.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CredentialProviders {
+    pub config: String,
+    pub directory: String,
 }

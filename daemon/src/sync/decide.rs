@@ -49,6 +49,16 @@ pub fn decide(node: &NodeView, cordoned: bool, report: &Report) -> Decision {
             if *phase == Phase::Draining && assignment == Some(active) {
                 writes.push(Transition::Request(request(Drain::Drain, &active.config)));
             }
+            let has_asked_for_drain = node
+                .desired_drain
+                .as_ref()
+                .is_some_and(|asked| asked.verb == Drain::Drain);
+            if *phase == Phase::Waiting && has_asked_for_drain {
+                writes.push(Transition::Request(request(
+                    Drain::Uncordon,
+                    &active.config,
+                )));
+            }
             order
         }
         (None, None) => {

@@ -31,7 +31,7 @@ use self::{cluster::Cluster, metrics::Metrics, relay::Relay};
 use crate::{
     disk::{RealDisk, Tree},
     guard::install,
-    layout::{Settings, View, kubelet::Launch},
+    layout::{Settings, View, kubelet},
     machine::credentials,
     mailbox::Mailbox,
     store::{Kubelet, Store},
@@ -121,11 +121,8 @@ pub async fn run(mut args: Args) -> Result<()> {
 
 fn kubelet(disk: &RealDisk) -> Result<Kubelet> {
     let (settings, store) = (Settings::load(Tree(disk))?, Store::at(Tree(disk))?);
-    let view = View::live(&store);
-    let launch = Launch::find(&view, &settings.kubelet, |_| None)?;
-    let launch =
-        launch.context("this node has no kubelet to take credentials from; pass --kubeconfig")?;
-    launch.describe(&view, &settings.kubelet)
+    kubelet::present(&View::live(&store), &settings.kubelet, |_| None)?
+        .context("this node has no kubelet to take credentials from; pass --kubeconfig")
 }
 
 /// Read for each connection, since a config may change the kubelet's.
@@ -186,7 +183,7 @@ async fn follow(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) -> Re
             change = changes.next() => change.context("the watch of the Node has ended")??,
             () = reports.changed() => {}
             () = relay.memory.soak.due() => {}
-            () = tokio::time::sleep(PAUSE_POLL), if relay.memory.is_checking_boot => {}
+            () = tokio::time::sleep(PAUSE_POLL), if relay.memory.may_go_back => {}
             () = rotation.changed() => match contents() == in_use {
                 true => continue,
                 false => return Ok(()),

@@ -52,10 +52,10 @@ pub struct Memory {
     /// A config that cannot be had, and since when.
     missing: Option<(String, Instant)>,
     pub soak: Soak,
-    /// Whether the guard is checking a boot, and so must hear of a pause, which changes no stamp.
-    pub is_checking_boot: bool,
+    /// Whether the guard may be about to go back, and so must hear of a pause, which changes no stamp.
+    pub may_go_back: bool,
     /// Those that have had their Event.
-    soak_notes: Vec<String>,
+    watch_notes: Vec<String>,
 }
 
 /// Logs a note, and makes it an Event on the Node.
@@ -98,6 +98,8 @@ impl Relay<'_> {
         }
         self.request.node.clone_from(&cluster.node);
         self.request.repair.clone_from(&view.pending_repair);
+        self.request.check.clone_from(&view.pending_check);
+        (self.request.is_first, self.request.go_back) = (view.is_first, view.go_back);
         if has_lost_its_store(&view, &report) {
             self.set_marker(Marker::OriginalsLost, true)?;
         }
@@ -112,6 +114,12 @@ impl Relay<'_> {
         if let Some(last) = report.last.as_ref().filter(|_| idle(&report)) {
             announce(cluster, &node, Transition::Notes(last.notes.clone())).await;
         }
+        let checked = report.checked.clone();
+        if let Some(checked) =
+            checked.filter(|checked| Some(&checked.token) == view.pending_check.as_ref())
+        {
+            announce(cluster, &node, Transition::Checked(checked)).await;
+        }
         let decision = decide(&view, cluster::is_cordoned(&node), &report);
         self.write(cluster, &node, &decision.writes, &report)
             .await?;
@@ -121,8 +129,12 @@ impl Relay<'_> {
             .order
             .as_ref()
             .is_some_and(|(new, _)| Some(new) != earlier);
-        self.memory.is_checking_boot = report.is_checking_boot;
-        if is_new || report.is_checking_boot || self.memory.stamp.as_ref() != Some(&view.pool) {
+        self.memory.may_go_back = report.may_go_back;
+        if is_new
+            || report.may_go_back
+            || view.pending_check.is_some()
+            || self.memory.stamp.as_ref() != Some(&view.pool)
+        {
             let pool = view.pool.as_ref().map(|stamp| stamp.name.as_str());
             self.request.policy = cluster.policy(pool).await?;
             self.request.policy.is_paused |= view.paused;
@@ -138,7 +150,9 @@ impl Relay<'_> {
                 self.request.policy.drift = Default::default();
             }
         }
-        let at_rest = report.activity.is_none() && decision.order.is_none();
+        // An experiment does not interrupt a soak.
+        let at_rest =
+            report.activity.is_none() && decision.order.is_none() || report.unhealthy.is_some();
         let config = report
             .current
             .as_deref()
@@ -149,13 +163,11 @@ impl Relay<'_> {
             .soak
             .is_on(cluster, pool.zip(config.map(config_name)))
             .await?;
-        let noted = std::mem::replace(&mut self.memory.soak_notes, report.soak_notes.clone());
-        for note in report.soak_notes.iter().filter(|n| !noted.contains(n)) {
+        let noted = std::mem::replace(&mut self.memory.watch_notes, report.watch_notes.clone());
+        for note in report.watch_notes.iter().filter(|n| !noted.contains(n)) {
             publish(cluster, &node, note).await;
         }
-        // A node goes on saying what is wrong after that has halted the rollout.
-        self.request.soak =
-            is_soaking || self.memory.soak.has_failed() && report.unhealthy.is_some();
+        self.request.soak = is_soaking;
         self.request.order = match decision.order {
             None => None,
             Some((assignment, drained)) => Some(Order {

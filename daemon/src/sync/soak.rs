@@ -16,7 +16,6 @@ pub struct Soak {
     /// The pool and the config that the rest is about.
     of: Option<(String, String)>,
     is_on: bool,
-    has_failed: bool,
     ask_again: Option<Instant>,
 }
 
@@ -38,16 +37,10 @@ impl Soak {
             *self = Self {
                 of,
                 is_on,
-                has_failed: may_resume,
                 ask_again,
             };
         }
         Ok(self.is_on)
-    }
-
-    /// Whether the node's config has failed, here or on another node.
-    pub fn has_failed(&self) -> bool {
-        self.has_failed
     }
 
     /// Ends when it is time to ask again.

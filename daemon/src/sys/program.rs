@@ -1,6 +1,7 @@
 //! Running the node's own programs: never through a shell, always with a deadline.
 
 use std::{
+    io::Write,
     path::PathBuf,
     process::{Output, Stdio},
     time::Duration,
@@ -80,10 +81,18 @@ impl Call<'_> {
     /// For a program whose output only explains a failure. `launcher` is a command
     /// that executes the program in its own place, or is empty.
     pub async fn log(&self, launcher: &[&str]) -> Result<Output> {
-        self.capture(launcher, LOG_LIMIT).await
+        self.capture(launcher, Stdio::null(), LOG_LIMIT).await
     }
 
-    async fn capture(&self, launcher: &[&str], stdout_limit: u64) -> Result<Output> {
+    /// For a program that answers a request on its standard input. The request must fit into a pipe.
+    pub async fn answer(&self, request: &[u8]) -> Result<Output> {
+        let (reader, mut writer) = std::io::pipe()?;
+        writer.write_all(request)?;
+        drop(writer);
+        self.capture(&[], reader.into(), ANSWER_LIMIT).await
+    }
+
+    async fn capture(&self, launcher: &[&str], input: Stdio, stdout_limit: u64) -> Result<Output> {
         let name = self.name;
         let path_of =
             |name| find(name).with_context(|| format!("this node has no {name}; install it"));
@@ -98,7 +107,7 @@ impl Call<'_> {
                 .env_clear()
                 .envs([("PATH", PATH), ("LC_ALL", "C")])
                 .envs(self.variables.iter().copied())
-                .stdin(Stdio::null())
+                .stdin(input)
                 .stdout(outputs[0].writer()?)
                 .stderr(outputs[1].writer()?)
                 .process_group(0)
@@ -161,7 +170,7 @@ pub async fn output(
         variables,
         deadline,
     };
-    call.capture(&[], ANSWER_LIMIT).await
+    call.capture(&[], Stdio::null(), ANSWER_LIMIT).await
 }
 
 /// Returns the standard output of a program that exits 0.

@@ -1,4 +1,4 @@
-//! Preparing the update back to the last config that booted, within the rules of `way_back`.
+//! Preparing the update back to an earlier config, after a failed boot or in a watch, within the rules of `way_back`.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::{
     machine::Machine,
     mailbox::{Request, Resolved},
     store::{
-        Config, Fallback, Journal, PackageFallback, SecretValues, Store, Subject,
+        Config, EarlierConfig, Journal, PackageFallback, SecretValues, Store, Subject,
         operations::Operation,
     },
     sys,
@@ -25,18 +25,22 @@ use crate::{
     },
 };
 
-/// The last config that booted, and the current one.
-fn configs(store: &Store, journal: &Journal, fallback: &Fallback) -> Result<[Config; 2]> {
+/// The earlier config, and the current one.
+fn configs(store: &Store, journal: &Journal, earlier: &EarlierConfig) -> Result<[Config; 2]> {
     Ok([
-        store.config_at(fallback.config.as_ref())?,
+        store.config_at(earlier.config.as_ref())?,
         store.config(&store.record(journal)?)?,
     ])
 }
 
-pub fn secrets_have_changed(store: &Store, journal: &Journal, fallback: &Fallback) -> Result<bool> {
-    let [booted, current] = configs(store, journal, fallback)?;
+pub fn secrets_have_changed(
+    store: &Store,
+    journal: &Journal,
+    earlier: &EarlierConfig,
+) -> Result<bool> {
+    let [old, current] = configs(store, journal, earlier)?;
     let [present, old] = [SecretValues::Present, SecretValues::Old]
-        .map(|values| config_to_try(&booted, &current, values).1);
+        .map(|values| config_to_try(&old, &current, values).1);
     Ok(present != old)
 }
 
@@ -44,6 +48,8 @@ pub fn secrets_have_changed(store: &Store, journal: &Journal, fallback: &Fallbac
 struct Attempt<'a, M> {
     host: &'a Host<'a, M>,
     journal: &'a Journal,
+    request: &'a Request,
+    purpose: Purpose,
     current: &'a Config,
     config: Config,
     packages: PackageFallback,
@@ -155,12 +161,12 @@ impl<M: Machine> Attempt<'_, M> {
         let record = self.host.store.record(self.journal)?;
         let packages = PackageWork::back(self.packages.clone(), &self.staying_packages, &record);
         let resolved = Resolved::stored(self.config.clone());
-        let fetched = Fetched::after_failed_boot(self.host, self.journal, resolved, packages)?;
+        let fetched = Fetched::for_going_back(self.host, self.journal, resolved, packages)?;
         super::prepare(
             self.host,
             self.journal,
-            &Request::default(),
-            Purpose::Fallback,
+            self.request,
+            self.purpose,
             &fetched,
         )
         .await
@@ -203,22 +209,22 @@ fn downgraded_kubelet(prepared: &Prepared) -> Option<&str> {
 pub async fn prepare<M: Machine>(
     host: &Host<'_, M>,
     journal: &Journal,
-    fallback: &Fallback,
+    earlier: &EarlierConfig,
+    (request, purpose): (&Request, Purpose),
     secrets: &mut SecretValues,
     redact: impl Fn(&str) -> String,
 ) -> Result<Prepared> {
     let store = host.store;
-    let [booted, current] = configs(store, journal, fallback)?;
-    let packages = match &fallback.packages {
+    let [old, current] = configs(store, journal, earlier)?;
+    let packages = match &earlier.packages {
         Some(digest) => store.value(digest)?,
         None => PackageFallback {
             managed: store.record(journal)?.packages,
             ..PackageFallback::default()
         },
     };
-    let changes_nothing = |values| {
-        packages.changes.is_empty() && config_to_try(&booted, &current, values).0 == current
-    };
+    let changes_nothing =
+        |values| packages.changes.is_empty() && config_to_try(&old, &current, values).0 == current;
     if changes_nothing(*secrets) {
         *secrets = SecretValues::Old;
     }
@@ -226,7 +232,7 @@ pub async fn prepare<M: Machine>(
         !changes_nothing(*secrets),
         "it differs only in who has access to the node, and that never goes back"
     );
-    let (config, kept) = config_to_try(&booted, &current, *secrets);
+    let (config, kept) = config_to_try(&old, &current, *secrets);
     let note = format!(
         "access and secrets stay as they are now: {}",
         text::some_of(&kept, 5)
@@ -235,6 +241,8 @@ pub async fn prepare<M: Machine>(
     let mut attempt = Attempt {
         host,
         journal,
+        request,
+        purpose,
         current: &current,
         config,
         packages,

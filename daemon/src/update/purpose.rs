@@ -12,6 +12,10 @@ pub enum Purpose {
     Repair,
     /// The node goes back to the last config that booted, and may have no network.
     Fallback,
+    /// The node goes back to the last config that outlived its watch, and may have no network.
+    Experiment {
+        reboots: bool,
+    },
 }
 
 impl From<&Order> for Purpose {
@@ -32,7 +36,12 @@ impl Purpose {
                 is_reboot: true,
                 ..
             } | Self::Fallback
+                | Self::Experiment { reboots: true }
         )
+    }
+
+    pub fn is_going_back(self) -> bool {
+        matches!(self, Self::Fallback | Self::Experiment { .. })
     }
 
     /// Whether `refitd apply` asks. It drains nothing, and writes again what has drifted.

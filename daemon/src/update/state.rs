@@ -13,7 +13,7 @@ use crate::{
 const MAX_BOOTS: u32 = 4;
 /// Ends an update that kills the guard each time.
 const MAX_STARTS: u32 = 10;
-/// Further attempts at a config that may have failed only for an absent API server.
+/// Further attempts at a config that may have failed only for an outage.
 const MAX_RETRIES: u32 = 2;
 
 impl Update {
@@ -27,6 +27,7 @@ impl Update {
             boots: 0,
             retries: 0,
             repair_of: None,
+            experiment: None,
         }
     }
 
@@ -102,13 +103,19 @@ impl Update {
         })
     }
 
+    /// Whether the update is to be tried again now that its undo has made the node healthy.
+    /// An outage may have ended meanwhile, so such a failure counts only if it repeats.
+    pub fn needs_repeating(&self, undo: &Undo) -> bool {
+        undo.cause == Cause::MayBeOutage && self.retries == 0
+    }
+
     /// What follows an undo after which the node is not healthy.
-    pub fn after_failed_undo(&self, undo: &Undo, only_server_is_unreachable: bool) -> State {
+    pub fn after_failed_undo(&self, undo: &Undo, may_be_outage: bool) -> State {
         let reason = undo.reason.clone();
-        let may_be_innocent = only_server_is_unreachable && undo.cause == Cause::ServerUnreachable;
-        match may_be_innocent && self.retries < MAX_RETRIES {
-            true => State::AwaitingServer { reason },
-            false => State::UndoFailed { reason },
+        if may_be_outage && undo.cause == Cause::MayBeOutage && self.retries < MAX_RETRIES {
+            State::AwaitingServer { reason }
+        } else {
+            State::UndoFailed { reason }
         }
     }
 
@@ -134,7 +141,7 @@ impl Update {
             State::AwaitingServer { .. } => return None,
             State::Restoring { undo, .. } | State::Undoing { undo, .. } => match undo.cause {
                 Cause::Superseded => return None,
-                Cause::Failed | Cause::ServerUnreachable => &undo.reason,
+                Cause::Failed | Cause::MayBeOutage => &undo.reason,
             },
         };
         let reason = reason.clone();
@@ -178,10 +185,10 @@ impl State {
         matches!(self, Self::Writing | Self::Restoring { .. }) || self.step() == Some(Step::Booting)
     }
 
-    /// An undo that was waiting for the API server, to be verified anew.
+    /// An undo that was waiting for an outage to end, to be verified anew.
     pub fn verifying_undo(reason: String) -> Self {
         let undo = Undo {
-            cause: Cause::ServerUnreachable,
+            cause: Cause::MayBeOutage,
             reason,
             reached: Reached::Boot(BootedOn::Old),
             reboot: None,
@@ -242,9 +249,8 @@ impl State {
                 Step::Booting | Step::Verifying => Phase::Verifying,
             },
             Self::Committing => Phase::Verifying,
-            Self::Restoring { .. } | Self::Undoing { .. } | Self::AwaitingServer { .. } => {
-                Phase::RollingBack
-            }
+            Self::Restoring { .. } | Self::Undoing { .. } => Phase::RollingBack,
+            Self::AwaitingServer { .. } => Phase::Waiting,
             Self::UndoFailed { .. } => Phase::UndoFailed,
         }
     }

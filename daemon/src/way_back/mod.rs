@@ -9,6 +9,8 @@
 //! | The boot fallback | What Refit changed since the last good boot | Blames a config without evidence | [`blame`] |
 //! | | | Brings back access, or an old secret before all else has failed | [`access`], [`login_programs`] |
 //! | | | Takes back what others installed or need, or the kubelet's minor version | [`packages::changed_by_others`], [`packages::needed`], [`kubelet`] |
+//! | The watch | What Refit changed since the last config that outlived its watch | Does what the boot fallback may not | The same functions |
+//! | | | Blames a config without evidence, or disrupts a Ready node outside the budget | [`watch`] |
 //! | A dropped entry | That entry | Lowers a version that reached the whole pool | [`packages::on_drop`], [`files::program_on_drop`] |
 //! | | | Leaves the file of a package's old version | [`files::on_drop`] |
 //! | `refit undo` | One change, software included | | The same functions, for [`Leaving::Undone`] |
@@ -23,6 +25,7 @@ pub mod files;
 pub mod kubelet;
 pub mod login_programs;
 pub mod packages;
+pub mod watch;
 
 /// Why an entry is no longer in a node's config.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

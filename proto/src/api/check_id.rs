@@ -98,6 +98,11 @@ impl CheckId {
         }
     }
 
+    /// Whether `trial.workloads: false` turns the check off. The host's way to Services is a pod's work, too.
+    pub fn needs_pods(self) -> bool {
+        self == Self::HostService || (Self::Conditions..=Self::LargeAnswer).contains(&self)
+    }
+
     /// A node that failed one of the other checks could not be sent a fix.
     pub fn can_be_skipped(self) -> bool {
         use CheckId::*;

@@ -1,5 +1,7 @@
 //! The parts of a pool's spec that its nodes act on by themselves.
 
+use std::collections::BTreeSet;
+
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -35,6 +37,13 @@ pub struct Trial {
 impl Trial {
     pub fn watch(&self) -> Duration {
         self.watch.unwrap_or(Duration::from_secs(10 * 60))
+    }
+
+    /// The checks that `skip` and `workloads` turn off.
+    pub fn skipped(&self) -> BTreeSet<CheckId> {
+        let is_off =
+            |id: &CheckId| self.skip.contains(id) || id.needs_pods() && !self.checks_workloads();
+        CheckId::skippable().filter(is_off).collect()
     }
 
     pub fn checks_workloads(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use refit_proto::api::CheckId;
 
 use crate::{
     health::{Finding, Level},
@@ -28,11 +29,12 @@ pub fn assess(before: &Workloads, node: &Node, kubelet_age: Duration) -> Vec<Fin
             false => Level::Failed,
         };
         let message = condition.message.as_deref().unwrap_or("no reason given");
-        Finding::good(format!("condition {}", condition.type_)).with(level, message)
+        Finding::about(CheckId::Conditions, &condition.type_).with(level, message)
     }));
     if kubelet_age < before.pressure_delay {
         let detail = "the kubelet may not have noticed pressure yet";
-        findings.push(Finding::good("conditions").with(Level::Observing, detail));
+        findings
+            .push(Finding::named(CheckId::Conditions, "conditions").with(Level::Observing, detail));
     }
     findings
 }

@@ -1,15 +1,19 @@
-//! Whether pods work on the node: a new pod, the pods that stayed, and the
+//! Whether pods work on the node: a new pod and what it reaches, the pods that stayed, and the
 //! Node's conditions and allocatable resources. It all goes through the API server
-//! with the kubelet's credentials, so it needs no agent.
+//! with the kubelet's credentials. Only being reached needs the agent.
 //!
 //! [`baseline`] notes what works before an update, and a [`Monitor`] then
 //! checks that and nothing else.
 
+mod addresses;
 mod conditions;
-mod network;
+mod dns;
+mod namespace;
 mod pods;
 mod probe;
+mod reached;
 mod room;
+mod service;
 
 use std::{
     path::Path,
@@ -17,26 +21,28 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use futures::future::{OptionFuture, join3};
 use k8s_openapi::{
     api::core::v1::{Node, Pod},
     jiff::Timestamp,
 };
 use kube::{Api, Client, api::ListParams};
+pub use reached::WITNESSED;
+use refit_proto::api::CheckId;
+pub use room::Amounts;
 
-use self::{network::Reach, probe::Probe};
-use super::{
-    API_SERVER, Finding, Level,
-    cluster::{NODE, request},
-    local::{KUBELET, RUNTIME},
+use self::{
+    probe::{Probe, Running},
+    reached::Witness,
 };
+use super::{Finding, Level, cluster::request};
 use crate::{
     machine::{credentials, systemd::Systemd},
-    store::{Kubelet, Probes, Workloads},
-    sys::watchdog,
+    store::{Kubelet, OldPod, Probes, Workloads},
 };
 
 /// A list of a node's pods can have a megabyte, so it is not fetched at every poll.
-const LIST_INTERVAL: Duration = Duration::from_millis(900);
+const LIST_INTERVAL: Duration = Duration::from_millis(450);
 /// A pod that takes longer to start before the update counts as one that cannot.
 const BASELINE_TIMEOUT: Duration = Duration::from_secs(40);
 const BASELINE_POLL: Duration = Duration::from_millis(150);
@@ -70,105 +76,203 @@ impl<'a> Snapshot<'a> {
 }
 
 /// The first of the node's own checks without which no pod can start, if one is not good.
-fn obstacle(findings: &[Finding]) -> Option<&str> {
-    let is_good = |check| {
+fn obstacle(findings: &[Finding]) -> Option<&'static str> {
+    use CheckId::{ApiServer, Kubelet, Node, Runtime};
+    let passes = |name: &str| {
         findings
             .iter()
-            .any(|f| f.check == check && f.level == Level::Good)
+            .any(|f| f.check == name && f.level == Level::Good)
     };
-    [RUNTIME, KUBELET, API_SERVER, NODE]
-        .into_iter()
-        .find(|check| !is_good(*check))
+    let names = [Runtime, Kubelet, ApiServer, Node].map(CheckId::label);
+    names.into_iter().find(|name| !passes(name))
 }
 
-/// Notes in `workloads` what works now, given the node's own `findings`.
-/// Returns a note for all that does not, and so will not be checked.
+/// What the node's pods take now. Ask before a drain, since the evicted pods must be able to come back.
+pub async fn room_in_use(probes: &Probes) -> Result<Amounts> {
+    let kubelet = probes.kubelet.as_ref().context("the node has no kubelet")?;
+    let now = Snapshot::take(&probes.node, kubelet).await?;
+    Ok(room::needed(&now.node, &now.pods, addresses::for_pods()))
+}
+
+/// The checks that need a probe pod.
+#[derive(Default)]
+struct ProbeChecks {
+    probe: Probe,
+    witness: Witness,
+    /// The pod that the witness is asked about, by its Job and address.
+    running: Option<OldPod>,
+}
+
+impl ProbeChecks {
+    /// The finding for the pod comes first.
+    async fn observe(
+        &mut self,
+        now: &Snapshot<'_>,
+        wanted: impl Fn(CheckId) -> bool,
+    ) -> Vec<Finding> {
+        let running = self.probe.check(now).await;
+        let identity = running.as_ref().ok().and_then(Running::as_old_pod);
+        if self.running != identity {
+            (self.witness, self.running) = (Witness::default(), identity);
+        }
+        let Running { pod, address } = match running {
+            Ok(running) => running,
+            Err(finding) => return vec![*finding],
+        };
+        let service = wanted(CheckId::Service).then(|| service::from_new_pod(&now.client, address));
+        let dns = wanted(CheckId::Dns).then(|| dns::check(address));
+        let reached = WITNESSED.into_iter().any(&wanted);
+        let reached = reached.then(|| self.witness.check(&now.client, pod, address));
+        let (service, dns, reached) = join3(
+            OptionFuture::from(service),
+            OptionFuture::from(dns),
+            OptionFuture::from(reached),
+        )
+        .await;
+        let reached = reached
+            .into_iter()
+            .flatten()
+            .filter(|finding| wanted(finding.id));
+        let pod = [Finding::good(CheckId::NewPod)].into_iter();
+        pod.chain(service).chain(dns).chain(reached).collect()
+    }
+
+    /// Observes until the pod runs and the witness has answered, or until neither is to be expected.
+    async fn settle(
+        &mut self,
+        mut now: Snapshot<'_>,
+        node: &str,
+        wanted: impl Fn(CheckId) -> bool,
+    ) -> Result<Vec<Finding>> {
+        let (began, mut settled) = (Instant::now(), Vec::<Finding>::new());
+        loop {
+            // A pod that cannot reach a Service or its name server at once is taken to be meant so.
+            let is_open = |id| wanted(id) && settled.iter().all(|finding| finding.id != id);
+            let found = self.observe(&now, is_open).await;
+            let is_waiting = |finding: &Finding| match finding.id {
+                CheckId::NewPod => {
+                    !matches!(finding.level, Level::Good | Level::Unknown)
+                        && !self.probe.was_rejected()
+                }
+                _ => finding.level == Level::Observing,
+            };
+            if !found.iter().any(is_waiting) || began.elapsed() > BASELINE_TIMEOUT {
+                return Ok([found, settled].concat());
+            }
+            let is_settled =
+                |finding: &Finding| matches!(finding.id, CheckId::Service | CheckId::Dns);
+            settled.extend(found.into_iter().filter(is_settled));
+            tokio::time::sleep(BASELINE_POLL).await;
+            now = Snapshot::take(node, now.kubelet).await?;
+        }
+    }
+}
+
+/// Notes in `workloads` what works now, given the node's `own` findings. Adds to `notes` what does
+/// not work, and so will not be checked. Whether the node can be reached is for `refit check` to say.
 pub async fn baseline(
     workloads: &mut Workloads,
     probes: &Probes,
-    findings: &[Finding],
-) -> Result<Vec<String>> {
+    own: &[Finding],
+    wanted: impl Fn(CheckId) -> bool,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Finding>> {
     let Some(kubelet) = &probes.kubelet else {
         return Ok(Vec::new());
     };
-    let mut now = Snapshot::take(&probes.node, kubelet).await?;
+    let now = Snapshot::take(&probes.node, kubelet).await?;
     workloads.conditions = conditions::present(&now.node)
         .map(|c| c.type_.clone())
         .collect();
-    let mut notes = Vec::from_iter(workloads.conditions.iter().map(|condition| {
+    notes.extend(workloads.conditions.iter().map(|condition| {
         format!("the Node had {condition} before the update, so that did not count")
     }));
+    let mut findings = vec![Finding::good(CheckId::Conditions)];
     // Under a dead kubelet, pods go on reading as they last did.
-    if let Some(check) = obstacle(findings) {
+    if let Some(check) = obstacle(own) {
         // One that keeps crashing would never have run for long enough.
         workloads.pressure_delay = Duration::ZERO;
+        workloads.room.clear();
         notes.push(format!(
             "pods were not checked, because the check {check} failed before the update"
         ));
-        return Ok(notes);
+        return Ok(findings);
     }
     let (staying, skipped) = pods::staying(&now.pods, now.booted, now.now);
     workloads.pods = staying;
-    workloads.room = room::needed(&now.node, &now.pods);
     notes.extend(skipped);
-
-    let (mut probe, began) = (Probe::default(), Instant::now());
-    let found = loop {
-        let found = probe.check(&now, Reach::Baseline).await;
-        let is_open = |f: &Finding| f.level != Level::Good && f.level != Level::Unknown;
-        // A pod that cannot reach a Service at once is taken to be meant so.
-        let may_improve = found.first().is_some_and(is_open) && !probe.was_rejected();
-        if !may_improve || began.elapsed() > BASELINE_TIMEOUT {
-            break Ok(found);
-        }
-        watchdog::during(tokio::time::sleep(BASELINE_POLL)).await;
-        match Snapshot::take(&probes.node, kubelet).await {
-            Ok(next) => now = next,
-            Err(error) => break Err(error),
-        }
-    };
-    probe.remove(&now.client).await;
-    for Finding {
-        check,
-        level,
-        detail,
-        ..
-    } in found?
-    {
-        match (check.as_str(), level) {
-            (probe::NEW_POD, Level::Good) => workloads.new_pod = true,
-            (network::SERVICE, Level::Good) => workloads.service = true,
-            (network::DNS, Level::Good) => workloads.dns = true,
-            _ => notes.push(format!(
-                "{check} did not work before the update, and was not checked: {detail}"
-            )),
-        }
+    for (resource, amount) in room::needed(&now.node, &now.pods, addresses::for_pods()) {
+        let needed = workloads.room.entry(resource).or_default();
+        *needed = amount.max(*needed);
     }
-    Ok(notes)
+    findings.extend([CheckId::Room, CheckId::Pods].map(Finding::good));
+    if !wanted(CheckId::NewPod) {
+        return Ok(findings);
+    }
+
+    let (mut checks, client) = (ProbeChecks::default(), now.client.clone());
+    let found = checks.settle(now, &probes.node, &wanted).await;
+    let passes = |id| {
+        found
+            .iter()
+            .flatten()
+            .any(|f| f.id == id && f.level == Level::Good)
+    };
+    workloads.new_pod = passes(CheckId::NewPod);
+    workloads.service = passes(CheckId::Service);
+    workloads.dns = passes(CheckId::Dns);
+    workloads.reached = WITNESSED.into_iter().filter(|id| passes(*id)).collect();
+    workloads.old_pod = checks
+        .running
+        .filter(|_| workloads.service && wanted(CheckId::OldPod));
+    if workloads.old_pod.is_none() {
+        checks.probe.remove(&client).await;
+    }
+    findings.extend(found?);
+    findings.extend(
+        workloads
+            .old_pod
+            .as_ref()
+            .map(|_| Finding::good(CheckId::OldPod)),
+    );
+    let is_noted = |finding: &&Finding| match finding.id {
+        CheckId::NewPod | CheckId::Service => finding.level != Level::Good,
+        CheckId::Dns => finding.level.is_unhealthy(),
+        _ => false,
+    };
+    notes.extend(
+        findings
+            .iter()
+            .filter(is_noted)
+            .map(|Finding { check, detail, .. }| {
+                format!("{check} did not work before the update, and was not checked: {detail}")
+            }),
+    );
+    Ok(findings)
 }
 
 /// Checks again and again what [`baseline`] found to work.
 #[derive(Default)]
 pub struct Monitor {
-    probe: Probe,
+    checks: Option<ProbeChecks>,
     rejected: pods::Rejected,
     last: Option<(Instant, Vec<Finding>)>,
 }
 
 impl Monitor {
-    /// `findings` are those of the node's own checks, made just now.
+    /// `own` are the findings of the node's own checks, made just now.
     pub async fn observe(
         &mut self,
         workloads: &Workloads,
         probes: &Probes,
-        findings: &[Finding],
+        own: &[Finding],
     ) -> Vec<Finding> {
         let Some(kubelet) = &probes.kubelet else {
             return Vec::new();
         };
-        if findings
+        if own
             .iter()
-            .any(|f| f.check == API_SERVER && f.level != Level::Good)
+            .any(|f| f.id == CheckId::ApiServer && f.level != Level::Good)
         {
             return Vec::new();
         }
@@ -183,22 +287,24 @@ impl Monitor {
             Ok(now) => now,
             Err(error) => {
                 let detail = format!("cannot read the node's pods: {error:#}");
-                return vec![Finding::good("pods").with(Level::Unreachable, detail)];
+                return vec![
+                    Finding::named(CheckId::ApiServer, "pods").with(Level::Unreachable, detail),
+                ];
             }
         };
-        let kubelet_age = findings.iter().find(|f| f.check == KUBELET).map(|f| f.age);
+        let kubelet_age = own.iter().find(|f| f.id == CheckId::Kubelet).map(|f| f.age);
         let mut found = conditions::assess(workloads, &now.node, kubelet_age.unwrap_or_default());
-        found.extend(room::assess(&workloads.room, &now.node));
-        match obstacle(findings) {
+        found.extend(room::assess(
+            &workloads.room,
+            &now.node,
+            addresses::for_pods(),
+        ));
+        match obstacle(own) {
             _ if !workloads.new_pod => {}
-            None => {
-                let (service, dns) = (workloads.service, workloads.dns);
-                let reach = Reach::Required { service, dns };
-                found.extend(self.probe.check(&now, reach).await);
-            }
+            None => found.extend(self.observe_probes(workloads, &now).await),
             Some(check) => {
                 let detail = format!("it waits for the check {check}");
-                found.push(Finding::good(probe::NEW_POD).with(Level::Pending, detail));
+                found.push(Finding::good(CheckId::NewPod).with(Level::Pending, detail));
             }
         }
         self.rejected.recall(&mut now.pods);
@@ -212,36 +318,69 @@ impl Monitor {
         found
     }
 
-    /// Removes the probe pod. The next observation starts another.
-    pub async fn end(&mut self, probes: &Probes) {
-        let Self { mut probe, .. } = std::mem::take(self);
-        if let Some(kubelet) = probes.kubelet.as_ref().filter(|_| probe.exists()) {
-            match credentials::kubelet_client(kubelet).await {
-                Ok(client) => probe.remove(&client).await,
-                Err(error) => tracing::warn!("cannot remove the probe pod: {error:#}"),
+    async fn observe_probes(&mut self, workloads: &Workloads, now: &Snapshot<'_>) -> Vec<Finding> {
+        let old_pod = workloads.old_pod.as_ref();
+        let checks = self.checks.get_or_insert_with(|| {
+            let mut checks = ProbeChecks::default();
+            checks.probe.spared = old_pod.map(|pod| pod.job.clone());
+            checks.probe.is_required = true;
+            checks
+        });
+        let wanted = |id| match id {
+            CheckId::Service => workloads.service,
+            CheckId::Dns => workloads.dns,
+            _ => workloads.reached.contains(&id),
+        };
+        let mut found = checks.observe(now, wanted).await;
+        if let Some(pod) = old_pod.filter(|pod| probe::is_running(pod, &now.pods)) {
+            found.extend(service::from_old_pod(&now.client, pod.address).await);
+        }
+        found
+    }
+
+    /// Removes the probe pod, and the `old_pod` if one is given.
+    pub async fn end(&mut self, probes: &Probes, old_pod: Option<&OldPod>) {
+        let mut probe = std::mem::take(self).checks.unwrap_or_default().probe;
+        let Some(kubelet) = probes
+            .kubelet
+            .as_ref()
+            .filter(|_| probe.exists() || old_pod.is_some())
+        else {
+            return;
+        };
+        match credentials::kubelet_client(kubelet).await {
+            Ok(client) => {
+                probe.remove(&client).await;
+                if let Some(pod) = old_pod {
+                    probe::delete(&client, &pod.job).await;
+                }
             }
+            Err(error) => tracing::warn!("cannot remove the probe pod: {error:#}"),
         }
     }
 }
 
 impl Workloads {
-    /// What a soak is checked by. Over so long a time, applications fail for their own reasons.
-    pub fn for_soak(mut self) -> Self {
+    /// What a watch is checked by. Over so long a time, applications fail for their own reasons.
+    pub fn for_watch(mut self, starts_pods: bool) -> Self {
         self.pods.retain(|pod| pod.daemon_set.is_some());
-        self
+        Self {
+            pressure_delay: Duration::ZERO,
+            new_pod: self.new_pod && starts_pods,
+            old_pod: None,
+            ..self
+        }
     }
 
     /// What an undo is checked by. Pods that the update harmed can take minutes
-    /// of back-off to recover, and must not keep the node cordoned. Nor must the
-    /// name server, whose pod may be waiting for the uncordon.
-    pub fn for_undo(&self) -> Self {
+    /// of back-off to recover, and must not keep the node cordoned.
+    pub fn for_undo(self) -> Self {
         Self {
             conditions: conditions::KINDS.map(str::to_owned).into(),
             pressure_delay: Duration::ZERO,
             pods: Vec::new(),
             room: Default::default(),
-            dns: false,
-            ..self.clone()
+            ..self
         }
     }
 }

@@ -7,7 +7,11 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::ResourceExt;
-use refit_proto::{api::names::PROBE_NAMESPACE, rollout::eviction::MIRROR_ANNOTATION, text};
+use refit_proto::{
+    api::{CheckId, names::PROBE_NAMESPACE},
+    rollout::eviction::MIRROR_ANNOTATION,
+    text,
+};
 
 use crate::{
     health::{
@@ -145,7 +149,7 @@ pub fn assess(
             gone.push(&was.name);
             continue;
         };
-        let finding = Finding::good(format!("pod {}", full_name(pod)));
+        let finding = Finding::about(CheckId::Pods, full_name(pod));
         let no_room = rejection(pod).is_some_and(|(reason, _)| reason.starts_with("OutOf"));
         if matches!(phase(pod), "Succeeded" | "Failed") && was.daemon_set.is_none() && !no_room {
             // Its controller replaces it, perhaps on another node.
@@ -162,7 +166,9 @@ pub fn assess(
             "these were deleted or replaced, and did not count: {}",
             text::some_of(gone, 5)
         );
-        findings.push(Finding::good("the health of some pods").with(Level::Unknown, detail));
+        findings.push(
+            Finding::named(CheckId::Pods, "the health of some pods").with(Level::Unknown, detail),
+        );
     }
     findings
 }

@@ -21,12 +21,13 @@ use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, ObjectMeta, PostParams},
 };
-use refit_proto::api::names::PROBE_NAMESPACE;
+use refit_proto::api::{CheckId, names::PROBE_NAMESPACE};
 
-use super::{Snapshot, network};
-use crate::health::{Finding, Level, Log, cluster::with_timeout, pod};
-
-pub const NEW_POD: &str = "new pod";
+use super::Snapshot;
+use crate::{
+    health::{Finding, Level, Log, cluster::with_timeout, pod},
+    store::OldPod,
+};
 
 /// No trial fails for a pod that has had less time than this.
 const GRACE: Duration = Duration::from_secs(20);
@@ -47,6 +48,32 @@ pub struct Probe {
     /// Why the last pod ended or could not be created, and when that was seen.
     setback: Option<(Finding, Instant)>,
     has_run: bool,
+    /// The Job of the pod from before the update, which is no leftover.
+    pub spared: Option<String>,
+    /// Whether a probe pod ran before the update. A cluster that then starts none has an outage.
+    pub is_required: bool,
+}
+
+/// A probe pod that runs.
+pub struct Running<'a> {
+    pub pod: &'a Pod,
+    pub address: IpAddr,
+}
+
+impl Running<'_> {
+    pub fn as_old_pod(&self) -> Option<OldPod> {
+        let (job, address) = (job_of(self.pod)?.to_owned(), self.address);
+        Some(OldPod { job, address })
+    }
+}
+
+/// Whether the pod still runs. Its address may since have gone to another pod.
+pub fn is_running(old: &OldPod, pods: &[Pod]) -> bool {
+    pods.iter().any(|pod| {
+        job_of(pod) == Some(&old.job)
+            && pod.metadata.deletion_timestamp.is_none()
+            && address(pod) == Some(old.address)
+    })
 }
 
 struct Created {
@@ -154,7 +181,7 @@ fn address(pod: &Pod) -> Option<IpAddr> {
         .ok()
 }
 
-async fn delete(client: &Client, name: &str) {
+pub async fn delete(client: &Client, name: &str) {
     let jobs = Api::<Job>::namespaced(client.clone(), PROBE_NAMESPACE);
     let deleted = with_timeout(jobs.delete_opt(name, &DeleteParams::background())).await;
     if let Err(error) = deleted.and_then(|answer| Ok(answer?)) {
@@ -177,38 +204,38 @@ impl Probe {
         }
     }
 
-    /// The finding for the pod, and then, if it runs, those for what it should `reach`.
-    pub(super) async fn check(
+    /// The pod, or why it does not run yet.
+    pub(super) async fn check<'a>(
         &mut self,
-        now: &Snapshot<'_>,
-        reach: network::Reach,
-    ) -> Vec<Finding> {
+        now: &'a Snapshot<'_>,
+    ) -> Result<Running<'a>, Box<Finding>> {
         let is_young = self
             .first_attempt
             .get_or_insert_with(Instant::now)
             .elapsed()
             < GRACE;
-        match self.advance(now).await {
-            Ok(address) => {
-                if !std::mem::replace(&mut self.has_run, true) {
-                    tracing::info!("the probe pod runs");
-                }
-                let mut findings = vec![Finding::good(NEW_POD)];
-                findings.extend(network::check(&now.client, address, reach).await);
-                findings
+        let mut found = self.advance(now).await;
+        match &mut found {
+            Ok(_) if !std::mem::replace(&mut self.has_run, true) => {
+                tracing::info!("the probe pod runs")
             }
-            Err(mut finding) => {
-                if finding.level == Level::Pending && is_young {
-                    finding.level = Level::Observing;
-                }
-                vec![*finding]
+            Err(finding) if finding.level == Level::Pending && is_young => {
+                finding.level = Level::Observing
             }
+            _ => {}
         }
+        found
     }
 
     /// Creates the Job if there is none, and says why its pod has no address yet.
-    async fn advance(&mut self, now: &Snapshot<'_>) -> Result<IpAddr, Box<Finding>> {
-        let finding = |level, detail: &str| Finding::good(NEW_POD).with(level, detail);
+    async fn advance<'a>(&mut self, now: &'a Snapshot<'_>) -> Result<Running<'a>, Box<Finding>> {
+        let finding = |level, detail: &str| Finding::good(CheckId::NewPod).with(level, detail);
+        let level_without_pod = if self.is_required {
+            Level::Pending
+        } else {
+            Level::Unknown
+        };
+        let without_pod = |detail: &str| finding(level_without_pod, detail).caused_outside();
         let is_due = self
             .setback
             .as_ref()
@@ -216,7 +243,7 @@ impl Probe {
         if self.job.is_none() && is_due {
             match self.create(now).await {
                 Ok(None) => {}
-                Ok(Some(refusal)) => self.note_setback(finding(Level::Unknown, &refusal)),
+                Ok(Some(refusal)) => self.note_setback(without_pod(&refusal)),
                 Err(error) => self.note_setback(finding(
                     Level::Unreachable,
                     &format!("cannot create its Job: {error:#}"),
@@ -236,7 +263,7 @@ impl Probe {
                 let detail = format!(
                     "the cluster created no pod for its Job; see the Events in {PROBE_NAMESPACE}"
                 );
-                return Err(finding(Level::Unknown, &detail).into());
+                return Err(without_pod(&detail).into());
             }
             None => {
                 return Err(earlier
@@ -246,7 +273,7 @@ impl Probe {
             }
             Some(pod) => {
                 if let Some(address) = address(pod) {
-                    return Ok(address);
+                    return Ok(Running { pod, address });
                 }
                 let name = pod.name_any();
                 let detail = format!(
@@ -259,6 +286,10 @@ impl Probe {
                 let is_drained =
                     now.node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
                 match pod::rejection(pod) {
+                    // The pod from before the update may have the last place, and gives way.
+                    Some(("OutOfpods", _)) if self.spared.take().is_some() => {
+                        finding(Level::Pending, &detail)
+                    }
                     // Other pods have taken all the places, which says nothing about the config.
                     Some(("OutOfpods", _)) if !is_drained => finding(Level::Unknown, &detail),
                     // The status has the cause, and the log only what followed from it.
@@ -289,7 +320,10 @@ impl Probe {
             .pods
             .iter()
             .filter(|pod| pod.metadata.deletion_timestamp.is_none());
-        for name in left.filter_map(job_of) {
+        for name in left
+            .filter_map(job_of)
+            .filter(|name| self.spared.as_deref() != Some(name))
+        {
             delete(&now.client, name).await;
         }
         let jobs = Api::<Job>::namespaced(now.client.clone(), PROBE_NAMESPACE);

@@ -1,4 +1,4 @@
-//! Whether the node's allocatable resources still hold its pods. Pure.
+//! Whether the node's allocatable resources and addresses still hold its pods, with those that a drain evicted. Pure.
 //!
 //! A kubelet that starts with too little rejects running pods, and their
 //! controllers delete them at once. That looks like any other deletion, so the
@@ -10,13 +10,18 @@ use k8s_openapi::{
     api::core::v1::{Container, Node, Pod},
     apimachinery::pkg::api::resource::Quantity,
 };
-use refit_proto::{api::names::PROBE_NAMESPACE, quantity::quantity};
+use refit_proto::{
+    api::{CheckId, names::PROBE_NAMESPACE},
+    quantity::quantity,
+};
 
 use crate::health::{Finding, Level, pod::phase};
 
 /// Thousandths of each resource's unit, by the resource's name.
 pub type Amounts = BTreeMap<String, u64>;
 
+/// The addresses that the node can give to pods count as one more resource.
+const ADDRESSES: &str = "addresses";
 const MIB: u64 = 1000 << 20;
 /// The requests in `deploy/agent.yaml`. If no node had room for the agent, no fix could be sent.
 const AGENT: [(&str, u64); 2] = [("cpu", 20), ("memory", 64 * MIB)];
@@ -53,8 +58,8 @@ fn requested(pod: &Pod, resource: &str) -> u64 {
     peak.saturating_add(amount(spec.overhead.as_ref(), resource))
 }
 
-/// What the node must go on offering: never more than it does now.
-pub fn needed(node: &Node, pods: &[Pod]) -> Amounts {
+/// What the node must go on offering: never more than it does now. `addresses` is how many it has for pods, if that is known.
+pub fn needed(node: &Node, pods: &[Pod], addresses: Option<u64>) -> Amounts {
     let takes_room = |pod: &&Pod| {
         pod.metadata.deletion_timestamp.is_none()
             && !matches!(phase(pod), "Succeeded" | "Failed")
@@ -75,30 +80,42 @@ pub fn needed(node: &Node, pods: &[Pod]) -> Amounts {
             let fits = |need: &u64| (1..=amount(allocatable(node), name)).contains(need);
             Some((name.clone(), [with_agent, used].into_iter().find(fits)?))
         });
-    needs.collect()
+    let has_address = |pod: &&Pod| {
+        pod.spec
+            .as_ref()
+            .is_some_and(|spec| spec.host_network != Some(true))
+    };
+    let in_use = pods.iter().filter(takes_room).filter(has_address).count() as u64;
+    let addresses = addresses.map(|offered| (ADDRESSES.to_owned(), in_use.min(offered) * 1000));
+    needs.chain(addresses).collect()
 }
 
 fn shown(resource: &str, amount: u64) -> String {
     match resource {
         "cpu" => format!("{amount}m"),
-        "pods" => (amount / 1000).to_string(),
+        "pods" | ADDRESSES => (amount / 1000).to_string(),
         _ => format!("{}Mi", amount / MIB),
     }
 }
 
-pub fn assess(needed: &Amounts, node: &Node) -> Vec<Finding> {
+pub fn assess(needed: &Amounts, node: &Node, addresses: Option<u64>) -> Vec<Finding> {
     let lacking = needed.iter().filter_map(|(name, &need)| {
-        let offered = Some(amount(allocatable(node), name)).filter(|offered| *offered < need)?;
+        let offered = match name.as_str() {
+            ADDRESSES => addresses.map(|count| count.saturating_mul(1000)),
+            _ => Some(amount(allocatable(node), name)),
+        };
+        let offered = offered.filter(|offered| *offered < need)?;
         // A kubelet that has just started may not have measured its disk yet.
         let (level, remedy) = match name.as_str() {
             "pods" => (Level::Failed, "raise maxPods or podsPerCore"),
+            ADDRESSES => (Level::Failed, "widen the range in the CNI config"),
             "cpu" | "memory" => (Level::Failed, "reserve less for the system"),
             _ => (Level::Failing, "reserve less for the system"),
         };
         let (offered, need) = (shown(name, offered), shown(name, need));
         let detail =
             format!("it is {offered}, and the node's pods and Refit need {need}; {remedy}");
-        Some(Finding::good(format!("allocatable {name}")).with(level, detail))
+        Some(Finding::about(CheckId::Room, name).with(level, detail))
     });
     lacking.collect()
 }
@@ -133,9 +150,9 @@ mod tests {
             ("2", vec![pod("2", "Running")], "1", true),
             ("0", vec![], "0", false),
         ] {
-            let needed = needed(&node(before), &pods);
+            let needed = needed(&node(before), &pods, None);
             assert!(!needed.contains_key("example.com/gpu"));
-            let found = assess(&needed, &node(after));
+            let found = assess(&needed, &node(after), None);
             assert_eq!(!found.is_empty(), fails, "{before} to {after}: {found:?}");
         }
     }

@@ -153,6 +153,7 @@ impl Update {
             boots: self.boots,
             retries: self.retries,
             repair_of: None,
+            experiment: None,
         })
     }
 
@@ -177,7 +178,7 @@ impl Update {
             reboot: None,
             cause: match (old.superseded, old.server_was_away) {
                 (true, _) => Cause::Superseded,
-                (false, true) => Cause::ServerUnreachable,
+                (false, true) => Cause::MayBeOutage,
                 (false, false) => Cause::Failed,
             },
         };

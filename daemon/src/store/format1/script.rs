@@ -149,10 +149,9 @@ impl Trial {
             kubelet: old.kubelet,
             units: old.units,
             checks: old.checks.iter().map(Into::into).collect(),
+            spares_api_server: false,
         };
         store::Trial {
-            watchdog: None,
-            undo_may_reboot: false,
             timeout: self.timeout.0,
             reboot_timeout: self.reboot_timeout.0,
             inhibitor_timeout: self.inhibitor_timeout.0,
@@ -162,7 +161,7 @@ impl Trial {
             excused: self.excused,
             replaced: self.replaced,
             from_cluster: self.from_cluster,
-            workloads: None,
+            ..store::Trial::default()
         }
     }
 }

@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use refit_proto::node::{Assignment, Outcome};
+use refit_proto::{
+    api::CheckId,
+    node::{Assignment, Outcome},
+};
 
-use super::{Engine, Next, verify::SYNC_CHECK};
+use super::{Engine, Next};
 use crate::{
     disk::Digest,
-    health::{Finding, Level, Observe, is_unreachable, workloads},
+    health::{self, Observe, workloads},
     mailbox::{Order, Origin, Request, Resolved, Target},
-    store::{Current, Ended, Journal, Moment, Probes, State, Transaction, Update},
-    sys::{self, watchdog},
+    store::{Current, Ended, Journal, Moment, State, Transaction, Update},
+    sys,
     update::{Fetched, prepare},
 };
 
@@ -63,9 +66,9 @@ impl<M: Observe> Engine<'_, M> {
                         name,
                         is_mixed: false,
                         record,
-                        transaction: None,
                     });
                 }
+                journal.suspicion = None;
                 answer(journal, assignment, Outcome::Done, notes);
             }),
             Ok(Start::Update(transaction)) => {
@@ -98,6 +101,7 @@ impl<M: Observe> Engine<'_, M> {
     fn refuse(&mut self, assignment: Assignment, reason: String) {
         tracing::warn!("refusing {assignment}: {reason}");
         let outcome = Outcome::Refused { reason };
+        self.journal.suspicion = None;
         answer(&mut self.journal, assignment, outcome, Vec::new());
         if let Err(error) = self.amend(|_| {}) {
             tracing::warn!("{error:#}");
@@ -135,10 +139,39 @@ impl<M: Observe> Engine<'_, M> {
             Origin::FirstBoot => {
                 bail!("the node lacks parts of its first config that need a drain")
             }
-            Origin::Cluster | Origin::Local => return Ok(Start::AwaitDrain),
+            Origin::Cluster | Origin::Local => {
+                self.note_room(&order.assignment, transaction).await;
+                return Ok(Start::AwaitDrain);
+            }
+        }
+        let noted = self
+            .room_before_drain
+            .as_ref()
+            .filter(|(of, _)| *of == order.assignment);
+        let workloads = transaction
+            .trial
+            .as_mut()
+            .and_then(|trial| trial.workloads.as_mut());
+        if let Some(((_, room), workloads)) = noted.zip(workloads) {
+            workloads.room.clone_from(room);
         }
         self.take_baseline(request, &fetched, transaction).await?;
         prepared.save(store).map(Start::Update)
+    }
+
+    /// Remembers what the pods take before the drain evicts them.
+    async fn note_room(&mut self, assignment: &Assignment, transaction: &Transaction) {
+        let is_noted = self
+            .room_before_drain
+            .as_ref()
+            .is_some_and(|(of, _)| of == assignment);
+        let trial = transaction.trial.as_ref();
+        if let Some(trial) = trial.filter(|trial| trial.workloads.is_some() && !is_noted) {
+            match workloads::room_in_use(&trial.before).await {
+                Ok(room) => self.room_before_drain = Some((assignment.clone(), room)),
+                Err(error) => tracing::warn!("cannot tell how much room the pods take: {error:#}"),
+            }
+        }
     }
 
     /// Notes in the transaction's trial what works before the update.
@@ -148,28 +181,11 @@ impl<M: Observe> Engine<'_, M> {
         fetched: &Fetched,
         transaction: &mut Transaction,
     ) -> Result<()> {
+        let keeps_pod = !transaction.reboots();
         if let Some((machine, trial)) = self.host.machine.zip(transaction.trial.as_mut()) {
-            let findings = baseline(machine, &trial.before).await;
-            let (workloads, probes) = (trial.workloads.as_mut(), &trial.before);
-            if let Some(workloads) = workloads {
-                let baseline = workloads::baseline(workloads, probes, &findings);
-                match watchdog::during(baseline).await {
-                    Ok(notes) => transaction.notes.extend(notes),
-                    // A cluster that has just given an order will answer again.
-                    Err(error) if trial.from_cluster && is_unreachable(&error) => {
-                        return Err(sys::timed_out(format!(
-                            "cannot read the node's pods: {error:#}"
-                        )));
-                    }
-                    Err(error) => {
-                        transaction
-                            .notes
-                            .push(format!("pods were not checked: {error:#}"));
-                        trial.workloads = None;
-                    }
-                }
-            }
-            trial.start_from(findings)?;
+            let mut baseline = health::baseline(machine, trial, keeps_pod).await?;
+            transaction.notes.append(&mut baseline.notes);
+            trial.start_from(baseline)?;
             if let Some(left) = self
                 .journal
                 .unrestored
@@ -181,31 +197,11 @@ impl<M: Observe> Engine<'_, M> {
                 trial.after.units.extend(left.units.clone());
             }
             if request.from_standby {
-                trial.excused.insert(SYNC_CHECK.into());
+                trial.excused.insert(CheckId::Daemon.label().into());
             }
         }
         Ok(())
     }
-}
-
-/// A check counts as failing before the update only if it fails each time.
-async fn baseline(machine: &impl Observe, probes: &Probes) -> Vec<Finding> {
-    let mut findings = machine.observe(probes).await;
-    for _ in 0..2 {
-        if findings.iter().any(|finding| finding.level.is_unhealthy()) {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            let earlier = std::mem::replace(&mut findings, machine.observe(probes).await);
-            for finding in &mut findings {
-                if earlier
-                    .iter()
-                    .any(|e| e.check == finding.check && e.level == Level::Good)
-                {
-                    finding.level = Level::Good;
-                }
-            }
-        }
-    }
-    findings
 }
 
 /// Ends an assignment that changed nothing. That cannot have fixed a node whose

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use refit_proto::api::CheckId;
 
 use super::{
     Engine, Next,
@@ -12,18 +13,14 @@ use super::{
 };
 use crate::{
     boot::command_line,
-    health::{
-        API_SERVER, BOOT_CHECKS, Evaluator, Finding, LOCAL_BOOT_CHECKS, Level, Observe, Verdict,
-    },
+    health::{Evaluator, Finding, Level, Observe, Verdict, is_boot_check},
     layout::control_plane,
     mailbox::Request,
     store::{Fallback, Moment, Recovery, State, Transaction, Trial, Update},
-    way_back::blame::FailedBoot,
+    way_back::{blame::FailedBoot, watch::ALONE_AFTER},
 };
 
 const STABLE_FOR: Duration = Duration::from_secs(10);
-/// A node cannot tell an outage of the API server from its own firewall. Few outages last this long.
-const LONGEST_CUT_OFF: Duration = Duration::from_secs(3600);
 
 /// Long enough for the guard's stand-in to tell whether the pool is paused, if the daemon's pod cannot start.
 const WAIT_FOR_POLICY: Duration = Duration::from_secs(45);
@@ -44,7 +41,9 @@ pub(super) struct BootCheck {
 
 /// A site that has lost power brings up its network, its storage and its control plane in any order.
 pub(super) fn may_be_outage(check: &str) -> bool {
-    !LOCAL_BOOT_CHECKS.contains(&check)
+    ![CheckId::Runtime, CheckId::Kubelet]
+        .map(CheckId::label)
+        .contains(&check)
 }
 
 pub(super) fn evaluator(trial: &Trial, fallback: &Fallback) -> Evaluator {
@@ -66,12 +65,13 @@ pub(super) async fn observe(
 ) -> (Vec<Finding>, bool) {
     let mut findings = machine.observe(&trial.after.without_unit_checks()).await;
     let is_cut_off = findings.iter().any(|it| it.level == Level::Unreachable);
-    findings.retain(|it| {
-        BOOT_CHECKS.contains(&&*it.check) || needs_server && it.level == Level::Unreachable
-    });
+    findings
+        .retain(|it| is_boot_check(&it.check) || needs_server && it.level == Level::Unreachable);
     if is_cut_off && fallback.had_default_route && !machine.has_default_route() {
-        findings
-            .push(Finding::good("network").with(Level::Failing, "the node has no default route"));
+        findings.push(
+            Finding::named(CheckId::Boot, "network")
+                .with(Level::Failing, "the node has no default route"),
+        );
     }
     (findings, is_cut_off)
 }
@@ -129,11 +129,11 @@ impl<M: Observe> Engine<'_, M> {
         let was_cut_off = fallback
             .recovery
             .as_ref()
-            .is_some_and(|recovery| recovery.check == API_SERVER);
+            .is_some_and(|recovery| recovery.check == CheckId::ApiServer.label());
         let longest_cut_off = if was_cut_off {
             check.evaluator.timeout
         } else {
-            LONGEST_CUT_OFF.max(check.evaluator.timeout)
+            ALONE_AFTER.max(check.evaluator.timeout)
         };
         let elapsed = now.since(&check.evaluated_since);
         let finding = match check.evaluator.evaluate(&findings, elapsed) {
@@ -153,7 +153,8 @@ impl<M: Observe> Engine<'_, M> {
                 if now.since(&check.began) > longest_cut_off
                     && !self.runs_control_plane(&check.trial)? =>
             {
-                Finding::good(API_SERVER).with(Level::Failing, "it has not answered since the boot")
+                Finding::good(CheckId::ApiServer)
+                    .with(Level::Failing, "it has not answered since the boot")
             }
             // With the API server away it is not known yet.
             verdict => {
@@ -207,7 +208,7 @@ impl<M: Observe> Engine<'_, M> {
     }
 
     /// Someone may be repairing such a node in an outage, and a reboot would interrupt that.
-    fn runs_control_plane(&self, trial: &Trial) -> Result<bool> {
+    pub(super) fn runs_control_plane(&self, trial: &Trial) -> Result<bool> {
         let kubelet = trial.after.kubelet.as_ref();
         let Some(directory) = kubelet.and_then(|it| it.static_pods.as_ref()) else {
             return Ok(false);
@@ -220,7 +221,7 @@ impl<M: Observe> Engine<'_, M> {
     }
 
     /// Whether someone meant this boot to have no kubelet.
-    async fn is_under_maintenance(&self, machine: &M, trial: &Trial) -> Result<bool> {
+    pub(super) async fn is_under_maintenance(&self, machine: &M, trial: &Trial) -> Result<bool> {
         let mut arguments = command_line::words(&machine.facts()?.command_line).into_iter();
         let is_rescue = |it: String| {
             RESCUE.contains(

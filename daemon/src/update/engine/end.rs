@@ -28,6 +28,9 @@ impl<M: Observe> Engine<'_, M> {
 
     /// Makes the new config the current one, or closes the undo.
     pub(super) fn end(&mut self, update: Update, transaction: &Transaction) -> Result<Next> {
+        if let Some(experiment) = update.experiment.clone() {
+            return self.end_experiment(&update, experiment, transaction);
+        }
         if let Some(standing) = update.repair_of.clone() {
             return self.end_repair(&update, standing, transaction);
         }
@@ -38,29 +41,28 @@ impl<M: Observe> Engine<'_, M> {
         let direction = update.state.direction();
         let ending = direction.pick("undone", "kept");
         tracing::info!(config = %update.assignment, "the update is {ending}");
-        let fallback = match direction {
-            Direction::Apply => self.fallback_after(&update, transaction)?,
-            Direction::Undo => self.journal.fallback.clone(),
+        let (fallback, watch) = match direction {
+            Direction::Apply => (
+                self.fallback_after(&update, transaction)?,
+                self.watch_after(&update, transaction)?,
+            ),
+            Direction::Undo => (self.journal.fallback.clone(), self.journal.watch.clone()),
         };
         let is_mixed = self.stays_mixed(&update, transaction)?;
         self.amend(|journal| {
             (journal.update, journal.fallback) = (None, fallback);
+            (journal.watch, journal.suspicion) = (watch, None);
             journal.repair_awaits_reboot &= !update.assignment.is_reboot();
             let Some(outcome) = update.outcome(journal.config_name()) else {
                 return;
             };
             if direction == Direction::Apply {
                 let (name, record) = (update.assignment.config.clone(), transaction.record.clone());
-                let checked_pods = transaction
-                    .trial
-                    .as_ref()
-                    .is_some_and(|t| t.workloads.is_some());
                 journal.forget_unrestored(transaction);
                 journal.current = Some(Current {
                     name,
                     is_mixed,
                     record,
-                    transaction: checked_pods.then_some(update.transaction),
                 });
             }
             // A failed undo was counted when it failed.
@@ -92,6 +94,7 @@ impl<M: Observe> Engine<'_, M> {
 
     pub(super) fn forget_update(&mut self) -> Next {
         (self.transaction, self.boot_check, self.scratch) = (None, None, Scratch::default());
+        self.watching = None;
         self.load_secrets(None);
         self.collect_garbage(false);
         Next::Now

@@ -6,9 +6,9 @@ use refit_proto::paths::FIRST_CONFIG;
 use super::Engine;
 use crate::{
     disk::Digest,
-    health::{BOOT_CHECKS, Observe},
+    health::{Observe, is_boot_check},
     mailbox::Request,
-    store::{Fallback, Objects, PackageFallback, Transaction, Update},
+    store::{EarlierConfig, Fallback, Objects, PackageFallback, Transaction, Update},
 };
 
 impl<M: Observe> Engine<'_, M> {
@@ -23,9 +23,7 @@ impl<M: Observe> Engine<'_, M> {
         };
         if transaction.reboots() {
             // A trial that excused the boot has not shown that it works, so it is still to be checked.
-            let is_excused = BOOT_CHECKS
-                .iter()
-                .any(|check| trial.excused.contains(*check));
+            let is_excused = trial.excused.iter().any(|check| is_boot_check(check));
             let earlier = self.journal.fallback.clone().filter(|_| is_excused);
             return Ok(earlier.map(|it| Fallback {
                 updated_since: false,
@@ -38,31 +36,22 @@ impl<M: Observe> Engine<'_, M> {
             return Ok(None);
         }
         let own = Fallback {
-            name: self.journal.config_name().map(str::to_owned),
-            config: self.host.store.record(&self.journal)?.config,
-            is_mixed: self
-                .journal
-                .current
-                .as_ref()
-                .is_some_and(|current| current.is_mixed),
+            earlier: self.current_as_earlier()?,
             boot: machine.now().boot,
             updated_since: false,
             transaction: update.transaction.clone(),
             excused: self.scratch.excused.clone(),
             had_default_route: machine.has_default_route(),
             reboot_timeout: Some(trial.reboot_timeout),
-            packages: None,
             recovery: None,
         };
         let mut fallback = match self.journal.fallback.clone() {
             None => own,
             // What has begun to fail since the first of these updates may be that one's doing.
-            Some(earlier) if earlier.boot == own.boot => Fallback {
-                name: earlier.name,
-                config: earlier.config,
-                is_mixed: earlier.is_mixed,
-                excused: &earlier.excused & &own.excused,
-                had_default_route: earlier.had_default_route || own.had_default_route,
+            Some(first) if first.boot == own.boot => Fallback {
+                earlier: first.earlier,
+                excused: &first.excused & &own.excused,
+                had_default_route: first.had_default_route || own.had_default_route,
                 ..own
             },
             // This boot may have failed, and the trial has then excused that.
@@ -72,18 +61,28 @@ impl<M: Observe> Engine<'_, M> {
                 ..earlier
             },
         };
-        fallback.packages = self.packages_back_from(transaction)?;
+        fallback.earlier.packages = self.packages_back_from(transaction, &fallback.earlier)?;
         Ok(Some(fallback))
     }
 
-    /// Stores the way from this update's packages to those of the last config that booted.
-    fn packages_back_from(&self, transaction: &Transaction) -> Result<Option<Digest>> {
-        let store = self.host.store;
-        let earlier = self
-            .journal
-            .fallback
-            .as_ref()
-            .and_then(|it| it.packages.clone());
+    /// The config that the update in progress replaces.
+    pub(super) fn current_as_earlier(&self) -> Result<EarlierConfig> {
+        let current = self.journal.current.as_ref();
+        Ok(EarlierConfig {
+            name: self.journal.config_name().map(str::to_owned),
+            config: self.host.store.record(&self.journal)?.config,
+            is_mixed: current.is_some_and(|current| current.is_mixed),
+            packages: None,
+        })
+    }
+
+    /// Stores the way from this update's packages to those of an earlier config.
+    pub(super) fn packages_back_from(
+        &self,
+        transaction: &Transaction,
+        to: &EarlierConfig,
+    ) -> Result<Option<Digest>> {
+        let (store, earlier) = (self.host.store, to.packages.clone());
         let Some(changes) = transaction.packages() else {
             return Ok(earlier);
         };

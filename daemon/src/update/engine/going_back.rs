@@ -1,7 +1,10 @@
 //! An attempt to boot the last config that booted, and the return from it.
 
 use anyhow::{Context, Result};
-use refit_proto::node::{Assignment, Outcome};
+use refit_proto::{
+    api::CheckId,
+    node::{Assignment, Outcome},
+};
 
 use super::{
     Engine, Next, Run,
@@ -9,20 +12,15 @@ use super::{
     verify::BOOT_POLL,
 };
 use crate::{
-    health::{API_SERVER, Finding, NODE_CHECK, Observe, Verdict},
+    health::{Observe, Verdict},
+    mailbox::Request,
     operation::Kind,
     store::{
-        AttemptResult, Cause, Current, Ended, Fallback, Recovery, RecoveryState, Restored,
-        SecretValues, State, Trial, Update,
+        AttemptResult, Cause, Current, EarlierConfig, Ended, Fallback, Recovery, RecoveryState,
+        Restored, SecretValues, State, Transaction, Trial, Update,
     },
-    update::fallback_config,
+    update::{Purpose, fallback_config},
 };
-
-impl Fallback {
-    fn shown_name(&self) -> &str {
-        self.name.as_deref().unwrap_or("the empty config")
-    }
-}
 
 impl<M> Run<'_, M> {
     /// The old config is always booted. The return needs no reboot of its own,
@@ -47,10 +45,12 @@ impl<M: Observe> Engine<'_, M> {
         passed: Trial,
     ) -> Result<()> {
         let redact = |text: &str| self.redact(text);
+        let request = Request::default();
         let prepared = fallback_config::prepare(
             &self.host,
             &self.journal,
-            &fallback,
+            &fallback.earlier,
+            (&request, Purpose::Fallback),
             &mut recovery.secrets,
             redact,
         );
@@ -117,7 +117,9 @@ impl<M: Observe> Engine<'_, M> {
             .iter()
             .try_for_each(|operation| operation.verify(run.machine))?;
         // Only the API server can show that it can be reached, or that a Node which was not Ready now is.
-        let needs_server = [NODE_CHECK, API_SERVER].contains(&&*recovery.check);
+        let needs_server = [CheckId::Node, CheckId::ApiServer]
+            .map(CheckId::label)
+            .contains(&&*recovery.check);
         let (findings, _) = observe(run.machine, run.trial, &fallback, needs_server).await;
         let evaluator = self
             .scratch
@@ -134,10 +136,9 @@ impl<M: Observe> Engine<'_, M> {
                     return self.enter(run.update, State::Committing);
                 }
                 Verdict::Healthy => return self.stay_on_old_config(run),
-                Verdict::Unhealthy(Finding { check, detail, .. }) => (
-                    AttemptResult::DidNotHelp,
-                    self.redact(&format!("{check}: {detail}")),
-                ),
+                Verdict::Unhealthy(finding) => {
+                    (AttemptResult::DidNotHelp, self.redact(&finding.to_string()))
+                }
             };
         tracing::warn!("returning to the current config: {reason}");
         let update = Box::new(run.update.undo(Cause::Failed, reason, self.now()));
@@ -158,7 +159,11 @@ impl<M: Observe> Engine<'_, M> {
         let failed = self.journal.config_name().unwrap_or("its config");
         let secrets = match recovery.secrets {
             SecretValues::Old
-                if fallback_config::secrets_have_changed(store, &self.journal, &fallback)? =>
+                if fallback_config::secrets_have_changed(
+                    store,
+                    &self.journal,
+                    &fallback.earlier,
+                )? =>
             {
                 " It has the old values of its Secrets again, because it did not boot with the present ones."
             }
@@ -166,25 +171,16 @@ impl<M: Observe> Engine<'_, M> {
         };
         let reason = format!(
             "{failed} failed in more than one boot, and the node is back on {}, the last config that booted.{secrets} {}",
-            fallback.shown_name(),
+            fallback.earlier.shown_name(),
             recovery.reason
         );
         tracing::warn!("{reason}");
-        let record = run.transaction.record.clone();
-        let is_mixed = fallback.is_mixed
-            || store.config(&store.value(&record)?)?
-                != store.config_at(fallback.config.as_ref())?;
+        let current = self.back_on(&fallback.earlier, run.transaction)?;
         self.amend(|journal| {
-            (journal.update, journal.fallback) = (None, None);
+            (journal.update, journal.fallback, journal.watch) = (None, None, None);
             journal.rollbacks += 1;
             journal.forget_unrestored(run.transaction);
-            let name = fallback.name.unwrap_or_default();
-            journal.current = Some(Current {
-                name,
-                is_mixed,
-                record,
-                transaction: None,
-            });
+            journal.current = Some(current);
             journal.last = Some(Ended {
                 assignment: run.update.assignment,
                 outcome: Outcome::RolledBack { reason },
@@ -192,6 +188,22 @@ impl<M: Observe> Engine<'_, M> {
             });
         })?;
         Ok(self.forget_update())
+    }
+
+    /// What the node runs once the transaction has taken it back to an earlier config.
+    pub(super) fn back_on(
+        &self,
+        earlier: &EarlierConfig,
+        transaction: &Transaction,
+    ) -> Result<Current> {
+        let (store, record) = (self.host.store, transaction.record.clone());
+        let is_whole =
+            store.config(&store.value(&record)?)? == store.config_at(earlier.config.as_ref())?;
+        Ok(Current {
+            name: earlier.name.clone().unwrap_or_default(),
+            is_mixed: earlier.is_mixed || !is_whole,
+            record,
+        })
     }
 
     /// The node has its current config's files again. `why` is what ended the attempt.
@@ -204,11 +216,15 @@ impl<M: Observe> Engine<'_, M> {
         let note = format!(
             "a boot failed ({}). The last config that booted, {}, did not help ({why}), so the node is on {} again",
             recovery.reason,
-            fallback.shown_name(),
+            fallback.earlier.shown_name(),
             self.journal.config_name().unwrap_or("its config")
         );
         let secrets_have_changed = result == Some(AttemptResult::DidNotHelp)
-            && fallback_config::secrets_have_changed(self.host.store, &self.journal, &fallback)?;
+            && fallback_config::secrets_have_changed(
+                self.host.store,
+                &self.journal,
+                &fallback.earlier,
+            )?;
         match recovery.after_return(result, self.now().boot, secrets_have_changed) {
             None => self.abandon_fallback(note)?,
             // The running boot may have begun on the old config, and then does not prove the current one.

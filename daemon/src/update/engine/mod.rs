@@ -4,7 +4,9 @@
 mod activate;
 mod begin;
 mod boot_check;
+mod check;
 mod end;
+mod experiment;
 mod failed_boot;
 mod fallback;
 mod fetching;
@@ -14,6 +16,7 @@ mod secrets;
 mod tasks;
 mod unrestored;
 mod verify;
+mod watch;
 mod write;
 
 use std::{
@@ -24,12 +27,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use refit_proto::node::{Assignment, Phase};
+use refit_proto::node::{Assignment, CheckReport, Phase};
 use refit_proto::text;
 
 use super::{Fetched, Host, Redactor};
 use crate::{
-    health::{Evaluator, Observe, workloads::Monitor},
+    health::{Checker, Evaluator, Observe, workloads::Amounts},
     mailbox::{Order, Request},
     operation::{Direction, Node},
     store::{Cause, Journal, Moment, State, Step, Transaction, Trial, UndoReboot, Update},
@@ -64,7 +67,11 @@ pub struct Engine<'a, M> {
     /// What the store holds for an assignment that has not begun.
     fetched: Option<(Assignment, Rc<Fetched>)>,
     outage: Option<fetching::Outage>,
+    /// What the pods took when the node first asked to be drained for an assignment.
+    room_before_drain: Option<(Assignment, Amounts)>,
     boot_check: Option<boot_check::BootCheck>,
+    watching: Option<watch::Watching>,
+    checked: Option<CheckReport>,
     /// The token of the last repair whose packages have been seen to.
     repaired: Option<String>,
     redactor: Redactor,
@@ -75,11 +82,15 @@ pub struct Engine<'a, M> {
 #[derive(Default)]
 struct Scratch {
     evaluator: Option<Evaluator>,
-    workloads: Monitor,
+    checker: Checker,
     errors: u32,
     reboot_asked: Option<Moment>,
     /// Whether the units that the boot left out have been started.
     tried_units: bool,
+    /// Whether an experiment has started the kubelet and the runtime.
+    has_revived: bool,
+    /// Whether the last findings lack the agent's word on whether the node can be reached.
+    lacks_witness: bool,
     /// What the user should know of the last findings.
     notes: Vec<String>,
     /// The excused checks that still fail.
@@ -114,7 +125,10 @@ impl<'a, M: Observe> Engine<'a, M> {
             retrying: None,
             fetched: None,
             outage: None,
+            room_before_drain: None,
             boot_check: None,
+            watching: None,
+            checked: None,
             redactor: Redactor::default(),
             scratch: Scratch::default(),
         })
@@ -208,12 +222,13 @@ impl<'a, M: Observe> Engine<'a, M> {
         order: Option<&Order>,
         draining: Option<Assignment>,
     ) -> Result<Next> {
-        let retrying = self.retrying.take();
+        let (retrying, asked_for_drain) = (self.retrying.take(), draining.clone());
         // The check of the boot comes first, since a node whose boot has failed may never drain.
         let is_undrained =
             |it: &Assignment| order.is_some_and(|o| o.assignment == *it && !o.drained);
         let draining = draining.filter(|it| is_undrained(it) && self.unchecked_boot().is_some());
         if let Some(order) = order.filter(|_| !self.journal.is_busy() && draining.is_none()) {
+            self.interrupt_watch().await;
             let retrying = retrying.filter(|(assignment, _)| *assignment == order.assignment);
             return self
                 .begin(request, order, retrying.map(|(_, since)| since))
@@ -226,13 +241,21 @@ impl<'a, M: Observe> Engine<'a, M> {
             self.draining = draining.filter(|_| !self.journal.is_busy());
             return Ok(next);
         }
+        if self.answer_check(request).await {
+            self.draining = asked_for_drain;
+            return Ok(Next::Now);
+        }
         let Some(update) = self.journal.running().cloned() else {
-            return Ok(Next::Idle);
+            return self.watch(request, asked_for_drain).await;
         };
         let transaction = self.transaction(&update)?;
-        // No order counts while a node goes back: a node that has not booted runs nothing to drain.
+        // No order counts while a node goes back that has not booted, or that nobody will drain.
         let order = request.order.as_ref();
-        let order = order.filter(|_| self.journal.going_back().is_none());
+        let is_undrained = update
+            .experiment
+            .as_ref()
+            .is_some_and(|experiment| experiment.is_undrained);
+        let order = order.filter(|_| self.journal.going_back().is_none() && !is_undrained);
         match self.take_step(update.clone(), &transaction, order).await {
             Err(error) if update.state.direction() == Direction::Apply => {
                 self.undo(update, Cause::Failed, format!("{error:#}"))

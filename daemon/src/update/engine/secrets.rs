@@ -16,7 +16,7 @@ impl<M: Observe> Engine<'_, M> {
         self.redactor.redact(text)
     }
 
-    /// Reads those of the current config, of the last that booted, and of the update or the
+    /// Reads those of the current config, of those that the node may go back to, and of the update or the
     /// order. A damaged store must not stop an undo, so this goes on past what it cannot read.
     pub(super) fn load_secrets(&mut self, ordered: Option<&Resolved>) {
         let (store, journal) = (self.host.store, &self.journal);
@@ -36,8 +36,8 @@ impl<M: Observe> Engine<'_, M> {
                 .and_then(|record| store.config(&record)),
             stored,
         );
-        if let Some(fallback) = &journal.fallback {
-            add(store.config_at(fallback.config.as_ref()), stored);
+        for earlier in journal.earlier_configs() {
+            add(store.config_at(earlier.config.as_ref()), stored);
         }
         if let Some(update) = journal.running() {
             let transaction = store.value::<Transaction>(&update.transaction);

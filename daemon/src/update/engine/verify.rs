@@ -3,19 +3,15 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use refit_proto::node::Outcome;
+use refit_proto::{api::CheckId, node::Outcome, text};
 
 use super::{Engine, Next, Run};
 use crate::{
-    health::{Finding, Level, Observe, Verdict},
+    health::{Finding, Level, Observe, Verdict, may_be_outage, server_is_reachable},
     mailbox::Order,
     operation::{Direction, Kind},
-    store::{Cause, Ended, Restored, State, Trial, Undo, UndoReboot, Update},
-    sys::watchdog,
+    store::{Cause, Ended, Record, Restored, State, Trial, Undo, UndoReboot, Update},
 };
-
-/// The check that the daemon itself has come back.
-pub(super) const SYNC_CHECK: &str = "refitd";
 
 const POLL: Duration = Duration::from_millis(500);
 /// A booting node has better uses for its processors.
@@ -32,8 +28,25 @@ pub(super) async fn explain(machine: &impl Observe, finding: &Finding, within: D
         None => None,
     };
     let cause = cause.map(|cause| format!(". The log says: {cause}"));
-    let Finding { check, detail, .. } = finding;
-    format!("{check}: {detail}{}", cause.unwrap_or_default())
+    format!(
+        "{finding}{}{}",
+        cause.unwrap_or_default(),
+        advice_to_skip(finding.id)
+    )
+}
+
+/// A change can be meant to end what one of these checks looks for.
+fn advice_to_skip(id: CheckId) -> String {
+    use CheckId::{Conditions, NewPod, Pods, PoolChecks, StaticPods, Units};
+    let is_never_meant = matches!(
+        id,
+        Conditions | NewPod | Pods | PoolChecks | StaticPods | Units
+    );
+    if id.can_be_skipped() && !is_never_meant {
+        format!(". If the change is meant to do this, add {id} to the pool's rollout.trial.skip")
+    } else {
+        String::new()
+    }
 }
 
 /// A check that guards nothing, as a misspelt one does, must not look as if it did.
@@ -46,46 +59,28 @@ fn note_if_ignored(finding: &Finding, trial: &Trial) -> Option<String> {
         .then(|| format!("{check} was failing before the update, and did not count: {detail}"))
 }
 
-fn server_is_reachable(findings: &[Finding]) -> bool {
-    findings.iter().all(|f| f.level != Level::Unreachable)
-}
-
-/// Whether the API server is unreachable, and nothing else is wrong.
-fn only_unreachable(findings: &[Finding], trial: &Trial) -> bool {
-    let counted = findings
-        .iter()
-        .filter(|f| !trial.excused.contains(&f.check));
-    let levels: Vec<_> = counted.map(|finding| finding.level).collect();
-    let has = |level| levels.contains(&level);
-    has(Level::Unreachable) && !has(Level::Failing) && !has(Level::Failed)
-}
-
 impl<M: Observe> Engine<'_, M> {
     async fn evaluate(&mut self, run: &Run<'_, M>) -> (Verdict, Vec<Finding>) {
         let (update, trial) = (&run.update, run.trial);
-        let mut findings = run.machine.observe(trial.probes(update)).await;
-        if let Some(workloads) = &trial.workloads {
-            let for_undo = workloads.for_undo();
-            let workloads = update.state.direction().pick(&for_undo, workloads);
-            let found = self
-                .scratch
-                .workloads
-                .observe(workloads, trial.probes(update), &findings);
-            let found = watchdog::during(found).await;
-            findings.extend(found);
-        }
+        let (terms, probes) = (trial.terms(update), trial.probes(update));
+        let mut findings = self
+            .scratch
+            .checker
+            .observe(run.machine, &terms, probes)
+            .await;
         // A node that can start no pod may look healthy, and could never be sent a fix.
         let needs_sync = trial.from_cluster && update.state.direction() == Direction::Apply;
         if needs_sync && !self.sync_is_up && server_is_reachable(&findings) {
             let detail =
                 "it has not reached the cluster since the boot; see whether its pod can start";
-            findings.push(Finding::good(SYNC_CHECK).with(Level::Failing, detail));
+            findings.push(Finding::good(CheckId::Daemon).with(Level::Failing, detail));
         }
         for finding in &mut findings {
             finding.detail = self.redact(&finding.detail);
         }
         let scratch = &mut self.scratch;
         scratch.notes = Vec::from_iter(findings.iter().filter_map(|f| note_if_ignored(f, trial)));
+        scratch.lacks_witness = findings.iter().any(Finding::lacks_witness);
         let failing = findings.iter().filter(|f| f.level.is_unhealthy());
         scratch.excused = failing
             .filter_map(|f| trial.excused.get(&f.check).cloned())
@@ -113,15 +108,50 @@ impl<M: Observe> Engine<'_, M> {
         let is_final = verdict == Verdict::Healthy
             || verdict != Verdict::Undecided && update.state.step().is_some();
         if is_final {
-            scratch.workloads.end(trial.probes(update)).await;
+            // The undo needs the old pod, to see whether a reboot must follow.
+            let is_needed = verdict != Verdict::Healthy
+                && update.state.direction() == Direction::Apply
+                && trial.undo_may_reboot;
+            let old_pod = terms
+                .workloads
+                .as_ref()
+                .and_then(|workloads| workloads.old_pod.as_ref());
+            scratch
+                .checker
+                .end(probes, old_pod.filter(|_| !is_needed))
+                .await;
         }
         (verdict, findings)
+    }
+
+    /// The update's files that the boot has changed, as cloud-init does with some.
+    fn changed_by_boot(&self, run: &Run<'_, M>) -> Result<Option<Finding>> {
+        if run.update.boots == 0 || !run.trial.makes(CheckId::Files) {
+            return Ok(None);
+        }
+        let record: Record = self.host.store.value(&run.transaction.record)?;
+        let operations = run.transaction.operations.iter();
+        let written = operations.flat_map(|operation| operation.files(Direction::Apply));
+        let changed = written
+            .map(|(path, _)| path)
+            .filter(|path| !record.is_intact(self.host.tree(), path));
+        let changed = text::some_of(changed, 5);
+        let detail = format!("the boot has changed {changed}; stop the program that writes there");
+        Ok(
+            (!changed.is_empty())
+                .then(|| Finding::good(CheckId::Files).with(Level::Failed, detail)),
+        )
     }
 
     pub(super) async fn verify(&mut self, run: Run<'_, M>) -> Result<Next> {
         let operations = &run.transaction.operations;
 
         let undo = match run.update.state.clone() {
+            // The fault was there before the experiment, and the watch goes on looking at it.
+            State::Undoing {
+                restored: Restored::All,
+                ..
+            } if run.update.experiment.is_some() => return self.end(run.update, run.transaction),
             State::Undoing {
                 undo,
                 restored: Restored::All,
@@ -132,11 +162,20 @@ impl<M: Observe> Engine<'_, M> {
             }
             _ => {
                 operations.iter().try_for_each(|o| o.verify(run.machine))?;
+                self.revive_for_experiment(&run).await;
                 None
             }
         };
 
-        let (finding, findings) = match self.evaluate(&run).await {
+        let (mut verdict, mut findings) = self.evaluate(&run).await;
+        if verdict == Verdict::Healthy
+            && undo.is_none()
+            && let Some(finding) = self.changed_by_boot(&run)?
+        {
+            findings.push(finding.clone());
+            verdict = Verdict::Unhealthy(finding);
+        }
+        let (finding, findings) = match (verdict, findings) {
             (Verdict::Undecided, _) if run.update.boots > 0 => return Ok(Next::After(BOOT_POLL)),
             (Verdict::Undecided, _) => {
                 let elapsed = run.machine.now().since(&run.update.since);
@@ -146,6 +185,17 @@ impl<M: Observe> Engine<'_, M> {
                     .as_ref()
                     .and_then(|it| it.left_to_hold(elapsed));
                 return Ok(Next::After(left.map_or(POLL, |left| left.min(POLL))));
+            }
+            (Verdict::Healthy, _)
+                if undo
+                    .as_ref()
+                    .is_some_and(|undo| run.update.needs_repeating(undo)) =>
+            {
+                tracing::info!(
+                    "an outage may have ended meanwhile; trying {} again",
+                    run.update.assignment
+                );
+                return self.record(run.update.retry(run.machine.now()));
             }
             (Verdict::Healthy, _) if undo.is_some() => {
                 return self.end(run.update, run.transaction);
@@ -164,11 +214,12 @@ impl<M: Observe> Engine<'_, M> {
         // The cause may date from the activation, just before this step.
         let within = now.since(&update.since) + SLOW_POLL;
         let reason = self.redact(&explain(run.machine, &finding, within).await);
-        let outage = only_unreachable(&findings, run.trial);
+        let outage = may_be_outage(&findings, &run.trial.excused);
         let Some(undo) = undo else {
-            let cause = match outage {
-                true => Cause::ServerUnreachable,
-                false => Cause::Failed,
+            let cause = if outage {
+                Cause::MayBeOutage
+            } else {
+                Cause::Failed
             };
             return self.undo(update, cause, reason);
         };
@@ -185,6 +236,13 @@ impl<M: Observe> Engine<'_, M> {
             return self.enter(update, state);
         }
         let state = update.after_failed_undo(&undo, outage);
+        // A node that lacks only a registry or the like can run pods, and must not stay cordoned.
+        if outage && server_is_reachable(&findings) && matches!(state, State::UndoFailed { .. }) {
+            self.scratch
+                .notes
+                .push(format!("the old config is back, and still: {reason}"));
+            return self.end(update, run.transaction);
+        }
         let reason = format!(
             "{}. The old config is back, and still: {reason}",
             undo.reason
@@ -204,7 +262,7 @@ impl<M: Observe> Engine<'_, M> {
             self.draining = Some(run.update.assignment);
             return Ok(Next::After(SLOW_POLL));
         }
-        let state = run.update.after_failed_undo(&undo, false);
+        let state = run.update.after_failed_undo(&undo, true);
         let reason = format!(
             "{}. The old config is back and has not helped, and the node was not drained for a reboot",
             undo.reason
@@ -230,7 +288,7 @@ impl<M: Observe> Engine<'_, M> {
         Ok(Next::Now)
     }
 
-    /// Waits, for however long, until the API server is back or other work comes.
+    /// Waits, for however long, until the outage has ended or other work comes.
     pub(super) async fn await_server(
         &mut self,
         run: Run<'_, M>,
@@ -238,6 +296,7 @@ impl<M: Observe> Engine<'_, M> {
         other: Option<&Order>,
     ) -> Result<Next> {
         if other.is_some() {
+            self.scratch.checker.end(&run.trial.before, None).await;
             return self.end(run.update, run.transaction);
         }
         let (verdict, findings) = self.evaluate(&run).await;
@@ -245,11 +304,15 @@ impl<M: Observe> Engine<'_, M> {
         let is_overdue = now.since(&update.since) > run.trial.timeout(&update) * 2;
         match verdict {
             Verdict::Healthy => {
-                tracing::info!("the API server is back; trying {} again", update.assignment);
+                tracing::info!("the outage has ended; trying {} again", update.assignment);
                 self.record(update.retry(now))
             }
-            // The server is back and the node is not healthy, so the undo is verified anew.
-            Verdict::Unhealthy(_) if is_overdue && server_is_reachable(&findings) => {
+            // The outage has ended and the node is not healthy, so the undo is verified anew.
+            Verdict::Unhealthy(_)
+                if is_overdue
+                    && server_is_reachable(&findings)
+                    && !may_be_outage(&findings, &run.trial.excused) =>
+            {
                 self.enter(update, State::verifying_undo(reason))
             }
             _ => Ok(Next::After(SLOW_POLL)),

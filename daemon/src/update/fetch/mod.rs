@@ -59,8 +59,8 @@ impl Fetched {
         }
     }
 
-    /// For going back after a failed boot, which has only what is on the node.
-    pub fn after_failed_boot<M>(
+    /// For going back after a failed boot or in a watch, which has only what is on the node.
+    pub fn for_going_back<M>(
         host: &Host<'_, M>,
         journal: &Journal,
         resolved: Resolved,

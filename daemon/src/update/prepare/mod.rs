@@ -89,10 +89,7 @@ pub async fn prepare<M: Machine>(
 
     let running = |unit: &str| host.machine?.kubelet_arguments(unit);
     let launch = |view: &View| Launch::find(view, &settings.kubelet, running);
-    let describe = |view: &View| {
-        let described = launch(view)?.map(|l| l.describe(view, &settings.kubelet));
-        described.transpose()
-    };
+    let describe = |view: &View| layout::kubelet::present(view, &settings.kubelet, running);
     let mut view = View::new(store, &old.paths);
     (view.objects, view.packaged) = (contents.clone(), work.files.clone());
     view.beneath_blocks
@@ -255,6 +252,7 @@ pub async fn prepare<M: Machine>(
         let delay = trial::pressure_delay(&plan, &software, purpose.is_reboot());
         let mut trial = trial::terms(&view, &transaction, kubelets, delay, request, &settings)?;
         trial.from_cluster = purpose.is_from_cluster();
+        trial.is_watched &= trial.from_cluster;
         let may_hang = transaction.reboots() && facts.has_free_watchdog;
         trial.watchdog = settings.watchdog_timeout().filter(|_| may_hang);
         ensure!(
@@ -263,7 +261,7 @@ pub async fn prepare<M: Machine>(
         );
         transaction.trial = Some(trial);
     }
-    let is_going_back = purpose == Purpose::Fallback || fetched.is_going_back;
+    let is_going_back = purpose.is_going_back() || fetched.is_going_back;
     Ok(Prepared {
         reserve: space::check(host.machine, &view, &transaction, fetched, is_going_back)?,
         plan,

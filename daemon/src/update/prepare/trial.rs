@@ -1,6 +1,6 @@
 //! The terms of an update's trial: what is checked, and for how long.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 use refit_proto::plan::{Change, Component, Disruption, Plan, Subject};
@@ -48,13 +48,15 @@ pub fn terms(
     }
 
     let policy = &request.policy.trial;
-    let affects_pods = checks.workloads || transaction.reboots();
+    // A mistake is what its author did not expect, so the first node takes no change for harmless.
+    let affects_pods = request.is_first || checks.workloads || transaction.reboots();
     let checks_workloads = affects_pods && policy.checks_workloads() && before.is_some();
     let probes = |kubelet| Probes {
         node: request.node.clone(),
         kubelet,
         units: checks.units.clone(),
         checks: policy.checks.iter().map(Into::into).collect(),
+        spares_api_server: false,
     };
     Ok(Trial {
         timeout: policy.timeout().0,
@@ -66,15 +68,20 @@ pub fn terms(
         },
         before: probes(before),
         after: probes(after),
-        excused: BTreeSet::new(),
-        from_cluster: false,
-        watchdog: None,
+        skip: policy.skipped(),
+        is_first: request.is_first,
+        is_watched: !request.policy.watch_length().is_zero(),
         undo_may_reboot: checks.runs_any_unit && !transaction.reboots(),
         replaced: checks.replaced,
         workloads: checks_workloads.then(|| Workloads {
-            pressure_delay,
+            pressure_delay: if checks.workloads || transaction.reboots() {
+                pressure_delay
+            } else {
+                Duration::ZERO
+            },
             ..Workloads::default()
         }),
+        ..Trial::default()
     })
 }
 

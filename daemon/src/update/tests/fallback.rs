@@ -49,7 +49,10 @@ pub async fn booting_after(text: &str) -> (Node, Snapshot, Request) {
 #[tokio::test]
 async fn a_boot_that_works_makes_the_config_the_last_that_booted() {
     let (node, _, second) = booting_after("1").await;
-    assert_eq!(node.journal().fallback.unwrap().name.unwrap(), "first");
+    assert_eq!(
+        node.journal().fallback.unwrap().earlier.name.unwrap(),
+        "first"
+    );
     node.finish(&second).await;
     assert_eq!((node.journal().fallback, node.boots.get()), (None, 1));
 }

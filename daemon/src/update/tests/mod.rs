@@ -17,4 +17,5 @@ mod server;
 mod snapshot;
 mod software;
 mod system;
+mod watch;
 mod ways_back;

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use refit_proto::{
-    api::Trial,
+    api::{self, CheckId, Trial},
     config::NodeConfig,
     node::{Assignment, Outcome},
 };
@@ -35,7 +35,7 @@ use crate::{
     },
     mailbox::{Order, Origin, Policy, Request, Resolved, Target},
     store::{
-        Journal, Kubelet, Moment, Probes, Store,
+        Connections, Journal, Kubelet, Moment, Probes, Store,
         operations::{Job, Loader},
     },
     sys,
@@ -72,6 +72,8 @@ pub struct Node {
     pub site_is_down_until: Cell<Duration>,
     /// The version whose script refuses to be installed over a later one.
     pub refuses_downgrade_to: Cell<Option<&'static str>>,
+    /// From when until when the registry is down.
+    pub registry_outage: Cell<(Duration, Duration)>,
     /// With a hardware watchdog, whether it ended the last boot.
     pub watchdog: Cell<Option<bool>>,
     pub boots_unified_image: bool,
@@ -97,6 +99,7 @@ pub fn request(name: &str, config: NodeConfig) -> Request {
             // The simulation has no cluster to run pods in.
             trial: Trial {
                 workloads: Some(false),
+                watch: Some(api::Duration::from_secs(0)),
                 ..Trial::default()
             },
             ..Policy::default()
@@ -126,6 +129,7 @@ impl Node {
             broken_runtime_until_boot: Cell::default(),
             site_is_down_until: Cell::default(),
             refuses_downgrade_to: Cell::default(),
+            registry_outage: Cell::default(),
             watchdog: Cell::default(),
             boots_unified_image: false,
             broken_after_generating: Cell::default(),
@@ -515,8 +519,9 @@ impl Observe for Node {
     async fn observe(&self, probes: &Probes) -> Vec<Finding> {
         let mut system = self.system.borrow_mut();
         system.restart_crashed(&self.disk);
+        let has_wrong_mirror = system.do_late_harm(self.clock.get());
         let check = |unit: &str, must_run: bool| {
-            let finding = Finding::good(format!("unit {unit}"));
+            let finding = Finding::about(CheckId::Units, unit);
             match system.services.get(unit) {
                 Some(service) if service.failed => finding.with(Level::Failed, "it failed"),
                 None if must_run => finding.with(Level::Failing, "it is inactive"),
@@ -524,34 +529,45 @@ impl Observe for Node {
             }
         };
         let mut findings = Vec::from_iter(probes.units.iter().map(|unit| check(unit, false)));
-        for (name, unit) in [
-            ("container runtime", "containerd.service"),
-            ("kubelet", KUBELET),
+        for (id, unit) in [
+            (CheckId::Runtime, "containerd.service"),
+            (CheckId::Kubelet, KUBELET),
         ] {
-            findings.push(Finding {
-                check: name.into(),
-                ..check(unit, true)
-            });
+            let found = check(unit, true);
+            findings.push(Finding::good(id).with(found.level, found.detail));
         }
         if system.is_firewalled {
-            findings.push(Finding::good("Node").with(Level::Failing, "it is not Ready"));
+            findings.push(Finding::good(CheckId::Node).with(Level::Failing, "it is not Ready"));
         }
         if system.lacks_route
             || system.lacks_server
             || self.clock.get() < self.site_is_down_until.get()
         {
-            findings.push(Finding::good("API server").with(Level::Unreachable, "no route"));
+            findings.push(Finding::good(CheckId::ApiServer).with(Level::Unreachable, "no route"));
         }
         if Some(self.boots.get()) <= self.broken_runtime_until_boot.get() {
             findings.retain(|finding| finding.check != "container runtime");
+            findings.push(Finding::good(CheckId::Runtime).with(Level::Failed, "its disk is gone"));
+        }
+        let (from, until) = self.registry_outage.get();
+        if has_wrong_mirror || (from..until).contains(&self.clock.get()) {
             findings
-                .push(Finding::good("container runtime").with(Level::Failed, "its disk is gone"));
+                .push(Finding::good(CheckId::ImagePull).with(Level::Failing, "connection refused"));
         }
         let trouble = self.trouble.get();
         let trouble = trouble.filter(|(_, until)| self.clock.get() < *until);
         let level = trouble.map_or(Level::Good, |(level, _)| level);
-        findings.push(Finding::good("service").with(level, "it is unhealthy"));
         findings
+            .push(Finding::named(CheckId::PoolChecks, "service").with(level, "it is unhealthy"));
+        findings
+    }
+
+    async fn find_connections(
+        &self,
+        _: &Kubelet,
+        _: impl Fn(CheckId) -> bool,
+    ) -> (Connections, Vec<Finding>) {
+        Default::default()
     }
 
     async fn cause(&self, _: &Log, _: Duration) -> Option<String> {

@@ -1,6 +1,6 @@
 //! A simulated systemd, kubelet and kernel. A service runs on what it read when it last started.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, ensure};
 use refit_proto::{
@@ -24,6 +24,12 @@ pub const KUBELET: &str = "kubelet.service";
 pub const FIREWALL: &str = "firewall";
 pub const NO_ROUTE: &str = "no route";
 pub const NO_SERVER: &str = "no server";
+/// While `app.service` runs on this, no image can be pulled.
+pub const WRONG_MIRROR: &str = "wrong mirror";
+/// A minute after `app.service` starts on one of these, it breaks pulls while it runs, stops the kubelet, or cuts the node off until its next boot.
+pub const LATE_MIRROR: &str = "late mirror";
+pub const LATE_STOP: &str = "late stop";
+pub const LATE_RULES: &str = "late rules";
 pub const CHECKPOINT: &str = "/var/lib/kubelet/cpu_manager_state";
 
 const VERSIONED_CHECKPOINT: &str = "/var/lib/kubelet/allocated_pods_state";
@@ -74,6 +80,8 @@ pub struct System {
     pub lacks_route: bool,
     /// The same for [`NO_SERVER`], which leaves the route.
     pub lacks_server: bool,
+    /// Since when `app.service` has been seen to run on something that does late harm.
+    harmful_since: Option<Duration>,
     /// The unit files as systemd last read them.
     loaded: BTreeMap<&'static str, String>,
     /// The units that are not inactive.
@@ -180,8 +188,25 @@ impl System {
     fn start(&mut self, disk: &MemoryDisk, unit: &str) {
         let read = self.input(disk, unit);
         let failed = unit == KUBELET && !self.restore_checkpoint(disk) || read.contains(POISON);
+        self.harmful_since.take_if(|_| unit == "app.service");
         self.is_firewalled |= read.contains(FIREWALL);
         self.services.insert(unit.into(), Service { read, failed });
+    }
+
+    /// Returns whether pulls fail.
+    pub fn do_late_harm(&mut self, now: Duration) -> bool {
+        let read = self
+            .services
+            .get("app.service")
+            .map(|app| app.read.clone())
+            .unwrap_or_default();
+        let is_due = read.contains("late ")
+            && now > *self.harmful_since.get_or_insert(now) + Duration::from_secs(60);
+        if is_due && read.contains(LATE_STOP) {
+            self.services.remove(KUBELET);
+        }
+        self.is_firewalled |= is_due && read.contains(LATE_RULES);
+        read.contains(WRONG_MIRROR) || is_due && read.contains(LATE_MIRROR)
     }
 
     /// The kubelet's unit has `Restart=always`.

@@ -1,18 +1,12 @@
-//! Asking the container runtime about a pod, through the Container Runtime Interface.
-//!
-//! The messages have only the fields that are read, under their numbers in `runtime.v1`.
+//! What the runtime knows of a pod.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
-use http::Request;
-use http_body_util::{BodyExt, Full};
-use hyper::{body::Bytes, client::conn::http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use anyhow::Result;
 use prost::Message;
-use tokio::net::UnixStream;
 
-use super::socket::with_timeout;
+use super::Runtime;
+use crate::health::socket::with_timeout;
 
 const SANDBOX_READY: i32 = 0;
 const CONTAINER_EXITED: i32 = 2;
@@ -131,46 +125,7 @@ struct Status {
     log_path: String,
 }
 
-struct Runtime(http2::SendRequest<Full<Bytes>>);
-
 impl Runtime {
-    async fn connect(socket: &str) -> Result<Self> {
-        let stream = TokioIo::new(UnixStream::connect(socket).await?);
-        let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
-        tokio::spawn(connection);
-        Ok(Self(sender))
-    }
-
-    /// gRPC puts a flag for compression and a length before each message.
-    async fn call<R: Message + Default>(
-        &mut self,
-        method: &str,
-        message: impl Message,
-    ) -> Result<R> {
-        let length = u32::try_from(message.encoded_len())?.to_be_bytes();
-        let body = [&[0][..], &length, &message.encode_to_vec()].concat();
-        let request = Request::post(format!(
-            "http://localhost/runtime.v1.RuntimeService/{method}"
-        ))
-        .header("content-type", "application/grpc")
-        .header("te", "trailers")
-        .body(Full::from(body))?;
-        let (head, body) = self.0.send_request(request).await?.into_parts();
-        let body = body.collect().await?;
-        let complaint = body
-            .trailers()
-            .unwrap_or(&head.headers)
-            .get("grpc-message")
-            .cloned();
-        match body.to_bytes().get(5..) {
-            Some(answer) => R::decode(answer).with_context(|| format!("cannot read {method}")),
-            None => bail!(
-                "{method} failed: {}",
-                refit_proto::text::quoted(&format!("{complaint:?}"))
-            ),
-        }
-    }
-
     async fn container(&mut self, newest: &Run, runs: &[Run]) -> Container {
         let name = &newest.metadata.name;
         let mut ended = runs.iter().filter(|run| run.state == CONTAINER_EXITED);
@@ -178,7 +133,10 @@ impl Runtime {
             Some(run) => {
                 let request = StatusRequest { id: run.id.clone() };
                 // The kubelet may have removed it since.
-                let answer = self.call("ContainerStatus", request).await.ok();
+                let answer = self
+                    .call("RuntimeService/ContainerStatus", request)
+                    .await
+                    .ok();
                 answer.map(|StatusResponse { status }| status)
             }
             None => None,
@@ -205,7 +163,7 @@ pub async fn pod(socket: &str, namespace: &str, name: &str) -> Result<Option<Pod
             labels: labels([("namespace", namespace), ("name", name)]),
         };
         let Sandboxes { items } = runtime
-            .call("ListPodSandbox", ListSandboxes { filter })
+            .call("RuntimeService/ListPodSandbox", ListSandboxes { filter })
             .await?;
         let newest = |sandbox: &Sandbox| (sandbox.state == SANDBOX_READY, sandbox.created_at);
         let Some(Sandbox {
@@ -217,7 +175,9 @@ pub async fn pod(socket: &str, namespace: &str, name: &str) -> Result<Option<Pod
         let filter = RunFilter {
             labels: labels([("uid", &metadata.uid)]),
         };
-        let Runs { items: mut runs } = runtime.call("ListContainers", ListRuns { filter }).await?;
+        let Runs { items: mut runs } = runtime
+            .call("RuntimeService/ListContainers", ListRuns { filter })
+            .await?;
         runs.sort_by_key(|run| (run.metadata.attempt, run.created_at));
         let newest = BTreeMap::from_iter(runs.iter().map(|run| (&run.metadata.name, run)));
         let mut containers = Vec::new();

@@ -1,0 +1,94 @@
+//! What the host itself must still be able to use: its resolver, Services and registries.
+//!
+//! [`baseline`] notes what works before an update, and a [`Monitor`] then checks that and nothing else.
+
+mod names;
+mod pulls;
+mod registry_login;
+mod service;
+
+use std::time::Instant;
+
+use futures::future::{join_all, join3};
+use refit_proto::api::CheckId;
+
+use super::{Finding, Level, pace::Paced};
+use crate::store::{Connections, Kubelet};
+
+pub async fn baseline(
+    kubelet: &Kubelet,
+    wanted: impl Fn(CheckId) -> bool,
+) -> (Connections, Vec<Finding>) {
+    let images = pulls::one_image_for_each_registry(kubelet).await;
+    let hosts = names::in_use(kubelet, images.iter().map(|image| pulls::registry(image)));
+    let hosts = hosts
+        .into_iter()
+        .filter(|_| wanted(CheckId::NameResolution));
+    let images = images.iter().filter(|_| wanted(CheckId::ImagePull));
+    let service = async {
+        if wanted(CheckId::HostService) {
+            Some(service::baseline(kubelet).await)
+        } else {
+            None
+        }
+    };
+    let (names, pulls, service) = join3(
+        join_all(hosts.map(names::baseline)),
+        join_all(images.map(|image| pulls::baseline(kubelet, image))),
+        service,
+    )
+    .await;
+    let mut findings = Vec::new();
+    let connections = Connections {
+        names: working(names, &mut findings),
+        service: working(service, &mut findings).pop(),
+        pulls: working(pulls, &mut findings),
+    };
+    (connections, findings)
+}
+
+fn working<T>(
+    results: impl IntoIterator<Item = (Option<T>, Finding)>,
+    findings: &mut Vec<Finding>,
+) -> Vec<T> {
+    let (values, found): (Vec<_>, Vec<_>) = results.into_iter().unzip();
+    findings.extend(found);
+    values.into_iter().flatten().collect()
+}
+
+#[derive(Default)]
+pub struct Monitor {
+    pulls: Paced,
+}
+
+impl Monitor {
+    /// `own` are the findings of the node's other checks, made just now.
+    pub async fn observe(
+        &mut self,
+        before: &Connections,
+        kubelet: &Kubelet,
+        own: &[Finding],
+    ) -> Vec<Finding> {
+        let passes = |id| own.iter().any(|f| f.id == id && f.level == Level::Good);
+        // The API server is what stands behind the Service.
+        let service = before.service.filter(|_| passes(CheckId::ApiServer));
+        let pulls = async {
+            if !passes(CheckId::Runtime) {
+                return Vec::new();
+            }
+            if let Some(findings) = self.pulls.valid(Instant::now()) {
+                return findings.to_vec();
+            }
+            let findings =
+                join_all(before.pulls.iter().map(|pull| pulls::check(kubelet, pull))).await;
+            self.pulls.store(findings, Instant::now()).to_vec()
+        };
+        let (names, service, pulls) = join3(
+            join_all(before.names.iter().map(|name| names::check(name))),
+            join_all(service.map(service::check)),
+            pulls,
+        )
+        .await;
+        [names, service, pulls].concat()
+    }
+}

@@ -1,0 +1,301 @@
+//! The watch: after its trial a node goes on checking itself, and for all of a soak.
+//! `way_back::watch` decides what a fault leads to, and `experiment` goes back.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use refit_proto::{
+    api::{CheckId, Fault},
+    node::{Assignment, Unhealthy},
+};
+
+use super::{Engine, Next};
+use crate::{
+    health::{Checker, Finding, Level, Observe},
+    mailbox::Request,
+    store::{Probes, Record, Transaction, Trial, Update, Watch},
+    way_back::watch::{self, Problems},
+};
+
+/// How often the node makes the checks that cost the cluster nothing, and all checks while one fails.
+const INTERVAL: Duration = Duration::from_secs(5);
+/// How often it looks at a probe pod that is starting.
+const PROBE_POLL: Duration = Duration::from_secs(1);
+/// How often the first node, and a node in a soak, make all checks.
+const PROBE_INTERVAL: Duration = Duration::from_secs(30);
+/// How often the other nodes ask the API server. There may be thousands of them.
+const CLUSTER_INTERVAL: Duration = Duration::from_secs(60);
+
+/// What the guard has seen in a watch. Times count from the start of the watch.
+pub(super) struct Watching {
+    /// The trial that the watch continues.
+    pub trial: Trial,
+    pub problems: Problems,
+    /// Whether going back is known to need a drain, so that it is prepared again only once that is allowed.
+    pub needs_drain: bool,
+    /// Whether the node has found that it has nothing to go back to.
+    pub is_stuck: bool,
+    pub report: Option<Unhealthy>,
+    /// By check, why it could not be made.
+    pub notes: BTreeMap<String, String>,
+    checker: Checker,
+    awaits_witness: bool,
+    next_round: Duration,
+    next_full_round: Duration,
+}
+
+impl Watching {
+    fn new(trial: Trial, watch: &Watch) -> Self {
+        let is_urgent = watch.awaits_witness || watch.needs_reboot || !watch.acquitted.is_empty();
+        Self {
+            trial,
+            problems: Problems::default(),
+            needs_drain: false,
+            is_stuck: false,
+            report: None,
+            notes: BTreeMap::new(),
+            checker: Checker::default(),
+            awaits_witness: watch.awaits_witness,
+            next_round: if is_urgent { Duration::ZERO } else { INTERVAL },
+            next_full_round: if is_urgent {
+                Duration::ZERO
+            } else {
+                PROBE_INTERVAL
+            },
+        }
+    }
+
+    async fn check(
+        &mut self,
+        machine: &impl Observe,
+        watch: &Watch,
+        request: &Request,
+        now: Duration,
+    ) {
+        let starts_pods = self.trial.is_first || request.soak;
+        let mut terms = self.trial.clone().for_watch(starts_pods);
+        terms.skip.extend(request.policy.trial.skipped());
+        let is_full = now >= self.next_full_round || !self.problems.open.is_empty();
+        let probes = Probes {
+            spares_api_server: !is_full,
+            ..terms.after.clone()
+        };
+        let mut findings = self.checker.observe(machine, &terms, &probes).await;
+        findings.retain(|finding| !watch.excused.contains(&finding.check));
+        let is_undecided = findings
+            .iter()
+            .any(|finding| finding.level == Level::Observing);
+        if is_full && !is_undecided {
+            self.awaits_witness =
+                findings.iter().any(Finding::lacks_witness) && self.awaits_witness;
+        }
+        for finding in findings
+            .iter()
+            .filter(|finding| finding.level == Level::Unknown)
+        {
+            let Finding { check, detail, .. } = finding;
+            let note = format!("after the trial, {check} is unknown: {detail}");
+            self.notes.entry(check.clone()).or_insert(note);
+        }
+        self.problems.update(findings, now);
+        self.next_round = now + if is_undecided { PROBE_POLL } else { INTERVAL };
+        if is_full && !is_undecided && !self.awaits_witness && self.problems.open.is_empty() {
+            // A probe pod that runs shows only that pods could start when it did.
+            self.checker.end(&probes, None).await;
+            self.next_full_round = now
+                + if starts_pods {
+                    PROBE_INTERVAL
+                } else {
+                    CLUSTER_INTERVAL
+                };
+        }
+    }
+
+    fn describe(&self, watch: &Watch, is_soaking: bool, now: Duration) -> Option<Unhealthy> {
+        let is_repeat = watch.suspicion.is_some();
+        let lasting = self
+            .problems
+            .lasting(&watch.acquitted, self.trial.timeout, is_repeat, now);
+        let (acquitted, open): (Vec<_>, Vec<_>) = self
+            .problems
+            .open
+            .iter()
+            .map(|problem| &problem.finding)
+            .partition(|finding| watch.acquitted.contains(&finding.id));
+        let suspicion = watch.suspicion.as_ref();
+        if let Some(finding) = lasting.map(|problem| &problem.finding) {
+            // With nothing to go back to there is no experiment, and so no evidence against the config but the check itself.
+            Some(match finding.fault {
+                _ if !self.is_stuck => Unhealthy::Suspect(finding.to_string()),
+                Fault::OnNode => Unhealthy::Failed(finding.to_string()),
+                Fault::Consequence if is_soaking => Unhealthy::Failed(finding.to_string()),
+                Fault::Consequence | Fault::MayBeOutside => Unhealthy::Excused(finding.to_string()),
+            })
+        } else if let Some(finding) = open.first() {
+            Some(Unhealthy::Failing(finding.to_string()))
+        } else if let Some(finding) = acquitted.first() {
+            Some(Unhealthy::Excused(finding.to_string()))
+        } else if let Some(suspicion) =
+            suspicion.filter(|suspicion| watch::may_yet_return(suspicion.began_after, now))
+        {
+            Some(Unhealthy::Failing(format!(
+                "{}. That ended on the earlier config, and the node waits to see whether it returns",
+                suspicion.reason
+            )))
+        } else {
+            let check = CheckId::KubeletReached.label();
+            self.awaits_witness.then(|| {
+                Unhealthy::Failing(format!("{check}: no agent has tried to reach the node yet"))
+            })
+        }
+    }
+}
+
+impl<M: Observe> Engine<'_, M> {
+    /// What the journal is to remember of the watch once this update is kept.
+    pub(super) fn watch_after(
+        &self,
+        update: &Update,
+        transaction: &Transaction,
+    ) -> Result<Option<Watch>> {
+        let Some(trial) = transaction.trial.as_ref().filter(|trial| trial.is_watched) else {
+            return Ok(None);
+        };
+        let open = self.journal.watch.as_ref();
+        let mut earlier = match open {
+            Some(watch) => watch.earlier.clone(),
+            None => self.current_as_earlier()?,
+        };
+        // The node has only rebooted, or has been sent back to that config.
+        if self.host.store.value::<Record>(&transaction.record)?.config == earlier.config {
+            return Ok(None);
+        }
+        earlier.packages = self.packages_back_from(transaction, &earlier)?;
+        let suspicion = self.journal.suspicion.clone();
+        let suspicion = suspicion.filter(|suspicion| suspicion.config == update.assignment.config);
+        Ok(Some(Watch {
+            earlier,
+            transaction: update.transaction.clone(),
+            excused: self.scratch.excused.clone(),
+            since: self.now(),
+            ran_units: trial.undo_may_reboot || open.is_some_and(|watch| watch.ran_units),
+            awaits_witness: self.scratch.lacks_witness,
+            needs_reboot: suspicion
+                .as_ref()
+                .is_some_and(|suspicion| suspicion.needs_reboot),
+            acquitted: Default::default(),
+            suspicion,
+        }))
+    }
+
+    /// What the cluster should know of the watch.
+    pub fn unhealthy(&self) -> Option<Unhealthy> {
+        let experiment = self
+            .journal
+            .update
+            .as_ref()
+            .and_then(|update| update.experiment.as_ref());
+        let suspicion = experiment.map(|experiment| &experiment.suspicion);
+        if let Some(suspicion) = suspicion.or(self.journal.suspicion.as_ref()) {
+            return Some(Unhealthy::Suspect(suspicion.reason.clone()));
+        }
+        let report = self.watching.as_ref()?.report.clone();
+        report.filter(|_| self.journal.update.is_none())
+    }
+
+    /// The checks that could not be made in the watch.
+    pub fn watch_notes(&self) -> Vec<String> {
+        let notes = self
+            .watching
+            .iter()
+            .flat_map(|watching| watching.notes.values());
+        notes.map(|note| self.redact(note)).collect()
+    }
+
+    /// Whether a check fails in the watch, so that the node must hear of a pause.
+    pub fn is_troubled(&self) -> bool {
+        self.watching
+            .as_ref()
+            .is_some_and(|watching| !watching.problems.open.is_empty())
+    }
+
+    /// Removes the watch's probe pod. The watch goes on afresh if its config stays.
+    pub(super) async fn interrupt_watch(&mut self) {
+        if let Some(mut watching) = self.watching.take() {
+            watching.checker.end(&watching.trial.after, None).await;
+        }
+    }
+
+    async fn close_watch(&mut self) -> Result<Next> {
+        self.interrupt_watch().await;
+        self.amend(|journal| {
+            if let Some(suspicion) = journal.watch.take().and_then(|watch| watch.suspicion) {
+                journal.add_note(format!(
+                    "the node went back once ({}), and the config stays because the fault has not returned",
+                    suspicion.reason
+                ));
+            }
+        })?;
+        self.collect_garbage(true);
+        Ok(Next::Now)
+    }
+
+    /// Takes one step in the watch, on a node with no update. `draining` is what the node has asked to be drained for.
+    pub(super) async fn watch(
+        &mut self,
+        request: &Request,
+        draining: Option<Assignment>,
+    ) -> Result<Next> {
+        let Some((machine, watch)) = self.host.machine.zip(self.journal.watch.clone()) else {
+            return Ok(Next::Idle);
+        };
+        let since = machine.now();
+        if since.boot != watch.since.boot {
+            self.amend(|journal| journal.watch = Some(Watch { since, ..watch }))?;
+            return Ok(Next::Now);
+        }
+        let now = since.since(&watch.since);
+        let mut watching = match self.watching.take() {
+            Some(watching) => watching,
+            None => match self
+                .host
+                .store
+                .value::<Transaction>(&watch.transaction)?
+                .trial
+            {
+                Some(trial) => Watching::new(trial, &watch),
+                None => return self.close_watch().await,
+            },
+        };
+        if now >= watching.next_round {
+            watching.check(machine, &watch, request, now).await;
+            for problem in &mut watching.problems.open {
+                problem.finding.detail = self.redact(&problem.finding.detail);
+            }
+        }
+        let report = watching.describe(&watch, request.soak, now);
+        if let Some(new) = report.as_ref().filter(|new| {
+            watching.report.as_ref().map(std::mem::discriminant)
+                != Some(std::mem::discriminant(*new))
+        }) {
+            tracing::warn!("after the trial: {new}");
+        }
+        let is_suspect = matches!(report, Some(Unhealthy::Suspect(_)));
+        let length = request.policy.watch_length();
+        let is_over =
+            !request.soak && watch::is_over(length, report.is_some() && !length.is_zero(), now);
+        // Someone who has disabled the kubelet or reset the node wants no experiment.
+        let is_over =
+            is_over || is_suspect && self.is_under_maintenance(machine, &watching.trial).await?;
+        let pause = watching.next_round.saturating_sub(now);
+        watching.report = report;
+        self.watching = Some(watching);
+        if is_over {
+            return self.close_watch().await;
+        }
+        if is_suspect && self.begin_experiment(request, watch, draining, now).await? {
+            return Ok(Next::Now);
+        }
+        Ok(Next::After(pause))
+    }
+}

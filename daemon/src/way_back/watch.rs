@@ -1,0 +1,290 @@
+//! When a fault that shows after the trial is put down to the config, and when the node may act on that.
+//!
+//! A fault must first last. The node then goes back as an experiment. If the fault stays, the config
+//! is acquitted and returns. If the fault ends, that may be chance, so the node takes the config again,
+//! and goes back for good only if the fault returns.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use refit_proto::{
+    api::{CheckId, Fault},
+    node::GoBack,
+};
+
+use crate::health::{Finding, Level, server_is_reachable};
+
+/// How long a dead kubelet or runtime, or a fault that has returned, is given. Kubernetes
+/// evicts a node's pods after five minutes, and the experiment needs some of that time.
+const SHORT_PATIENCE: Duration = Duration::from_secs(45);
+/// A node cannot tell an outage of the API server from its own firewall. The first node of
+/// the rollout finds out after this long, and few outages last until the others do.
+const FIRST_NODE_ALONE_AFTER: Duration = Duration::from_secs(15 * 60);
+pub const ALONE_AFTER: Duration = Duration::from_secs(60 * 60);
+/// How far a fault that nothing resolves prolongs a watch.
+const LONGEST_EXTENSION: Duration = Duration::from_secs(2 * 60 * 60);
+
+/// A check that fails. Times count from the start of the watch.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub finding: Finding,
+    pub since: Duration,
+}
+
+impl Problem {
+    /// Whether the node runs no pods as it should, so that going back disrupts nothing more.
+    fn is_down(&self) -> bool {
+        matches!(self.finding.id, CheckId::Kubelet | CheckId::Runtime)
+    }
+}
+
+/// What fails now, the most basic first.
+#[derive(Debug, Default)]
+pub struct Problems {
+    pub open: Vec<Problem>,
+    pub is_cut_off: bool,
+}
+
+impl Problems {
+    pub fn update(&mut self, findings: Vec<Finding>, now: Duration) {
+        self.is_cut_off = !server_is_reachable(&findings);
+        // A probe pod that is starting has yet to say anything about the checks that need it.
+        let is_undecided = findings
+            .iter()
+            .any(|finding| finding.level == Level::Observing);
+        let mut earlier = std::mem::take(&mut self.open);
+        for finding in findings {
+            let at = earlier
+                .iter()
+                .position(|old| old.finding.check == finding.check);
+            if finding.level == Level::Observing {
+                continue;
+            }
+            let since = at.map_or(now, |at| earlier.remove(at).since);
+            // Much else fails for as long as the API server is away.
+            let counts_time = !self.is_cut_off
+                || finding.fault == Fault::OnNode
+                || finding.id == CheckId::ApiServer;
+            if finding.level.is_unhealthy() && finding.level != Level::Starting {
+                let since = if counts_time { since } else { now };
+                self.open.push(Problem { finding, since });
+            }
+        }
+        if is_undecided {
+            self.open.extend(earlier);
+        }
+    }
+
+    pub fn ids(&self) -> BTreeSet<CheckId> {
+        self.open.iter().map(|problem| problem.finding.id).collect()
+    }
+
+    /// The first problem that has lasted, among those for which the config has not been acquitted.
+    pub fn lasting(
+        &self,
+        acquitted: &BTreeSet<CheckId>,
+        timeout: Duration,
+        is_repeat: bool,
+        now: Duration,
+    ) -> Option<&Problem> {
+        let mut counted = self
+            .open
+            .iter()
+            .filter(|problem| !acquitted.contains(&problem.finding.id));
+        counted.find(|problem| {
+            let patience = if is_repeat || problem.is_down() {
+                timeout.min(SHORT_PATIENCE)
+            } else {
+                timeout
+            };
+            let is_certain =
+                problem.finding.level == Level::Failed && problem.finding.id == CheckId::Conditions;
+            is_certain || now.saturating_sub(problem.since) >= patience
+        })
+    }
+}
+
+/// Whether a watch of this length has ended. It does not end on a fault, unless that lasts for hours.
+pub fn is_over(length: Duration, is_troubled: bool, now: Duration) -> bool {
+    let extension = if is_troubled {
+        LONGEST_EXTENSION
+    } else {
+        Duration::ZERO
+    };
+    now >= length.saturating_add(extension)
+}
+
+/// Whether a fault that once began so long after the trial could still be about to return.
+pub fn may_yet_return(began_after: Duration, now: Duration) -> bool {
+    now < began_after + SHORT_PATIENCE
+}
+
+/// What a node knows when it wants to go back.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Circumstances {
+    pub permission: Option<GoBack>,
+    pub is_paused: bool,
+    pub is_cut_off: bool,
+    pub is_first: bool,
+    /// Whether going back has ended this fault before.
+    pub is_repeat: bool,
+    pub runs_control_plane: bool,
+}
+
+/// How far a node may go in going back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Licence {
+    WithoutDisruption,
+    AfterDrain,
+    WithoutDrain,
+}
+
+/// The agent's permission keeps the experiment to one node, and disruptions within the budget.
+/// Only a node that is down or cut off acts without it.
+pub fn licence(problem: &Problem, circumstances: Circumstances, now: Duration) -> Option<Licence> {
+    let Circumstances {
+        permission,
+        is_paused,
+        is_cut_off,
+        is_first,
+        is_repeat,
+        runs_control_plane,
+    } = circumstances;
+    let alone_after = match (is_repeat && is_cut_off, is_first) {
+        (true, _) => Duration::ZERO,
+        (false, true) => FIRST_NODE_ALONE_AFTER,
+        (false, false) => ALONE_AFTER,
+    };
+    let is_alone =
+        (is_cut_off || problem.is_down()) && now.saturating_sub(problem.since) >= alone_after;
+    // A pause counts only where the node can also hear of its end.
+    if is_paused && !is_cut_off {
+        None
+    } else if permission.is_some() && !is_cut_off {
+        Some(Licence::AfterDrain)
+    } else if is_alone && !runs_control_plane {
+        Some(Licence::WithoutDrain)
+    } else {
+        (is_alone || problem.is_down()).then_some(Licence::WithoutDisruption)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use CheckId::*;
+
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    /// Gives the findings of one minute after another, with a timeout of 150 s.
+    fn lasting(minutes: &[&[(CheckId, Level)]]) -> Option<CheckId> {
+        let (mut problems, mut now) = (Problems::default(), Duration::ZERO);
+        for found in minutes {
+            now += MINUTE;
+            let found = found
+                .iter()
+                .map(|(id, level)| Finding::good(*id).with(*level, ""));
+            problems.update(found.collect(), now);
+        }
+        let acquitted = [Pods].into();
+        let problem = problems.lasting(&acquitted, Duration::from_secs(150), false, now);
+        problem.map(|problem| problem.finding.id)
+    }
+
+    #[test]
+    fn each_check_must_fail_for_its_own_timeout() {
+        let [dns, pull, pods, kubelet] =
+            [Dns, ImagePull, Pods, Kubelet].map(|id| (id, Level::Failing));
+        assert_eq!(lasting(&[&[dns], &[dns], &[dns, pull], &[pull]]), None);
+        assert_eq!(
+            lasting(&[&[pull], &[pull], &[pull], &[dns, pull]]),
+            Some(ImagePull)
+        );
+        assert_eq!(
+            lasting(&[&[dns], &[(NewPod, Level::Observing)], &[dns], &[dns]]),
+            Some(Dns)
+        );
+        assert_eq!(lasting(&[&[pods], &[pods], &[pods], &[pods]]), None);
+        assert_eq!(lasting(&[&[kubelet], &[kubelet]]), Some(Kubelet));
+    }
+
+    #[test]
+    fn the_time_without_an_api_server_counts_for_no_check_that_may_need_it() {
+        let (check, away) = (
+            (PoolChecks, Level::Failing),
+            (ApiServer, Level::Unreachable),
+        );
+        assert_eq!(
+            lasting(&[&[check], &[check, away], &[check, away], &[check]]),
+            None
+        );
+    }
+
+    #[test]
+    fn only_a_node_that_is_down_or_long_cut_off_goes_back_without_permission() {
+        use Licence::*;
+        let plain = Circumstances::default();
+        let permitted = Circumstances {
+            permission: Some(GoBack::Experiment),
+            ..plain
+        };
+        let cut_off = Circumstances {
+            is_cut_off: true,
+            ..permitted
+        };
+        for (id, minutes, circumstances, expected) in [
+            (ImagePull, 100, plain, None),
+            (ImagePull, 3, permitted, Some(AfterDrain)),
+            (Kubelet, 1, plain, Some(WithoutDisruption)),
+            (
+                Kubelet,
+                1,
+                Circumstances {
+                    is_paused: true,
+                    ..permitted
+                },
+                None,
+            ),
+            (Kubelet, 60, plain, Some(WithoutDrain)),
+            (ApiServer, 59, cut_off, None),
+            (ApiServer, 60, cut_off, Some(WithoutDrain)),
+            (
+                ApiServer,
+                15,
+                Circumstances {
+                    is_first: true,
+                    ..cut_off
+                },
+                Some(WithoutDrain),
+            ),
+            (
+                ApiServer,
+                1,
+                Circumstances {
+                    is_repeat: true,
+                    ..cut_off
+                },
+                Some(WithoutDrain),
+            ),
+            (
+                ApiServer,
+                60,
+                Circumstances {
+                    runs_control_plane: true,
+                    ..cut_off
+                },
+                Some(WithoutDisruption),
+            ),
+        ] {
+            let problem = Problem {
+                finding: Finding::good(id),
+                since: Duration::ZERO,
+            };
+            assert_eq!(
+                licence(&problem, circumstances, MINUTE * minutes),
+                expected,
+                "{id} {circumstances:?}"
+            );
+        }
+    }
+}
