@@ -21,6 +21,8 @@ systemctl --quiet --root "$root" disable ssh.service
 # A getty would hang up the console, which is the node's log.
 systemctl --quiet --root "$root" mask getty.target apt-daily.timer apt-daily-upgrade.timer \
   dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service fstrim.timer
-if [ -e "$root/usr/bin/refitd" ]; then
-  systemctl --quiet --root "$root" enable refitd.service
-fi
+for program in refitd kube-proxy; do
+  if [ -e "$root/usr/bin/$program" ]; then
+    systemctl --quiet --root "$root" enable "$program.service"
+  fi
+done

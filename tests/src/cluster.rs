@@ -13,7 +13,7 @@ use refit_proto::{
 
 use crate::{
     Lab, Node, NodeOptions, eventually, eventually_within,
-    lab::{Process, binary},
+    lab::{Options, Process, binary},
 };
 
 /// Real nodes in the pool `worker`, each done on its first, empty target.
@@ -32,6 +32,12 @@ impl Cluster {
         Self::with_host_services(Lab::cluster().await?, &options).await
     }
 
+    /// The same in [the complete lab](crate::lab::complete), with its pods ready on every node.
+    pub async fn complete(nodes: usize) -> Result<Self> {
+        let options = vec![NodeOptions::with_refitd(); nodes];
+        Self::with_host_services(Lab::start(Options::complete()).await?, &options).await
+    }
+
     /// The same in a lab that the caller has started, with a node for each of `options`.
     pub async fn with_host_services(lab: Lab, options: &[NodeOptions]) -> Result<Self> {
         lab.install().await?;
@@ -39,6 +45,9 @@ impl Cluster {
         let mut nodes = Vec::new();
         for options in options {
             nodes.push(lab.boot(options).await?);
+        }
+        if lab.is_complete() {
+            lab.wait_workloads(nodes.len()).await?;
         }
         let cluster = Self { nodes, agent, lab };
         cluster.wait_updated(names::WORKER).await?;
@@ -60,6 +69,9 @@ impl Cluster {
             nodes.push(lab.boot(&options).await?);
         }
         try_join_all(nodes.iter().map(Node::wait_ready)).await?;
+        if lab.is_complete() {
+            lab.wait_workloads(nodes.len()).await?;
+        }
         lab.refit(&["install"]).run().await?;
         let agent = None;
         let cluster = Self { nodes, agent, lab };

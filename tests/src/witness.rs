@@ -169,7 +169,8 @@ impl Observer {
     }
 }
 
-fn is_serving(pod: &Pod) -> bool {
+/// Whether a pod is ready, and not terminating.
+pub fn is_serving(pod: &Pod) -> bool {
     let conditions = pod.status.iter().flat_map(|status| &status.conditions);
     let mut conditions = conditions.flatten();
     pod.metadata.deletion_timestamp.is_none()

@@ -12,7 +12,8 @@ use rcgen::KeyPair;
 use tokio::sync::Mutex;
 
 use super::{
-    Command, Lab, Options, Process, eventually, pki::Authority, process, sandbox::Sandbox,
+    Command, Lab, Options, Process, complete::API_SERVER_NAME, eventually, pki::Authority, process,
+    sandbox::Sandbox,
 };
 
 /// The controllers that nodes and workloads need. Each further one costs start-up time.
@@ -41,8 +42,13 @@ impl ControlPlane {
         let api_server = api_server_command.clone().spawn("kube-apiserver")?;
         ready(sandbox, client).await?;
         if let Some(controllers) = options.controllers {
+            let for_services = if options.complete {
+                ",endpointslice"
+            } else {
+                ""
+            };
             let manager = component(sandbox, "kube-controller-manager")
-                .arg(format!("--controllers={controllers}"))
+                .arg(format!("--controllers={controllers}{for_services}"))
                 .arg("--root-ca-file=ca.crt");
             others.push(manager.spawn("kube-controller-manager")?);
         }
@@ -60,12 +66,21 @@ impl ControlPlane {
 
 fn write_keys(sandbox: &Sandbox, authority: &Authority) -> Result<()> {
     let (bridge, service) = (sandbox.family.gateway(), sandbox.family.api_service());
-    let serving = authority.server(&[&bridge.to_string(), service, "127.0.0.1", "localhost"])?;
+    let serving = authority.server(&[
+        &bridge.to_string(),
+        service,
+        API_SERVER_NAME,
+        "127.0.0.1",
+        "localhost",
+    ])?;
+    let to_kubelets = authority.user("kube-apiserver", Some("system:masters"))?;
     let accounts = KeyPair::generate()?;
     for (name, pem) in [
         ("ca.crt", authority.pem()),
         ("apiserver.crt", serving.certificate),
         ("apiserver.key", serving.key),
+        ("to-kubelets.crt", to_kubelets.certificate),
+        ("to-kubelets.key", to_kubelets.key),
         ("accounts.key", accounts.serialize_pem()),
         ("accounts.pub", accounts.public_key_pem()),
     ] {
@@ -109,6 +124,12 @@ fn api_server(sandbox: &Sandbox, options: &Options) -> Command {
     if !options.scheduler {
         // Each of these waits for a controller that such a lab does not have.
         command = command.arg("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition");
+    }
+    if options.complete {
+        command = command.args([
+            "--kubelet-client-certificate=to-kubelets.crt",
+            "--kubelet-client-key=to-kubelets.key",
+        ]);
     }
     command.args(&options.api_server_flags)
 }

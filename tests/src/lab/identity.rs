@@ -1,6 +1,7 @@
 //! Credentials for the lab's API server.
 
 use std::{
+    fmt::Display,
     fs,
     net::SocketAddr,
     path::{Path, PathBuf},
@@ -67,7 +68,7 @@ impl Identity {
     }
 }
 
-pub(super) fn kubeconfig(server: SocketAddr, authority: &str, user: &Value) -> Value {
+pub(super) fn kubeconfig(server: impl Display, authority: &str, user: &Value) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Config",

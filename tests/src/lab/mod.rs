@@ -7,6 +7,7 @@
 
 mod addresses;
 mod command;
+pub mod complete;
 mod control_plane;
 mod identity;
 mod kubeadm;
@@ -34,6 +35,7 @@ use tokio::sync::Mutex;
 pub use self::{
     addresses::{API_SERVER, Family},
     command::{Command, Output},
+    complete::Outage,
     identity::Identity,
     node::{Boot, Hypervisor, Node, NodeOptions, PAUSE_IMAGE, System, Vm, is_ready, system_root},
     pki::Credentials,
@@ -56,6 +58,8 @@ pub struct Options {
     /// The controller manager's `--controllers`, such as `disruption` or `*`.
     pub controllers: Option<&'static str>,
     pub scheduler: bool,
+    /// The parts of [the complete lab](complete). They need IPv4, container nodes and no kubeadm.
+    pub complete: bool,
     /// Further flags for the API server.
     pub api_server_flags: Vec<String>,
     /// Names the directory of logs. A test leaves it out: its lab takes the
@@ -68,6 +72,7 @@ pub struct Lab {
     client: Client,
     admin: Identity,
     control_plane: Option<ControlPlane>,
+    servers: Option<complete::Servers>,
     kubeadm_control_planes: u8,
     network: Network,
     authority: Authority,
@@ -115,10 +120,11 @@ impl Lab {
                 None
             }
         };
-        Ok(Self {
+        let mut lab = Self {
             client,
             admin,
             control_plane,
+            servers: None,
             kubeadm_control_planes: options.kubeadm_control_planes,
             network,
             authority,
@@ -127,7 +133,11 @@ impl Lab {
             nodes_made: AtomicU8::new(0),
             supervisors: Mutex::default(),
             in_test: options.name.is_none(),
-        })
+        };
+        if options.complete {
+            lab.make_complete().await?;
+        }
+        Ok(lab)
     }
 
     /// A client for the cluster's administrator.
@@ -199,6 +209,14 @@ impl Options {
             controllers: Some(control_plane::WORKLOAD_CONTROLLERS),
             scheduler: true,
             ..Self::default()
+        }
+    }
+
+    /// The same with names, a registry, Services and DNS: [the complete lab](complete).
+    pub fn complete() -> Self {
+        Self {
+            complete: true,
+            ..Self::cluster()
         }
     }
 }

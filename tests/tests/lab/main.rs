@@ -1,5 +1,6 @@
 //! The lab itself, which all other cluster tests rely on.
 
+mod complete;
 mod nodes;
 
 use std::path::Path;

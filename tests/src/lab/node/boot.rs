@@ -1,7 +1,7 @@
 //! Making a node and starting it. The scripts and files are in `tests/node`.
 
 use std::{
-    fs,
+    env, fs,
     os::unix::fs::{PermissionsExt, symlink},
     path::Path,
     sync::atomic::Ordering,
@@ -93,12 +93,18 @@ impl Lab {
             trees.push("kubeadm");
             programs.push("kubeadm");
         }
-        let layer = image::layer(self.sandbox.kubernetes, &programs)?;
-        let system = image::root(options.system)?;
-        let layers = format!("{}:{}", layer.display(), system.display());
+        let mut layers = Vec::new();
+        if self.is_complete() {
+            trees.push("complete");
+            programs.push("kube-proxy");
+            layers.push(Self::coredns_layer()?);
+        }
+        layers.push(image::layer(self.sandbox.kubernetes, &programs)?);
+        layers.push(image::root(options.system)?);
+        let layers = env::join_paths(layers.iter().chain(&options.layers))?;
         let files = tempfile::tempdir_in(self.dir())?;
         self.write_files(files.path(), number, options)?;
-        let prepare = self.command(script("prepare.sh")).args([&layers, dir]);
+        let prepare = self.command(script("prepare.sh")).arg(layers).arg(dir);
         let prepare = prepare.args(trees.into_iter().map(script));
         prepare.arg(files.path()).run().await?;
         if let Some(vm) = options.vm {
@@ -135,7 +141,7 @@ impl Lab {
             text("/var/lib/kubelet/kubeadm-flags.env", flags)?;
 
             let user = json!({"client-certificate": CERTIFICATE, "client-key": CERTIFICATE});
-            let config = kubeconfig(self.api_server(), &self.ca_pem(), &user);
+            let config = kubeconfig(self.api_server_for_nodes(), &self.ca_pem(), &user);
             let config = serde_saphyr::to_string(&config)?;
             write("/etc/kubernetes/kubelet.conf", 0o600, config.as_bytes())?;
             text("/etc/kubernetes/pki/ca.crt", self.ca_pem())?;
@@ -145,19 +151,28 @@ impl Lab {
             symlink(first, root.join(&CERTIFICATE[1..]))?;
         }
 
-        let pods = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [{
+        let mut pods = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [{
             "type": "bridge",
             "isDefaultGateway": true,
             // There the API server may be on another node, which has no route to these pods.
             "ipMasq": self.has_kubeadm(),
             "ipam": {"type": "host-local", "subnet": family.pods(number), "dataDir": "/run/cni"},
         }]});
+        if self.is_complete() {
+            // A Service may lead a pod back to itself.
+            pods["plugins"][0]["hairpinMode"] = true.into();
+        }
         text("/etc/cni/net.d/10-pods.conflist", pods.to_string())?;
         if options.vm.is_some() {
             let (address, gateway) = (family.on_bridge(family.node(number)), family.gateway());
             let network = "[Match]\nName=en*\n[Network]";
             let network = format!("{network}\nGateway={gateway}\nAddress={address}\n");
             text("/etc/systemd/network/10-lab.network", network)?;
+        }
+        if self.is_complete() {
+            for (path, contents) in self.complete_node_files()? {
+                text(path, contents)?;
+            }
         }
         if options.refitd {
             write("/usr/bin/refitd", 0o755, &fs::read(binary("refitd"))?)?;

@@ -15,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kube::Client;
 use nix::sys::signal::{Signal, kill};
 
@@ -161,6 +161,23 @@ impl Node {
     pub fn cut_power(&self) -> Result<()> {
         let machine = self.machine().context("the node is between boots")?;
         Ok(kill(process::to_pid(machine), Signal::SIGKILL)?)
+    }
+
+    /// Shuts it down for good. Its Node stays.
+    pub async fn power_off(&self) -> Result<()> {
+        // The command may not outlive the shutdown that it starts.
+        self.command("systemctl").arg("poweroff").output().await?;
+        self.eventually("its shutdown", async || {
+            ensure!(self.machine().is_none(), "it runs");
+            Ok(())
+        })
+        .await?;
+        // A container's network outlives it, and would still refuse connections.
+        if self.vm {
+            Ok(())
+        } else {
+            self.disconnect().await
+        }
     }
 
     /// Drops all its traffic, through reboots too, until [`reconnect`](Self::reconnect).

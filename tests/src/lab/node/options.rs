@@ -14,6 +14,8 @@ pub struct NodeOptions {
     pub refitd: bool,
     /// Image archives, imported before the kubelet starts.
     pub images: Vec<PathBuf>,
+    /// Directories that add to the system's root, and replace nothing in it.
+    pub layers: Vec<PathBuf>,
     /// Further files, by absolute path. They replace the lab's own.
     pub files: Vec<(String, Vec<u8>)>,
     /// Further flags of the kubelet, such as `--node-labels=zone=a`.

@@ -2,6 +2,7 @@
 
 mod registry;
 mod repository;
+mod storage;
 
 use std::{
     fs,
@@ -18,6 +19,7 @@ pub use self::{
     registry::Registry,
     repository::{Deb, Repository},
 };
+pub(super) use self::{registry::docker_config, storage::Storage};
 use super::{Lab, Process, System, eventually, system_root};
 
 const WEB_PORT: u16 = 8080;
@@ -34,11 +36,11 @@ pub struct WebServer {
 }
 
 impl Lab {
-    fn at_gateway(&self, port: u16) -> SocketAddr {
+    pub(super) fn at_gateway(&self, port: u16) -> SocketAddr {
         SocketAddr::new(self.sandbox.family.gateway(), port)
     }
 
-    async fn wait_listening(&self, address: SocketAddr) -> Result<()> {
+    pub(super) async fn wait_listening(&self, address: SocketAddr) -> Result<()> {
         let connect = async || Ok(self.spawn_inside(TcpStream::connect(address)).await??);
         eventually(&format!("a server at {address}"), connect)
             .await
