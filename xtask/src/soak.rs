@@ -2,10 +2,17 @@
 //!
 //! No change reboots, since a new process would hide what the old one leaked.
 
+mod cost;
+mod experiments;
 mod false_alarms;
+mod outages;
 mod workloads;
 
-use std::{collections::BTreeMap, fs, time::Instant};
+use std::{
+    collections::BTreeMap,
+    fs,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use refit_tests::{
@@ -22,15 +29,21 @@ const WARM_UP: u32 = 20;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// How many changes to roll out [default: 200, or 100 with --workloads]
+    /// How many changes to roll out [default: 200, or 24 with --workloads]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     changes: Option<u32>,
     /// How many nodes to roll them over [default: 2, or 4 with --workloads]
-    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=7))]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=6))]
     nodes: Option<u8>,
-    /// Instead make changes of all costs under busy workloads, and check that none is rolled back
+    /// Instead make changes of all costs under busy workloads and outages, and check that all are kept
     #[arg(long)]
     workloads: bool,
+    /// The trial's timeout. After a boot it is twice as long [default: Refit's own]
+    #[arg(long, value_name = "SECONDS", requires = "workloads")]
+    trial_timeout: Option<u16>,
+    /// How long each outage lasts; 0 for none [default: two and a half trial timeouts]
+    #[arg(long, value_name = "SECONDS", requires = "workloads")]
+    outage: Option<u16>,
 }
 
 /// Each measurement by its name, with the most that it may grow by.
@@ -45,7 +58,14 @@ pub async fn run(args: Args) -> Result<()> {
     tools::require_root()?;
     if args.workloads {
         cargo::build_programs("dev")?;
-        return false_alarms::run(args.changes.unwrap_or(100), args.nodes.unwrap_or(4)).await;
+        let seconds = |seconds: u16| Duration::from_secs(seconds.into());
+        return false_alarms::run(false_alarms::Settings {
+            changes: args.changes.unwrap_or(24),
+            nodes: args.nodes.unwrap_or(4).into(),
+            trial_timeout: args.trial_timeout.map(seconds),
+            outage: args.outage.map(seconds),
+        })
+        .await;
     }
     let changes = args.changes.unwrap_or(200);
     ensure!(changes > WARM_UP, "--changes must be above {WARM_UP}");

@@ -1,163 +1,210 @@
-//! `cargo xtask soak --workloads`: good changes of all costs under busy workloads,
-//! with none rolled back. Each node has a pool of its own, and the default timeouts.
+//! `cargo xtask soak --workloads`: good changes of all costs roll over one pool,
+//! under busy workloads and through outages, and all must be kept in the end.
 
-use std::{
-    cell::{Cell, RefCell},
-    time::{Duration, Instant},
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::future::try_join_all;
+use refit_proto::{
+    api::{Trial, names::WORKER},
+    node::{Phase, Progress},
 };
-
-use anyhow::{Result, bail, ensure};
-use futures::future::join_all;
-use refit_tests::eventually_within;
+use refit_tests::{
+    Cluster, Lab, Node, NodeOptions, eventually_within,
+    lab::{Options, is_ready},
+};
 use serde_json::json;
 
-use super::workloads::Workloads;
-use crate::pools::{self, Ended, Pool};
+use super::{
+    cost::{self, Before, Cost},
+    experiments::Experiments,
+    outages::{Moment, Outages},
+    workloads::Workloads,
+};
 
-/// Longer than the trial after a boot and its undo.
-const TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// Longer than a rollout in which a trial after a boot times out, and is made again.
+const TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// The shortest trials take about a second.
+const TRIAL_POLL: Duration = Duration::from_millis(100);
+/// The node that is switched off holds one of these.
+const MAX_UNAVAILABLE: u32 = 3;
 
-const RELOADED: &str = "/etc/soak/reload";
-const RESTARTED: &str = "/etc/soak/restart";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Cost {
-    Nothing,
-    ServiceReload,
-    RuntimeRestart,
-    KubeletRestart,
-    Drain,
-    Reboot,
+pub struct Settings {
+    pub changes: u32,
+    /// Without the one that is switched off.
+    pub nodes: usize,
+    pub trial_timeout: Option<Duration>,
+    pub outage: Option<Duration>,
 }
 
-impl Cost {
-    const ALL: [Self; 6] = [
-        Self::Reboot,
-        Self::Drain,
-        Self::KubeletRestart,
-        Self::RuntimeRestart,
-        Self::ServiceReload,
-        Self::Nothing,
-    ];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Nothing => "no action",
-            Self::ServiceReload => "service reload",
-            Self::RuntimeRestart => "runtime restart",
-            Self::KubeletRestart => "kubelet restart",
-            Self::Drain => "drain",
-            Self::Reboot => "reboot",
-        }
-    }
-
-    /// A change of this cost, after any with a lower number.
-    fn manifest(self, pool: Pool, number: u32) -> String {
-        let file = |name, path| pool.file(name, path, &format!("change {number}\n"));
-        let kubelet = |name, key| pool.kubelet_config(name, &format!("{key}: {}", 111 + number));
-        match self {
-            Self::Nothing => file("motd", "/etc/motd"),
-            Self::ServiceReload => file("reload", RELOADED),
-            Self::RuntimeRestart => file("restart", RESTARTED),
-            Self::KubeletRestart => kubelet("pods", "maxPods"),
-            Self::Drain => kubelet("grace", "evictionMaxPodGracePeriod"),
-            Self::Reboot => file("boot", "/etc/soak/boot"),
-        }
-    }
-
-    /// The unit that the change starts anew.
-    fn restarts(self) -> Option<&'static str> {
-        match self {
-            Self::Nothing | Self::ServiceReload => None,
-            Self::RuntimeRestart => Some("containerd"),
-            Self::KubeletRestart | Self::Drain | Self::Reboot => Some("kubelet"),
-        }
-    }
+struct Soak<'a> {
+    cluster: &'a Cluster,
+    running: &'a [Node],
+    outages: Outages,
+    kept: Vec<Cost>,
 }
 
-fn disruption_policy() -> String {
-    let reload = json!({"type": "Reload", "reload": {"serviceName": "dbus.service"}});
-    let restart = json!({"type": "Restart", "restart": {"serviceName": "containerd.service"}});
-    let object = json!({
-        "apiVersion": "operator.openshift.io/v1",
-        "kind": "MachineConfiguration",
-        "metadata": {"name": "cluster"},
-        "spec": {"nodeDisruptionPolicy": {"files": [
-            {"path": RELOADED, "actions": [reload]},
-            {"path": RESTARTED, "actions": [restart]},
-        ]}},
+pub async fn run(settings: Settings) -> Result<()> {
+    let defaults = Trial::default();
+    let timeout = settings.trial_timeout.unwrap_or(defaults.timeout().0);
+    // Long enough for a trial to fail, and then its undo.
+    let outage = settings.outage.unwrap_or(timeout * 5 / 2);
+    let watch = defaults.watch().0.max(outage * 2);
+    let seconds = |time: Duration| format!("{}s", time.as_secs());
+    let trial = json!({
+        "timeout": settings.trial_timeout.map(seconds),
+        "rebootTimeout": settings.trial_timeout.map(|timeout| seconds(timeout * 2)),
+        "watch": seconds(watch),
     });
-    object.to_string()
+
+    let options = Options {
+        name: Some("soak-workloads".to_owned()),
+        ..Options::complete()
+    };
+    let nodes = vec![NodeOptions::with_refitd(); settings.nodes + 1];
+    let cluster = &Cluster::with_host_services(Lab::start(options).await?, &nodes).await?;
+    let spec = json!({"maxUnavailable": MAX_UNAVAILABLE, "rollout": {"trial": trial}});
+    cluster.patch_pool(WORKER, spec).await?;
+    cluster.apply(&cost::disruption_policy()).await?;
+    let mut workloads = Workloads::start(cluster).await?;
+    let mut experiments = Experiments::default();
+    let mut soak = Soak {
+        cluster,
+        running: &cluster.nodes,
+        outages: Outages::plan(settings.changes, outage),
+        kept: Vec::new(),
+    };
+    let started = Instant::now();
+    let ended = tokio::select! {
+        ended = soak.make_changes(settings.changes) => ended,
+        never = workloads.keep_busy(cluster) => match never {},
+        () = experiments.observe(cluster.client()) => Err(anyhow!("the watch on the Nodes ended")),
+    };
+
+    println!("\n{} s", started.elapsed().as_secs());
+    print_counts(&soak, &workloads, &experiments);
+    let logs = format!("the logs are in {}", cluster.logs().display());
+    ended.with_context(|| format!("a good change was not kept; {logs}"))?;
+    let went_back = experiments.nodes();
+    ensure!(
+        went_back.len() <= 1,
+        "{went_back:?} went back outside a trial, and only one node may; {logs}"
+    );
+    Ok(())
 }
 
-pub async fn run(changes: u32, nodes: u8) -> Result<()> {
-    let cluster = pools::start("soak-workloads", nodes, &json!({})).await?;
-    cluster.apply(&disruption_policy()).await?;
-    let mut workloads = Workloads::start(&cluster).await?;
-    let (started, begun) = (Instant::now(), Cell::new(0));
-    let results = RefCell::new(Vec::new());
-    let work = async |pool: Pool| {
-        while begun.get() < changes {
-            let number = begun.replace(begun.get() + 1);
-            let cost = Cost::ALL[number as usize % Cost::ALL.len()];
+fn print_counts(soak: &Soak, workloads: &Workloads, experiments: &Experiments) {
+    println!("{:<16}{:>8}", "Cost", "Kept");
+    for cost in Cost::ALL.into_iter().rev() {
+        let count = soak.kept.iter().filter(|&&kept| kept == cost).count();
+        println!("{:<16}{count:>8}", cost.name());
+    }
+    println!("Outages: {}", soak.outages.made);
+    println!("Rollouts of a DaemonSet: {}", workloads.rollouts);
+    println!("Failed requests to roll it out: {}", workloads.failed_turns);
+    println!("Crashes of pods: {}", workloads.crashes.len());
+    let (count, nodes) = (experiments.count(), experiments.nodes());
+    println!("Going back outside a trial: {count} times, on {nodes:?}");
+}
+
+impl Soak<'_> {
+    /// Makes more changes than asked for if an outage is still to come.
+    async fn make_changes(&mut self, changes: u32) -> Result<()> {
+        for (number, cost) in (0..).zip(Cost::ALL.into_iter().cycle()) {
+            if number >= changes && self.outages.are_over() {
+                break;
+            }
             let since = Instant::now();
-            let made = change(pool, cost, number).await;
-            results.borrow_mut().push((cost, made.is_ok()));
-            let (node, seconds) = (pool.name(), since.elapsed().as_secs());
-            let line = format!("{:>3} {node} {:<16}{seconds:>4} s", number + 1, cost.name());
-            match made {
-                Ok(()) => println!("{line} kept"),
-                // The pool's next target would hold the failed change too.
-                Err(error) => return println!("{line} FAILED, and the node stops: {error:#}"),
+            let made = self.change(number, cost).await;
+            made.with_context(|| format!("change {} ({})", number + 1, cost.name()))?;
+            self.kept.push(cost);
+            let seconds = since.elapsed().as_secs();
+            println!("{:>3} {:<16}{seconds:>4} s kept", number + 1, cost.name());
+            if number == 0 {
+                self.switch_one_off().await?;
             }
         }
-    };
-    tokio::select! {
-        _ = join_all(Pool::all(&cluster).map(&work)) => {}
-        Err(error) = workloads.keep_busy(&cluster) => return Err(error),
+        Ok(())
     }
 
-    let results = results.take();
-    println!("\n{:<16}{:>8}{:>8}", "Cost", "Kept", "Failed");
-    for cost in Cost::ALL.into_iter().rev() {
-        let count = |kept| results.iter().filter(|r| **r == (cost, kept)).count();
-        println!("{:<16}{:>8}{:>8}", cost.name(), count(true), count(false));
+    /// The other nodes are in their watch, and still send lookups to this node's CoreDNS.
+    async fn switch_one_off(&mut self) -> Result<()> {
+        let (node, others) = self.running.split_last().context("the lab has no node")?;
+        self.running = others;
+        node.power_off().await?;
+        println!("    {} is switched off", node.name());
+        node.eventually("not Ready", async || {
+            ensure!(!is_ready(&node.object().await?), "it is Ready");
+            Ok(())
+        })
+        .await
     }
-    let (rollouts, crashes) = (workloads.rollouts, workloads.crashes.len());
-    let (seconds, probes) = (started.elapsed().as_secs(), pools::probe_runs(&cluster));
-    println!("{seconds} s, with {rollouts} rollouts of a DaemonSet and {crashes} crashes of pods");
-    println!("Trials in which the probe pod ran: {probes}");
-    let failed = results.iter().filter(|(_, kept)| !kept).count();
-    let logs = cluster.logs().display();
-    ensure!(failed == 0, "{failed} good changes failed; see {logs}");
-    Ok(())
-}
 
-/// Makes one change, and checks that it was kept and had its cost.
-async fn change(pool: Pool<'_>, cost: Cost, number: u32) -> Result<()> {
-    let (cluster, node) = (pool.cluster, pool.node);
-    let unit = cost.restarts().unwrap_or("kubelet");
-    let (boot, run) = (
-        node.boot_id().await?,
-        node.unit(unit, "InvocationID").await?,
-    );
-    let manifest = cost.manifest(pool, number);
-    let target = cluster
-        .retarget(pool.name(), cluster.apply(&manifest))
-        .await?;
-    let ended = eventually_within(TIMEOUT, "the update's end", async || {
-        pool.ended(&target).await
-    });
-    match ended.await? {
-        Ended::Kept => {}
-        Ended::Refused(reason) => bail!("refused: {reason}"),
-        Ended::Undone(reason) => bail!("rolled back: {reason}"),
+    async fn change(&mut self, number: u32, cost: Cost) -> Result<()> {
+        let before = self.running.iter().map(|node| Before::read(node, cost));
+        let before = try_join_all(before).await?;
+        let target = self.cluster.apply_config(&cost.manifest(number)).await?;
+        let is_hit =
+            self.outages.is_due(number, Moment::Trial) && self.catch_trial(&target).await?;
+        if is_hit {
+            self.outages.make_next(self.cluster).await?;
+        }
+        self.wait_kept(&target).await?;
+        // An undo may cost more than its update.
+        if !is_hit {
+            try_join_all(before.iter().map(Before::ensure_cost)).await?;
+        }
+        if self.outages.is_due(number, Moment::Watch) {
+            self.outages.make_next(self.cluster).await?;
+            self.wait_kept(&target).await?;
+        }
+        Ok(())
     }
-    let rebooted = node.boot_id().await? != boot;
-    let restarted = node.unit(unit, "InvocationID").await? != run;
-    ensure!(
-        (rebooted, restarted) == (cost == Cost::Reboot, cost.restarts().is_some()),
-        "it had another cost: rebooted: {rebooted}, {unit} restarted: {restarted}"
-    );
-    Ok(())
+
+    /// Waits until a node is trying the target. Returns `false` if the rollout ended unseen.
+    async fn catch_trial(&self, target: &str) -> Result<bool> {
+        let trial = async {
+            loop {
+                for node in self.running {
+                    let phase = node.view().await?.phase;
+                    if matches!(
+                        phase,
+                        Some(Phase::Applying | Phase::Rebooting | Phase::Verifying)
+                    ) {
+                        return Ok(true);
+                    }
+                }
+                tokio::time::sleep(TRIAL_POLL).await;
+            }
+        };
+        tokio::select! {
+            caught = trial => caught,
+            kept = self.wait_kept(target) => kept.map(|()| false),
+        }
+    }
+
+    /// Waits until every running node has the target and reports no trouble. A halt ends the wait.
+    async fn wait_kept(&self, target: &str) -> Result<()> {
+        let halt = eventually_within(TIMEOUT, "every node to keep it", async || {
+            let status = self.cluster.pool(WORKER).await?.status.unwrap_or_default();
+            if let Some(failed) = status.failed_target.as_ref().filter(|failed| failed.halted) {
+                return Ok(Some(failed.nodes.clone()));
+            }
+            for node in self.running {
+                let view = node.view().await?;
+                let has_it =
+                    view.progress() == Progress::Idle && view.current.as_deref() == Some(target);
+                let (name, waits) = (node.name(), &status.rollout.waiting_for);
+                ensure!(
+                    has_it && view.unhealthy.is_none(),
+                    "{name}: {view:?}; the pool waits for {waits:?}"
+                );
+            }
+            Ok(None)
+        });
+        match halt.await? {
+            Some(failures) => bail!("the pool halted: {failures:?}"),
+            None => Ok(()),
+        }
+    }
 }

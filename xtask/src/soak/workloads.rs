@@ -24,6 +24,8 @@ pub struct Workloads {
     pub rollouts: u32,
     /// The containers that were seen to have crashed.
     pub crashes: BTreeSet<String>,
+    /// How often the DaemonSets could not be read or changed.
+    pub failed_turns: u32,
 }
 
 fn daemon_set(name: &str, version: u32) -> String {
@@ -78,21 +80,26 @@ impl Workloads {
         Ok(Self::default())
     }
 
-    /// Returns only with an error.
-    pub async fn keep_busy(&mut self, lab: &Lab) -> Result<Infallible> {
+    pub async fn keep_busy(&mut self, lab: &Lab) -> Infallible {
         let (mut pace, mut turn) = (tokio::time::interval(PACE), 0);
         loop {
             pace.tick().await;
             turn += 1;
-            self.count_crashes(lab).await?;
-            if is_rolled_out(lab, ROLLING).await? {
-                self.rollouts += u32::from(turn > 1);
-                lab.apply(&daemon_set(ROLLING, turn)).await?;
-            }
-            if turn.is_multiple_of(TURNS_OF_A_CRASHING_POD) {
-                lab.apply(&daemon_set(CRASHING, turn)).await?;
-            }
+            // The API server may be away.
+            self.failed_turns += u32::from(self.take_turn(lab, turn).await.is_err());
         }
+    }
+
+    async fn take_turn(&mut self, lab: &Lab, turn: u32) -> Result<()> {
+        self.count_crashes(lab).await?;
+        if is_rolled_out(lab, ROLLING).await? {
+            self.rollouts += u32::from(turn > 1);
+            lab.apply(&daemon_set(ROLLING, turn)).await?;
+        }
+        if turn.is_multiple_of(TURNS_OF_A_CRASHING_POD) {
+            lab.apply(&daemon_set(CRASHING, turn)).await?;
+        }
+        Ok(())
     }
 
     async fn count_crashes(&mut self, lab: &Lab) -> Result<()> {
