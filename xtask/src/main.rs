@@ -6,7 +6,6 @@ mod demo;
 mod dist;
 mod generate;
 mod mutate;
-mod pools;
 mod soak;
 mod test;
 
@@ -29,7 +28,7 @@ enum Task {
     Generate,
     /// Roll out many changes in a row, and check that nothing grows (needs root)
     Soak(soak::Args),
-    /// Apply spoiled configs to real nodes, and check that none is stranded (needs root)
+    /// Apply spoiled configs to real nodes, and check that none harms a node for good (needs root)
     Mutate(mutate::Args),
     /// Measure one rollout over 100, 1,000 and 5,000 simulated nodes (needs root)
     Bench(bench::Args),

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use super::samples::{Kind, Place};
+use super::samples::{self, Kind, Sample};
 
 pub struct Case {
     pub seed: u64,
     pub kind: Kind,
-    pub place: Place,
+    pub sample: &'static Sample,
     pub text: String,
     /// The line that is gone, and the one in its place. Empty if nothing is spoiled.
     pub diff: String,
@@ -20,8 +20,8 @@ impl Case {
     pub fn spoiled(seed: u64) -> Self {
         let kind = Kind::ALL[(seed % Kind::ALL.len() as u64) as usize];
         let mut random = Rng::with_seed(seed);
-        let (place, sample) = kind.samples()[random.usize(..kind.samples().len())];
-        let mut lines: Vec<_> = sample.lines().map(str::to_owned).collect();
+        let sample = &kind.samples()[random.usize(..kind.samples().len())];
+        let mut lines: Vec<_> = sample.text.lines().map(str::to_owned).collect();
         let diff = loop {
             let mistake = [
                 change_character,
@@ -47,7 +47,7 @@ impl Case {
         Self {
             seed,
             kind,
-            place,
+            sample,
             text: lines.join("\n") + "\n",
             diff,
         }
@@ -55,16 +55,20 @@ impl Case {
 
     /// Every sample as it is.
     pub fn intact() -> Vec<Self> {
-        let samples = Kind::ALL.into_iter();
-        let samples = samples.flat_map(|kind| kind.samples().iter().map(move |s| (kind, s)));
-        let case = |(seed, (kind, &(place, text))): (u64, (Kind, &(Place, &str)))| Self {
+        let case = |(seed, (kind, sample)): (u64, (Kind, &'static Sample))| Self {
             seed,
             kind,
-            place,
-            text: text.to_owned(),
+            sample,
+            text: sample.text.to_owned(),
             diff: String::new(),
         };
-        (0..).zip(samples).map(case).collect()
+        (0..).zip(samples::all()).map(case).collect()
+    }
+
+    /// One line that names it.
+    pub fn summary(&self) -> String {
+        let diff = self.diff.replace('\n', "  ");
+        format!("seed {} {} [{diff}]", self.seed, self.sample.name)
     }
 }
 
@@ -112,7 +116,10 @@ mod tests {
             let case = Case::spoiled(seed);
             assert_eq!(case.text, Case::spoiled(seed).text);
             let samples = case.kind.samples();
-            assert!(samples.iter().all(|(_, text)| *text != case.text), "{seed}");
+            assert!(
+                samples.iter().all(|sample| sample.text != case.text),
+                "{seed}"
+            );
             assert!(!case.text.contains("/dev"), "{seed}");
         }
     }

@@ -1,6 +1,13 @@
-//! `cargo xtask mutate`: a search for the mistakes that strand a node.
+//! `cargo xtask mutate`: a search for the mistakes that Refit keeps, or that strand a node.
+//!
+//! A `case` is one of the `samples` with a random mistake. A `runner` applies it to a
+//! node, and the `judge` then says whether the node still works.
 
 mod case;
+mod judge;
+mod outcome;
+mod place;
+mod pool;
 mod runner;
 mod samples;
 
@@ -10,21 +17,17 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Result, ensure};
-use futures::future::join_all;
+use anyhow::{Context, Result, ensure};
+use futures::future::{join_all, try_join_all};
 use refit_proto::text;
-use refit_tests::lab::tools;
-use serde_json::json;
+use refit_tests::{
+    Cluster, Lab, NodeOptions,
+    lab::{Options, tools},
+};
+use serde_json::{Value, json};
 
-use self::{
-    case::Case,
-    runner::{Outcome, Runner},
-    samples::Kind,
-};
-use crate::{
-    cargo,
-    pools::{self, Pool},
-};
+use self::{case::Case, judge::Judge, outcome::Outcome, pool::Pool, runner::Runner};
+use crate::cargo;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -32,11 +35,14 @@ pub struct Args {
     #[arg(long)]
     seed: Option<u32>,
     /// How many cases to run
-    #[arg(long, default_value_t = 150, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
     count: u32,
     /// How many nodes run cases at once
-    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=7))]
+    #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u8).range(1..=6))]
     jobs: u8,
+    /// The trial's timeout. After a boot it is twice as long
+    #[arg(long, value_name = "SECONDS", default_value_t = 15)]
+    trial_timeout: u16,
     /// Apply each working config unspoiled, and fail unless all are kept
     #[arg(long, conflicts_with_all = ["seed", "count"])]
     intact: bool,
@@ -48,20 +54,21 @@ pub struct Args {
 /// What the nodes share.
 struct Search<'a> {
     left: RefCell<VecDeque<&'a Case>>,
-    results: RefCell<Vec<(Kind, Outcome)>>,
-    /// Whether the present lab has a stranded node, and so takes no more cases.
-    spent: Cell<bool>,
+    results: RefCell<Vec<(&'a Case, Outcome)>>,
+    /// How many nodes of the present lab are stranded.
+    stranded: Cell<usize>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let first = u64::from(args.seed.unwrap_or_else(|| fastrand::u32(..1_000_000)));
     let seeds = first..first + u64::from(args.count);
-    let mut cases = match args.intact {
-        true => Case::intact(),
-        false => seeds.map(Case::spoiled).collect(),
+    let mut cases = if args.intact {
+        Case::intact()
+    } else {
+        seeds.map(Case::spoiled).collect()
     };
     if args.list {
-        cases.iter().for_each(|case| println!("{}", summary(case)));
+        cases.iter().for_each(|case| println!("{}", case.summary()));
         return Ok(());
     }
     tools::require_root()?;
@@ -71,98 +78,107 @@ pub async fn run(args: Args) -> Result<()> {
     let search = Search {
         left: RefCell::new(cases.iter().collect()),
         results: RefCell::default(),
-        spent: Cell::new(false),
+        stranded: Cell::new(0),
     };
-    let trial = json!({"timeout": "25s", "rebootTimeout": "40s"});
-    let (started, mut probes) = (Instant::now(), 0);
+    let timeout = u32::from(args.trial_timeout);
+    let trial = json!({
+        "timeout": format!("{timeout}s"),
+        "rebootTimeout": format!("{}s", 2 * timeout),
+        "watch": "0s",
+    });
+    let started = Instant::now();
     for lab in 1.. {
-        let left = u8::try_from(search.left.borrow().len()).unwrap_or(u8::MAX);
-        if left == 0 {
+        let jobs = search.left.borrow().len().min(args.jobs.into());
+        if jobs == 0 {
             break;
         }
-        let cluster = pools::start(&format!("mutate-{lab}"), args.jobs.min(left), &trial).await?;
-        search.spent.set(false);
-        join_all(Pool::all(&cluster).map(|pool| search.work(pool))).await;
-        probes += pools::probe_runs(&cluster);
+        search
+            .in_lab(&format!("mutate-{lab}"), jobs, &trial)
+            .await?;
     }
 
     let results = search.results.into_inner();
-    print_table(&results);
+    outcome::print_table(&results);
     let seconds = started.elapsed().as_secs();
     println!("{} cases in {seconds} s", results.len());
-    println!("Trials in which the probe pod ran: {probes}");
-    let count = |outcome| results.iter().filter(|(_, o)| *o == outcome).count();
-    let stranded = count(Outcome::Stranded);
-    ensure!(stranded == 0, "{stranded} cases stranded a node");
+    let count = |wanted| {
+        results
+            .iter()
+            .filter(|(_, outcome)| *outcome == wanted)
+            .count()
+    };
+    let (harmful, stranded) = (count(Outcome::Harmful), count(Outcome::Stranded));
+    ensure!(
+        harmful + stranded == 0,
+        "{harmful} harmful configs were kept, and {stranded} stranded a node; each has its seed and log above"
+    );
     let all_kept = count(Outcome::Kept) == results.len();
     ensure!(all_kept || !args.intact, "a working config was not kept");
     Ok(())
 }
 
 impl<'a> Search<'a> {
-    fn next(&self) -> Option<&'a Case> {
-        match self.spent.get() {
-            true => None,
-            false => self.left.borrow_mut().pop_front(),
-        }
+    /// Runs cases in a new lab, until none is left or half of its nodes are stranded.
+    async fn in_lab(&self, name: &str, jobs: usize, trial: &Value) -> Result<()> {
+        let options = Options {
+            name: Some(name.to_owned()),
+            ..Options::complete()
+        };
+        let nodes = vec![NodeOptions::with_refitd(); jobs + 1];
+        let cluster = &Cluster::with_host_services(Lab::start(options).await?, &nodes).await?;
+        let (bystander, nodes) = cluster.nodes.split_last().context("the lab has no node")?;
+        let judge = &Judge::new(cluster, bystander).await?;
+        let pools: Vec<_> = nodes.iter().map(|node| Pool { cluster, node }).collect();
+        try_join_all(pools.iter().map(|pool| pool.create(trial))).await?;
+        let verdicts = try_join_all(nodes.iter().map(|node| judge.examine(node))).await;
+        verdicts.context("the judge fails a node that has had no case")?;
+        self.stranded.set(0);
+        join_all(pools.iter().map(|&pool| self.work(pool, judge, jobs))).await;
+        Ok(())
     }
 
-    async fn work(&self, pool: Pool<'_>) {
-        let mut runner = Runner::new(pool);
-        while let Some(case) = self.next() {
+    fn next(&self, jobs: usize) -> Option<&'a Case> {
+        if self.stranded.get() * 2 >= jobs {
+            return None;
+        }
+        self.left.borrow_mut().pop_front()
+    }
+
+    /// Runs cases on one node, until it is stranded.
+    async fn work(&self, pool: Pool<'_>, judge: &Judge<'_>, jobs: usize) {
+        let mut runner = Runner::new(pool, judge);
+        while let Some(case) = self.next(jobs) {
             let (started, before) = (Instant::now(), runner.kept);
             let ended = runner.run(case).await;
-            let outcome = ended.as_ref().map_or(Outcome::Stranded, |ended| ended.0);
+            let (outcome, cause) =
+                ended.unwrap_or_else(|error| (Outcome::Stranded, format!("{error:#}")));
             let mut results = self.results.borrow_mut();
-            results.push((case.kind, outcome));
+            results.push((case, outcome));
             let (number, seconds) = (results.len(), started.elapsed().as_secs());
-            let line = format!("{number:>3} {:<15} {seconds:>3} s", outcome.name());
-            match ended {
-                Ok((_, cause)) => {
-                    let cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
-                    println!("{line} {}  {}", summary(case), text::truncate(&cause, 160));
-                }
-                Err(error) => {
-                    self.spent.set(true);
-                    println!("{line} {}", summary(case));
-                    print_stranded(pool, case, before, &error);
-                }
+            let (node, summary) = (pool.name(), case.summary());
+            let brief = cause.split_whitespace().collect::<Vec<_>>().join(" ");
+            let brief = text::truncate(&brief, 160);
+            println!("{number:>3} {node} {outcome:<15} {seconds:>3} s {summary}  {brief}");
+            if matches!(outcome, Outcome::Harmful | Outcome::Stranded) {
+                print_failure(pool, case, before, &cause);
+            }
+            if outcome == Outcome::Stranded {
+                return self.stranded.update(|count| count + 1);
             }
         }
     }
 }
 
-fn summary(case: &Case) -> String {
-    let (seed, diff) = (case.seed, case.diff.replace('\n', "  "));
-    format!("seed {seed} {} [{diff}]", case.kind.name())
-}
-
-fn print_stranded(pool: Pool, case: &Case, before: Option<&Case>, error: &anyhow::Error) {
-    println!("\n--- {}\n{}\n{error:#}", case.place.name(), case.diff);
+fn print_failure(pool: Pool, case: &Case, before: Option<&Case>, cause: &str) {
+    println!("\n--- {}\n{}\n{cause}", case.sample.name, case.diff);
     if let Some(before) = before {
-        println!("The node had kept {}", summary(before));
+        println!("The node had kept {}", before.summary());
     }
     let (node, logs) = (pool.name(), pool.cluster.logs().display());
     println!("The node's log is {logs}/{node}.log");
-    let seed = case.seed;
-    println!("Repeat it with: cargo xtask mutate --seed {seed} --count 1\n");
-}
-
-fn print_table(results: &[(Kind, Outcome)]) {
-    let row = |title: &str, cell: &dyn Fn(Outcome) -> String| {
-        let cells = Outcome::ALL.map(|outcome| format!("{:>17}", cell(outcome)));
-        println!("{title:<12}{}", cells.concat());
-    };
-    let count = |kind: Option<Kind>, outcome| {
-        let of_kind = results
-            .iter()
-            .filter(|(k, _)| kind.is_none_or(|kind| kind == *k));
-        of_kind.filter(|(_, o)| *o == outcome).count().to_string()
-    };
-    println!();
-    row("", &|outcome| outcome.name().to_owned());
-    for kind in Kind::ALL {
-        row(&kind.name(), &|outcome| count(Some(kind), outcome));
+    if !case.diff.is_empty() {
+        let seed = case.seed;
+        println!("Repeat it with: cargo xtask mutate --seed {seed} --count 1");
     }
-    row("all", &|outcome| count(None, outcome));
+    println!();
 }

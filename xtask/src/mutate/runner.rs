@@ -3,79 +3,48 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, api::DeleteParams};
+use kube::Api;
 use refit_proto::api::{Condition, KubeletConfig, SettingsStatus, pool_condition};
-use refit_tests::{eventually, eventually_within, lab::PAUSE_IMAGE};
-use serde_json::json;
+use refit_tests::{eventually, eventually_within};
 
 use super::{
     case::Case,
-    samples::{Kind, SOURCE},
+    judge::Judge,
+    outcome::Outcome,
+    place::{Place, SOURCE},
+    pool::{Ended, Pool},
 };
-use crate::pools::{Ended, Pool};
 
-/// A drain, a trial and an undo, each with its boot, on a loaded machine.
-const UPDATE_TIMEOUT: Duration = Duration::from_secs(200);
-const POD_TIMEOUT: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outcome {
-    RefusedByApi,
-    RefusedByRender,
-    RefusedByNode,
-    Undone,
-    Kept,
-    Stranded,
-}
-
-impl Outcome {
-    pub const ALL: [Self; 6] = [
-        Self::RefusedByApi,
-        Self::RefusedByRender,
-        Self::RefusedByNode,
-        Self::Undone,
-        Self::Kept,
-        Self::Stranded,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::RefusedByApi => "refused: API",
-            Self::RefusedByRender => "refused: render",
-            Self::RefusedByNode => "refused: node",
-            Self::Undone => "undone",
-            Self::Kept => "kept",
-            Self::Stranded => "STRANDED",
-        }
-    }
-}
+/// Two tries at an update on a loaded machine, each with a drain, a trial, an undo and their boots.
+const UPDATE_TIMEOUT: Duration = Duration::from_secs(6 * 60);
 
 pub struct Runner<'a> {
     pool: Pool<'a>,
+    judge: &'a Judge<'a>,
     /// The last case that the node kept. It stays until another of its kind
     /// replaces it, which saves the update that would remove it.
     pub kept: Option<&'a Case>,
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(pool: Pool<'a>) -> Self {
-        Self { pool, kept: None }
+    pub fn new(pool: Pool<'a>, judge: &'a Judge<'a>) -> Self {
+        Self {
+            pool,
+            judge,
+            kept: None,
+        }
     }
 
     fn manifest(&self, case: &Case) -> String {
-        case.place.manifest(self.pool, &case.text)
+        case.sample.place.manifest(self.pool, &case.text)
     }
 
     /// Returns the outcome and its cause. An error means that the node is stranded.
     pub async fn run(&mut self, case: &'a Case) -> Result<(Outcome, String)> {
         let (pool, seed) = (self.pool, case.seed);
         if let Some(kept) = self.kept.filter(|kept| kept.kind != case.kind) {
-            self.remove(kept).await?;
-            let mark = format!("before {seed}");
-            let removed = pool.deliver(&mark, UPDATE_TIMEOUT).await;
+            let removed = self.withdraw(kept, &format!("before {seed}")).await;
             removed.context("the case before it could not be removed")?;
-            self.kept = None;
         }
         let (outcome, cause) = self.apply(case).await?;
         match (outcome, self.kept) {
@@ -87,10 +56,39 @@ impl<'a> Runner<'a> {
                 self.kubelet_refusal(kept).await?;
             }
         }
+        if case.kind.can_be_latent() && outcome == Outcome::Kept {
+            pool.node.sh("systemctl restart kubelet").await?;
+        }
         let mark = format!("after {seed}");
-        let both = tokio::try_join!(self.start_pod(seed), pool.deliver(&mark, UPDATE_TIMEOUT));
-        both.with_context(|| format!("after it was {}", outcome.name()))?;
+        let (verdict, delivered) = tokio::join!(
+            self.judge.examine(pool.node),
+            pool.deliver(&mark, UPDATE_TIMEOUT)
+        );
+        if let (Outcome::Kept, Err(harm), Ok(())) = (outcome, &verdict, &delivered) {
+            let repaired = self.repair(case).await;
+            repaired.with_context(|| {
+                format!("it was kept with harm ({harm:#}), and removing it did not help")
+            })?;
+            return Ok((Outcome::Harmful, format!("{harm:#}")));
+        }
+        let both = verdict.and(delivered);
+        both.with_context(|| format!("after it was {outcome} ({cause})"))?;
         Ok((outcome, cause))
+    }
+
+    /// Removes a harmful case, so that the node can go on to the next.
+    async fn repair(&mut self, case: &Case) -> Result<()> {
+        self.withdraw(case, &format!("without {}", case.seed))
+            .await?;
+        self.pool.node.sh("systemctl restart kubelet").await?;
+        self.judge.examine(self.pool.node).await
+    }
+
+    /// Removes the case that the node has kept, and waits until the node has dropped it.
+    async fn withdraw(&mut self, kept: &Case, mark: &str) -> Result<()> {
+        self.remove(kept).await?;
+        self.kept = None;
+        self.pool.deliver(mark, UPDATE_TIMEOUT).await
     }
 
     /// A KubeletConfig has a finalizer, so the agent has seen this when it returns.
@@ -127,7 +125,7 @@ impl<'a> Runner<'a> {
 
     /// Waits until the agent has seen the case's KubeletConfig, if it is one.
     async fn kubelet_refusal(&self, case: &Case) -> Result<Option<String>> {
-        if case.kind != Kind::Kubelet {
+        if case.sample.place != Place::KubeletConfig {
             return Ok(None);
         }
         let api = Api::<KubeletConfig>::all(self.pool.cluster.client());
@@ -139,30 +137,5 @@ impl<'a> Runner<'a> {
             Ok(failure.map(|failure| failure.message.clone()))
         })
         .await
-    }
-
-    /// The scheduler places it, so a cordon or a taint that is left counts too.
-    async fn start_pod(&self, seed: u64) -> Result<()> {
-        let api = Api::<Pod>::default_namespaced(self.pool.cluster.client());
-        let name = format!("after-{seed}");
-        let pod = serde_json::from_value(json!({
-            "metadata": {"name": name},
-            "spec": {
-                "nodeSelector": {"kubernetes.io/hostname": self.pool.name()},
-                "automountServiceAccountToken": false,
-                "containers": [{"name": "idle", "image": PAUSE_IMAGE}],
-            },
-        }))?;
-        api.create(&Default::default(), &pod).await?;
-        eventually_within(POD_TIMEOUT, "a new pod with an address", async || {
-            let status = api.get(&name).await?.status.unwrap_or_default();
-            let runs = status.phase.as_deref() == Some("Running") && status.pod_ip.is_some();
-            ensure!(runs, "{}", serde_json::to_string(&status)?);
-            Ok(())
-        })
-        .await?;
-        let at_once = DeleteParams::default().grace_period(0);
-        api.delete(&name, &at_once).await?;
-        Ok(())
     }
 }
