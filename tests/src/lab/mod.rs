@@ -37,7 +37,10 @@ pub use self::{
     command::{Command, Output},
     complete::Outage,
     identity::Identity,
-    node::{Boot, Hypervisor, Node, NodeOptions, PAUSE_IMAGE, System, Vm, is_ready, system_root},
+    node::{
+        Boot, Hypervisor, Node, NodeOptions, PAUSE_IMAGE, System, Vm, is_ready, python_layer,
+        system_root,
+    },
     pki::Credentials,
     process::Process,
     programs::{binary, checkout, target_dir},

@@ -103,6 +103,36 @@ pub fn conda(package: &str, program: &str) -> Result<PathBuf> {
     Ok(dir.join("bin").join(program))
 }
 
+/// The `bin` of a virtual environment of Debian's Python, with these packages from PyPI.
+pub fn python(packages: &[&str]) -> Result<PathBuf> {
+    let name = format!("python-{}", packages.join("-").replace("==", "-"));
+    let what = format!("{} from PyPI", packages.join(" and "));
+    let dir = cached(&name, &what, |dir| {
+        let create = || {
+            run(Command::new("/usr/bin/python3")
+                .args(["-m", "venv"])
+                .arg(dir))
+        };
+        create().or_else(|_| {
+            announce("installing python3-venv with apt");
+            apt(
+                Path::new("/"),
+                &[
+                    "install",
+                    "--yes",
+                    "--no-install-recommends",
+                    "python3-venv",
+                ],
+            )?;
+            create()
+        })?;
+        run(Command::new(dir.join("bin/pip"))
+            .args(["install", "--quiet"])
+            .args(packages))
+    })?;
+    Ok(dir.join("bin"))
+}
+
 /// A command that installs its further arguments in `dir`.
 fn from_conda_forge(dir: &Path) -> Result<Command> {
     let mut command = Command::new(micromamba()?);

@@ -1,5 +1,7 @@
 //! `cargo xtask bench`: one change over simulated nodes, against the floor.
 
+mod ansible;
+mod comparison;
 mod daemon;
 mod fleet;
 mod floor;
@@ -46,6 +48,9 @@ pub struct Args {
     #[arg(long, value_name = "CHANGES", num_args = 0..=1, default_missing_value = "20")]
     #[arg(conflicts_with_all = ["nodes", "daemon", "runs", "changes"], value_parser = clap::value_parser!(u32).range(1..))]
     pools: Option<u32>,
+    /// Time three changes on five real nodes instead, beside ansible-core with Mitogen
+    #[arg(long, conflicts_with_all = ["nodes", "daemon", "changes", "pools"])]
+    ansible: bool,
     /// Measure the programs that are built beside this one, even if they are not optimised
     #[arg(long)]
     as_built: bool,
@@ -58,6 +63,9 @@ pub async fn run(args: Args) -> Result<()> {
     }
     if args.daemon {
         return daemon::run().await;
+    }
+    if args.ansible {
+        return comparison::run(args.runs).await;
     }
     if let Some(changes) = args.pools {
         return pools::run(changes).await;

@@ -3,6 +3,7 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use anyhow::Result;
@@ -51,6 +52,21 @@ pub fn layer(kubernetes: Kubernetes, programs: &[&str]) -> Result<PathBuf> {
         fs::create_dir_all(&bin)?;
         for program in programs {
             fs::copy(source.join(program), bin.join(program))?;
+        }
+        Ok(())
+    })?;
+    Ok(dir.join("root"))
+}
+
+/// One of [`NodeOptions::layers`](super::NodeOptions::layers), which gives Debian 12 `/usr/bin/python3`.
+pub fn python_layer() -> Result<PathBuf> {
+    let dir = tools::cached("node-python-bookworm", "Python for nodes", |dir| {
+        let root = dir.join("root");
+        tools::bootstrap("bookworm", "extract", "python3", &root)?;
+        // On a node `/lib` is a link, which would hide what the packages have there.
+        if !root.join("lib").is_symlink() {
+            let mut copy = Command::new("cp");
+            tools::run(copy.args(["-a", "lib/.", "usr/lib"]).current_dir(&root))?;
         }
         Ok(())
     })?;

@@ -20,7 +20,7 @@ use kube::Client;
 use nix::sys::signal::{Signal, kill};
 
 pub use self::{
-    image::{PAUSE_IMAGE, root as system_root},
+    image::{PAUSE_IMAGE, python_layer, root as system_root},
     object::is_ready,
     options::{Boot, Hypervisor, NodeOptions, System, Vm},
 };
