@@ -34,8 +34,9 @@ spec:
         'refit/desired-template-hash', 'refit/template-values',
         'machineconfiguration.openshift.io/lastAppliedDrain',
         'refit/pool', 'refit/attempt', 'refit/cordoned', 'refit/protected', 'refit/rebooted',
-        'refit/stale-failure', 'refit/cure', 'refit/excluded-from-load-balancers',
-        'refit/excluded-from-remediation', 'refit/paused', 'refit/repair']
+        'refit/stale-failure', 'refit/cure', 'refit/first', 'refit/go-back',
+        'refit/excluded-from-load-balancers', 'refit/excluded-from-remediation',
+        'refit/paused', 'refit/repair', 'refit/check']
     - name: daemonKeys
       expression: >-
         ['machineconfiguration.openshift.io/currentConfig', 'refit/current-template-hash',
@@ -43,7 +44,7 @@ spec:
         'machineconfiguration.openshift.io/reason',
         'machineconfiguration.openshift.io/desiredDrain',
         'refit/ended', 'refit/phase', 'refit/phase-detail', 'refit/drift', 'refit/reboot-required',
-        'refit/unhealthy', 'refit/notes', 'refit/features', 'refit/repaired']
+        'refit/unhealthy', 'refit/notes', 'refit/features', 'refit/repaired', 'refit/checked']
     - name: before
       expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
     - name: after

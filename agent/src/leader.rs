@@ -15,6 +15,7 @@ use crate::{
     platform::Platforms,
     rollout,
     secrets::grants,
+    witness,
 };
 
 /// Does the leader's work until it is dropped. Nothing carries over from an
@@ -53,6 +54,7 @@ pub async fn lead(client: Client, metrics: &Arc<Metrics>, platforms: &Platforms)
     tokio::select! {
         () = work => {}
         () = operator::report(&client, &caches, platforms, &sync_error) => {}
+        () = witness::run(&client) => {}
         () = metrics.follow(caches.pools.clone()) => {}
     }
 }

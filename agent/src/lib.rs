@@ -4,6 +4,7 @@
 //! caches and runs three things on them: `configs` turns sources into each
 //! pool's target, `rollout` moves nodes there, and `operator` reports on both.
 //! `secrets` keeps copies of the Secrets that targets name, for their nodes alone.
+//! `witness` tells a node whether it can be reached.
 
 mod backoff;
 mod cache;
@@ -19,6 +20,7 @@ mod platform;
 mod rollout;
 mod secrets;
 mod server;
+mod witness;
 
 /// The parser of the `Accept` header, for the fuzzer.
 pub use server::negotiate;
