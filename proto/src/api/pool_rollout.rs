@@ -14,7 +14,7 @@ const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Rollout {
-    /// How many nodes run the target by the end of each wave: numbers, or percentages, rounded up. The rest of the pool follows the last.
+    /// How many nodes run the target by the end of each wave: numbers, or percentages, rounded up. The rest of the pool follows the last. With no waves, one node goes first, and the others follow when it has passed its trial.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub waves: Vec<NodeCount>,

@@ -100,6 +100,7 @@ impl<'a> Admission<'_, 'a> {
                         (WaitReason::Canary, message, None)
                     }
                 },
+                Hold::FirstNode => (WaitReason::Canary, self.first.describe(), None),
                 Hold::Cure => {
                     let first = self.cure.as_ref().or(self.turn.cure_elsewhere.as_ref());
                     let message = format!(

@@ -2,11 +2,13 @@
 
 mod cure;
 mod explain;
+mod first;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use self::first::FirstNode;
 use super::{
     control_plane::ControlPlane,
     decision::Decision,
@@ -47,6 +49,8 @@ enum Hold {
     /// It is out, and another node that is out tries the target first.
     Cure,
     Wave,
+    /// Another node of the pool tries the target first.
+    FirstNode,
     Gate,
     GateUnread,
     PodGate,
@@ -75,6 +79,7 @@ struct Admission<'r, 'a> {
     was_completed: bool,
     /// The first healthy node that got the target just now.
     canary: Option<String>,
+    first: FirstNode<'a>,
     /// A node that was out, and is changing to the target.
     cure: Option<String>,
     target_needs: Features,
@@ -115,6 +120,7 @@ pub(super) fn admit<'a>(
             .collect(),
         was_completed: record::was_completed(status),
         canary: None,
+        first: FirstNode::of(input, members, status),
         cure: cures_under_way(input, members)
             .next()
             .map(|m| m.node.name.clone()),
@@ -173,12 +179,17 @@ pub(super) fn admit<'a>(
         let node = member.node;
         let turn = skipped.iter().position(|name| *name == node.name);
         match admission.try_start(goal, member, work, turn.is_some()) {
-            Ok(()) => {
+            Ok(mark) => {
                 turn.map(|at| skipped.remove(at));
                 let mut edit = goal.assign(node, work);
+                edit.transitions.extend(mark);
                 edit.transitions
                     .extend(cure::cause(member).map(Transition::Cure));
                 decision.edits.push((&node.name, edit));
+            }
+            // It must not go on to a target that has been replaced, perhaps because it was wrong.
+            Err(Hold::FirstNode) if member.is_untouched() => {
+                decision.edits.push((&node.name, Edit::withdraw(node)));
             }
             Err(hold) => admission.held.entry(hold).or_default().push(node),
         }
@@ -301,14 +312,15 @@ impl<'a> Admission<'_, 'a> {
         }
     }
 
-    /// Whether the member may start the work. If so, it takes its share of the budget.
+    /// Whether the member may start the work. If so, it takes its share of the budget,
+    /// and the result is any mark that goes with its assignment.
     fn try_start(
         &mut self,
         goal: &Goal<'a>,
         member: &Member<'a>,
         work: Work<'a>,
         skipped: bool,
-    ) -> Result<(), Hold> {
+    ) -> Result<Option<Transition>, Hold> {
         let node = member.node;
         let update = work == Work::Update;
         let current = node.view.current.as_deref();
@@ -323,7 +335,7 @@ impl<'a> Admission<'_, 'a> {
             Hold::Occupied,
         )?;
         if update && is_no_op(node.name_for(goal.target)) {
-            return Ok(());
+            return Ok(None);
         }
         // The value that a node failed on has been changed, which may be the fix.
         let has_new_values = member.has_target && !member.on_target;
@@ -332,7 +344,7 @@ impl<'a> Admission<'_, 'a> {
             Hold::Halted,
         )?;
         if cure::cause(member).is_some() && !(skipped && member.is_busy()) {
-            return self.try_cure(member, started);
+            return self.try_cure(member, started).map(|()| None);
         }
         require(started || self.closed_window.is_none(), Hold::Window)?;
         let blocked = match &self.turn.block {
@@ -354,19 +366,34 @@ impl<'a> Admission<'_, 'a> {
                 !skipped && !node.desired().is_none_or(is_no_op),
                 Hold::Occupied,
             )?;
-        } else if member.progress != Progress::UndoFailed && !node.view.cordoned_by_refit {
-            self.take_out(node, started)?;
         }
-        if joins_wave {
-            self.wave_capacity = self.wave_capacity.saturating_sub(1);
-            self.canary.get_or_insert_with(|| node.name.clone());
+        let is_in_service = !member.is_busy()
+            && member.progress != Progress::UndoFailed
+            && !node.view.cordoned_by_refit;
+        if is_in_service {
+            self.check_budget(node)?;
         }
-        Ok(())
+        require(
+            !joins_wave || is_named || self.first.ahead().is_none(),
+            Hold::FirstNode,
+        )?;
+        if is_in_service {
+            self.pass_gates(node, started)?;
+            self.use_budget(node);
+        }
+        if !joins_wave {
+            return Ok(None);
+        }
+        self.wave_capacity = self.wave_capacity.saturating_sub(1);
+        self.canary.get_or_insert_with(|| node.name.clone());
+        Ok(self.first.start(&node.name).then_some(Transition::First))
     }
 
     fn is_queued(&self) -> bool {
-        use Hold::{Budget, Gate, GateUnread, Occupied, PodGate, Settling, Zone};
-        let holds = [Settling, Gate, GateUnread, PodGate, Budget, Zone, Occupied];
+        use Hold::{Budget, FirstNode, Gate, GateUnread, Occupied, PodGate, Settling, Zone};
+        let holds = [
+            Settling, FirstNode, Gate, GateUnread, PodGate, Budget, Zone, Occupied,
+        ];
         let mut nodes = holds
             .iter()
             .filter_map(|hold| self.held.get(hold))
@@ -375,7 +402,7 @@ impl<'a> Admission<'_, 'a> {
     }
 
     /// Whether one more node may become unavailable.
-    fn take_out(&mut self, node: &'a NodeState, started: bool) -> Result<(), Hold> {
+    fn check_budget(&self, node: &NodeState) -> Result<(), Hold> {
         let policy = &self.input.pool.spec.rollout;
         require(node.is_healthy(), Hold::Unhealthy)?;
         require(self.spare > 0, Hold::Budget)?;
@@ -383,15 +410,17 @@ impl<'a> Admission<'_, 'a> {
             let zone = node.zone();
             require(self.zones_out.iter().all(|out| *out == zone), Hold::Zone)?;
         }
-        require(self.control_plane.can_spare(node), Hold::ControlPlane)?;
-        if !policy.gates.is_empty() && !started {
+        require(self.control_plane.can_spare(node), Hold::ControlPlane)
+    }
+
+    fn pass_gates(&mut self, node: &NodeState, started: bool) -> Result<(), Hold> {
+        if !self.input.pool.spec.rollout.gates.is_empty() && !started {
             let reading = self.input.gates.ok_or(Hold::GateUnread)?;
             require(reading.closed.is_none(), Hold::Gate)?;
             require(!reading.held.contains_key(&node.name), Hold::PodGate)?;
             require(self.gate_slots > 0, Hold::GateUnread)?;
             self.gate_slots -= 1;
         }
-        self.use_budget(node);
         Ok(())
     }
 

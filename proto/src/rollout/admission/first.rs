@@ -1,0 +1,55 @@
+//! One node tries a target before the others, and makes every check.
+
+use crate::{
+    api::MachineConfigPoolStatus,
+    rollout::{input::Input, member::Member, waves},
+};
+
+/// How far a pool is with the first node of its rollout.
+pub(super) struct FirstNode<'a> {
+    /// Whether nodes get the target one at a time.
+    goes_alone: bool,
+    /// A node that was healthy, and is changing to the target.
+    trying: Option<&'a str>,
+    /// Whether a member has the target with the mark `refit/first`.
+    is_marked: bool,
+}
+
+impl<'a> FirstNode<'a> {
+    pub fn of(input: &Input<'a>, members: &[Member<'a>], status: &MachineConfigPoolStatus) -> Self {
+        let counted = || waves::counted(members, status);
+        let has_passed = |member: &Member<'_>| {
+            (member.runs_target() || member.is_rebooting()) && member.sickness().is_none()
+        };
+        let is_trying = |member: &&Member<'_>| {
+            let current = member.node.view.current.as_deref();
+            let moves = |target| !(input.changes_nothing)(current, target);
+            member.is_busy() && member.node.desired().is_some_and(moves)
+        };
+        // An assignment that is on its way may carry the mark.
+        let may_be_marked =
+            |member: &Member<'_>| member.node.view.is_first || member.node.sent.is_some();
+        Self {
+            goes_alone: input.pool.spec.rollout.waves.is_empty() && !counted().any(has_passed),
+            trying: counted().find(is_trying).map(|member| &*member.node.name),
+            is_marked: counted().any(may_be_marked),
+        }
+    }
+
+    /// The node that the others must wait for.
+    pub fn ahead(&self) -> Option<&'a str> {
+        self.trying.filter(|_| self.goes_alone)
+    }
+
+    /// Notes that a healthy node gets the target, and returns whether it is to be marked as the first.
+    pub fn start(&mut self, node: &'a str) -> bool {
+        self.trying.get_or_insert(node);
+        !std::mem::replace(&mut self.is_marked, true)
+    }
+
+    /// Why the others wait.
+    pub fn describe(&self) -> String {
+        let node = self.trying.unwrap_or_default();
+        format!("{node} tries the target first, and the other nodes start when it has passed")
+    }
+}
