@@ -2,6 +2,7 @@
 //!
 //! Exit status: 0 done, 1 refused or failed, 2 wrong usage.
 
+mod check;
 mod cluster;
 mod control;
 mod convert;
@@ -72,6 +73,8 @@ enum Command {
     Plan(plan::Args),
     /// Show how far each pool is and what holds it up, or where one node stands
     Status(status::Args),
+    /// Have a node make its checks with no update, and show which of them protect it
+    Check(check::Args),
     /// Wait until a pool's nodes run what its sources say; exits 1 if the rollout fails
     Wait(wait::Args),
     /// Start no more updates in a pool, or keep one node on its config
@@ -145,6 +148,7 @@ impl Command {
             Self::Convert(args) => convert::run(&args),
             Self::Plan(args) => plan::run(args, cluster).await,
             Self::Status(args) => status::run(args, cluster).await,
+            Self::Check(args) => check::run(args, cluster).await,
             Self::Pause(args) => control::pause(args, true, cluster).await,
             Self::Resume(args) => control::pause(args, false, cluster).await,
             Self::Start(args) => control::start(args, cluster).await,

@@ -2,13 +2,19 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::Node;
-use kube::{Api, Client, ResourceExt, api::ListParams, core::PartialObjectMeta};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, Patch},
+    core::PartialObjectMeta,
+};
 use refit_proto::{
     api::{Condition, MachineConfigPool, names, pool_condition},
     node::NodeView,
     rollout::{NodeProblem, NodeState, membership},
     text::some_of,
 };
+use serde::Serialize;
+use serde_json::json;
 
 use crate::cluster::{list, refusal};
 
@@ -73,6 +79,16 @@ pub async fn node(client: &Client, name: &str) -> Result<(Node, NodeState)> {
         ..NodeState::default()
     };
     Ok((node, state))
+}
+
+/// Sets a Node's annotations, and removes those that are null.
+pub async fn annotate(client: &Client, name: &str, annotations: impl Serialize) -> Result<()> {
+    let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
+    let api = Api::<NodeMeta>::all(client.clone());
+    let patched = api.patch(name, &Default::default(), &patch).await;
+    patched
+        .with_context(|| format!("cannot change node {name}"))
+        .map(drop)
 }
 
 /// The name of the pool that the node belongs to.

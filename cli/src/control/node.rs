@@ -1,13 +1,12 @@
 //! `refit pause --node`, `resume --node` and `repair`.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use jiff::Timestamp;
-use kube::{Api, Client, Resource, api::Patch};
+use kube::{Client, Resource};
 use refit_proto::{
     api::Duration,
     node::{Feature, Progress, Transition, keys},
 };
-use serde::Serialize;
 use serde_json::json;
 
 use super::{done, print_line, require_support};
@@ -15,7 +14,7 @@ use crate::{
     cluster::Cluster,
     deadline::Deadline,
     output,
-    pools::{self, NodeMeta},
+    pools::{self, annotate},
 };
 
 #[derive(Debug, clap::Args)]
@@ -26,15 +25,6 @@ pub struct RepairArgs {
     /// Withdraw the request if the node has not carried it out by then
     #[arg(long, value_name = "DURATION", default_value = "2m")]
     timeout: Duration,
-}
-
-async fn annotate(client: &Client, name: &str, annotations: impl Serialize) -> Result<()> {
-    let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
-    let api = Api::<NodeMeta>::all(client.clone());
-    let patched = api.patch(name, &Default::default(), &patch).await;
-    patched
-        .with_context(|| format!("cannot change node {name}"))
-        .map(drop)
 }
 
 pub async fn pause(client: &Client, names: &[String], paused: bool) -> Result<()> {

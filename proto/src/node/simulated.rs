@@ -3,8 +3,11 @@
 //! [`Daemon::step`] reads a node's annotations and returns the next write. The
 //! caller makes that write, in memory or on an API server, and calls it again.
 
-use super::{Assignment, Drain, DrainRequest, NodeView, Outcome, Phase, Progress, Transition};
-use crate::render::changes_nothing;
+use super::{
+    Assignment, CheckReport, CheckResult, CheckState, Drain, DrainRequest, NodeView, Outcome,
+    Phase, Progress, Transition,
+};
+use crate::{api::CheckId, render::changes_nothing};
 
 /// What an update needs on a simulated host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,6 +62,23 @@ fn request(verb: Drain, work: &Assignment) -> DrainRequest {
     DrainRequest { verb, config }
 }
 
+/// The answer to `refit check`. A simulated host has no registry.
+fn checked(token: String) -> Transition {
+    let result = |&name: &CheckId| {
+        let (state, detail) = match name {
+            CheckId::ImagePull => (CheckState::Unavailable, "the node has no images"),
+            _ => (CheckState::Protects, ""),
+        };
+        CheckResult {
+            name,
+            state,
+            detail: detail.to_owned(),
+        }
+    };
+    let checks = CheckId::ALL.iter().map(result).collect();
+    Transition::Checked(CheckReport { token, checks })
+}
+
 impl Daemon {
     /// Whether no update is in progress.
     pub fn is_idle(&self) -> bool {
@@ -108,7 +128,9 @@ impl Daemon {
     ) -> Option<(Stage, Vec<Transition>)> {
         self.current = view.current.clone().or(self.current.take());
         Some(match (view.progress(), view.assignment.clone()) {
-            (Progress::Idle | Progress::Failed | Progress::UndoFailed, _) => return None,
+            (Progress::Idle | Progress::Failed | Progress::UndoFailed, _) => {
+                (Stage::Idle, vec![checked(view.pending_check.clone()?)])
+            }
             (Progress::Unannounced, _) | (Progress::Busy, None) => {
                 let current = self.current.clone();
                 (Stage::Idle, vec![Transition::Announce { current }])
