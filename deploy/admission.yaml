@@ -36,7 +36,7 @@ spec:
         'refit/pool', 'refit/attempt', 'refit/cordoned', 'refit/protected', 'refit/rebooted',
         'refit/stale-failure', 'refit/cure', 'refit/first', 'refit/go-back',
         'refit/excluded-from-load-balancers', 'refit/excluded-from-remediation',
-        'refit/paused', 'refit/repair', 'refit/check']
+        'refit/protected-from-karpenter', 'refit/paused', 'refit/repair', 'refit/check']
     - name: daemonKeys
       expression: >-
         ['machineconfiguration.openshift.io/currentConfig', 'refit/current-template-hash',

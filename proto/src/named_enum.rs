@@ -13,7 +13,7 @@ macro_rules! named_enum {
                 match self { $(Self::$variant => stringify!($variant)),* }
             }
 
-            pub(crate) fn parse(text: &str) -> Option<Self> {
+            pub fn parse(text: &str) -> Option<Self> {
                 Self::ALL.iter().copied().find(|known| known.as_str() == text)
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::{Api, ResourceExt};
 use refit_proto::{
     api::{DrainPolicy, MachineConfigPool, OnTimeout},
-    node::Transition,
+    node::{GoBack, Transition},
     rollout::{Edit, GateReading},
     template::Templates,
 };
@@ -71,8 +71,10 @@ impl Controller {
                 Some(None) => (node.state.view.pool.clone(), None),
                 None => (None, None),
             };
-            let (had_sent, had_failed) =
-                (node.state.sent.is_some(), node.state.write_error.is_some());
+            let (had_sent, had_failed) = (
+                node.state.sent.is_some() || node.state.sent_go_back.is_some(),
+                node.state.write_error.is_some(),
+            );
             let labelling = pool.as_ref().map(|pool| pool.labelling(&node.state));
             let begun = node.begin_write(stamp.as_ref(), labelling.unwrap_or_default());
             self.changed |= had_sent || had_failed;
@@ -208,9 +210,7 @@ impl Controller {
                 node.end_write();
                 self.observe_node(seen);
             }
-            Ok(Written::Gone) => {
-                self.nodes.remove(name);
-            }
+            Ok(Written::Gone) => self.forget_node(name),
             Err(failure) => {
                 tracing::warn!(node = name, "cannot write to the node: {}", failure.message);
                 if let Some(moment) = node.fail_write(failure.clone()) {
@@ -256,6 +256,17 @@ fn record_write(events: &Events, node: &mut Tracked, edit: &Edit) {
         };
         events.normal(node.reference(), reason, message);
         node.assigned_at = Some(Instant::now());
+    }
+    if let Some(permission) = edit.go_back() {
+        let why = match permission {
+            GoBack::Experiment => "to find out whether its config is to blame",
+            GoBack::Follow => "since its config has failed on another node",
+        };
+        events.normal(
+            node.reference(),
+            "GoBackAllowed",
+            format!("{name} may go back, {why}"),
+        );
     }
     for step in &edit.transitions {
         match step {

@@ -25,7 +25,7 @@ mod write;
 
 use std::{collections::BTreeMap, future, sync::Arc, time::Duration};
 
-use refit_proto::template::Keys;
+use refit_proto::{rollout::NodeState, template::Keys};
 use tokio::{
     sync::Semaphore,
     task::JoinSet,
@@ -49,6 +49,8 @@ struct Controller {
     pools_synced: bool,
     nodes: BTreeMap<String, Box<Tracked>>,
     nodes_synced: bool,
+    /// By pool, the members that were deleted since the last decision.
+    deleted: BTreeMap<String, Vec<NodeState>>,
     /// By rendered config.
     templates: BTreeMap<Arc<str>, Compiled>,
     /// The annotations that are kept of each node, for templates.
@@ -130,6 +132,7 @@ impl Controller {
             pools_synced: false,
             nodes: BTreeMap::new(),
             nodes_synced: false,
+            deleted: BTreeMap::new(),
             templates: BTreeMap::new(),
             annotations: Keys::default(),
             must_list_nodes: false,

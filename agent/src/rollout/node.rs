@@ -129,13 +129,15 @@ impl Tracked {
             let recent = write
                 .unconfirmed_since
                 .is_some_and(|since| now < since + UNCONFIRMED_TIMEOUT);
-            recent && write.base == self.version && write.edit.assignment().is_some()
+            let holds_budget = write.edit.assignment().is_some() || write.edit.go_back().is_some();
+            recent && write.base == self.version && holds_budget
         });
         let (edit, unconfirmed_since) = match unconfirmed {
             Some(write) => (write.edit, write.unconfirmed_since),
             None => (self.next_edit(stamp, labelling), None),
         };
         self.state.sent = edit.assignment().cloned();
+        self.state.sent_go_back = edit.go_back();
         if edit.is_empty() {
             self.state.write_error = None;
             return None;
@@ -153,7 +155,7 @@ impl Tracked {
 
     fn next_edit(&mut self, stamp: Option<&PoolStamp>, labelling: Labelling) -> Edit {
         // With no pool, nothing would show or end a drain that is blocked.
-        let orphaned = stamp.is_none() && self.drain.is_some();
+        let orphaned = stamp.is_none() && self.drain.is_some() && !self.state.view.is_going_back();
         let decided = self.decided.take().map(|edit| *edit);
         let decided = decided.or_else(|| orphaned.then(|| Edit::withdraw(&self.state)));
         let drained = self
@@ -168,7 +170,7 @@ impl Tracked {
 
     /// Ends a write that was answered, and returns what it asked for.
     pub fn end_write(&mut self) -> Option<Edit> {
-        self.state.sent = None;
+        (self.state.sent, self.state.sent_go_back) = (None, None);
         self.state.write_error = None;
         self.write.take().map(|write| write.edit)
     }
@@ -180,7 +182,7 @@ impl Tracked {
             write.unconfirmed_since.get_or_insert(now);
         }
         if write.unconfirmed_since.is_none() {
-            self.state.sent = None;
+            (self.state.sent, self.state.sent_go_back) = (None, None);
         }
         self.state.write_error = Some(failure.message);
         write.failures += 1;

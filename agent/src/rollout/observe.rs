@@ -103,16 +103,27 @@ impl Controller {
             }
             Event::InitApply(node) | Event::Apply(node) => self.observe_node(node),
             Event::InitDone => {
-                self.nodes.retain(|_, node| node.listed);
+                let gone = self.nodes.iter().filter(|(_, node)| !node.listed);
+                let gone: Vec<_> = gone.map(|(name, _)| name.clone()).collect();
+                gone.iter().for_each(|name| self.forget_node(name));
                 (self.nodes_synced, self.decide_first) = (true, true);
             }
             Event::Delete(node) => {
                 let (name, uid) = (node.name_any(), node.uid().unwrap_or_default());
                 if self.nodes.get(&name).is_some_and(|known| known.uid == uid) {
-                    self.nodes.remove(&name);
-                    self.changed = true;
+                    self.forget_node(&name);
                 }
             }
+        }
+    }
+
+    /// Drops a Node that was deleted. Its pool's next decision learns how it stood.
+    pub(super) fn forget_node(&mut self, name: &str) {
+        self.changed = true;
+        if let Some(node) = self.nodes.remove(name)
+            && let Some(pool) = node.membership.pool
+        {
+            self.deleted.entry(pool).or_default().push(node.state);
         }
     }
 
@@ -128,7 +139,10 @@ impl Controller {
         }
         let is_new = node.uid != uid;
         if is_new {
-            **node = Tracked::new(uid);
+            let replaced = mem::replace(&mut **node, Tracked::new(uid));
+            if let Some(pool) = replaced.membership.pool {
+                self.deleted.entry(pool).or_default().push(replaced.state);
+            }
         }
         node.version = version;
         let annotations = mem::take(&mut seen.facts.annotations).into_iter();
@@ -140,6 +154,7 @@ impl Controller {
             expansions: node.state.expansions.clone(),
             labels: node.state.labels.clone(),
             sent: node.state.sent.clone(),
+            sent_go_back: node.state.sent_go_back,
             write_error: node.state.write_error.clone(),
             ..seen.state
         };

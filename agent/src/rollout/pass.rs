@@ -87,6 +87,8 @@ impl Controller {
             listed_features(&self.context.published, config)
                 .unwrap_or_else(|| Features::of(Feature::ALL))
         };
+        let deleted = std::mem::take(&mut self.deleted);
+        let node_exists = |name: &str| self.nodes.contains_key(name);
         let no_nodes = PoolNodes::default();
         let now = Timestamp::now();
         let mut inputs = Vec::new();
@@ -102,6 +104,8 @@ impl Controller {
                 enabled: self.renders.touch_nodes,
                 members: &nodes.members,
                 excluded: &nodes.excluded,
+                deleted: deleted.get(name).map_or(&[], Vec::as_slice),
+                node_exists: &node_exists,
                 changes_nothing: &changes_nothing,
                 required_features: &required_features,
                 gates: pool.gates(),

@@ -43,6 +43,9 @@ pub struct PoolPlan {
     pub nodes: Vec<String>,
     /// How many of them at once.
     pub max_unavailable: usize,
+    /// Whether one node goes alone before that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub one_node_first: bool,
     /// Between the two targets.
     pub changes: Vec<ChangeReport>,
     /// With `--node`: the output of the templates that `changes` do not show whole.

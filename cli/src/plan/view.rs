@@ -68,7 +68,15 @@ fn pool(plan: &PoolPlan, layout: Layout) -> Vec<String> {
             0 => "none would update".to_owned(),
             count => {
                 let (count, pace) = (counted(count, "node"), plan.max_unavailable);
-                format!("{count}, {pace} at a time: {}", some_of(&plan.nodes, 5))
+                let first = if plan.one_node_first {
+                    "one first and then "
+                } else {
+                    ""
+                };
+                format!(
+                    "{count}, {first}{pace} at a time: {}",
+                    some_of(&plan.nodes, 5)
+                )
             }
         };
         row("Nodes", Style::new(), &nodes);

@@ -45,6 +45,7 @@ pub fn heading(
                     | WaitReason::Canary
                     | WaitReason::FailedElsewhere
                     | WaitReason::After
+                    | WaitReason::Watch
             )
         )
     });

@@ -5,7 +5,7 @@ use console::{Style, style};
 use kube::{Api, Client};
 use refit_proto::{
     api::{MachineConfig, MachineConfigPool, NodeOutcome, NodeResult, Wait, WaitReason},
-    node::{Progress, config_name, template_hash},
+    node::{GoBack, Progress, Unhealthy, config_name, template_hash},
     render,
     rollout::{NodeState, commands::Start, membership, node_report},
     template::{NodeValues, Templates},
@@ -46,7 +46,7 @@ pub struct NodeReport {
     target: Option<String>,
     step: Option<String>,
     detail: Option<String>,
-    /// What is wrong with the Node, or with its workloads in a soak.
+    /// What is wrong with the Node, or what its checks have found since its trial.
     checks: Vec<String>,
     /// What of its pool's waits may concern it.
     waiting_for: Vec<Wait>,
@@ -58,6 +58,24 @@ pub struct NodeReport {
 fn names(message: &str, node: &str) -> bool {
     let is_separator = |c: char| !c.is_ascii_alphanumeric() && !".-".contains(c);
     message.split(is_separator).any(|word| word == node)
+}
+
+fn describe_report(report: &Unhealthy) -> String {
+    let meaning = match report {
+        Unhealthy::Failing(_) => "it may yet pass",
+        Unhealthy::Suspect(_) => "the node asks to go back",
+        Unhealthy::Excused(_) => "going back did not help, so look for an outage",
+        Unhealthy::Failed(_) => "the node has nothing to go back to",
+    };
+    format!("{report}; {meaning}")
+}
+
+fn describe_permission(permission: GoBack) -> String {
+    let why = match permission {
+        GoBack::Experiment => "to find out whether its config is to blame",
+        GoBack::Follow => "since its config has failed on another node",
+    };
+    format!("it may go back, {why}")
 }
 
 impl NodeReport {
@@ -112,6 +130,7 @@ impl NodeReport {
                 | WaitReason::Labels
                 | WaitReason::Write,
             ) => names(&wait.message, &node.name),
+            Some(WaitReason::Watch) => is_behind || names(&wait.message, &node.name),
             _ => is_behind,
         };
         let waits = pool.and_then(|it| it.status.as_ref());
@@ -120,9 +139,8 @@ impl NodeReport {
         let checks = [
             node.problem().map(|it| format!("the Node is {it}")),
             is_theirs.then(|| "someone else has cordoned it".to_owned()),
-            view.unhealthy
-                .as_ref()
-                .map(|it| format!("its workloads: {it}")),
+            view.unhealthy.as_ref().map(describe_report),
+            view.go_back_in_use().map(describe_permission),
         ];
         let is_at_work = matches!(node.progress(), Progress::Busy | Progress::UndoFailed);
         Self {

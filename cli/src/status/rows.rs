@@ -58,6 +58,15 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
     if let Some(nodes) = holding(pool_condition::NODE_DEGRADED).filter(|_| failures.is_empty()) {
         row("Degraded", &red, nodes);
     }
+    if let Some(nodes) = holding(pool_condition::CHECKS_FAILING) {
+        row("Check", &red, nodes);
+    }
+    if !rollout.lost_nodes.is_empty() && failures.iter().all(|node| !node.lost) {
+        let nodes = rollout.lost_nodes.join(", ");
+        let text =
+            format!("{nodes} was deleted in its update; another loss in a row halts the pool");
+        row("Lost", &yellow, text);
+    }
     let has_own_row = |wait: &Wait| match wait.known_reason() {
         Some(WaitReason::Render) => unrendered.is_some(),
         Some(WaitReason::NodePaused) => true,

@@ -37,6 +37,8 @@ pub mod pool_condition {
     pub const STARTED: &str = "Started";
     /// `refit abort` is in effect.
     pub const ABORTED: &str = "Aborted";
+    /// A check fails on a member after its trial.
+    pub const CHECKS_FAILING: &str = "ChecksFailing";
     /// A member is paused.
     pub const NODES_PAUSED: &str = "NodesPaused";
 }
@@ -68,7 +70,7 @@ pub struct MachineConfigPoolStatus {
     /// The members whose state is `Degraded` or `Unreconcilable`, or that fell silent in an update. A paused one counts only if its undo failed.
     #[serde(default)]
     pub degraded_machine_count: u32,
-    /// `Updated`, `Updating`, `NodeDegraded`, `RenderDegraded`, `Degraded`, `Waiting`, `NodesExcluded`, `Drifted`, `BudgetAdjusted`, `Pinned`, `UndoneChangeReturned`, `Started`, `Aborted`, `NodesPaused`, and for GitOps tools `Ready`, `Reconciling` and `Stalled`.
+    /// `Updated`, `Updating`, `NodeDegraded`, `RenderDegraded`, `Degraded`, `Waiting`, `NodesExcluded`, `Drifted`, `ChecksFailing`, `BudgetAdjusted`, `Pinned`, `UndoneChangeReturned`, `Started`, `Aborted`, `NodesPaused`, and for GitOps tools `Ready`, `Reconciling` and `Stalled`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// How far the target has come.
@@ -152,6 +154,9 @@ pub struct RolloutStatus {
     /// The members that are out and did not answer when it was their turn to try the target, in the order of their next turns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unanswered_nodes: Vec<String>,
+    /// The Nodes that were deleted in their update since a node last passed. After one, the next node goes alone. Two halt the rollout.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost_nodes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -167,7 +172,7 @@ pub struct ActiveNode {
     /// When the agent first saw it in that phase.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<Time>,
-    /// Since when the agent has waited for its next report. Absent until its daemon starts, and while it downloads or is drained.
+    /// Since when the agent has waited for its next report. Absent until its daemon starts, and while it downloads, is drained or waits for an outage to end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub awaited_since: Option<Time>,
 }
@@ -196,14 +201,14 @@ named_enum!(
         ControlPlane, Unhealthy, MissingFeature, NoDaemon, Write, Failed, Nodes,
         /// The agent has not seen the latest change. Only `refit status` reports this.
         Agent,
-        Canary, After, FailedElsewhere, MissingValue, NodePaused, Labels,
+        Canary, After, FailedElsewhere, MissingValue, NodePaused, Labels, Watch,
     }
 );
 
 /// One thing that holds a rollout up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
-    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue`, `NodePaused` or `Labels`.
+    /// `Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue`, `NodePaused`, `Labels` or `Watch`.
     pub reason: String,
     /// Which window, gate, pod, budget or node.
     pub message: String,
@@ -223,7 +228,7 @@ impl Wait {
 pub struct FailedTarget {
     /// The rendered config.
     pub name: String,
-    /// Whether more nodes failed than `maxFailures` allows, so that no more get the target.
+    /// Whether more nodes failed than `maxFailures` allows, or two in a row were lost, so that no more get the target.
     pub halted: bool,
     /// The failures, oldest first.
     pub nodes: Vec<FailedNode>,
@@ -242,6 +247,9 @@ pub struct FailedNode {
     /// Whether it failed by not reporting back. If it returns, its own report replaces this one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub silent: bool,
+    /// Whether it failed because its Node was deleted in its update.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lost: bool,
     /// The hash of its templates' output that failed. With other values, the node gets another try.
     #[serde(
         default,

@@ -10,6 +10,9 @@ pub struct Key {
 /// The cluster autoscaler removes no node on which this is `true`.
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
+/// Karpenter neither consolidates nor replaces a node on which this is `true`.
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
 /// Kubernetes takes a node with this label out of external load balancers.
 pub const EXCLUDE_FROM_LOAD_BALANCERS_LABEL: &str =
     "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -43,6 +46,8 @@ keys!(
             "Present while the node's cordon is Refit's own.";
         PROTECTED = "refit/protected",
             "Present while the node's mark against scale-down is Refit's own.";
+        PROTECTED_FROM_KARPENTER = "refit/protected-from-karpenter",
+            "Present while the node's `karpenter.sh/do-not-disrupt` is Refit's own.";
         REBOOTED = "refit/rebooted",
             "The token of the last `refit reboot` that the node was assigned.";
         STALE_FAILURE = "refit/stale-failure",

@@ -39,6 +39,8 @@ pub enum Transition {
     Cordon(bool),
     /// Agent: it set or removed its own mark against scale-down.
     Protect(bool),
+    /// Agent: it set or removed its own mark against Karpenter.
+    ProtectFromKarpenter(bool),
     /// Agent: it set or removed its own label against load balancers.
     ExcludeFromLoadBalancers(bool),
     /// Agent: it set or removed its own label against fencing.
@@ -151,6 +153,11 @@ impl Transition {
             Self::Protect(set) => [keys::SCALE_DOWN_DISABLED, keys::PROTECTED]
                 .map(|key| (key, shown(set.then_some(true))))
                 .into(),
+            Self::ProtectFromKarpenter(set) => {
+                [keys::DO_NOT_DISRUPT, keys::PROTECTED_FROM_KARPENTER]
+                    .map(|key| (key, shown(set.then_some(true))))
+                    .into()
+            }
             Self::Rebooted(token) => one(keys::REBOOTED, token.clone()),
             Self::Fulfil(request) => one(keys::LAST_APPLIED_DRAIN, shown(request.as_ref())),
             Self::End {

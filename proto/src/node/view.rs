@@ -205,6 +205,11 @@ impl Unhealthy {
         why
     }
 
+    /// Whether the node has yet to find out if its config is to blame.
+    pub fn is_undecided(&self) -> bool {
+        matches!(self, Self::Failing(_) | Self::Suspect(_))
+    }
+
     /// The kind of check that fails, whichever unit, pod or registry it fails for.
     pub fn check(&self) -> Option<CheckId> {
         let ids = CheckId::ALL.iter().copied();
@@ -249,6 +254,9 @@ pub struct NodeView {
     pub cordoned_by_refit: bool,
     pub scale_down_disabled: bool,
     pub protected_by_refit: bool,
+    /// Whether anyone has set Karpenter's annotation, to any value.
+    pub has_karpenter_mark: bool,
+    pub karpenter_marked_by_refit: bool,
     pub excluded_from_load_balancers: bool,
     pub excluded_from_remediation: bool,
     pub cure: Option<Cure>,
@@ -305,6 +313,8 @@ impl NodeView {
             cordoned_by_refit: get(keys::CORDONED).is_some(),
             scale_down_disabled: get(keys::SCALE_DOWN_DISABLED) == Some("true"),
             protected_by_refit: get(keys::PROTECTED).is_some(),
+            has_karpenter_mark: annotations.contains_key(keys::DO_NOT_DISRUPT),
+            karpenter_marked_by_refit: get(keys::PROTECTED_FROM_KARPENTER).is_some(),
             excluded_from_load_balancers: get(keys::EXCLUDED_FROM_LOAD_BALANCERS).is_some(),
             excluded_from_remediation: get(keys::EXCLUDED_FROM_REMEDIATION).is_some(),
             cure: get(keys::CURE).and_then(Cure::parse),
@@ -363,6 +373,28 @@ impl NodeView {
             _ if self.phase == Some(Phase::UndoFailed) => Progress::UndoFailed,
             _ => Progress::Failed,
         }
+    }
+
+    /// Whether it is going back in its watch, or returning, on an assignment that it has ended.
+    pub fn is_going_back(&self) -> bool {
+        self.state == Some(State::Working)
+            && self.assignment.is_some()
+            && self.assignment == self.ended
+            && (self.go_back.is_some() || self.unhealthy.is_some())
+    }
+
+    /// What its watch says about the config that it was last given.
+    pub fn watch_report(&self) -> Option<&Unhealthy> {
+        let report = self.unhealthy.as_ref()?;
+        (self.progress() == Progress::Idle || self.is_going_back()).then_some(report)
+    }
+
+    /// Its permission to go back, while it still has a use for that.
+    pub fn go_back_in_use(&self) -> Option<GoBack> {
+        self.go_back.filter(|_| {
+            self.state == Some(State::Working)
+                || self.watch_report().is_some_and(Unhealthy::is_undecided)
+        })
     }
 
     pub(super) fn failure_hash(&self) -> String {

@@ -230,8 +230,14 @@ pub fn retry(
     let failed = pool.status.as_ref().and_then(|s| s.failed_target.as_ref());
     let failed = failed.filter(|failed| Some(&*failed.name) == pool.target());
     let again = |config: &str| format!("{config}/{}", now.as_millisecond());
+    let rollout = pool.status.as_ref().map(|status| &status.rollout);
+    let after_loss =
+        rollout.filter(|rollout| !rollout.lost_nodes.is_empty() && !hold::is_held(pool));
+    let failed = failed
+        .map(|failed| &failed.name)
+        .or(after_loss.map(|rollout| &rollout.target));
     if let Some(failed) = failed.filter(|_| source.is_none()) {
-        let patch = if_unchanged(pool, json!({ RETRY: again(&failed.name), START: null }));
+        let patch = if_unchanged(pool, json!({ RETRY: again(failed), START: null }));
         let released = Vec::new();
         return Ok(Retry { patch, released });
     }

@@ -100,6 +100,9 @@ fn of_rollout(
     let excluded = input.excluded.iter();
     let excluded = text::some_of(excluded.map(|(node, why)| format!("{node} {why}")), NAMED);
     let drift = findings(members, |member| member.node.view.drift.clone());
+    let checks = findings(members, |member| {
+        member.node.watch_report().map(ToString::to_string)
+    });
     let asked = pool.spec.max_unavailable;
     let zero = asked.filter(|count| count.rounded_down(members.len().max(1)) == 0);
     let adjusted = zero.map(|count| {
@@ -124,6 +127,7 @@ fn of_rollout(
         condition_if(kind::WAITING, first_reason, &messages.join("; ")),
         condition_if(kind::NODES_EXCLUDED, "SelectedButNoMember", &excluded),
         condition_if(kind::DRIFTED, "ConfigDriftDetected", &drift),
+        condition_if(kind::CHECKS_FAILING, "FailedAfterTrial", &checks),
         condition_if(
             kind::BUDGET_ADJUSTED,
             "ZeroActsAsOne",

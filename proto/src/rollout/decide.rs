@@ -10,11 +10,13 @@ use super::{
     decision::{Decision, NAMED},
     edit::Edit,
     input::{Input, Render},
+    losses,
     member::{Goal, Member, Work},
     order::{Block, Order, Standing, describe_cycle, describe_unknown},
     reconcile::drain_to_run,
     record, report, silence,
     time::after,
+    watch::Watches,
     waves,
 };
 use crate::{
@@ -49,9 +51,10 @@ fn decide_among<'a>(
     control_plane: &mut ControlPlane,
 ) -> Vec<Decision<'a>> {
     let mut pools: Vec<_> = inputs.iter().map(take_stock).collect();
+    let mut watches = Watches::of(pools.iter().flat_map(|pool| &pool.members));
     let standings = inputs.iter().zip(&pools);
-    let standings =
-        standings.map(|(input, pool)| Standing::of(input, &pool.members, &pool.decision.status));
+    let standings = standings
+        .map(|(input, pool)| Standing::of(input, &pool.members, &pool.decision.status, &watches));
     let mut order = Order::new(standings.collect(), parts);
     for at in order.sequence() {
         let (Some(input), Some(pool)) = (inputs.get(at), pools.get_mut(at)) else {
@@ -73,7 +76,15 @@ fn decide_among<'a>(
             let failed_elsewhere =
                 matches!(turn.block, Some(Block::Failed(_))) && turn.wake_at.is_none();
             let is_stopped = failed_elsewhere || record::is_halted(&decision.status);
-            let admitted = admission::admit(input, goal, members, turn, control_plane, decision);
+            let admitted = admission::admit(
+                input,
+                goal,
+                members,
+                turn,
+                control_plane,
+                &mut watches,
+                decision,
+            );
             order.note(at, admitted);
             end_commands(input, goal, members, is_stopped, decision);
         }
@@ -152,6 +163,7 @@ fn take_stock<'a>(input: &Input<'a>) -> Stock<'a> {
     } else if input.pool.target().is_some() {
         record::begin(input, &goal, &members, &mut decision);
         silence::note(input, &members, &mut decision);
+        losses::note(input, &members, &mut decision);
         record::failures(input, &members, &mut decision);
         waves::advance(input, &members, &mut decision);
         record::update_outcome(input, &members, &mut decision);
@@ -220,7 +232,12 @@ fn drains<'a>(input: &Input<'a>, members: &[Member<'a>], decision: &mut Decision
             continue;
         };
         let deadline = after(report.since, policy.time_limit());
-        if policy.on_timeout == OnTimeout::Skip && deadline <= input.now {
+        // A node that goes back has no assignment to lose, and so keeps waiting.
+        let on_timeout = match policy.on_timeout {
+            OnTimeout::Skip if node.view.is_going_back() => OnTimeout::Wait,
+            action => action,
+        };
+        if on_timeout == OnTimeout::Skip && deadline <= input.now {
             decision.edits.push((name, Edit::withdraw(node)));
             let skipped = &mut decision.status.rollout.skipped_nodes;
             if !skipped.contains(name) {
@@ -231,7 +248,7 @@ fn drains<'a>(input: &Input<'a>, members: &[Member<'a>], decision: &mut Decision
             }
         } else if named < NAMED {
             named += 1;
-            let ends = policy.on_timeout != OnTimeout::Wait && input.now < deadline;
+            let ends = on_timeout != OnTimeout::Wait && input.now < deadline;
             let message = format!("draining {name}: {blocker}");
             decision.wait(WaitReason::Drain, &message, ends.then_some(deadline));
         }

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Value, json};
 
 use super::node::NodeState;
-use crate::node::{Assignment, Patch, Transition};
+use crate::node::{Assignment, GoBack, Patch, Transition};
 
 /// Changes to a Node that are made together. The default changes nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -46,6 +46,14 @@ impl Edit {
     pub fn assignment(&self) -> Option<&Assignment> {
         self.transitions.iter().find_map(|step| match step {
             Transition::Assign(assignment) => assignment.as_ref(),
+            _ => None,
+        })
+    }
+
+    /// The permission to go back that this edit gives.
+    pub fn go_back(&self) -> Option<GoBack> {
+        self.transitions.iter().find_map(|step| match step {
+            Transition::GoBack(permission) => *permission,
             _ => None,
         })
     }

@@ -40,6 +40,10 @@ pub struct Input<'a> {
     /// In the order of their names.
     pub members: &'a [&'a NodeState],
     pub excluded: &'a [(&'a str, &'a Exclusion)],
+    /// The members whose Nodes were deleted since the last decision, as they last were.
+    pub deleted: &'a [NodeState],
+    /// Whether the cluster has a Node of this name, in any pool.
+    pub node_exists: &'a dyn Fn(&str) -> bool,
     /// Whether moving from a config, or from the empty one, to another is known to change nothing.
     pub changes_nothing: &'a dyn Fn(Option<&str>, &str) -> bool,
     /// What a daemon must support to be given the config of this name.

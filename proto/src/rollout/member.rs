@@ -169,7 +169,9 @@ impl Member<'_> {
     }
 
     pub fn is_rebooting(&self) -> bool {
-        self.is_busy() && self.node.assignment().is_some_and(Assignment::is_reboot)
+        self.is_busy()
+            && self.node.assignment().is_some_and(Assignment::is_reboot)
+            && !self.node.view.is_going_back()
     }
 
     /// Why it is out through no choice of anyone's, if it is.
@@ -195,13 +197,13 @@ impl Member<'_> {
     pub fn is_untouched(&self) -> bool {
         let waits = self.node.view.state == Some(State::Done)
             || self.node.is_downloading()
+            || self.node.is_waiting()
             || drain_to_run(self.node).is_some();
-        self.is_busy() && self.node.sent.is_none() && waits
+        self.is_busy() && self.node.sent.is_none() && waits && !self.node.view.is_going_back()
     }
 
     /// A new node takes no pods yet, so the pool loses nothing while it is out.
     pub fn holds_budget(&self) -> bool {
-        let at_work = matches!(self.progress, Progress::Busy | Progress::UndoFailed);
-        (at_work || !self.node.is_healthy()) && !self.is_new()
+        self.node.is_out() && !self.is_new()
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 
 use super::expansion::Expansions;
-use crate::node::{Assignment, NodeView, Phase, Progress, State, Unhealthy, keys};
+use crate::node::{Assignment, GoBack, NodeView, Phase, Progress, State, Unhealthy, keys};
 
 /// A node that registers with this taint is configured at once, and then loses it.
 pub const UNCONFIGURED_TAINT: &str = "refit/unconfigured";
@@ -64,6 +64,8 @@ pub struct NodeState {
     pub view: NodeView,
     /// An assignment that was sent, and is not known to have arrived or failed.
     pub sent: Option<Assignment>,
+    /// The same for a permission to go back.
+    pub sent_go_back: Option<GoBack>,
     /// Why the API server refused the last write to it.
     pub write_error: Option<String>,
     /// Of the configs that it may be given.
@@ -97,7 +99,7 @@ impl NodeState {
         !self.unschedulable && self.problem().is_none() && self.failed_workloads().is_none()
     }
 
-    /// What its daemon found, if its workloads failed during a soak.
+    /// What its daemon found, if a check has failed for good in its watch or a soak.
     pub fn failed_workloads(&self) -> Option<&str> {
         match &self.view.unhealthy {
             Some(Unhealthy::Failed(why)) => Some(why),
@@ -120,9 +122,26 @@ impl NodeState {
         }
     }
 
-    /// Whether it is unhealthy, updating, or not yet recovered from a failure.
+    /// Its permission to go back, while it may still act on that.
+    pub fn go_back(&self) -> Option<GoBack> {
+        self.sent_go_back.or(self.view.go_back_in_use())
+    }
+
+    /// What its watch says, unless it is being given other work.
+    pub fn watch_report(&self) -> Option<&Unhealthy> {
+        self.view.watch_report().filter(|_| self.sent.is_none())
+    }
+
+    /// Whether it is unhealthy, updating, free to go back, or not yet recovered from a failure.
     pub fn is_out(&self) -> bool {
-        !self.is_healthy() || matches!(self.progress(), Progress::Busy | Progress::UndoFailed)
+        !self.is_healthy()
+            || matches!(self.progress(), Progress::Busy | Progress::UndoFailed)
+            || self.go_back().is_some()
+    }
+
+    /// Whether it is back on its old config, until an outage ends.
+    pub fn is_waiting(&self) -> bool {
+        self.view.state == Some(State::Working) && self.view.phase == Some(Phase::Waiting)
     }
 
     /// Whether it is fetching what its update needs, and has changed nothing yet.
@@ -150,6 +169,7 @@ impl fmt::Display for NodeState {
             (Progress::Busy, Some(problem)) => write!(f, " ({}, {problem})", self.phase()),
             (_, Some(problem)) => write!(f, " ({problem})"),
             (_, None) if self.failed_workloads().is_some() => f.write_str(" (workloads failed)"),
+            (_, None) if self.go_back().is_some() => f.write_str(" (may go back)"),
             (_, None) if self.unschedulable => f.write_str(" (cordoned)"),
             (_, None) => Ok(()),
         }

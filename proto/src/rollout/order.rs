@@ -12,7 +12,9 @@ use super::{
     hold,
     input::Input,
     member::{Member, Work},
-    record, waves, windows,
+    record,
+    watch::Watches,
+    waves, windows,
 };
 use crate::{
     api::{MachineConfigPool, MachineConfigPoolStatus, names},
@@ -42,6 +44,8 @@ pub(super) struct Turn {
     pub passed: bool,
     /// A node of another pool that is out, and is trying the change.
     pub cure_elsewhere: Option<String>,
+    /// The nodes on which a check fails after this change, here or in a pool that shares it.
+    pub failing_checks: Option<String>,
     /// When the block ends by itself.
     pub wake_at: Option<Timestamp>,
 }
@@ -80,6 +84,8 @@ pub(super) struct Standing<'a> {
     cure: Option<String>,
     /// Where the target failed, unless the pool has got over that.
     failure: Option<String>,
+    /// What its nodes' watches hold against the target.
+    failing_checks: Option<String>,
     withdrawn: Option<Withdrawn>,
     /// What `refit undo` keeps from this pool.
     undone: Vec<Change>,
@@ -92,7 +98,12 @@ pub(super) struct Standing<'a> {
 }
 
 impl<'a> Standing<'a> {
-    pub fn of(input: &Input<'a>, members: &[Member<'_>], status: &MachineConfigPoolStatus) -> Self {
+    pub fn of(
+        input: &Input<'a>,
+        members: &[Member<'_>],
+        status: &MachineConfigPoolStatus,
+        watches: &Watches,
+    ) -> Self {
         let pool = input.pool;
         let closed = windows::closed(&pool.spec.rollout.windows, input.now).is_some();
         let resting = pool.spec.paused || closed;
@@ -142,6 +153,7 @@ impl<'a> Standing<'a> {
             canary: canary.map(|member| member.node.name.clone()),
             cure: cure.map(|member| member.node.name.clone()),
             failure: failed.filter(|f| f.halted || !tried).map(record::describe),
+            failing_checks: watches.failures(members),
             withdrawn: withdrawn.map(|(entry, until)| Withdrawn {
                 name: entry.name.clone(),
                 failure: entry.message.clone(),
@@ -230,6 +242,11 @@ impl<'a> Order<'a> {
             alone: !rivals.is_empty(),
             passed: own.passed && own.still_healthy,
             cure_elsewhere: sharing.iter().find_map(|other| other.cure.clone()),
+            failing_checks: own.failing_checks.clone().or_else(|| {
+                sharing
+                    .iter()
+                    .find_map(|other| other.failing_checks.clone())
+            }),
             wake_at,
         }
     }

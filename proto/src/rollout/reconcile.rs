@@ -20,17 +20,18 @@ pub fn stamp(pool: &MachineConfigPool, cluster_policy: &str) -> PoolStamp {
     }
 }
 
-/// The daemon's request for a drain, if that is for work that it was given.
+/// The daemon's request for a drain, if that is for work that it was given or allowed.
 /// Otherwise any node could have itself drained, outside every budget.
 fn granted_drain(view: &NodeView) -> Option<&DrainRequest> {
     let request = view.desired_drain.as_ref()?;
     let assignment = view.assignment.as_ref()?;
     let moves = view.desired() != view.current.as_deref();
     let reboots = assignment.is_reboot() && view.ended.as_ref() != Some(assignment);
+    let is_for_assignment =
+        request.config == assignment.config && (moves || reboots || view.cordoned_by_refit);
     let granted = request.verb == Drain::Drain
-        && request.config == assignment.config
         && view.progress() == Progress::Busy
-        && (moves || reboots || view.cordoned_by_refit);
+        && (is_for_assignment || view.go_back.is_some());
     granted.then_some(request)
 }
 
@@ -89,6 +90,9 @@ pub fn reconcile_node_with(
         // Pods may have come back.
         steps.push(Transition::Fulfil(None));
     }
+    if view.go_back.is_some() && view.go_back_in_use().is_none() {
+        steps.push(Transition::GoBack(None));
+    }
     if progress != Progress::Unannounced && view.pool.as_ref() != stamp {
         steps.push(Transition::Policy(stamp.cloned()));
     }
@@ -100,7 +104,10 @@ pub fn reconcile_node_with(
 fn labels(node: &NodeState, keep_out: bool, pool: Labelling) -> impl Iterator<Item = Transition> {
     let view = &node.view;
     let on_trial = view.state == Some(State::Working)
-        && !matches!(view.phase, Some(Phase::Downloading | Phase::Uncordoning));
+        && !matches!(
+            view.phase,
+            Some(Phase::Downloading | Phase::Waiting | Phase::Uncordoning)
+        );
     let at_risk = on_trial && (view.excluded_from_remediation || node.problem().is_some());
     let unfenced = view.progress() == Progress::Busy && !pool.silent && (keep_out || at_risk);
     // A label that someone else set is neither taken over nor removed.
@@ -124,7 +131,7 @@ fn labels(node: &NodeState, keep_out: bool, pool: Labelling) -> impl Iterator<It
         .chain(fencing.map(Transition::ExcludeFromRemediation))
 }
 
-/// Cordons the node and protects it from the autoscaler, unless someone else has.
+/// Cordons the node and protects it from the autoscaler and Karpenter, unless someone else has.
 fn cordon(node: &NodeState) -> Edit {
     let mut edit = Edit::default();
     if !node.unschedulable {
@@ -134,10 +141,14 @@ fn cordon(node: &NodeState) -> Edit {
     if !node.view.scale_down_disabled {
         edit.transitions.push(Transition::Protect(true));
     }
+    if !node.view.has_karpenter_mark {
+        edit.transitions
+            .push(Transition::ProtectFromKarpenter(true));
+    }
     edit
 }
 
-/// Removes Refit's own cordon and mark, and nobody else's.
+/// Removes Refit's own cordon and marks, and nobody else's.
 fn uncordon_node(node: &NodeState) -> Edit {
     let mut edit = Edit::default();
     if node.view.cordoned_by_refit {
@@ -146,6 +157,10 @@ fn uncordon_node(node: &NodeState) -> Edit {
     }
     if node.view.protected_by_refit {
         edit.transitions.push(Transition::Protect(false));
+    }
+    if node.view.karpenter_marked_by_refit {
+        edit.transitions
+            .push(Transition::ProtectFromKarpenter(false));
     }
     edit
 }

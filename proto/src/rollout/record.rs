@@ -73,6 +73,7 @@ pub(super) fn begin(
         decision.info("RolloutStarted", &format!("the target is now {target}"));
     } else if goal.retry.is_some() && status.rollout.observed_retry.as_deref() != goal.retry {
         status.failed_target = None;
+        status.rollout.lost_nodes.clear();
         decision.info("RolloutRetried", &format!("trying {target} again"));
     }
     decision.status.rollout.observed_retry = goal.retry.map(str::to_owned);
@@ -136,6 +137,11 @@ pub(super) fn failures(input: &Input<'_>, members: &[Member<'_>], decision: &mut
         let reason = node.view.reason.as_deref().unwrap_or("it gave no reason");
         fail(input, &node.name, reason, decision);
     }
+    for member in waves::checked(members) {
+        if let Some(why) = member.node.failed_workloads() {
+            fail(input, &member.node.name, why, decision);
+        }
+    }
     count_failures(input, decision);
 }
 
@@ -147,7 +153,7 @@ fn forget_failures_on_other_values(members: &[Member<'_>], status: &mut MachineC
             let ended = at
                 .ok()
                 .map(|at| &members[at])
-                .filter(|it| it.is_updated() || it.failed);
+                .filter(|it| !failure.lost && (it.is_updated() || it.failed));
             ended.is_none_or(|it| {
                 it.node.desired().and_then(template_hash) == failure.template_hash.as_deref()
             })
@@ -196,6 +202,7 @@ pub(super) fn fail(input: &Input<'_>, node: &str, reason: &str, decision: &mut D
         name: node.to_owned(),
         reason: reason.to_owned(),
         silent: false,
+        lost: false,
         template_hash: None,
     };
     add_failure(input, failure, decision);
@@ -238,7 +245,8 @@ fn count_failures(input: &Input<'_>, decision: &mut Decision<'_>) {
         return;
     };
     let was_halted = failed.halted;
-    failed.halted = failed.nodes.len() > input.pool.spec.rollout.max_failures as usize;
+    failed.halted = failed.nodes.len() > input.pool.spec.rollout.max_failures as usize
+        || failed.nodes.iter().any(|node| node.lost);
     if failed.halted && !was_halted {
         let message = format!("no more nodes get {}", failed.name);
         decision.warn("RolloutHalted", &message);

@@ -25,10 +25,11 @@ fn limit(pool: &MachineConfigPool) -> Duration {
 }
 
 /// Whether the next step of an update is the node's, and not the agent's.
-/// A download may take any time, which says nothing about the config.
+/// A download or an outage may take any time, which says nothing about the config.
 pub(super) fn is_awaited(node: &NodeState) -> bool {
     node.view.state == Some(State::Working)
         && !node.is_downloading()
+        && !node.is_waiting()
         && drain_to_run(node).is_none()
         && node.write_error.is_none()
 }
@@ -97,6 +98,7 @@ pub(super) fn note<'a>(input: &Input<'a>, members: &[Member<'a>], decision: &mut
                 name: node.name.clone(),
                 reason: describe(input.pool, node),
                 silent: true,
+                lost: false,
                 template_hash: None,
             };
             record::add_failure(input, failure, decision);

@@ -9,6 +9,7 @@ use super::{
     member::Member,
     record,
     time::{after, micro_time},
+    watch,
 };
 use crate::{
     api::{
@@ -102,11 +103,6 @@ pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
     });
     wave.ignored_nodes = ignored.map(|member| member.node.name.clone()).collect();
 
-    for member in checked(members) {
-        if let Some(why) = member.node.failed_workloads() {
-            record::fail(input, &member.node.name, why, decision);
-        }
-    }
     if wave.soaking_since.is_some() {
         let unhealthy = unfinished(members, &wave, &decision.status).filter(|m| m.runs_target());
         let unhealthy: Vec<_> = unhealthy.map(|member| member.node).collect();
@@ -129,7 +125,7 @@ pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
     wave.soaking_since = complete.then(|| since.unwrap_or(micro_time(input.now)));
     let skips_soak = Start::of(input.pool).is_some_and(|start| start.is_for_all());
     let is_over = soak_end(policy, &wave).is_some_and(|end| skips_soak || end <= input.now);
-    if is_over && failing(members).next().is_none() {
+    if is_over && failing(policy, members).next().is_none() {
         wave.number = first_open(policy, count, members.len());
         wave.size = size(policy, wave.number, members.len());
         wave.soaking_since = None;
@@ -141,20 +137,18 @@ pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
 
 /// The members whose word on their workloads is about the target. One that
 /// got the target for a failure may still show that failure.
-fn checked<'m, 'a>(members: &'m [Member<'a>]) -> impl Iterator<Item = &'m Member<'a>> {
+pub(super) fn checked<'m, 'a>(members: &'m [Member<'a>]) -> impl Iterator<Item = &'m Member<'a>> {
     let updated = members.iter().filter(|member| member.runs_target());
     updated.filter(|member| member.node.view.cure != Some(Cure::Failure))
 }
 
-/// The members on which a check of the workloads fails for now, each with what it found.
-fn failing(members: &[Member<'_>]) -> impl Iterator<Item = String> {
-    checked(members).filter_map(|member| match &member.node.view.unhealthy {
-        Some(Unhealthy::Failing(why)) => Some(format!(
-            "{}: {}",
-            member.node.name,
-            text::truncate(why, 300)
-        )),
-        _ => None,
+/// The members whose failing checks keep a soak from ending, each with what it found.
+fn failing(policy: &Rollout, members: &[Member<'_>]) -> impl Iterator<Item = String> {
+    let soaks = policy.soak.is_some_and(|soak| !soak.0.is_zero());
+    let nodes = checked(members).filter(move |_| soaks);
+    nodes.filter_map(|member| match member.node.view.unhealthy.as_ref()? {
+        Unhealthy::Failed(_) => None,
+        report => Some(watch::describe(member.node, report)),
     })
 }
 
@@ -210,7 +204,7 @@ pub(super) fn explain(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
     };
     let number = wave.number;
     let end = soak_end(&input.pool.spec.rollout, wave);
-    let failing = text::some_of(failing(members), 2);
+    let failing = text::some_of(failing(&input.pool.spec.rollout, members), 2);
     if !failing.is_empty() {
         let message = format!("wave {number} soaks for as long as a check fails on {failing}");
         decision.wait(WaitReason::Soak, &message, None);

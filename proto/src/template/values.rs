@@ -48,6 +48,7 @@ impl NodeValues {
 pub(super) fn is_written_by_refit(key: &str) -> bool {
     let marks = [
         keys::SCALE_DOWN_DISABLED,
+        keys::DO_NOT_DISRUPT,
         keys::EXCLUDE_FROM_LOAD_BALANCERS_LABEL,
         keys::EXCLUDE_FROM_REMEDIATION_LABEL,
     ];

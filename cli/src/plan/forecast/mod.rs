@@ -225,6 +225,9 @@ impl<'a> Forecast<'a> {
         report.notes.extend(existing_accounts(&report.changes));
         self.add_groups(&mut report, &behind, &new);
         report.node_count = report.nodes.len();
+        report.one_node_first = retargeted
+            && pool.spec.rollout.waves.is_empty()
+            && report.node_count.min(report.max_unavailable) > 1;
         if report.node_count > 0 {
             self.changing.push(Changing {
                 pool: pool.name_any(),

@@ -74,6 +74,18 @@ impl<'a> Admission<'_, 'a> {
                     let message = format!("paused: {names}; run `refit resume --node {which}`");
                     (WaitReason::NodePaused, message, None)
                 }
+                Hold::Watch => {
+                    let failures = self.turn.failing_checks.as_deref().unwrap_or_default();
+                    let message = format!("no node starts while a check fails on {failures}");
+                    (WaitReason::Watch, message, None)
+                }
+                Hold::GoBack => {
+                    let message = format!(
+                        "the budget, the zone rule or the control plane's majority keeps {} from going back",
+                        described(nodes)
+                    );
+                    (WaitReason::Watch, message, None)
+                }
                 Hold::Settling => (
                     WaitReason::Settling,
                     "the target has just changed".into(),

@@ -9,6 +9,8 @@ use crate::{
 pub(super) struct FirstNode<'a> {
     /// Whether nodes get the target one at a time.
     goes_alone: bool,
+    /// A node that was deleted in its update, with none passing since.
+    lost: Option<String>,
     /// A node that was healthy, and is changing to the target.
     trying: Option<&'a str>,
     /// Whether a member has the target with the mark `refit/first`.
@@ -29,8 +31,11 @@ impl<'a> FirstNode<'a> {
         // An assignment that is on its way may carry the mark.
         let may_be_marked =
             |member: &Member<'_>| member.node.view.is_first || member.node.sent.is_some();
+        let lost = status.rollout.lost_nodes.last().cloned();
         Self {
-            goes_alone: input.pool.spec.rollout.waves.is_empty() && !counted().any(has_passed),
+            goes_alone: lost.is_some()
+                || input.pool.spec.rollout.waves.is_empty() && !counted().any(has_passed),
+            lost,
             trying: counted().find(is_trying).map(|member| &*member.node.name),
             is_marked: counted().any(may_be_marked),
         }
@@ -50,6 +55,11 @@ impl<'a> FirstNode<'a> {
     /// Why the others wait.
     pub fn describe(&self) -> String {
         let node = self.trying.unwrap_or_default();
-        format!("{node} tries the target first, and the other nodes start when it has passed")
+        match &self.lost {
+            Some(lost) => format!("{lost} was deleted in its update, so {node} goes alone"),
+            None => format!(
+                "{node} tries the target first, and the other nodes start when it has passed"
+            ),
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod cure;
 mod explain;
 mod first;
+mod go_back;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +19,9 @@ use super::{
     member::{Goal, Member, Work},
     node::NodeState,
     order::{Block, Turn},
-    place_in_queue, record, rejoin, waves, windows,
+    place_in_queue, record, rejoin,
+    watch::Watches,
+    waves, windows,
 };
 use crate::node::{Features, Progress, Transition};
 pub(super) use cure::{cures_under_way, is_unanswered};
@@ -40,6 +43,10 @@ pub(super) struct Admitted {
 enum Hold {
     Halted,
     Paused,
+    /// A check fails on a node that has the target.
+    Watch,
+    /// It asks to go back, and the pool cannot spare it.
+    GoBack,
     Settling,
     /// It has just joined with a config, and may still lack its labels.
     Labels,
@@ -102,6 +109,7 @@ pub(super) fn admit<'a>(
     members: &[Member<'a>],
     turn: Turn,
     control_plane: &mut ControlPlane,
+    watches: &mut Watches,
     decision: &mut Decision<'a>,
 ) -> Admitted {
     let status = &decision.status;
@@ -195,6 +203,7 @@ pub(super) fn admit<'a>(
         }
     }
     admission.pass_turn_on(members, decision);
+    admission.let_go_back(members, watches, decision);
     let admitted = Admitted {
         canary: admission.canary.clone(),
         cure: admission.cure.clone().filter(|_| cure_before.is_none()),
@@ -214,6 +223,7 @@ fn sort_key<'a>(input: &Input<'a>, skipped: &[String], member: &Member<'a>) -> i
         skipped.iter().position(|name| *name == node.name),
         !matches!(member.progress, Progress::Failed | Progress::UndoFailed),
         !member.is_busy(),
+        go_back::suspicion(member).is_none(),
         place_in_queue(&input.pool.spec.rollout, input.own_node, node),
     )
 }
@@ -234,17 +244,22 @@ impl<'a> Admission<'_, 'a> {
         let node = member.node;
         let failed_elsewhere = matches!(self.turn.block, Some(Block::Failed(_)));
         let paused = self.input.pool.spec.paused || failed_elsewhere;
-        let config =
-            match super::hold::last_good(self.input.pool, &decision.status.configuration.name) {
-                _ if !paused && !self.halted => Some(goal.target),
-                good => good.filter(|&good| !self.halted || good != goal.target),
-            };
+        let good = super::hold::last_good(self.input.pool, &decision.status.configuration.name);
+        let config = if paused || self.halted {
+            good.filter(|&good| !self.halted || good != goal.target)
+        } else if self.turn.failing_checks.is_some() {
+            good.or(Some(goal.target))
+        } else {
+            Some(goal.target)
+        };
         let held_back = if self.halted {
             Hold::Halted
         } else if failed_elsewhere {
             Hold::OtherPool
-        } else {
+        } else if paused {
             Hold::Paused
+        } else {
+            Hold::Watch
         };
         let has_it = config.is_some_and(|config| node.is_given_with_present_values(config));
         let edit = if member.progress == Progress::Idle && (has_it || member.on_target) {
@@ -331,7 +346,7 @@ impl<'a> Admission<'_, 'a> {
         self.supports(node, goal, goal.target)?;
         require(self.settles_at.is_none(), Hold::Settling)?;
         require(
-            node.sent.is_none() && !member.is_rebooting(),
+            node.sent.is_none() && node.sent_go_back.is_none() && !member.is_rebooting(),
             Hold::Occupied,
         )?;
         if update && is_no_op(node.name_for(goal.target)) {
@@ -346,6 +361,11 @@ impl<'a> Admission<'_, 'a> {
         if cure::cause(member).is_some() && !(skipped && member.is_busy()) {
             return self.try_cure(member, started).map(|()| None);
         }
+        let may_be_its_fix = has_new_values && node.watch_report().is_some();
+        require(
+            !update || may_be_its_fix || self.turn.failing_checks.is_none(),
+            Hold::Watch,
+        )?;
         require(started || self.closed_window.is_none(), Hold::Window)?;
         let blocked = match &self.turn.block {
             Some(Block::Failed(_)) => true,
@@ -367,9 +387,12 @@ impl<'a> Admission<'_, 'a> {
                 Hold::Occupied,
             )?;
         }
+        // A reboot would end its permission to go back, and leave it on the config that it suspects.
+        require(update || node.go_back().is_none(), Hold::Occupied)?;
         let is_in_service = !member.is_busy()
             && member.progress != Progress::UndoFailed
-            && !node.view.cordoned_by_refit;
+            && !node.view.cordoned_by_refit
+            && node.go_back().is_none();
         if is_in_service {
             self.check_budget(node)?;
         }

@@ -123,6 +123,8 @@ fn decide(pools: &mut [Pool], now: Timestamp) -> Vec<(usize, String, Edit)> {
         enabled: true,
         members,
         excluded: &[],
+        deleted: &[],
+        node_exists: &|_| true,
         changes_nothing: &changes_nothing,
         required_features: &required_features,
         gates: None,

@@ -37,6 +37,8 @@ pub struct World {
     pub status: MachineConfigPoolStatus,
     /// The targets that all nodes with a daemon have run at one time, but for paused ones.
     pub completed: HashSet<String>,
+    /// The Nodes that the agent has seen deleted since its last decision.
+    deleted: Vec<NodeState>,
     reading: Option<GateReading>,
     /// For each config, the chance that it fails on a node.
     risks: BTreeMap<String, f32>,
@@ -122,6 +124,7 @@ impl World {
             reasons: HashSet::new(),
             status: MachineConfigPoolStatus::default(),
             completed: HashSet::new(),
+            deleted: Vec::new(),
             reading: None,
             faulty: false,
             joined: 0,
@@ -191,6 +194,7 @@ impl World {
             let view = &machine.state.view;
             let marked = view.cordoned_by_refit
                 || view.scale_down_disabled
+                || view.has_karpenter_mark
                 || view.excluded_from_remediation
                 || machine.state.unconfigured.is_some();
             (view.paused || view.current == machine.name_for(self.pool.target().unwrap()))
@@ -287,7 +291,7 @@ impl World {
             7 => (self.gate_closed, self.reading) = (!self.gate_closed, None),
             8 => self.join().state.unconfigured = flip.then(Vec::new),
             9 => self.join().silent = flip,
-            10 if several => drop(self.machines.remove(at)),
+            10 if several => self.deleted.push(self.machines.remove(at).state),
             11 | 12 => {
                 let number = self.random.usize(..CONFIGS);
                 self.retarget(number);
@@ -402,6 +406,7 @@ impl World {
         if announced.clone().any(runs_it) && announced.all(|m| runs_it(m) || m.state.view.paused) {
             self.completed.extend(self.pool.target().map(str::to_owned));
         }
+        let deleted = std::mem::take(&mut self.deleted);
         let members: Vec<_> = self.machines.iter().map(|machine| &machine.state).collect();
         let drains = self
             .machines
@@ -414,6 +419,8 @@ impl World {
             enabled: true,
             members: &members,
             excluded: &[],
+            deleted: &deleted,
+            node_exists: &|name| members.iter().any(|node| node.name == name),
             changes_nothing: &changes_nothing,
             required_features: &required_features,
             gates: self.reading.as_ref(),
