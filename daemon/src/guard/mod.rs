@@ -343,6 +343,8 @@ impl Guard<'_> {
                 .and_then(Soak::report)
                 .map(|found| match found {
                     Unhealthy::Failing(why) => Unhealthy::Failing(self.engine.redact(&why)),
+                    Unhealthy::Suspect(why) => Unhealthy::Suspect(self.engine.redact(&why)),
+                    Unhealthy::Excused(why) => Unhealthy::Excused(self.engine.redact(&why)),
                     Unhealthy::Failed(why) => Unhealthy::Failed(self.engine.redact(&why)),
                 }),
             soak_notes: self
