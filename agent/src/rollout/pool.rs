@@ -212,6 +212,7 @@ fn is_progress_only(old: &MachineConfigPoolStatus, new: &MachineConfigPoolStatus
         && old.failed_target == new.failed_target
         && old.rollout.observed_retry == new.rollout.observed_retry
         && old.rollout.lost_nodes == new.rollout.lost_nodes
+        && old.rollout.outages == new.rollout.outages
         && old.rollout.wave == new.rollout.wave
         && verdicts(old) == verdicts(new)
 }

@@ -157,6 +157,20 @@ pub struct RolloutStatus {
     /// The Nodes that were deleted in their update since a node last passed. After one, the next node goes alone. Two halt the rollout.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lost_nodes: Vec<String>,
+    /// The checks for which going back did not help a member. No other node goes back to test them until a minute after the end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outages: Vec<Outage>,
+}
+
+/// A check that fails whatever the config.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Outage {
+    /// Its name, as `refit check` shows it.
+    pub check: String,
+    /// When the last member stopped reporting it as excused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -16,7 +16,7 @@ use super::{
     reconcile::drain_to_run,
     record, report, silence,
     time::after,
-    watch::Watches,
+    watch::{self, Watches},
     waves,
 };
 use crate::{
@@ -51,7 +51,10 @@ fn decide_among<'a>(
     control_plane: &mut ControlPlane,
 ) -> Vec<Decision<'a>> {
     let mut pools: Vec<_> = inputs.iter().map(take_stock).collect();
-    let mut watches = Watches::of(pools.iter().flat_map(|pool| &pool.members));
+    let mut watches = Watches::default();
+    for pool in &pools {
+        watches.add(&pool.members, &pool.decision.status);
+    }
     let standings = inputs.iter().zip(&pools);
     let standings = standings
         .map(|(input, pool)| Standing::of(input, &pool.members, &pool.decision.status, &watches));
@@ -164,6 +167,7 @@ fn take_stock<'a>(input: &Input<'a>) -> Stock<'a> {
         record::begin(input, &goal, &members, &mut decision);
         silence::note(input, &members, &mut decision);
         losses::note(input, &members, &mut decision);
+        watch::note_outages(input, &members, &mut decision);
         record::failures(input, &members, &mut decision);
         waves::advance(input, &members, &mut decision);
         record::update_outcome(input, &members, &mut decision);

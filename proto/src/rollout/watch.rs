@@ -3,22 +3,32 @@
 //! A check that fails after a trial holds new starts of that config. Whether the config is
 //! to blame is found by one node that goes back. If that does not help, the fault is an outage.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
-use super::{member::Member, node::NodeState};
+use super::{
+    decision::Decision,
+    input::Input,
+    member::Member,
+    node::NodeState,
+    time::{after, whole_second},
+};
 use crate::{
-    api::CheckId,
+    api::{CheckId, MachineConfigPoolStatus, Outage},
     node::{GoBack, Unhealthy},
     text,
 };
 
 const REPORT_LIMIT: usize = 300;
+/// Nodes notice the end of an outage one by one. The last must not be taken for a new fault.
+const RECOVERY_TIME: Duration = Duration::from_secs(60);
 
 /// By the kind of check. `None` stands for the kinds that only a later release knows.
 #[derive(Debug, Default)]
 pub(super) struct Watches {
     /// A node has gone back, and the check still failed.
     excused: BTreeSet<Option<CheckId>>,
+    /// That was so a moment ago.
+    recovering: BTreeSet<Option<CheckId>>,
     /// A node is finding out whether going back helps.
     experiments: BTreeSet<Option<CheckId>>,
 }
@@ -34,19 +44,47 @@ pub(super) fn describe(node: &NodeState, report: &Unhealthy) -> String {
     format!("{}: {found}", node.name)
 }
 
+/// Keeps the pool's list of outages.
+pub(super) fn note_outages(input: &Input<'_>, members: &[Member<'_>], decision: &mut Decision<'_>) {
+    let excused = members.iter().filter_map(report);
+    let excused = excused.filter(|report| matches!(report, Unhealthy::Excused(_)));
+    let names = excused.map(|report| report.check().map_or("Unknown", CheckId::as_str));
+    let ongoing: BTreeSet<_> = names.collect();
+    let mut outages = Vec::new();
+    for outage in &input.previous.rollout.outages {
+        let ended_at = outage.ended_at.clone().unwrap_or(whole_second(input.now));
+        let forgotten_at = after(ended_at.0, RECOVERY_TIME);
+        if !ongoing.contains(&*outage.check) && input.now < forgotten_at {
+            decision.wake(forgotten_at);
+            outages.push(Outage {
+                check: outage.check.clone(),
+                ended_at: Some(ended_at),
+            });
+        }
+    }
+    outages.extend(ongoing.into_iter().map(|check| Outage {
+        check: check.to_owned(),
+        ended_at: None,
+    }));
+    decision.status.rollout.outages = outages;
+}
+
 impl Watches {
-    /// `members` are those of all pools.
-    pub fn of<'m, 'a: 'm>(members: impl IntoIterator<Item = &'m Member<'a>>) -> Self {
-        let mut all = Self::default();
+    /// Takes in one pool, once its outages are noted.
+    pub fn add(&mut self, members: &[Member<'_>], status: &MachineConfigPoolStatus) {
+        for outage in &status.rollout.outages {
+            let kinds = match outage.ended_at {
+                None => &mut self.excused,
+                Some(_) => &mut self.recovering,
+            };
+            kinds.insert(CheckId::parse(&outage.check));
+        }
         for member in members {
-            if let Some(report @ Unhealthy::Excused(_)) = report(member) {
-                all.excused.insert(report.check());
-            }
             if member.node.go_back() == Some(GoBack::Experiment) {
-                all.experiments.extend(report(member).map(Unhealthy::check));
+                self.experiments
+                    .extend(report(member).map(Unhealthy::check));
             }
         }
-        all
     }
 
     /// The failures that hold new starts of a pool's target, if there are any.
@@ -60,7 +98,8 @@ impl Watches {
     }
 
     pub fn needs_experiment(&self, check: Option<CheckId>) -> bool {
-        !self.excused.contains(&check) && !self.experiments.contains(&check)
+        let known = [&self.excused, &self.recovering, &self.experiments];
+        known.iter().all(|kinds| !kinds.contains(&check))
     }
 
     pub fn start_experiment(&mut self, check: Option<CheckId>) {
