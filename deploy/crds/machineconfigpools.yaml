@@ -514,10 +514,46 @@ spec:
                         nullable: true
                         pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?([0-9]{1,6}ms)?$
                         type: string
+                      skip:
+                        description: >-
+                          Checks that do not count, by the names that `refit check` shows. Use this for a
+                          change that is meant to end something, such as the use of a registry.
+                        items:
+                          enum:
+                          - Files
+                          - Units
+                          - StaticPods
+                          - NameResolution
+                          - HostService
+                          - ImagePull
+                          - Conditions
+                          - Room
+                          - NewPod
+                          - Service
+                          - Dns
+                          - OldPod
+                          - Pods
+                          - KubeletReached
+                          - PodReached
+                          - LargeAnswer
+                          - PoolChecks
+                          type: string
+                        maxItems: 32
+                        type: array
                       timeout:
                         description: >-
                           How long a node may take to be healthy after an update without a reboot.
                           Default `3m`.
+                        maxLength: 32
+                        minLength: 2
+                        nullable: true
+                        pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?([0-9]{1,6}ms)?$
+                        type: string
+                      watch:
+                        description: >-
+                          How long a node goes on checking itself after its trial, and goes back if its
+                          config is to blame for a failure. The pool does not wait for this. Default `10m`;
+                          `0s` for no watch.
                         maxLength: 32
                         minLength: 2
                         nullable: true
@@ -529,7 +565,7 @@ spec:
                         type: boolean
                     type: object
                   waves:
-                    description: "How many nodes run the target by the end of each wave: numbers, or percentages, rounded up. The rest of the pool follows the last."
+                    description: "How many nodes run the target by the end of each wave: numbers, or percentages, rounded up. The rest of the pool follows the last. With no waves, one node goes first, and the others follow when it has passed its trial."
                     items:
                       maximum: 2147483647.0
                       minimum: 0.0
@@ -584,7 +620,7 @@ spec:
                 description: Accepted in exported manifests, and never written.
                 x-kubernetes-preserve-unknown-fields: true
               conditions:
-                description: "`Updated`, `Updating`, `NodeDegraded`, `RenderDegraded`, `Degraded`, `Waiting`, `NodesExcluded`, `Drifted`, `BudgetAdjusted`, `Pinned`, `UndoneChangeReturned`, `Started`, `Aborted`, `NodesPaused`, and for GitOps tools `Ready`, `Reconciling` and `Stalled`."
+                description: "`Updated`, `Updating`, `NodeDegraded`, `RenderDegraded`, `Degraded`, `Waiting`, `NodesExcluded`, `Drifted`, `ChecksFailing`, `BudgetAdjusted`, `Pinned`, `UndoneChangeReturned`, `Started`, `Aborted`, `NodesPaused`, and for GitOps tools `Ready`, `Reconciling` and `Stalled`."
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -737,8 +773,8 @@ spec:
                 properties:
                   halted:
                     description: >-
-                      Whether more nodes failed than `maxFailures` allows, so that no more get the
-                      target.
+                      Whether more nodes failed than `maxFailures` allows, or two in a row were lost,
+                      so that no more get the target.
                     type: boolean
                   name:
                     description: The rendered config.
@@ -747,6 +783,9 @@ spec:
                     description: The failures, oldest first.
                     items:
                       properties:
+                        lost:
+                          description: Whether it failed because its Node was deleted in its update.
+                          type: boolean
                         name:
                           description: The node.
                           type: string
@@ -887,7 +926,7 @@ spec:
                         awaitedSince:
                           description: >-
                             Since when the agent has waited for its next report. Absent until its daemon
-                            starts, and while it downloads or is drained.
+                            starts, and while it downloads, is drained or waits for an outage to end.
                           format: date-time
                           nullable: true
                           type: string
@@ -918,10 +957,36 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  lostNodes:
+                    description: >-
+                      The Nodes that were deleted in their update since a node last passed. After
+                      one, the next node goes alone. Two halt the rollout.
+                    items:
+                      type: string
+                    type: array
                   observedRetry:
                     description: The last `refit retry` that the agent has acted on.
                     nullable: true
                     type: string
+                  outages:
+                    description: >-
+                      The checks for which going back did not help a member. No other node goes back
+                      to test them until a minute after the end.
+                    items:
+                      description: A check that fails whatever the config.
+                      properties:
+                        check:
+                          description: Its name, as `refit check` shows it.
+                          type: string
+                        endedAt:
+                          description: When the last member stopped reporting it as excused.
+                          format: date-time
+                          nullable: true
+                          type: string
+                      required:
+                      - check
+                      type: object
+                    type: array
                   pendingCount:
                     description: How many members have yet to start an update or a reboot, and are not paused.
                     format: uint32
@@ -969,7 +1034,7 @@ spec:
                           description: Which window, gate, pod, budget or node.
                           type: string
                         reason:
-                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue`, `NodePaused` or `Labels`."
+                          description: "`Render`, `Disabled`, `Halted`, `Paused`, `Settling`, `Drain`, `Window`, `Soak`, `Gate`, `Budget`, `Zone`, `ControlPlane`, `Unhealthy`, `MissingFeature`, `NoDaemon`, `Write`, `Failed`, `Nodes`, `Canary`, `After`, `FailedElsewhere`, `MissingValue`, `NodePaused`, `Labels` or `Watch`."
                           type: string
                         until:
                           description: When the wait ends, if that is known.
