@@ -41,15 +41,20 @@ impl<'a> FirstNode<'a> {
         }
     }
 
-    /// The node that the others must wait for.
-    pub fn ahead(&self) -> Option<&'a str> {
-        self.trying.filter(|_| self.goes_alone)
+    /// Whether the member must wait for another node.
+    pub fn holds(&self, member: &Member<'a>) -> bool {
+        self.goes_alone && self.trying.is_some_and(|name| name != member.node.name)
     }
 
-    /// Notes that a healthy node gets the target, and returns whether it is to be marked as the first.
-    pub fn start(&mut self, node: &'a str) -> bool {
-        self.trying.get_or_insert(node);
-        !std::mem::replace(&mut self.is_marked, true)
+    /// Notes that a healthy member gets the target, and returns whether it is to be marked as the first.
+    pub fn start(&mut self, member: &Member<'a>) -> bool {
+        let has_new_values = member.has_target && !member.on_target;
+        if has_new_values && !self.goes_alone {
+            return false;
+        }
+        self.trying.get_or_insert(&member.node.name);
+        let keeps_mark = has_new_values && member.is_busy() && member.node.view.is_first;
+        !std::mem::replace(&mut self.is_marked, true) || keeps_mark
     }
 
     /// Why the others wait.

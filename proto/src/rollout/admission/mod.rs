@@ -397,19 +397,18 @@ impl<'a> Admission<'_, 'a> {
             self.check_budget(node)?;
         }
         require(
-            !joins_wave || is_named || self.first.ahead().is_none(),
+            !update || is_named || !self.first.holds(member),
             Hold::FirstNode,
         )?;
         if is_in_service {
             self.pass_gates(node, started)?;
             self.use_budget(node);
         }
-        if !joins_wave {
-            return Ok(None);
+        if joins_wave {
+            self.wave_capacity = self.wave_capacity.saturating_sub(1);
+            self.canary.get_or_insert_with(|| node.name.clone());
         }
-        self.wave_capacity = self.wave_capacity.saturating_sub(1);
-        self.canary.get_or_insert_with(|| node.name.clone());
-        Ok(self.first.start(&node.name).then_some(Transition::First))
+        Ok((update && self.first.start(member)).then_some(Transition::First))
     }
 
     fn is_queued(&self) -> bool {

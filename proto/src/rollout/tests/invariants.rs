@@ -125,6 +125,7 @@ pub fn check(
     if is_cure {
         return check_cure(world, machine, work);
     }
+    check_first(world, machine, work)?;
     if machine.has_unfinished_work || machine.undo_failed || node.view.cordoned_by_refit {
         return Ok(());
     }
@@ -161,6 +162,31 @@ pub fn check(
         !node.is_control_plane() || majority,
         "the control plane lost its majority",
     )
+}
+
+/// With no waves, a config that no node runs goes to one healthy node at a time.
+fn check_first(world: &World, machine: &Machine, work: &Assignment) -> Result<(), String> {
+    let (node, config) = (&machine.state, config_name(&work.config));
+    let is_it = |name: Option<&str>| name.map(config_name) == Some(config);
+    let start = world.pool.annotations().get(commands::START);
+    let is_named = start.is_some_and(|start| start.contains(&node.name));
+    let mut nodes = world.machines.iter().map(|other| &other.state);
+    let has_run = nodes.any(|other| is_it(other.view.current.as_deref()));
+    let has_waves = !world.pool.spec.rollout.waves.is_empty();
+    if has_waves || has_run || is_named || is_it(node.desired()) {
+        return Ok(());
+    }
+    let failed = world.status.failed_target.iter();
+    let failed: Vec<_> = failed.flat_map(|target| &target.nodes).collect();
+    let mut others = world.machines.iter().map(|other| &other.state);
+    let is_tried = others.any(|other| {
+        is_it(other.desired())
+            && other.progress() == Progress::Busy
+            && other.view.cure.is_none()
+            && other.unconfigured.is_none()
+            && failed.iter().all(|failure| failure.name != other.name)
+    });
+    require(!is_tried, "an untried config went to two healthy nodes")
 }
 
 /// A daemon that has been down for long in the middle of an update.

@@ -8,6 +8,7 @@ mod changes;
 mod invariants;
 mod machine;
 mod pools;
+mod watch;
 mod world;
 
 use std::{collections::BTreeMap, thread};
@@ -18,8 +19,9 @@ use crate::api::WaitReason;
 const ROLLOUTS: u64 = 10_000;
 /// These come from rendering, the API server or the CLI, which are not simulated.
 /// `After` and `FailedElsewhere` need several pools, which `pools` has.
-/// `Labels` needs a node that joins with a config.
-const NOT_SIMULATED: [WaitReason; 7] = [
+/// `Labels` needs a node that joins with a config, and `watch` has `Watch`.
+const NOT_SIMULATED: [WaitReason; 8] = [
+    WaitReason::Watch,
     WaitReason::Labels,
     WaitReason::After,
     WaitReason::FailedElsewhere,
