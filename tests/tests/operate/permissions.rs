@@ -156,6 +156,23 @@ async fn the_roles(lab: &Lab, pod: &Identity) -> Result<()> {
             .await?;
         refused(lab.kubectl(&["get", "mc"]).identity(daemon), &["forbidden"]).await?;
     }
+    let probe = [
+        "--namespace=refit-probe",
+        "create",
+        "pods",
+        "--subresource=portforward",
+    ];
+    for (who, right, expected) in [
+        (&agent, &probe[..], "yes"),
+        (&agent, &probe[1..], "no"),
+        (&agent, &["get", "nodes", "--subresource=proxy"], "no"),
+        (&kubelet, &probe, "no"),
+        (pod, &probe, "no"),
+    ] {
+        let asked = lab.kubectl(&["auth", "can-i"]).args(right).identity(who);
+        let answer = asked.output().await?.stdout;
+        ensure!(answer.starts_with(expected), "{right:?}: {answer}");
+    }
     for who in [pod, &agent] {
         refused(
             lab.kubectl(&["get", "secrets", "-A"]).identity(who),

@@ -7,7 +7,7 @@ use refit_proto::rollout::UNCONFIGURED_TAINT;
 use refit_tests::{fleet::SimNode, lab::Options, manifests, scenarios};
 use serde_json::{Value, json};
 
-use crate::simulated::{Pool, SimCluster, eventually, mentions, rolled_back};
+use crate::simulated::{Pool, SimCluster, all_at_once, eventually, mentions, rolled_back};
 
 #[tokio::test]
 async fn commands_control_a_rollout() -> Result<()> {
@@ -117,9 +117,7 @@ async fn start_ends_with_a_pause_from_git(cluster: &SimCluster) -> Result<()> {
 }
 
 async fn abort_calls_off_what_has_not_begun(cluster: &SimCluster) -> Result<()> {
-    let pool = cluster
-        .pool_of("abort", 3, json!({"maxUnavailable": 2}))
-        .await?;
+    let pool = cluster.pool_of("abort", 3, all_at_once(2)).await?;
     let before = pool.updated().await?;
     let slow_to_end = |pod: &mut Value| pod["spec"]["terminationGracePeriodSeconds"] = json!(3600);
     cluster.run_pod("abort", "abort-1", slow_to_end).await?;

@@ -6,7 +6,7 @@ use refit_proto::node::{Drain, DrainRequest, NodeView, Progress, Transition, key
 use refit_tests::{lab::Options, manifests, scenarios};
 use serde_json::{Value, json};
 
-use crate::simulated::{Pool, SimCluster, rolled_back};
+use crate::simulated::{Pool, SimCluster, all_at_once, rolled_back};
 
 #[tokio::test]
 async fn drains_respect_budgets_and_manual_cordons() -> Result<()> {
@@ -38,7 +38,8 @@ async fn run_unevictable_pod(cluster: &SimCluster, pool: &Pool<'_>) -> Result<()
 }
 
 async fn a_budget_blocks_one_drain_until_it_is_removed(cluster: &SimCluster) -> Result<()> {
-    let spec = json!({"maxUnavailable": 2, "rollout": {"drain": {"timeout": "1s"}}});
+    let spec =
+        json!({"maxUnavailable": 2, "rollout": {"waves": ["100%"], "drain": {"timeout": "1s"}}});
     let pool = cluster.pool_of("blocked", 4, spec).await?;
     run_unevictable_pod(cluster, &pool).await?;
     cluster.run_pod("free", "blocked-1", |_| ()).await?;
@@ -215,9 +216,7 @@ async fn deleting_the_config_releases_the_cordon(cluster: &SimCluster) -> Result
 }
 
 async fn a_halt_releases_a_node_that_is_still_draining(cluster: &SimCluster) -> Result<()> {
-    let pool = cluster
-        .pool_of("spared", 2, json!({"maxUnavailable": 2}))
-        .await?;
+    let pool = cluster.pool_of("spared", 2, all_at_once(2)).await?;
     run_unevictable_pod(cluster, &pool).await?;
     cluster.fleet.set_behaviour("spared-1", |daemon| {
         daemon.failure = rolled_back("it broke")
@@ -263,7 +262,7 @@ async fn count_labels(cluster: &SimCluster, node: &str) -> Result<usize> {
 }
 
 async fn labels_of_others_stay(cluster: &SimCluster) -> Result<()> {
-    let spec = json!({"maxUnavailable": 2, "rollout": {"drain": {"loadBalancerDelay": "1s"}}});
+    let spec = json!({"maxUnavailable": 2, "rollout": {"waves": ["100%"], "drain": {"loadBalancerDelay": "1s"}}});
     let pool = cluster
         .pool_with("labelled", 2, spec, |n, node| match n {
             0 => node.label(LABELS[0], "").label(LABELS[1], "true"),
@@ -293,5 +292,7 @@ async fn an_uninstall_lifts_the_labels() -> Result<()> {
     drop(agent);
     cluster.refit(&["uninstall"]).run().await?;
     ensure!(count_labels(&cluster, "leaving-0").await? == 0);
+    let node = cluster.fleet.object("leaving-0").await?;
+    ensure!(!node.annotations().contains_key(keys::DO_NOT_DISRUPT));
     Ok(())
 }

@@ -14,15 +14,13 @@ use serde_json::json;
 
 use crate::{
     relay::{Fault, Relay},
-    simulated::{Pool, SimCluster, eventually},
+    simulated::{Pool, SimCluster, all_at_once, eventually},
 };
 
 const BUDGET: usize = 2;
 
 async fn pool_of<'a>(cluster: &'a SimCluster, name: &str, size: usize) -> Result<Pool<'a>> {
-    cluster
-        .pool_of(name, size, json!({"maxUnavailable": BUDGET}))
-        .await
+    cluster.pool_of(name, size, all_at_once(BUDGET)).await
 }
 
 /// A pool of six whose first two nodes are drained, and stalled there.
@@ -177,7 +175,7 @@ async fn writes_go_unseen(
     name: &str,
     fault: Fault,
 ) -> Result<()> {
-    let spec = json!({"maxUnavailable": BUDGET});
+    let spec = all_at_once(BUDGET);
     let pool = cluster
         .pool_with(name, 6, spec, |n, node| {
             node.label("rank", &(9 - n).to_string())

@@ -11,7 +11,7 @@ use refit_proto::{
 use refit_tests::{lab::Options, scenarios};
 use serde_json::{Value, json};
 
-use crate::simulated::{SimCluster, eventually, rolled_back};
+use crate::simulated::{SimCluster, all_at_once, eventually, rolled_back};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -38,9 +38,7 @@ async fn each_field_controls_the_rollout() -> Result<()> {
 }
 
 async fn the_budget_holds_and_the_pool_counts(cluster: &SimCluster) -> Result<()> {
-    let pool = cluster
-        .pool_of("budget", 7, json!({"maxUnavailable": "40%"}))
-        .await?;
+    let pool = cluster.pool_of("budget", 7, all_at_once("40%")).await?;
     pool.stall(true);
     let target = pool.change("a").await?;
     pool.stops_at(&[0, 1]).await?;
@@ -257,7 +255,8 @@ async fn updates_start_only_in_a_window(cluster: &SimCluster) -> Result<()> {
 }
 
 async fn one_zone_goes_at_a_time(cluster: &SimCluster) -> Result<()> {
-    let spec = json!({"maxUnavailable": "100%", "rollout": {"oneZoneAtATime": true}});
+    let spec =
+        json!({"maxUnavailable": "100%", "rollout": {"waves": ["100%"], "oneZoneAtATime": true}});
     let pool = cluster
         .pool_with("zones", 6, spec, |n, node| {
             node.label(ZONE, ["a", "b", "c"][n % 3])

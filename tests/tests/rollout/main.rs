@@ -5,12 +5,14 @@
 
 #![cfg(test)]
 
+mod checks;
 mod commands;
 mod cure;
 mod dashboard;
 mod drains;
 mod faults;
 mod fields;
+mod first_node;
 mod gates;
 mod gitops;
 mod membership;

@@ -18,7 +18,7 @@ use refit_tests::{
 };
 use serde_json::json;
 
-use crate::simulated::{SimCluster, eventually};
+use crate::simulated::{SimCluster, all_at_once, eventually};
 
 #[tokio::test]
 async fn pools_take_nodes_in_any_state() -> Result<()> {
@@ -96,7 +96,7 @@ async fn a_new_node_is_configured_before_it_takes_pods(cluster: &SimCluster) -> 
 
 async fn the_control_plane_keeps_its_majority(cluster: &SimCluster) -> Result<()> {
     let pool = cluster.existing("master");
-    pool.patch(json!({"maxUnavailable": "100%"})).await?;
+    pool.patch(all_at_once("100%")).await?;
     for n in 0..5 {
         cluster
             .fleet

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use refit_tests::{lab::Options, manifests, scenarios};
 use serde_json::json;
 
-use crate::simulated::{Pool, SimCluster, rolled_back};
+use crate::simulated::{Pool, SimCluster, all_at_once, rolled_back};
 
 #[tokio::test]
 async fn pools_that_share_a_change_take_turns() -> Result<()> {
@@ -30,7 +30,7 @@ async fn share(path: &str, pools: &[&Pool<'_>]) -> Result<()> {
 #[tokio::test]
 async fn one_worker_is_the_canary_under_any_leader() -> Result<()> {
     let (cluster, agent) = SimCluster::start(Options::default()).await?;
-    let spec = json!({"maxUnavailable": 2});
+    let spec = all_at_once(2);
     let role = "node-role.kubernetes.io/control-plane";
     let master = cluster.existing("master");
     cluster.fleet.add([master.sim(0).label(role, "")]).await?;
@@ -106,9 +106,7 @@ async fn a_paused_pool_holds_no_other(cluster: &SimCluster) -> Result<()> {
     let paused = cluster.pool_of("asleep", 1, json!({})).await?;
     paused.refit("pause", &[]).await?;
     let empty = cluster.pool_of("bare", 0, json!({})).await?;
-    let awake = cluster
-        .pool_of("up", 2, json!({"maxUnavailable": 2}))
-        .await?;
+    let awake = cluster.pool_of("up", 2, all_at_once(2)).await?;
     awake.stall(true);
     share("/etc/paused", &[&paused, &empty, &awake]).await?;
     awake.stops_at(&[0, 1]).await

@@ -34,6 +34,11 @@ pub fn typed<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).unwrap()
 }
 
+/// The spec of a pool that uses its whole budget from the start, with no node going first.
+pub fn all_at_once(budget: impl Into<Value>) -> Value {
+    json!({"maxUnavailable": budget.into(), "rollout": {"waves": ["100%"]}})
+}
+
 pub fn rolled_back(reason: &str) -> Option<Outcome> {
     Some(Outcome::RolledBack {
         reason: reason.to_owned(),
@@ -357,7 +362,9 @@ impl Pool<'_> {
                     let done = view.progress() == Progress::Idle
                         && view.current.as_deref().map(config_name) == Some(&target);
                     ensure!(
-                        done && !view.cordoned_by_refit && !view.protected_by_refit,
+                        done && !view.cordoned_by_refit
+                            && !view.protected_by_refit
+                            && !view.karpenter_marked_by_refit,
                         "{name}: {view:?}"
                     );
                 }
