@@ -2,11 +2,14 @@
 
 mod cure;
 mod explain;
+mod first;
+mod go_back;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use self::first::FirstNode;
 use super::{
     control_plane::ControlPlane,
     decision::Decision,
@@ -16,7 +19,9 @@ use super::{
     member::{Goal, Member, Work},
     node::NodeState,
     order::{Block, Turn},
-    place_in_queue, record, rejoin, waves, windows,
+    place_in_queue, record, rejoin,
+    watch::Watches,
+    waves, windows,
 };
 use crate::node::{Features, Progress, Transition};
 pub(super) use cure::{cures_under_way, is_unanswered};
@@ -38,6 +43,10 @@ pub(super) struct Admitted {
 enum Hold {
     Halted,
     Paused,
+    /// A check fails on a node that has the target.
+    Watch,
+    /// It asks to go back, and the pool cannot spare it.
+    GoBack,
     Settling,
     /// It has just joined with a config, and may still lack its labels.
     Labels,
@@ -47,6 +56,8 @@ enum Hold {
     /// It is out, and another node that is out tries the target first.
     Cure,
     Wave,
+    /// Another node of the pool tries the target first.
+    FirstNode,
     Gate,
     GateUnread,
     PodGate,
@@ -75,6 +86,7 @@ struct Admission<'r, 'a> {
     was_completed: bool,
     /// The first healthy node that got the target just now.
     canary: Option<String>,
+    first: FirstNode<'a>,
     /// A node that was out, and is changing to the target.
     cure: Option<String>,
     target_needs: Features,
@@ -97,6 +109,7 @@ pub(super) fn admit<'a>(
     members: &[Member<'a>],
     turn: Turn,
     control_plane: &mut ControlPlane,
+    watches: &mut Watches,
     decision: &mut Decision<'a>,
 ) -> Admitted {
     let status = &decision.status;
@@ -115,6 +128,7 @@ pub(super) fn admit<'a>(
             .collect(),
         was_completed: record::was_completed(status),
         canary: None,
+        first: FirstNode::of(input, members, status),
         cure: cures_under_way(input, members)
             .next()
             .map(|m| m.node.name.clone()),
@@ -173,17 +187,23 @@ pub(super) fn admit<'a>(
         let node = member.node;
         let turn = skipped.iter().position(|name| *name == node.name);
         match admission.try_start(goal, member, work, turn.is_some()) {
-            Ok(()) => {
+            Ok(mark) => {
                 turn.map(|at| skipped.remove(at));
                 let mut edit = goal.assign(node, work);
+                edit.transitions.extend(mark);
                 edit.transitions
                     .extend(cure::cause(member).map(Transition::Cure));
                 decision.edits.push((&node.name, edit));
+            }
+            // It must not go on to a target that has been replaced, perhaps because it was wrong.
+            Err(Hold::FirstNode) if member.is_untouched() => {
+                decision.edits.push((&node.name, Edit::withdraw(node)));
             }
             Err(hold) => admission.held.entry(hold).or_default().push(node),
         }
     }
     admission.pass_turn_on(members, decision);
+    admission.let_go_back(members, watches, decision);
     let admitted = Admitted {
         canary: admission.canary.clone(),
         cure: admission.cure.clone().filter(|_| cure_before.is_none()),
@@ -203,6 +223,7 @@ fn sort_key<'a>(input: &Input<'a>, skipped: &[String], member: &Member<'a>) -> i
         skipped.iter().position(|name| *name == node.name),
         !matches!(member.progress, Progress::Failed | Progress::UndoFailed),
         !member.is_busy(),
+        go_back::suspicion(member).is_none(),
         place_in_queue(&input.pool.spec.rollout, input.own_node, node),
     )
 }
@@ -223,17 +244,22 @@ impl<'a> Admission<'_, 'a> {
         let node = member.node;
         let failed_elsewhere = matches!(self.turn.block, Some(Block::Failed(_)));
         let paused = self.input.pool.spec.paused || failed_elsewhere;
-        let config =
-            match super::hold::last_good(self.input.pool, &decision.status.configuration.name) {
-                _ if !paused && !self.halted => Some(goal.target),
-                good => good.filter(|&good| !self.halted || good != goal.target),
-            };
+        let good = super::hold::last_good(self.input.pool, &decision.status.configuration.name);
+        let config = if paused || self.halted {
+            good.filter(|&good| !self.halted || good != goal.target)
+        } else if self.turn.failing_checks.is_some() {
+            good.or(Some(goal.target))
+        } else {
+            Some(goal.target)
+        };
         let held_back = if self.halted {
             Hold::Halted
         } else if failed_elsewhere {
             Hold::OtherPool
-        } else {
+        } else if paused {
             Hold::Paused
+        } else {
+            Hold::Watch
         };
         let has_it = config.is_some_and(|config| node.is_given_with_present_values(config));
         let edit = if member.progress == Progress::Idle && (has_it || member.on_target) {
@@ -301,14 +327,15 @@ impl<'a> Admission<'_, 'a> {
         }
     }
 
-    /// Whether the member may start the work. If so, it takes its share of the budget.
+    /// Whether the member may start the work. If so, it takes its share of the budget,
+    /// and the result is any mark that goes with its assignment.
     fn try_start(
         &mut self,
         goal: &Goal<'a>,
         member: &Member<'a>,
         work: Work<'a>,
         skipped: bool,
-    ) -> Result<(), Hold> {
+    ) -> Result<Option<Transition>, Hold> {
         let node = member.node;
         let update = work == Work::Update;
         let current = node.view.current.as_deref();
@@ -319,11 +346,11 @@ impl<'a> Admission<'_, 'a> {
         self.supports(node, goal, goal.target)?;
         require(self.settles_at.is_none(), Hold::Settling)?;
         require(
-            node.sent.is_none() && !member.is_rebooting(),
+            node.sent.is_none() && node.sent_go_back.is_none() && !member.is_rebooting(),
             Hold::Occupied,
         )?;
         if update && is_no_op(node.name_for(goal.target)) {
-            return Ok(());
+            return Ok(None);
         }
         // The value that a node failed on has been changed, which may be the fix.
         let has_new_values = member.has_target && !member.on_target;
@@ -332,8 +359,13 @@ impl<'a> Admission<'_, 'a> {
             Hold::Halted,
         )?;
         if cure::cause(member).is_some() && !(skipped && member.is_busy()) {
-            return self.try_cure(member, started);
+            return self.try_cure(member, started).map(|()| None);
         }
+        let may_be_its_fix = has_new_values && node.watch_report().is_some();
+        require(
+            !update || may_be_its_fix || self.turn.failing_checks.is_none(),
+            Hold::Watch,
+        )?;
         require(started || self.closed_window.is_none(), Hold::Window)?;
         let blocked = match &self.turn.block {
             Some(Block::Failed(_)) => true,
@@ -354,19 +386,36 @@ impl<'a> Admission<'_, 'a> {
                 !skipped && !node.desired().is_none_or(is_no_op),
                 Hold::Occupied,
             )?;
-        } else if member.progress != Progress::UndoFailed && !node.view.cordoned_by_refit {
-            self.take_out(node, started)?;
+        }
+        // A reboot would end its permission to go back, and leave it on the config that it suspects.
+        require(update || node.go_back().is_none(), Hold::Occupied)?;
+        let is_in_service = !member.is_busy()
+            && member.progress != Progress::UndoFailed
+            && !node.view.cordoned_by_refit
+            && node.go_back().is_none();
+        if is_in_service {
+            self.check_budget(node)?;
+        }
+        require(
+            !update || is_named || !self.first.holds(member),
+            Hold::FirstNode,
+        )?;
+        if is_in_service {
+            self.pass_gates(node, started)?;
+            self.use_budget(node);
         }
         if joins_wave {
             self.wave_capacity = self.wave_capacity.saturating_sub(1);
             self.canary.get_or_insert_with(|| node.name.clone());
         }
-        Ok(())
+        Ok((update && self.first.start(member)).then_some(Transition::First))
     }
 
     fn is_queued(&self) -> bool {
-        use Hold::{Budget, Gate, GateUnread, Occupied, PodGate, Settling, Zone};
-        let holds = [Settling, Gate, GateUnread, PodGate, Budget, Zone, Occupied];
+        use Hold::{Budget, FirstNode, Gate, GateUnread, Occupied, PodGate, Settling, Zone};
+        let holds = [
+            Settling, FirstNode, Gate, GateUnread, PodGate, Budget, Zone, Occupied,
+        ];
         let mut nodes = holds
             .iter()
             .filter_map(|hold| self.held.get(hold))
@@ -375,7 +424,7 @@ impl<'a> Admission<'_, 'a> {
     }
 
     /// Whether one more node may become unavailable.
-    fn take_out(&mut self, node: &'a NodeState, started: bool) -> Result<(), Hold> {
+    fn check_budget(&self, node: &NodeState) -> Result<(), Hold> {
         let policy = &self.input.pool.spec.rollout;
         require(node.is_healthy(), Hold::Unhealthy)?;
         require(self.spare > 0, Hold::Budget)?;
@@ -383,15 +432,17 @@ impl<'a> Admission<'_, 'a> {
             let zone = node.zone();
             require(self.zones_out.iter().all(|out| *out == zone), Hold::Zone)?;
         }
-        require(self.control_plane.can_spare(node), Hold::ControlPlane)?;
-        if !policy.gates.is_empty() && !started {
+        require(self.control_plane.can_spare(node), Hold::ControlPlane)
+    }
+
+    fn pass_gates(&mut self, node: &NodeState, started: bool) -> Result<(), Hold> {
+        if !self.input.pool.spec.rollout.gates.is_empty() && !started {
             let reading = self.input.gates.ok_or(Hold::GateUnread)?;
             require(reading.closed.is_none(), Hold::Gate)?;
             require(!reading.held.contains_key(&node.name), Hold::PodGate)?;
             require(self.gate_slots > 0, Hold::GateUnread)?;
             self.gate_slots -= 1;
         }
-        self.use_budget(node);
         Ok(())
     }
 
