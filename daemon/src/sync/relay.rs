@@ -112,7 +112,15 @@ impl Relay<'_> {
         }
 
         if let Some(last) = report.last.as_ref().filter(|_| idle(&report)) {
-            announce(cluster, &node, Transition::Notes(last.notes.clone())).await;
+            // The end of an assignment has the Events for its notes. The watch and the check of a boot add notes later.
+            let shown = view.notes.as_deref().unwrap_or_default();
+            let is_later = view.ended.as_ref() == Some(&last.assignment)
+                && last.notes.len() > shown.lines().count();
+            if announce(cluster, &node, Transition::Notes(last.notes.clone())).await && is_later {
+                for note in last.notes.iter().skip(shown.lines().count()) {
+                    publish(cluster, &node, note).await;
+                }
+            }
         }
         let checked = report.checked.clone();
         if let Some(checked) =
@@ -282,14 +290,18 @@ impl Relay<'_> {
 
 /// This is a write of its own, and may fail: the admission policy of an earlier
 /// release refuses the annotation, and the node must still be able to report.
-async fn announce(cluster: &Cluster, node: &Node, write: Transition) {
+/// Returns whether it has written anything.
+async fn announce(cluster: &Cluster, node: &Node, write: Transition) -> bool {
     let patch = unwritten(node, &[write]);
-    if !patch.is_empty()
-        && let Err(error) = cluster.annotate(&patch).await
-    {
+    if patch.is_empty() {
+        return false;
+    }
+    let written = cluster.annotate(&patch).await;
+    if let Err(error) = &written {
         let keys = text::some_of(patch.keys(), 2);
         tracing::warn!("cannot write {keys}; upgrade Refit's manifests: {error:#}");
     }
+    written.is_ok()
 }
 
 /// What of the transitions the Node does not show yet.

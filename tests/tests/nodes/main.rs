@@ -22,6 +22,8 @@ mod pools;
 mod secrets;
 mod services;
 mod skew;
+mod still_works;
+mod watch;
 mod workloads;
 
 use anyhow::{Result, ensure};

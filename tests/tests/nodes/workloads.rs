@@ -1,15 +1,11 @@
 //! A trial fails when pods no longer work, and only when the config is to blame.
 
 use anyhow::{Result, ensure};
-use refit_proto::{
-    api::names,
-    node::{Phase, State, Unhealthy},
-};
+use refit_proto::node::Phase;
 use refit_tests::{Cluster, Node, eventually, lab::PAUSE_IMAGE, manifests, scenarios};
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 
-use crate::{at_boot, bad_configs::is_undone, failure, mentions, set_trial, wait_event};
+use crate::{at_boot, bad_configs::is_undone, mentions, set_trial, wait_event};
 
 const CONTAINERD: &str = "/etc/containerd/config.toml";
 const NO_FORWARDING: &str = "/usr/sbin/iptables -I FORWARD -j REJECT";
@@ -135,7 +131,6 @@ async fn what_harms_running_pods_is_undone() -> Result<()> {
     scenarios![
         a_file_that_a_daemon_set_cannot_use(cluster),
         a_firewall_before_the_services(cluster),
-        a_wrong_digit_in_the_name_server(cluster),
     ]
     .sequentially()
     .await
@@ -157,39 +152,12 @@ async fn a_firewall_before_the_services(cluster: &Cluster) -> Result<()> {
     .await
 }
 
-async fn a_wrong_digit_in_the_name_server(cluster: &Cluster) -> Result<()> {
-    let node = &cluster.nodes[0];
-    // The kernel completes the connections.
-    let server = cluster
-        .spawn_inside(TcpListener::bind("192.0.2.1:53"))
-        .await??;
-    let set_address = async |address| {
-        let patch = json!({"spec": {"clusterDNSIP": address}}).to_string();
-        let object = format!("controllerconfig/{}", names::CONTROLLER_CONFIG);
-        let patch = cluster.kubectl(&["patch", &object, "--type=merge", "-p", &patch]);
-        let patched = async { patch.run().await.map(drop) };
-        cluster.retarget("worker", patched).await
-    };
-    set_address("192.0.2.1").await?;
-    let right = cluster.wait_updated("worker").await?;
-    let wrong = set_address("192.0.2.7").await?;
-    node.wait_view("the trial", |view| view.phase == Some(Phase::Verifying))
-        .await?;
-    // An undo must not wait for a name server, which may itself wait for this node.
-    drop(server);
-    mentions(
-        &failure(cluster, &wrong, State::Degraded).await?.1,
-        &["DNS: a new pod cannot reach its name server at 192.0.2.7:53"],
-    )?;
-    assert_eq!(node.view().await?.current, Some(right));
-    Ok(())
-}
-
 #[tokio::test]
 async fn a_good_config_is_not_blamed() -> Result<()> {
     let cluster = &Cluster::start(2).await?;
+    let rollout = json!({"waves": ["100%"], "trial": {"watch": "0s"}});
     cluster
-        .patch_pool("worker", json!({"maxUnavailable": 2}))
+        .patch_pool("worker", json!({"maxUnavailable": 2, "rollout": rollout}))
         .await?;
     scenarios![
         the_probe_runs_on_a_tainted_node_and_is_removed(cluster, &cluster.nodes[0]),
@@ -270,52 +238,6 @@ async fn a_probe_that_may_not_be_created_is_reported(cluster: &Cluster) -> Resul
         ],
     )
     .await
-}
-
-#[tokio::test]
-async fn pods_that_stop_working_in_a_soak_halt_the_rollout() -> Result<()> {
-    let cluster = Cluster::start(2).await?;
-    let [canary, other] = [&cluster.nodes[0], &cluster.nodes[1]];
-    let old = cluster.wait_updated("worker").await?;
-    let rollout = json!({
-        "waves": [1], "soak": "1h", "orderBy": "kubernetes.io/hostname", "trial": {"timeout": "30s"},
-    });
-    cluster
-        .patch_pool("worker", json!({"rollout": rollout}))
-        .await?;
-    let target = cluster.apply_config(&max_pods(120)).await?;
-    assert_eq!(canary.wait_ended(&target).await?.state, Some(State::Done));
-
-    let rename = |from: &str, to: &str| {
-        let patch = format!(
-            r#"[{{"op": "test", "path": "/subjects/0/name", "value": "{from}"}}, {{"op": "replace", "path": "/subjects/0/name", "value": "{to}"}}]"#
-        );
-        let binding = ["-n", "refit-probe", "patch", "rolebinding", "refit-probe"];
-        cluster
-            .kubectl(&binding)
-            .args(["--type=json", "-p", &patch])
-    };
-    rename("system:nodes", "nobody").run().await?;
-    wait_event(&cluster, &["during the soak, new pod is unknown"]).await?;
-    rename("nobody", "system:nodes").run().await?;
-
-    canary.sh(NO_FORWARDING).await?;
-    let failing =
-        |view: &refit_proto::node::NodeView| matches!(view.unhealthy, Some(Unhealthy::Failing(_)));
-    canary.wait_view("the failing check", failing).await?;
-    let failed = eventually("the halt", async || {
-        let failed = cluster
-            .pool("worker")
-            .await?
-            .status
-            .and_then(|s| s.failed_target);
-        failed
-            .filter(|failed| failed.halted)
-            .ok_or(anyhow::anyhow!("it has not halted"))
-    });
-    mentions(&failed.await?.nodes[0].reason, &["a new pod cannot reach"])?;
-    assert_eq!(other.view().await?.desired(), Some(&*old));
-    Ok(())
 }
 
 #[tokio::test]
