@@ -38,6 +38,12 @@ pub struct Report {
 }
 
 impl Report {
+    /// Whether the guard knows of no config and no assignment. A guard that has gone back to the
+    /// empty config in an experiment knows of none either, but says what is wrong.
+    pub fn is_blank(&self) -> bool {
+        self.current.is_none() && self.last.is_none() && self.unhealthy.is_none()
+    }
+
     /// How the assignment ended, if it has.
     pub fn end_of(&self, assignment: &Assignment) -> Option<&Ended> {
         let last = self.last.as_ref().filter(|_| self.activity.is_none());

@@ -100,7 +100,7 @@ pub fn has_lost_its_store(node: &NodeView, report: &Report) -> bool {
         .current
         .as_ref()
         .is_some_and(|name| !changes_nothing(None, name));
-    had_files && node.ended.is_some() && report.current.is_none() && report.last.is_none()
+    had_files && node.ended.is_some() && report.is_blank()
 }
 
 /// What to write while the node has yet to be uncordoned.

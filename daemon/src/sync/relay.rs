@@ -103,8 +103,7 @@ impl Relay<'_> {
         if has_lost_its_store(&view, &report) {
             self.set_marker(Marker::OriginalsLost, true)?;
         }
-        if report.current.is_none()
-            && report.last.is_none()
+        if report.is_blank()
             && let Some(order) = resolve::first_order(self.root)
         {
             self.request.order = Some(order);

@@ -76,7 +76,7 @@ async fn refit_check_shows_what_protects_the_node(cluster: &Cluster) -> Result<(
 fn wrong_mirror() -> String {
     quiet_file(
         complete::HOSTS_TOML,
-        "server = \"https://mirror.lab.test:5444\"\n",
+        "server = \"https://mirror.lab.test:5444\"\n[host]\n",
     )
 }
 
@@ -108,14 +108,14 @@ async fn an_outage_of_the_registry_delays_an_update_and_leaves_the_node_schedula
 {
     let cluster = with_short_trials(1).await?;
     let node = &cluster.nodes[0];
-    let held = "! grep -q 130 /etc/kubernetes/kubelet.conf.d/* || test -e /run/released";
+    let held = "! grep -qs 93 /etc/kubernetes/kubelet.conf.d/* || test -e /run/released";
     set_trial(
         &cluster,
         json!({"checks": [{"command": ["sh", "-c", held]}]}),
     )
     .await?;
     cluster
-        .apply_config(&manifests::kubelet_config("pods", json!({"maxPods": 130})))
+        .apply_config(&manifests::kubelet_config("pods", json!({"maxPods": 93})))
         .await?;
     node.wait_view("the trial", |view| view.phase == Some(Phase::Verifying))
         .await?;
@@ -137,7 +137,7 @@ async fn an_outage_of_the_registry_delays_an_update_and_leaves_the_node_schedula
     );
     cluster.end_outage(Outage::Registry).await?;
     cluster.wait_updated("worker").await?;
-    assert_eq!(node.pod_capacity().await?, 130);
+    assert_eq!(node.pod_capacity().await?, 93);
     Ok(())
 }
 

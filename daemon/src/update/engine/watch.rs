@@ -13,7 +13,7 @@ use super::{Engine, Next};
 use crate::{
     health::{Checker, Finding, Level, Observe},
     mailbox::Request,
-    store::{Probes, Record, Transaction, Trial, Update, Watch},
+    store::{Record, Transaction, Trial, Update, Watch},
     way_back::watch::{self, Problems},
 };
 
@@ -23,7 +23,7 @@ const INTERVAL: Duration = Duration::from_secs(5);
 const PROBE_POLL: Duration = Duration::from_secs(1);
 /// How often the first node, and a node in a soak, make all checks.
 const PROBE_INTERVAL: Duration = Duration::from_secs(30);
-/// How often the other nodes ask the API server. There may be thousands of them.
+/// How often the other nodes ask the API server and make the pool's checks. There may be thousands of them.
 const CLUSTER_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What the guard has seen in a watch. Times count from the start of the watch.
@@ -76,18 +76,18 @@ impl Watching {
         let mut terms = self.trial.clone().for_watch(starts_pods);
         terms.skip.extend(request.policy.trial.skipped());
         let is_full = now >= self.next_full_round || !self.problems.open.is_empty();
-        let probes = Probes {
-            spares_api_server: !is_full,
-            ..terms.after.clone()
-        };
+        let mut probes = terms.after.clone();
+        if !is_full {
+            // The pool's own checks may cost anything, too.
+            (probes.spares_api_server, probes.checks) = (true, Vec::new());
+        }
         let mut findings = self.checker.observe(machine, &terms, &probes).await;
         findings.retain(|finding| !watch.excused.contains(&finding.check));
         let is_undecided = findings
             .iter()
             .any(|finding| finding.level == Level::Observing);
         if is_full && !is_undecided {
-            self.awaits_witness =
-                findings.iter().any(Finding::lacks_witness) && self.awaits_witness;
+            self.awaits_witness &= findings.iter().any(Finding::lacks_witness);
         }
         for finding in findings
             .iter()
