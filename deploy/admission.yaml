@@ -33,10 +33,11 @@ spec:
         ['machineconfiguration.openshift.io/desiredConfig',
         'refit/desired-template-hash', 'refit/template-values',
         'machineconfiguration.openshift.io/lastAppliedDrain',
-        'refit/pool', 'refit/attempt', 'refit/cordoned', 'refit/protected', 'refit/rebooted',
+        'refit/pool', 'refit/attempt', 'refit/cordoned', 'refit/protected',
+        'refit/protected-from-karpenter', 'refit/rebooted',
         'refit/stale-failure', 'refit/cure', 'refit/first', 'refit/go-back',
         'refit/excluded-from-load-balancers', 'refit/excluded-from-remediation',
-        'refit/protected-from-karpenter', 'refit/paused', 'refit/repair', 'refit/check']
+        'refit/paused', 'refit/repair', 'refit/check']
     - name: daemonKeys
       expression: >-
         ['machineconfiguration.openshift.io/currentConfig', 'refit/current-template-hash',
