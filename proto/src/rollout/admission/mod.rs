@@ -361,11 +361,6 @@ impl<'a> Admission<'_, 'a> {
         if cure::cause(member).is_some() && !(skipped && member.is_busy()) {
             return self.try_cure(member, started).map(|()| None);
         }
-        let may_be_its_fix = has_new_values && node.watch_report().is_some();
-        require(
-            !update || may_be_its_fix || self.turn.failing_checks.is_none(),
-            Hold::Watch,
-        )?;
         require(started || self.closed_window.is_none(), Hold::Window)?;
         let blocked = match &self.turn.block {
             Some(Block::Failed(_)) => true,
@@ -379,6 +374,11 @@ impl<'a> Admission<'_, 'a> {
         require(
             !joins_wave || is_named || self.wave_capacity > 0,
             Hold::Wave,
+        )?;
+        let may_be_its_fix = has_new_values && node.watch_report().is_some();
+        require(
+            !update || may_be_its_fix || self.turn.failing_checks.is_none(),
+            Hold::Watch,
         )?;
         if member.is_busy() {
             // A no-op update took no budget, so a disruptive one cannot replace it.
