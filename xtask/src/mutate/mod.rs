@@ -8,12 +8,12 @@ mod judge;
 mod outcome;
 mod place;
 mod pool;
+mod queue;
 mod runner;
 mod samples;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::VecDeque,
     time::Instant,
 };
 
@@ -26,7 +26,7 @@ use refit_tests::{
 };
 use serde_json::{Value, json};
 
-use self::{case::Case, judge::Judge, outcome::Outcome, pool::Pool, runner::Runner};
+use self::{case::Case, judge::Judge, outcome::Outcome, pool::Pool, queue::Queue, runner::Runner};
 use crate::cargo;
 
 #[derive(Debug, clap::Args)]
@@ -53,7 +53,7 @@ pub struct Args {
 
 /// What the nodes share.
 struct Search<'a> {
-    left: RefCell<VecDeque<&'a Case>>,
+    left: RefCell<Queue<'a>>,
     results: RefCell<Vec<(&'a Case, Outcome)>>,
     /// How many nodes of the present lab are stranded.
     stranded: Cell<usize>,
@@ -62,7 +62,7 @@ struct Search<'a> {
 pub async fn run(args: Args) -> Result<()> {
     let first = u64::from(args.seed.unwrap_or_else(|| fastrand::u32(..1_000_000)));
     let seeds = first..first + u64::from(args.count);
-    let mut cases = if args.intact {
+    let cases = if args.intact {
         Case::intact()
     } else {
         seeds.map(Case::spoiled).collect()
@@ -73,10 +73,8 @@ pub async fn run(args: Args) -> Result<()> {
     }
     tools::require_root()?;
     cargo::build_programs("dev")?;
-    // A case replaces one of its kind, but one of another kind must be removed first.
-    cases.sort_by_key(|case| case.kind);
     let search = Search {
-        left: RefCell::new(cases.iter().collect()),
+        left: RefCell::new(Queue::new(&cases)),
         results: RefCell::default(),
         stranded: Cell::new(0),
     };
@@ -137,17 +135,19 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    fn next(&self, jobs: usize) -> Option<&'a Case> {
+    fn next(&self, jobs: usize, last: Option<&Case>) -> Option<&'a Case> {
         if self.stranded.get() * 2 >= jobs {
             return None;
         }
-        self.left.borrow_mut().pop_front()
+        self.left.borrow_mut().take(last)
     }
 
     /// Runs cases on one node, until it is stranded.
     async fn work(&self, pool: Pool<'_>, judge: &Judge<'_>, jobs: usize) {
         let mut runner = Runner::new(pool, judge);
-        while let Some(case) = self.next(jobs) {
+        let mut last = None;
+        while let Some(case) = self.next(jobs, last) {
+            last = Some(case);
             let (started, before) = (Instant::now(), runner.kept);
             let ended = runner.run(case).await;
             let (outcome, cause) =

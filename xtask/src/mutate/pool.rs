@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use kube::Api;
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+};
 use refit_proto::{
     api::{MachineConfig, names},
     node::{Progress, State},
@@ -97,7 +100,12 @@ impl<'a> Pool<'a> {
     /// Applies a change that costs nothing. A target that has it also has every
     /// MachineConfig that was applied before.
     pub async fn mark(self, mark: &str) -> Result<()> {
-        self.cluster.apply(&self.file("mark", MARK, mark)).await
+        // kubectl may need more than the quiet second in which changes become one update.
+        let config: Value = serde_json::from_str(&self.file("mark", MARK, mark))?;
+        let api = Api::<MachineConfig>::all(self.cluster.client());
+        let (name, params) = (self.source_name("mark"), PatchParams::apply("mutate"));
+        api.patch(&name, &params, &Patch::Apply(config)).await?;
+        Ok(())
     }
 
     /// The pool's target, if it has this mark.

@@ -48,7 +48,8 @@ impl<'a> Runner<'a> {
         }
         let (outcome, cause) = self.apply(case).await?;
         match (outcome, self.kept) {
-            (Outcome::RefusedByApi, _) => {}
+            // Nothing has changed since the last verdict.
+            (Outcome::RefusedByApi, _) => return Ok((outcome, cause)),
             (Outcome::Kept, _) => self.kept = Some(case),
             (_, None) => self.remove(case).await?,
             (_, Some(kept)) => {
