@@ -43,6 +43,9 @@ pub struct Args {
     /// The trial's timeout. After a boot it is twice as long
     #[arg(long, value_name = "SECONDS", default_value_t = 15)]
     trial_timeout: u16,
+    /// Checks for the trial to skip, separated by commas, to see that the judge finds what they would have
+    #[arg(long, value_name = "CHECKS", value_delimiter = ',')]
+    skip: Vec<String>,
     /// Apply each working config unspoiled, and fail unless all are kept
     #[arg(long, conflicts_with_all = ["seed", "count"])]
     intact: bool,
@@ -83,6 +86,7 @@ pub async fn run(args: Args) -> Result<()> {
         "timeout": format!("{timeout}s"),
         "rebootTimeout": format!("{}s", 2 * timeout),
         "watch": "0s",
+        "skip": args.skip,
     });
     let started = Instant::now();
     for lab in 1.. {
