@@ -108,10 +108,11 @@ struct WireInfo {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct WireCondition {
     r#type: String,
     status: String,
+    last_transition_time: Option<Time>,
 }
 
 impl From<Wire> for SlimNode {
@@ -125,7 +126,14 @@ impl From<Wire> for SlimNode {
             .taints
             .into_iter()
             .partition(|taint| taint.key == UNCONFIGURED_TAINT);
-        let conditions = status.conditions.iter();
+        let problems = status.conditions.iter().filter_map(|condition| {
+            let problem = NodeProblem::of(&condition.r#type, &condition.status)?;
+            Some((
+                problem,
+                condition.last_transition_time.as_ref().map(|at| at.0),
+            ))
+        });
+        let problem = problems.min();
         Self {
             labels: Labels::pack(&metadata.labels),
             state: NodeState {
@@ -135,9 +143,10 @@ impl From<Wire> for SlimNode {
                     .map(|at| at.0)
                     .unwrap_or_default(),
                 unschedulable: spec.unschedulable,
-                ailment: conditions
-                    .filter_map(|c| NodeProblem::of(&c.r#type, &c.status))
-                    .min(),
+                ailment: problem.map(|(problem, _)| problem),
+                not_ready_since: problem.and_then(|(problem, since)| {
+                    since.filter(|_| problem == NodeProblem::NotReady)
+                }),
                 unconfigured: (!ours.is_empty()).then_some(others),
                 view: NodeView::read(&metadata.annotations),
                 ..NodeState::default()

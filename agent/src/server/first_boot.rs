@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, mem};
 
 use anyhow::Result;
 use refit_proto::{
-    api::{MachineConfig, MachineConfigPool},
+    api::{Condition, MachineConfig, MachineConfigPool, pool_condition},
     config::{Account, Entry, NodeConfig},
     ignition, paths, render,
 };
@@ -23,14 +23,17 @@ pub fn proven_config(pool: &MachineConfigPool) -> Option<&str> {
     let Some(status) = &pool.status else {
         return Some(target);
     };
-    let failed = status
+    let failure = status
         .failed_target
         .as_ref()
-        .is_some_and(|failed| failed.name == target);
+        .filter(|failed| failed.name == target);
+    let is_doubted = Condition::holding(&status.conditions, pool_condition::CHECKS_FAILING);
     let untried = status.rollout.target != target || status.updated_machine_count == 0;
     match refit_proto::rollout::hold::last_good(pool, &status.configuration.name) {
-        Some(completed) if failed || untried => Some(completed),
-        _ => (!failed).then_some(target),
+        // A target can fail after it has reached the whole pool.
+        Some(completed) if completed == target && failure.is_some_and(|it| it.halted) => None,
+        Some(completed) if failure.is_some() || is_doubted.is_some() || untried => Some(completed),
+        _ => failure.is_none().then_some(target),
     }
 }
 
@@ -138,6 +141,7 @@ mod tests {
             ("old", "new", 0, false, Some("old")),
             ("old", "old", 3, false, Some("old")),
             ("old", "new", 1, true, Some("old")),
+            ("new", "new", 2, true, None),
             ("", "new", 0, false, Some("new")),
             ("", "new", 0, true, None),
         ] {

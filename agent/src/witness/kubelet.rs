@@ -33,7 +33,12 @@ pub async fn reach(client: &Client, pod: &str) -> kube::Result<Option<String>> {
     let body = Limited::new(response.into_body(), BODY_LIMIT).collect();
     let body = timeout(TIMEOUT, body).await.ok().and_then(Result::ok);
     let body = body.map(|body| body.to_bytes()).unwrap_or_default();
-    read_failure(code, &body).map(Some)
+    let message = read_failure(code, &body)?;
+    // A node chooses the address that the API server dials, and so must not see what came from there.
+    tracing::warn!(pod, "the API server does not reach the kubelet: {message}");
+    Ok(Some(format!(
+        "the API server says {code}, and the agent's log has the cause"
+    )))
 }
 
 /// The API server refuses with a `Status`, and passes on a kubelet's refusal as plain text.
@@ -48,7 +53,7 @@ fn read_failure(code: StatusCode, body: &[u8]) -> kube::Result<String> {
             return Err(kube::Error::Api(status.with_code(code.as_u16()).boxed()));
         }
         Some(status) => status.message,
-        None => format!("{code}: {}", String::from_utf8_lossy(body).trim()),
+        None => String::from_utf8_lossy(body).trim().to_owned(),
     };
     Ok(text::truncate(&text::printable(&message), MESSAGE_LIMIT))
 }
@@ -74,12 +79,16 @@ mod tests {
         let undialled = r#"{"kind":"Status","message":"error dialing backend","code":500}"#;
         for (code, body, expected) in [
             (101, "", Ok(None)),
-            (500, undialled, Ok(Some("error dialing backend"))),
-            (401, "no\n", Ok(Some("401 Unauthorized: no"))),
+            (500, undialled, Ok(Some("500 Internal Server Error"))),
+            (401, "no\n", Ok(Some("401 Unauthorized"))),
             (403, forbidden, Err(())),
             (429, "Too many requests", Err(())),
         ] {
-            let expected = expected.map(|error| error.map(str::to_owned));
+            let expected = expected.map(|error| {
+                error.map(|it| {
+                    format!("the API server says {it}, and the agent's log has the cause")
+                })
+            });
             assert_eq!(result_of(code, body).await, expected, "{code} {body}");
         }
     }

@@ -300,7 +300,7 @@ impl Guard<'_> {
                 .current
                 .as_ref()
                 .is_some_and(|current| current.is_mixed),
-            may_go_back: self.engine.is_checking_boot() || self.engine.is_troubled(),
+            may_go_back: self.engine.is_checking_boot() || self.engine.is_down_in_watch(),
             activity: activity.map(|(assignment, phase)| (assignment.clone(), phase)),
             detail: self.engine.detail(),
             repaired: self.repaired.clone(),

@@ -62,6 +62,6 @@ mod tests {
             };
             seconds.filter(asks).count()
         };
-        assert_eq!([Level::Good, Level::Failing].map(requests), [16, 123]);
+        assert_eq!([Level::Good, Level::Failing].map(requests), [15, 123]);
     }
 }

@@ -7,8 +7,8 @@ use refit_proto::node::{Assignment, Outcome};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    EarlierConfig, Experiment, FORMAT, Fallback, RecoveryState, Suspicion, Unrestored, Watch,
-    protocol,
+    AtVerdict, EarlierConfig, Experiment, FORMAT, Fallback, RecoveryState, Suspicion, Unrestored,
+    Watch, protocol,
 };
 use crate::disk::Digest;
 
@@ -177,6 +177,8 @@ pub struct Update {
     pub repair_of: Option<Ended>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub experiment: Option<Experiment>,
+    #[serde(default, skip_serializing_if = "AtVerdict::is_clean")]
+    pub at_verdict: AtVerdict,
 }
 
 /// The work of each state is safe to do twice.

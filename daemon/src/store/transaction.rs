@@ -112,7 +112,7 @@ pub struct Trial {
     /// Whether a watch follows if the update is kept.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_watched: bool,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Connections::is_empty")]
     pub connections: Connections,
 }
 
@@ -124,6 +124,12 @@ pub struct Connections {
     /// The address of the Service `default/kubernetes`.
     pub service: Option<SocketAddr>,
     pub pulls: Vec<Pull>,
+}
+
+impl Connections {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,7 +172,7 @@ pub struct Workloads {
     /// The least that must stay allocatable, in thousandths of each resource's unit.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub room: BTreeMap<String, u64>,
-    /// The checks in which the agent reached the node.
+    /// The checks in which the agent reached the node, or had yet to answer.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub reached: BTreeSet<CheckId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

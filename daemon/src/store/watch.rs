@@ -26,10 +26,40 @@ pub struct Watch {
     pub awaits_witness: bool,
     /// Whether going back has not helped without a reboot.
     pub needs_reboot: bool,
+    /// What was failing when the node last tried to go back.
+    pub failing: Vec<FailingCheck>,
     /// The checks that failed on the earlier config too.
-    pub acquitted: BTreeSet<CheckId>,
+    pub acquitted: BTreeSet<String>,
+    /// How often going back has failed for another reason than the fault, and so has shown nothing.
+    pub inconclusive_attempts: u32,
     /// Why the config is watched for a second time, if it is.
     pub suspicion: Option<Suspicion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FailingCheck {
+    pub id: CheckId,
+    pub check: String,
+    pub detail: String,
+    /// When it began to fail, counted from the start of the watch.
+    pub since: Duration,
+}
+
+/// What an update's trial found last.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AtVerdict {
+    /// The checks that failed, whether or not they counted.
+    pub failing: BTreeSet<String>,
+    /// Whether the agent had not said if the node can be reached.
+    pub lacks_witness: bool,
+}
+
+impl AtVerdict {
+    pub fn is_clean(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// A fault that ended when the node went back. That may have been chance, so the node takes its config again.
@@ -37,7 +67,9 @@ pub struct Watch {
 #[serde(rename_all = "camelCase")]
 pub struct Suspicion {
     pub config: String,
-    /// The check that failed, and what it found.
+    /// Every check whose failure has ended when the node went back from this config.
+    pub checks: BTreeSet<CheckId>,
+    /// The last of those checks, and what it found.
     pub reason: String,
     /// How long after the trial the fault began.
     pub began_after: Duration,
@@ -50,11 +82,13 @@ pub struct Suspicion {
 #[serde(rename_all = "camelCase")]
 pub struct Experiment {
     pub suspicion: Suspicion,
-    /// All the checks that were failing.
-    pub failing: BTreeSet<CheckId>,
+    /// The check that must pass on the earlier config.
+    pub suspect: FailingCheck,
+    /// The other checks that were failing. They may have causes of their own, and so do not count.
+    pub others: Vec<FailingCheck>,
     /// Whether the config is to blame if this helps, because going back has helped before.
     pub is_final: bool,
-    /// Whether the node goes on with no drain, because it is down and no agent has answered.
+    /// Whether the node goes on with no drain, and heeds no order, because it is down or cut off.
     pub is_undrained: bool,
     pub secrets: SecretValues,
 }

@@ -136,9 +136,9 @@ impl Relay<'_> {
             .order
             .as_ref()
             .is_some_and(|(new, _)| Some(new) != earlier);
-        self.memory.may_go_back = report.may_go_back;
+        self.memory.may_go_back = report.may_go_back || view.go_back.is_some();
         if is_new
-            || report.may_go_back
+            || self.memory.may_go_back
             || view.pending_check.is_some()
             || self.memory.stamp.as_ref() != Some(&view.pool)
         {

@@ -28,6 +28,7 @@ impl Update {
             retries: 0,
             repair_of: None,
             experiment: None,
+            at_verdict: Default::default(),
         }
     }
 

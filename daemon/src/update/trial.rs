@@ -108,6 +108,8 @@ impl Trial {
         evaluator.excused.clone_from(&self.excused);
         match update.state.direction() {
             Direction::Undo => evaluator.wait_for_timeout = true,
+            // The fault that an experiment is about may take a while to end.
+            Direction::Apply if update.experiment.is_some() => evaluator.wait_for_timeout = true,
             Direction::Apply => evaluator.replaced.clone_from(&self.replaced),
         }
         evaluator

@@ -11,7 +11,10 @@ use refit_proto::{
     node::GoBack,
 };
 
-use crate::health::{Finding, Level, server_is_reachable};
+use crate::{
+    health::{Finding, Level, server_is_reachable},
+    store::{FailingCheck, Watch},
+};
 
 /// How long a dead kubelet or runtime, or a fault that has returned, is given. Kubernetes
 /// evicts a node's pods after five minutes, and the experiment needs some of that time.
@@ -22,18 +25,64 @@ const FIRST_NODE_ALONE_AFTER: Duration = Duration::from_secs(15 * 60);
 pub const ALONE_AFTER: Duration = Duration::from_secs(60 * 60);
 /// How far a fault that nothing resolves prolongs a watch.
 const LONGEST_EXTENSION: Duration = Duration::from_secs(2 * 60 * 60);
+/// How often a node makes the checks that cost the cluster nothing.
+pub const INTERVAL: Duration = Duration::from_secs(5);
+/// How often the first node, and a node in a soak, make all checks.
+pub const PROBE_INTERVAL: Duration = Duration::from_secs(30);
+/// How often the other nodes ask the API server and make the pool's checks. There may be thousands of them.
+const CLUSTER_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A check that fails. Times count from the start of the watch.
 #[derive(Clone, Debug)]
 pub struct Problem {
     pub finding: Finding,
     pub since: Duration,
+    /// When the check was last made.
+    pub seen: Duration,
 }
 
 impl Problem {
     /// Whether the node runs no pods as it should, so that going back disrupts nothing more.
-    fn is_down(&self) -> bool {
+    pub fn is_down(&self) -> bool {
         matches!(self.finding.id, CheckId::Kubelet | CheckId::Runtime)
+    }
+
+    /// Whether going back has ended a failure of this check before.
+    pub fn is_repeat(&self, watch: &Watch) -> bool {
+        let suspicion = watch.suspicion.as_ref();
+        suspicion.is_some_and(|suspicion| suspicion.checks.contains(&self.finding.id))
+    }
+
+    fn has_lasted(&self, timeout: Duration, is_repeat: bool) -> bool {
+        let patience = if is_repeat || self.is_down() {
+            timeout.min(SHORT_PATIENCE)
+        } else {
+            timeout
+        };
+        let is_certain =
+            self.finding.level == Level::Failed && self.finding.id == CheckId::Conditions;
+        is_certain || self.seen.saturating_sub(self.since) >= patience
+    }
+}
+
+impl From<&Problem> for FailingCheck {
+    fn from(Problem { finding, since, .. }: &Problem) -> Self {
+        Self {
+            id: finding.id,
+            check: finding.check.clone(),
+            detail: finding.detail.clone(),
+            since: *since,
+        }
+    }
+}
+
+impl From<&FailingCheck> for Problem {
+    fn from(stored: &FailingCheck) -> Self {
+        Self {
+            finding: Finding::named(stored.id, &stored.check).with(Level::Failing, &stored.detail),
+            since: stored.since,
+            seen: stored.since,
+        }
     }
 }
 
@@ -45,8 +94,11 @@ pub struct Problems {
 }
 
 impl Problems {
-    pub fn update(&mut self, findings: Vec<Finding>, now: Duration) {
-        self.is_cut_off = !server_is_reachable(&findings);
+    /// A round that is not full leaves out the checks that cost the cluster something.
+    pub fn update(&mut self, findings: Vec<Finding>, is_full: bool, now: Duration) {
+        if is_full {
+            self.is_cut_off = !server_is_reachable(&findings);
+        }
         // A probe pod that is starting has yet to say anything about the checks that need it.
         let is_undecided = findings
             .iter()
@@ -65,41 +117,45 @@ impl Problems {
                 || finding.fault == Fault::OnNode
                 || finding.id == CheckId::ApiServer;
             if finding.level.is_unhealthy() && finding.level != Level::Starting {
-                let since = if counts_time { since } else { now };
-                self.open.push(Problem { finding, since });
+                self.open.push(Problem {
+                    finding,
+                    since: if counts_time { since } else { now },
+                    seen: now,
+                });
             }
         }
-        if is_undecided {
+        if is_undecided || !is_full {
             self.open.extend(earlier);
         }
-    }
-
-    pub fn ids(&self) -> BTreeSet<CheckId> {
-        self.open.iter().map(|problem| problem.finding.id).collect()
     }
 
     /// The first problem that has lasted, among those for which the config has not been acquitted.
     pub fn lasting(
         &self,
-        acquitted: &BTreeSet<CheckId>,
+        acquitted: &BTreeSet<String>,
         timeout: Duration,
-        is_repeat: bool,
-        now: Duration,
+        is_repeat: impl Fn(&Problem) -> bool,
     ) -> Option<&Problem> {
-        let mut counted = self
-            .open
-            .iter()
-            .filter(|problem| !acquitted.contains(&problem.finding.id));
-        counted.find(|problem| {
-            let patience = if is_repeat || problem.is_down() {
-                timeout.min(SHORT_PATIENCE)
-            } else {
-                timeout
-            };
-            let is_certain =
-                problem.finding.level == Level::Failed && problem.finding.id == CheckId::Conditions;
-            is_certain || now.saturating_sub(problem.since) >= patience
+        self.open.iter().find(|problem| {
+            !acquitted.contains(&problem.finding.check)
+                && problem.has_lasted(timeout, is_repeat(problem))
         })
+    }
+
+    /// How long a node waits between two full rounds. It looks again soon after a check has begun
+    /// to fail, and then ever less often, since an outage makes a whole fleet do the same.
+    pub fn pause(&self, starts_pods: bool, now: Duration) -> Duration {
+        let usual = if starts_pods {
+            PROBE_INTERVAL
+        } else {
+            CLUSTER_INTERVAL
+        };
+        let ages = self.open.iter().map(|it| now.saturating_sub(it.since));
+        match ages.max() {
+            None => usual,
+            Some(_) if starts_pods => INTERVAL,
+            Some(age) => (age / 4).clamp(INTERVAL, usual),
+        }
     }
 }
 
@@ -128,6 +184,8 @@ pub struct Circumstances {
     /// Whether going back has ended this fault before.
     pub is_repeat: bool,
     pub runs_control_plane: bool,
+    /// Whether the node has been given another config, and waits for its drain or a download.
+    pub has_order: bool,
 }
 
 /// How far a node may go in going back.
@@ -140,7 +198,7 @@ pub enum Licence {
 
 /// The agent's permission keeps the experiment to one node, and disruptions within the budget.
 /// Only a node that is down or cut off acts without it.
-pub fn licence(problem: &Problem, circumstances: Circumstances, now: Duration) -> Option<Licence> {
+pub fn licence(problem: &Problem, circumstances: Circumstances) -> Option<Licence> {
     let Circumstances {
         permission,
         is_paused,
@@ -148,16 +206,17 @@ pub fn licence(problem: &Problem, circumstances: Circumstances, now: Duration) -
         is_first,
         is_repeat,
         runs_control_plane,
+        has_order,
     } = circumstances;
     let alone_after = match (is_repeat && is_cut_off, is_first) {
         (true, _) => Duration::ZERO,
         (false, true) => FIRST_NODE_ALONE_AFTER,
         (false, false) => ALONE_AFTER,
     };
-    let is_alone =
-        (is_cut_off || problem.is_down()) && now.saturating_sub(problem.since) >= alone_after;
-    // A pause counts only where the node can also hear of its end.
-    if is_paused && !is_cut_off {
+    let is_alone = (is_cut_off || problem.is_down())
+        && problem.seen.saturating_sub(problem.since) >= alone_after;
+    // A pause or an order counts only where the node can also hear of its end.
+    if (is_paused || has_order) && !is_cut_off {
         None
     } else if permission.is_some() && !is_cut_off {
         Some(Licence::AfterDrain)
@@ -184,10 +243,10 @@ mod tests {
             let found = found
                 .iter()
                 .map(|(id, level)| Finding::good(*id).with(*level, ""));
-            problems.update(found.collect(), now);
+            problems.update(found.collect(), true, now);
         }
-        let acquitted = [Pods].into();
-        let problem = problems.lasting(&acquitted, Duration::from_secs(150), false, now);
+        let acquitted = [Pods.label().to_owned()].into();
+        let problem = problems.lasting(&acquitted, Duration::from_secs(150), |_| false);
         problem.map(|problem| problem.finding.id)
     }
 
@@ -218,6 +277,19 @@ mod tests {
             lasting(&[&[check], &[check, away], &[check, away], &[check]]),
             None
         );
+    }
+
+    #[test]
+    fn an_hour_of_an_outage_costs_the_cluster_about_one_round_a_minute() {
+        let (mut problems, mut now, mut rounds) = (Problems::default(), Duration::ZERO, 0);
+        while now < MINUTE * 60 {
+            let failing = Finding::good(PoolChecks).with(Level::Failing, "");
+            problems.update(vec![failing], true, now);
+            problems.update(vec![Finding::good(Kubelet)], false, now + INTERVAL);
+            now += problems.pause(false, now);
+            rounds += 1;
+        }
+        assert!((60..80).contains(&rounds), "{rounds}");
     }
 
     #[test]
@@ -279,9 +351,10 @@ mod tests {
             let problem = Problem {
                 finding: Finding::good(id),
                 since: Duration::ZERO,
+                seen: MINUTE * minutes,
             };
             assert_eq!(
-                licence(&problem, circumstances, MINUTE * minutes),
+                licence(&problem, circumstances),
                 expected,
                 "{id} {circumstances:?}"
             );

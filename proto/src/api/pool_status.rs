@@ -166,7 +166,7 @@ pub struct RolloutStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Outage {
-    /// Its name, as `refit check` shows it.
+    /// The check as a node reports it, such as `image pull registry.example.com`.
     pub check: String,
     /// When the last member stopped reporting it as excused.
     #[serde(default, skip_serializing_if = "Option::is_none")]

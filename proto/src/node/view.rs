@@ -210,6 +210,16 @@ impl Unhealthy {
         matches!(self, Self::Failing(_) | Self::Suspect(_))
     }
 
+    /// What another node reports if it has the same fault: the check with its unit or registry,
+    /// but without a pod's name. `None` for a fault that no two nodes share through an outage.
+    pub fn shared_fault(&self) -> Option<&str> {
+        match self.check() {
+            Some(CheckId::Kubelet | CheckId::Runtime) => None,
+            Some(CheckId::Pods) => Some(CheckId::Pods.label()),
+            _ => self.text().split(": ").next(),
+        }
+    }
+
     /// The kind of check that fails, whichever unit, pod or registry it fails for.
     pub fn check(&self) -> Option<CheckId> {
         let ids = CheckId::ALL.iter().copied();

@@ -167,7 +167,7 @@ fn take_stock<'a>(input: &Input<'a>) -> Stock<'a> {
         record::begin(input, &goal, &members, &mut decision);
         silence::note(input, &members, &mut decision);
         losses::note(input, &members, &mut decision);
-        watch::note_outages(input, &members, &mut decision);
+        watch::note(input, &members, &mut decision);
         record::failures(input, &members, &mut decision);
         waves::advance(input, &members, &mut decision);
         record::update_outcome(input, &members, &mut decision);

@@ -32,9 +32,9 @@ fn was_trying(node: &NodeState, target: &str) -> bool {
         && !node.assignment().is_some_and(Assignment::is_reboot)
 }
 
-/// The members that were lost since the last decision. One that was deleted while
-/// no agent led shows only as an active node that does not exist.
-fn newly_lost<'a>(input: &Input<'a>, target: &str) -> impl Iterator<Item = &'a String> {
+/// The members that were lost since the last decision, each with whether it went alone. One that
+/// was deleted while no agent led shows only as an active node that does not exist.
+fn newly_lost<'a>(input: &Input<'a>, target: &str) -> impl Iterator<Item = (&'a String, bool)> {
     let seen = input
         .deleted
         .iter()
@@ -46,10 +46,9 @@ fn newly_lost<'a>(input: &Input<'a>, target: &str) -> impl Iterator<Item = &'a S
             && !(input.node_exists)(&active.name)
             && input.deleted.iter().all(|node| node.name != active.name)
     });
-    let names = seen.map(|node| &node.name);
-    names
-        .chain(missed.map(|active| &active.name))
-        .filter(|name| !record::has_failed(input.previous, name))
+    seen.map(|node| (&node.name, node.view.is_first))
+        .chain(missed.map(|active| (&active.name, before.active_count == 1)))
+        .filter(|(name, _)| !record::has_failed(input.previous, name))
 }
 
 /// Notes the losses, forgets them when a node passes, and fails the target for two in a row.
@@ -65,8 +64,12 @@ pub(super) fn note(input: &Input<'_>, members: &[Member<'_>], decision: &mut Dec
         return;
     }
     let target = input.pool.target().unwrap_or_default();
-    for name in newly_lost(input, target).take(LOSSES_KEPT) {
-        decision.status.rollout.lost_nodes.push(name.clone());
+    for (name, went_alone) in newly_lost(input, target).take(LOSSES_KEPT) {
+        // Nodes that were in their updates together may be lost together, as when spot instances end.
+        let lost = &mut decision.status.rollout.lost_nodes;
+        if lost.is_empty() || went_alone && !input.previous.rollout.lost_nodes.is_empty() {
+            lost.push(name.clone());
+        }
         let message = format!("{name} was deleted in its update to {target}");
         decision.warn("NodeLost", &message);
     }

@@ -44,6 +44,8 @@ pub(super) struct Member<'a> {
     pub work: Option<Work<'a>>,
     /// Whether it is long overdue with the next report on its update.
     pub silent: bool,
+    /// Whether it has not been Ready for longer than an update and its undo may take.
+    pub is_long_down: bool,
 }
 
 /// A reboot's cause, and the retry that it belongs to.
@@ -100,6 +102,7 @@ impl<'a> Goal<'a> {
             failed,
             work,
             silent: silence::is_silent(input.pool, input.previous, node, input.now),
+            is_long_down: silence::long_down_at(input.pool, node).is_some_and(|at| at <= input.now),
         }
     }
 

@@ -59,6 +59,7 @@ pub struct NodeState {
     pub unschedulable: bool,
     /// Read it with [`Self::problem`]. The field keeps the name that it was released under.
     pub ailment: Option<NodeProblem>,
+    pub not_ready_since: Option<Timestamp>,
     /// While it has [`UNCONFIGURED_TAINT`]: its other taints.
     pub unconfigured: Option<Vec<Taint>>,
     pub view: NodeView,

@@ -62,6 +62,11 @@ pub fn is_silent(
     awaited_since(status, node).is_some_and(|since| after(since, limit(pool)) <= now)
 }
 
+/// From when on a node that is not Ready counts as down for good.
+pub(super) fn long_down_at(pool: &MachineConfigPool, node: &NodeState) -> Option<Timestamp> {
+    Some(after(node.not_ready_since?, limit(pool)))
+}
+
 /// The last thing that a silent node said.
 pub(super) fn describe(pool: &MachineConfigPool, node: &NodeState) -> String {
     let (limit, phase) = (api::Duration(limit(pool)), node.phase());

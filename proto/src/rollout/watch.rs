@@ -10,6 +10,7 @@ use super::{
     input::Input,
     member::Member,
     node::NodeState,
+    silence,
     time::{after, whole_second},
 };
 use crate::{
@@ -21,21 +22,31 @@ use crate::{
 const REPORT_LIMIT: usize = 300;
 /// Nodes notice the end of an outage one by one. The last must not be taken for a new fault.
 const RECOVERY_TIME: Duration = Duration::from_secs(60);
+/// Keeps the status from growing with the pool.
+const OUTAGES_KEPT: usize = 20;
 
-/// By the kind of check. `None` stands for the kinds that only a later release knows.
 #[derive(Debug, Default)]
 pub(super) struct Watches {
     /// A node has gone back, and the check still failed.
-    excused: BTreeSet<Option<CheckId>>,
+    excused: BTreeSet<String>,
     /// That was so a moment ago.
-    recovering: BTreeSet<Option<CheckId>>,
-    /// A node is finding out whether going back helps.
+    recovering: BTreeSet<String>,
+    /// A node is finding out whether going back helps. `None` stands for the kinds that only a later release knows.
     experiments: BTreeSet<Option<CheckId>>,
 }
 
-/// A paused node is set aside with its report, which it may never get to settle.
-fn report<'a>(member: &Member<'a>) -> Option<&'a Unhealthy> {
-    member.node.watch_report().filter(|_| !member.is_left_out())
+/// A node that is paused, or has long been down, is set aside with its report, which it may never get to settle.
+pub(super) fn report<'a>(member: &Member<'a>) -> Option<&'a Unhealthy> {
+    let counts = !member.is_left_out() && !member.is_long_down;
+    member.node.watch_report().filter(|_| counts)
+}
+
+fn shared_fault(report: &Unhealthy) -> Option<String> {
+    Some(text::truncate(report.shared_fault()?, REPORT_LIMIT))
+}
+
+fn is_among(faults: &BTreeSet<String>, report: &Unhealthy) -> bool {
+    shared_fault(report).is_some_and(|fault| faults.contains(&fault))
 }
 
 /// The node's name, and what fails there.
@@ -44,17 +55,23 @@ pub(super) fn describe(node: &NodeState, report: &Unhealthy) -> String {
     format!("{}: {found}", node.name)
 }
 
-/// Keeps the pool's list of outages.
-pub(super) fn note_outages(input: &Input<'_>, members: &[Member<'_>], decision: &mut Decision<'_>) {
+/// Keeps the pool's list of outages, and asks for a decision when a report is to be set aside.
+pub(super) fn note(input: &Input<'_>, members: &[Member<'_>], decision: &mut Decision<'_>) {
+    let reporting = members.iter().filter(|member| report(member).is_some());
+    if let Some(next) = reporting
+        .filter_map(|it| silence::long_down_at(input.pool, it.node))
+        .min()
+    {
+        decision.wake(next);
+    }
     let excused = members.iter().filter_map(report);
     let excused = excused.filter(|report| matches!(report, Unhealthy::Excused(_)));
-    let names = excused.map(|report| report.check().map_or("Unknown", CheckId::as_str));
-    let ongoing: BTreeSet<_> = names.collect();
+    let ongoing: BTreeSet<_> = excused.filter_map(shared_fault).collect();
     let mut outages = Vec::new();
     for outage in &input.previous.rollout.outages {
         let ended_at = outage.ended_at.clone().unwrap_or(whole_second(input.now));
         let forgotten_at = after(ended_at.0, RECOVERY_TIME);
-        if !ongoing.contains(&*outage.check) && input.now < forgotten_at {
+        if !ongoing.contains(&outage.check) && input.now < forgotten_at {
             decision.wake(forgotten_at);
             outages.push(Outage {
                 check: outage.check.clone(),
@@ -63,9 +80,10 @@ pub(super) fn note_outages(input: &Input<'_>, members: &[Member<'_>], decision: 
         }
     }
     outages.extend(ongoing.into_iter().map(|check| Outage {
-        check: check.to_owned(),
+        check,
         ended_at: None,
     }));
+    outages.truncate(OUTAGES_KEPT);
     decision.status.rollout.outages = outages;
 }
 
@@ -73,11 +91,11 @@ impl Watches {
     /// Takes in one pool, once its outages are noted.
     pub fn add(&mut self, members: &[Member<'_>], status: &MachineConfigPoolStatus) {
         for outage in &status.rollout.outages {
-            let kinds = match outage.ended_at {
+            let faults = match outage.ended_at {
                 None => &mut self.excused,
                 Some(_) => &mut self.recovering,
             };
-            kinds.insert(CheckId::parse(&outage.check));
+            faults.insert(outage.check.clone());
         }
         for member in members {
             if member.node.go_back() == Some(GoBack::Experiment) {
@@ -91,18 +109,19 @@ impl Watches {
     pub fn failures(&self, members: &[Member<'_>]) -> Option<String> {
         let failures = members.iter().filter_map(|member| {
             let report = report(member).filter(|_| member.has_target)?;
-            let holds = report.is_undecided() && !self.excused.contains(&report.check());
+            let holds = report.is_undecided() && !is_among(&self.excused, report);
             holds.then(|| describe(member.node, report))
         });
         Some(text::some_of(failures, 2)).filter(|text| !text.is_empty())
     }
 
-    pub fn needs_experiment(&self, check: Option<CheckId>) -> bool {
-        let known = [&self.excused, &self.recovering, &self.experiments];
-        known.iter().all(|kinds| !kinds.contains(&check))
+    pub fn needs_experiment(&self, report: &Unhealthy) -> bool {
+        !is_among(&self.excused, report)
+            && !is_among(&self.recovering, report)
+            && !self.experiments.contains(&report.check())
     }
 
-    pub fn start_experiment(&mut self, check: Option<CheckId>) {
-        self.experiments.insert(check);
+    pub fn start_experiment(&mut self, report: &Unhealthy) {
+        self.experiments.insert(report.check());
     }
 }

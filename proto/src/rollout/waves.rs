@@ -146,7 +146,7 @@ pub(super) fn checked<'m, 'a>(members: &'m [Member<'a>]) -> impl Iterator<Item =
 fn failing(policy: &Rollout, members: &[Member<'_>]) -> impl Iterator<Item = String> {
     let soaks = policy.soak.is_some_and(|soak| !soak.0.is_zero());
     let nodes = checked(members).filter(move |_| soaks);
-    nodes.filter_map(|member| match member.node.view.unhealthy.as_ref()? {
+    nodes.filter_map(|member| match watch::report(member)? {
         Unhealthy::Failed(_) => None,
         report => Some(watch::describe(member.node, report)),
     })

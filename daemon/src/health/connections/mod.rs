@@ -58,7 +58,8 @@ fn working<T>(
 
 #[derive(Default)]
 pub struct Monitor {
-    pulls: Paced,
+    /// For each registry, so that one which is down costs the others no requests.
+    pulls: Vec<Paced>,
 }
 
 impl Monitor {
@@ -76,12 +77,16 @@ impl Monitor {
             if !passes(CheckId::Runtime) {
                 return Vec::new();
             }
-            if let Some(findings) = self.pulls.valid(Instant::now()) {
-                return findings.to_vec();
-            }
-            let findings =
-                join_all(before.pulls.iter().map(|pull| pulls::check(kubelet, pull))).await;
-            self.pulls.store(findings, Instant::now()).to_vec()
+            self.pulls.resize_with(before.pulls.len(), Paced::default);
+            let check = async |(pull, paced): (_, &mut Paced)| {
+                if let Some(findings) = paced.valid(Instant::now()) {
+                    return findings.to_vec();
+                }
+                let finding = pulls::check(kubelet, pull).await;
+                paced.store(vec![finding], Instant::now()).to_vec()
+            };
+            let each = before.pulls.iter().zip(&mut self.pulls);
+            join_all(each.map(check)).await.concat()
         };
         let (names, service, pulls) = join3(
             join_all(before.names.iter().map(|name| names::check(name))),

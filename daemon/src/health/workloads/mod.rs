@@ -154,7 +154,7 @@ impl ProbeChecks {
                     !matches!(finding.level, Level::Good | Level::Unknown)
                         && !self.probe.was_rejected()
                 }
-                _ => finding.level == Level::Observing,
+                _ => finding.level == Level::Observing || finding.lacks_witness(),
             };
             if !found.iter().any(is_waiting) || began.elapsed() > BASELINE_TIMEOUT {
                 return Ok([found, settled].concat());
@@ -221,7 +221,10 @@ pub async fn baseline(
     workloads.new_pod = passes(CheckId::NewPod);
     workloads.service = passes(CheckId::Service);
     workloads.dns = passes(CheckId::Dns);
-    workloads.reached = WITNESSED.into_iter().filter(|id| passes(*id)).collect();
+    // An agent that has not answered may yet do so, and the rollout must wait for that.
+    let witnessed = found.iter().flatten().filter(|f| WITNESSED.contains(&f.id));
+    let reached = witnessed.filter(|f| f.level == Level::Good || f.lacks_witness());
+    workloads.reached = reached.map(|finding| finding.id).collect();
     workloads.old_pod = checks
         .running
         .filter(|_| workloads.service && wanted(CheckId::OldPod));

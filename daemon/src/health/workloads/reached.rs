@@ -35,6 +35,8 @@ pub const WITNESSED: [CheckId; 3] = [
 
 /// The agent's own timeout, and time for its answer to arrive.
 const PATIENCE: Duration = witness::TIMEOUT.saturating_add(Duration::from_secs(3));
+/// An agent gives up on a question after some errors, and tries anew for a new token.
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 /// The questions to the agent about one probe pod.
 #[derive(Default)]
@@ -43,6 +45,8 @@ pub struct Witness {
     listener: JoinSet<()>,
     /// The token of the question that is open, and when it was asked.
     asked: Option<(String, Instant)>,
+    /// Whether the agent has let a question pass since its last answer.
+    is_silent: bool,
     answers: Paced,
 }
 
@@ -124,6 +128,16 @@ impl Witness {
                 .is_some()
         {
             self.answers.store(assess(testimony), now);
+            self.is_silent = false;
+        }
+        let is_older = |limit| {
+            self.asked
+                .as_ref()
+                .is_some_and(|(_, at)| at.elapsed() > limit)
+        };
+        self.is_silent |= is_older(PATIENCE);
+        if is_older(ASK_AGAIN_AFTER) {
+            self.asked = None;
         }
         if self.asked.is_none()
             && self.answers.valid(now).is_none()
@@ -134,12 +148,8 @@ impl Witness {
                 &format!("the agent cannot be asked: {error:#}"),
             );
         }
-        let is_overdue = self
-            .asked
-            .as_ref()
-            .is_some_and(|(_, at)| at.elapsed() > PATIENCE);
         match self.answers.latest() {
-            _ if is_overdue => for_all(Level::Unknown, "no agent has tried to reach the node"),
+            _ if self.is_silent => for_all(Level::Unknown, "no agent has tried to reach the node"),
             Some(findings) => findings.to_vec(),
             None => for_all(Level::Observing, "the agent has yet to answer"),
         }

@@ -154,6 +154,7 @@ impl Update {
             retries: self.retries,
             repair_of: None,
             experiment: None,
+            at_verdict: Default::default(),
         })
     }
 

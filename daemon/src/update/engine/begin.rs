@@ -55,8 +55,12 @@ impl<M: Observe> Engine<'_, M> {
         }
         let started = match self.stage(request, order).await {
             Ok(Start::AwaitDrain) => {
-                self.draining = Some(assignment);
-                return Ok(self.unchecked_boot().map_or(Next::Idle, |_| Next::Now));
+                (self.draining, self.needs_drain) = (Some(assignment), Some(request.clone()));
+                return Ok(if self.is_checking_itself() {
+                    Next::Now
+                } else {
+                    Next::Idle
+                });
             }
             Ok(Start::AwaitDownload) => return Ok(Next::Now),
             Ok(Start::Nothing(record, notes)) => self.amend(|journal| {

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use refit_proto::{
-    api::CheckId,
+    api::{CheckId, Fault},
     node::{Assignment, GoBack, Outcome},
 };
 
@@ -19,24 +19,42 @@ use crate::{
         Watch, operations::Job,
     },
     sys,
-    update::{Purpose, fallback_config},
-    way_back::watch::{self, Circumstances, Licence},
+    update::{Prepared, Purpose, fallback_config},
+    way_back::watch::{self, Circumstances, INTERVAL, Licence},
 };
 
-/// The trial of the earlier config. Of the checks that can be skipped, only those that fail now say whether it helps.
+/// The kubelet reports pressure for five minutes after its end.
+const UNTIL_PRESSURE_ENDS: Duration = Duration::from_secs(6 * 60);
+/// Ends the attempts to go back where each fails for another reason than the fault.
+const MAX_INCONCLUSIVE_ATTEMPTS: u32 = 3;
+
+/// The trial of the earlier config. It asks whether the suspected check passes there.
 fn terms(own: Trial, watched: &Trial, watch: &Watch, experiment: &Experiment) -> Trial {
-    let says_nothing = |id: &CheckId| !experiment.failing.contains(id) && *id != CheckId::NewPod;
+    let Experiment {
+        suspect, others, ..
+    } = experiment;
+    let says_nothing = |id: &CheckId| {
+        ![suspect.id, CheckId::NewPod].contains(id) && others.iter().all(|other| other.id != *id)
+    };
+    let mut excused = &watch.excused | &watch.acquitted;
+    excused.extend(others.iter().map(|other| other.check.clone()));
+    // The earlier config is known to let Refit's daemon run.
+    excused.insert(CheckId::Daemon.label().into());
     let mut terms = Trial {
         stable_for: own.stable_for.max(Duration::from_secs(5)),
         before: own.before,
         after: own.after,
         replaced: own.replaced,
         watchdog: own.watchdog,
-        excused: &watched.excused | &watch.excused,
+        excused,
         skip: CheckId::skippable().filter(says_nothing).collect(),
         undo_may_reboot: false,
         ..watched.clone().for_watch(true)
     };
+    if suspect.id == CheckId::Conditions {
+        terms.timeout = terms.timeout.max(UNTIL_PRESSURE_ENDS);
+        terms.reboot_timeout = terms.reboot_timeout.max(UNTIL_PRESSURE_ENDS);
+    }
     for probes in [&mut terms.before, &mut terms.after] {
         probes.node.clone_from(&watched.after.node);
         probes.checks.clone_from(&watched.after.checks);
@@ -59,12 +77,13 @@ impl<M: Observe> Engine<'_, M> {
         else {
             return Ok(false);
         };
-        let (assignment, is_repeat) = (last.assignment.clone(), watch.suspicion.is_some());
         let (problems, watched) = (&watching.problems, &watching.trial);
-        let Some(problem) = problems.lasting(&watch.acquitted, watched.timeout, is_repeat, now)
-        else {
+        // The check must have been made just now, but a drain is not given up between two rounds.
+        let is_fresh = |seen| draining.is_some() || now.saturating_sub(seen) < INTERVAL;
+        let Some(problem) = watching.lasting(&watch).filter(|it| is_fresh(it.seen)) else {
             return Ok(false);
         };
+        let (assignment, is_repeat) = (last.assignment.clone(), problem.is_repeat(&watch));
         let circumstances = Circumstances {
             permission: request.go_back,
             is_paused: request.policy.is_paused,
@@ -72,8 +91,9 @@ impl<M: Observe> Engine<'_, M> {
             is_first: watched.is_first,
             is_repeat,
             runs_control_plane: self.runs_control_plane(watched)?,
+            has_order: self.has_order(request),
         };
-        let Some(licence) = watch::licence(problem, circumstances, now) else {
+        let Some(licence) = watch::licence(problem, circumstances) else {
             return Ok(false);
         };
         let is_drained =
@@ -86,29 +106,26 @@ impl<M: Observe> Engine<'_, M> {
         }
 
         let lasted = now.saturating_sub(problem.since);
+        let earlier_suspects = watch.suspicion.iter().flat_map(|it| &it.checks).copied();
+        let others = problems.open.iter();
+        let others = others.filter(|other| other.finding.check != problem.finding.check);
         let mut experiment = Experiment {
             suspicion: Suspicion {
                 config: self.journal.config_name().unwrap_or_default().to_owned(),
+                checks: earlier_suspects.chain([problem.finding.id]).collect(),
                 reason: self.redact(&explain(machine, &problem.finding, lasted).await),
                 began_after: problem.since,
                 needs_reboot: watch.needs_reboot,
             },
-            failing: problems.ids(),
+            suspect: problem.into(),
+            others: others.map(Into::into).collect(),
             is_final: is_repeat || request.go_back == Some(GoBack::Follow),
-            is_undrained: licence == Licence::WithoutDrain,
+            is_undrained: licence == Licence::WithoutDrain || circumstances.has_order,
             secrets: SecretValues::Present,
         };
-        let purpose = Purpose::Experiment {
-            reboots: watch.needs_reboot,
-        };
-        let prepared = fallback_config::prepare(
-            &self.host,
-            &self.journal,
-            &watch.earlier,
-            (request, purpose),
-            &mut experiment.secrets,
-            |text: &str| self.redact(text),
-        );
+        let may_be_outage = problem.finding.fault == Fault::MayBeOutside && !problems.is_cut_off;
+        let prepared =
+            self.prepare_experiment(request, &watch, may_be_outage, &mut experiment.secrets);
         let mut prepared = match prepared.await {
             Ok(prepared) => prepared,
             Err(error) if sys::is_transient(&error) => return Err(error),
@@ -117,9 +134,9 @@ impl<M: Observe> Engine<'_, M> {
                     "the node cannot go back to {}: {error:#}",
                     watch.earlier.shown_name()
                 ));
-                self.watching
-                    .iter_mut()
-                    .for_each(|watching| watching.is_stuck = true);
+                if let Some(watching) = &mut self.watching {
+                    watching.stuck_on.insert(experiment.suspect.check);
+                }
                 return self.amend(|journal| journal.add_note(note)).map(|()| false);
             }
         };
@@ -145,6 +162,37 @@ impl<M: Observe> Engine<'_, M> {
             ..update
         })?;
         Ok(true)
+    }
+
+    /// The update to the earlier config. The error says why there is none.
+    async fn prepare_experiment(
+        &self,
+        request: &Request,
+        watch: &Watch,
+        may_be_outage: bool,
+        secrets: &mut SecretValues,
+    ) -> Result<Prepared> {
+        ensure!(
+            watch.inconclusive_attempts < MAX_INCONCLUSIVE_ATTEMPTS,
+            "{MAX_INCONCLUSIVE_ATTEMPTS} attempts have failed"
+        );
+        let purpose = Purpose::Experiment {
+            reboots: watch.needs_reboot,
+        };
+        let prepared = fallback_config::prepare(
+            &self.host,
+            &self.journal,
+            &watch.earlier,
+            (request, purpose),
+            secrets,
+            |text: &str| self.redact(text),
+        )
+        .await?;
+        ensure!(
+            *secrets == SecretValues::Present || !may_be_outage,
+            "it differs only in the values of Secrets, and a possible outage does not bring old values back"
+        );
+        Ok(prepared)
     }
 
     /// Starts the runtime and the kubelet, once. The earlier files alone do not start what the config has stopped.
@@ -237,18 +285,29 @@ impl<M: Observe> Engine<'_, M> {
     ) -> Result<()> {
         let is_called_off =
             matches!(&update.state, State::Undoing { undo, .. } if undo.cause == Cause::Superseded);
+        let (still_failing, earlier) = (&update.at_verdict.failing, watch.earlier.shown_name());
+        let has_stayed = still_failing.contains(&experiment.suspect.check);
+        watch.failing = [vec![experiment.suspect], experiment.others].concat();
         let mut note = None;
         if is_called_off {
             tracing::info!("the experiment is called off");
+        } else if !has_stayed {
+            watch.inconclusive_attempts += 1;
+            let reason = update.state.undo_reason().unwrap_or_default();
+            note = Some(format!(
+                "an attempt to go back to {earlier} failed: {reason}"
+            ));
         } else if watch.ran_units && !transaction.reboots() {
             watch.needs_reboot = true;
         } else {
-            watch.acquitted.extend(experiment.failing);
-            watch.suspicion = None;
+            let names = watch.failing.iter().map(|failing| &failing.check);
+            watch
+                .acquitted
+                .extend(names.filter(|name| still_failing.contains(*name)).cloned());
+            (watch.suspicion, watch.needs_reboot) = (None, false);
             note = Some(format!(
-                "a check failed after the trial ({}). Going back to {} did not help, so the config stays",
+                "a check failed after the trial ({}). Going back to {earlier} did not help, so the config stays",
                 experiment.suspicion.reason,
-                watch.earlier.shown_name()
             ));
         }
         let has_recovered = matches!(update.state, State::UndoFailed { .. });

@@ -40,7 +40,7 @@ impl<M: Observe> Engine<'_, M> {
             boot: machine.now().boot,
             updated_since: false,
             transaction: update.transaction.clone(),
-            excused: self.scratch.excused.clone(),
+            excused: &update.at_verdict.failing & &trial.excused,
             had_default_route: machine.has_default_route(),
             reboot_timeout: Some(trial.reboot_timeout),
             recovery: None,

@@ -19,12 +19,7 @@ mod verify;
 mod watch;
 mod write;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::ControlFlow,
-    rc::Rc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, ops::ControlFlow, rc::Rc, time::Duration};
 
 use anyhow::{Context, Result};
 use refit_proto::node::{Assignment, CheckReport, Phase};
@@ -62,6 +57,8 @@ pub struct Engine<'a, M> {
     sync_is_up: bool,
     /// The assignment that can go on only after a drain.
     draining: Option<Assignment>,
+    /// The request whose order was last found to need a drain.
+    needs_drain: Option<Request>,
     /// The assignment whose preparation keeps meeting transient errors, and since when.
     retrying: Option<(Assignment, Moment)>,
     /// What the store holds for an assignment that has not begun.
@@ -85,16 +82,14 @@ struct Scratch {
     checker: Checker,
     errors: u32,
     reboot_asked: Option<Moment>,
+    /// When the outage that the node waits for was last seen.
+    outage_seen: Option<Moment>,
     /// Whether the units that the boot left out have been started.
     tried_units: bool,
     /// Whether an experiment has started the kubelet and the runtime.
     has_revived: bool,
-    /// Whether the last findings lack the agent's word on whether the node can be reached.
-    lacks_witness: bool,
     /// What the user should know of the last findings.
     notes: Vec<String>,
-    /// The excused checks that still fail.
-    excused: BTreeSet<String>,
     /// The checks that have long held up the trial, each with what it found at first.
     awaited: BTreeMap<String, String>,
 }
@@ -122,6 +117,7 @@ impl<'a, M: Observe> Engine<'a, M> {
             resumed: false,
             sync_is_up: false,
             draining: None,
+            needs_drain: None,
             retrying: None,
             fetched: None,
             outage: None,
@@ -203,11 +199,7 @@ impl<'a, M: Observe> Engine<'a, M> {
         if let Some(next) = self.repeat_boot().await? {
             return Ok(next);
         }
-        let unanswered = |order: &&Order| {
-            let last = self.journal.last.as_ref();
-            last.is_none_or(|last| last.assignment != order.assignment)
-        };
-        let order = request.order.as_ref().filter(unanswered);
+        let order = request.order.as_ref().filter(|_| self.has_order(request));
         // A boot is still checked, and a failed undo still watched, while a server is down.
         match self.pause_for(order) {
             Some(pause) => Ok(self.go_on(request, None, None).await?.at_most(pause)),
@@ -222,31 +214,31 @@ impl<'a, M: Observe> Engine<'a, M> {
         order: Option<&Order>,
         draining: Option<Assignment>,
     ) -> Result<Next> {
-        let (retrying, asked_for_drain) = (self.retrying.take(), draining.clone());
-        // The check of the boot comes first, since a node whose boot has failed may never drain.
-        let is_undrained =
-            |it: &Assignment| order.is_some_and(|o| o.assignment == *it && !o.drained);
-        let draining = draining.filter(|it| is_undrained(it) && self.unchecked_boot().is_some());
-        if let Some(order) = order.filter(|_| !self.journal.is_busy() && draining.is_none()) {
+        let retrying = self.retrying.take();
+        if let Some(order) = order.filter(|_| !self.journal.is_busy()) {
+            if self.needs_drain.as_ref() == Some(request) && self.is_checking_itself() {
+                return self.check_until_drained(request, order).await;
+            }
+            self.needs_drain = None;
             self.interrupt_watch().await;
             let retrying = retrying.filter(|(assignment, _)| *assignment == order.assignment);
             return self
                 .begin(request, order, retrying.map(|(_, since)| since))
                 .await;
         }
+        self.needs_drain = None;
         if let Some(next) = self.begin_repair(request).await? {
             return Ok(next);
         }
         if let Some(next) = self.check_boot(request).await? {
-            self.draining = draining.filter(|_| !self.journal.is_busy());
             return Ok(next);
         }
         if self.answer_check(request).await {
-            self.draining = asked_for_drain;
+            self.draining = draining;
             return Ok(Next::Now);
         }
         let Some(update) = self.journal.running().cloned() else {
-            return self.watch(request, asked_for_drain).await;
+            return self.watch(request, draining).await;
         };
         let transaction = self.transaction(&update)?;
         // No order counts while a node goes back that has not booted, or that nobody will drain.
@@ -262,6 +254,22 @@ impl<'a, M: Observe> Engine<'a, M> {
             }
             stepped => stepped,
         }
+    }
+
+    /// Whether the node has a boot to check, or a watch to keep.
+    fn is_checking_itself(&self) -> bool {
+        self.unchecked_boot().is_some()
+            || self.journal.watch.is_some() && self.journal.update.is_none()
+    }
+
+    /// A node whose boot has failed, or that its last config has cut off, may never be drained.
+    async fn check_until_drained(&mut self, request: &Request, order: &Order) -> Result<Next> {
+        let next = match self.check_boot(request).await? {
+            Some(next) => next,
+            None => self.watch(request, None).await?,
+        };
+        self.draining = Some(order.assignment.clone()).filter(|_| !self.journal.is_busy());
+        Ok(next)
     }
 
     async fn take_step(

@@ -7,10 +7,10 @@ use refit_proto::{api::CheckId, node::Outcome, text};
 
 use super::{Engine, Next, Run};
 use crate::{
-    health::{Finding, Level, Observe, Verdict, may_be_outage, server_is_reachable},
+    health::{CATCH_UP, Finding, Level, Observe, Verdict, may_be_outage, server_is_reachable},
     mailbox::Order,
     operation::{Direction, Kind},
-    store::{Cause, Ended, Record, Restored, State, Trial, Undo, UndoReboot, Update},
+    store::{AtVerdict, Cause, Ended, Record, Restored, State, Trial, Undo, UndoReboot, Update},
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -80,15 +80,11 @@ impl<M: Observe> Engine<'_, M> {
         }
         let scratch = &mut self.scratch;
         scratch.notes = Vec::from_iter(findings.iter().filter_map(|f| note_if_ignored(f, trial)));
-        scratch.lacks_witness = findings.iter().any(Finding::lacks_witness);
-        let failing = findings.iter().filter(|f| f.level.is_unhealthy());
-        scratch.excused = failing
-            .filter_map(|f| trial.excused.get(&f.check).cloned())
-            .collect();
         let evaluator = scratch.evaluator.get_or_insert_with(|| {
             let mut evaluator = trial.evaluator(update);
             // The last config that booted is still to be tried, so a failed undo is not the end.
-            evaluator.wait_for_timeout &= update.boots == 0 || self.journal.fallback.is_none();
+            evaluator.wait_for_timeout &=
+                update.boots == 0 || self.journal.fallback.is_none() || update.experiment.is_some();
             evaluator
         });
         let elapsed = run.machine.now().since(&update.since);
@@ -143,7 +139,7 @@ impl<M: Observe> Engine<'_, M> {
         )
     }
 
-    pub(super) async fn verify(&mut self, run: Run<'_, M>) -> Result<Next> {
+    pub(super) async fn verify(&mut self, mut run: Run<'_, M>) -> Result<Next> {
         let operations = &run.transaction.operations;
 
         let undo = match run.update.state.clone() {
@@ -175,6 +171,13 @@ impl<M: Observe> Engine<'_, M> {
             findings.push(finding.clone());
             verdict = Verdict::Unhealthy(finding);
         }
+        if undo.is_none() {
+            let failing = findings.iter().filter(|f| f.level.is_unhealthy());
+            run.update.at_verdict = AtVerdict {
+                failing: failing.map(|finding| finding.check.clone()).collect(),
+                lacks_witness: findings.iter().any(Finding::lacks_witness),
+            };
+        }
         let (finding, findings) = match (verdict, findings) {
             (Verdict::Undecided, _) if run.update.boots > 0 => return Ok(Next::After(BOOT_POLL)),
             (Verdict::Undecided, _) => {
@@ -205,7 +208,10 @@ impl<M: Observe> Engine<'_, M> {
                 return Ok(Next::Now);
             }
             (Verdict::Healthy, _) if operations.iter().any(Kind::needs_commit) => {
-                return self.enter(run.update, State::Committing);
+                let notes = std::mem::take(&mut self.scratch.notes);
+                let next = self.enter(run.update, State::Committing);
+                self.scratch.notes = notes;
+                return next;
             }
             (Verdict::Healthy, _) => return self.keep(run),
             (Verdict::Unhealthy(finding), findings) => (finding, findings),
@@ -301,18 +307,18 @@ impl<M: Observe> Engine<'_, M> {
         }
         let (verdict, findings) = self.evaluate(&run).await;
         let (update, now) = (run.update, run.machine.now());
-        let is_overdue = now.since(&update.since) > run.trial.timeout(&update) * 2;
+        if !server_is_reachable(&findings) || may_be_outage(&findings, &run.trial.excused) {
+            self.scratch.outage_seen = Some(now.clone());
+        }
+        let outage_ended = self.scratch.outage_seen.as_ref().unwrap_or(&update.since);
+        let is_overdue = now.since(outage_ended) > CATCH_UP;
         match verdict {
             Verdict::Healthy => {
                 tracing::info!("the outage has ended; trying {} again", update.assignment);
                 self.record(update.retry(now))
             }
             // The outage has ended and the node is not healthy, so the undo is verified anew.
-            Verdict::Unhealthy(_)
-                if is_overdue
-                    && server_is_reachable(&findings)
-                    && !may_be_outage(&findings, &run.trial.excused) =>
-            {
+            Verdict::Unhealthy(_) if is_overdue => {
                 self.enter(update, State::verifying_undo(reason))
             }
             _ => Ok(Next::After(SLOW_POLL)),

@@ -1,7 +1,10 @@
 //! The watch: after its trial a node goes on checking itself, and for all of a soak.
 //! `way_back::watch` decides what a fault leads to, and `experiment` goes back.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::Result;
 use refit_proto::{
@@ -14,17 +17,11 @@ use crate::{
     health::{Checker, Finding, Level, Observe},
     mailbox::Request,
     store::{Record, Transaction, Trial, Update, Watch},
-    way_back::watch::{self, Problems},
+    way_back::watch::{self, INTERVAL, PROBE_INTERVAL, Problem, Problems},
 };
 
-/// How often the node makes the checks that cost the cluster nothing, and all checks while one fails.
-const INTERVAL: Duration = Duration::from_secs(5);
-/// How often it looks at a probe pod that is starting.
+/// How often the node looks at a probe pod that is starting.
 const PROBE_POLL: Duration = Duration::from_secs(1);
-/// How often the first node, and a node in a soak, make all checks.
-const PROBE_INTERVAL: Duration = Duration::from_secs(30);
-/// How often the other nodes ask the API server and make the pool's checks. There may be thousands of them.
-const CLUSTER_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What the guard has seen in a watch. Times count from the start of the watch.
 pub(super) struct Watching {
@@ -33,8 +30,8 @@ pub(super) struct Watching {
     pub problems: Problems,
     /// Whether going back is known to need a drain, so that it is prepared again only once that is allowed.
     pub needs_drain: bool,
-    /// Whether the node has found that it has nothing to go back to.
-    pub is_stuck: bool,
+    /// The checks for which the node has found that it has nothing to go back to.
+    pub stuck_on: BTreeSet<String>,
     pub report: Option<Unhealthy>,
     /// By check, why it could not be made.
     pub notes: BTreeMap<String, String>,
@@ -46,12 +43,15 @@ pub(super) struct Watching {
 
 impl Watching {
     fn new(trial: Trial, watch: &Watch) -> Self {
-        let is_urgent = watch.awaits_witness || watch.needs_reboot || !watch.acquitted.is_empty();
+        let is_urgent = watch.awaits_witness || !watch.failing.is_empty();
         Self {
             trial,
-            problems: Problems::default(),
+            problems: Problems {
+                open: watch.failing.iter().map(Problem::from).collect(),
+                is_cut_off: false,
+            },
             needs_drain: false,
-            is_stuck: false,
+            stuck_on: BTreeSet::new(),
             report: None,
             notes: BTreeMap::new(),
             checker: Checker::default(),
@@ -65,17 +65,24 @@ impl Watching {
         }
     }
 
+    /// The problem that the node would go back for.
+    pub fn lasting(&self, watch: &Watch) -> Option<&Problem> {
+        let is_repeat = |problem: &Problem| problem.is_repeat(watch);
+        self.problems
+            .lasting(&watch.acquitted, self.trial.timeout, is_repeat)
+    }
+
     async fn check(
         &mut self,
         machine: &impl Observe,
         watch: &Watch,
         request: &Request,
+        starts_pods: bool,
         now: Duration,
     ) {
-        let starts_pods = self.trial.is_first || request.soak;
         let mut terms = self.trial.clone().for_watch(starts_pods);
         terms.skip.extend(request.policy.trial.skipped());
-        let is_full = now >= self.next_full_round || !self.problems.open.is_empty();
+        let is_full = now >= self.next_full_round || request.go_back.is_some();
         let mut probes = terms.after.clone();
         if !is_full {
             // The pool's own checks may cost anything, too.
@@ -97,36 +104,35 @@ impl Watching {
             let note = format!("after the trial, {check} is unknown: {detail}");
             self.notes.entry(check.clone()).or_insert(note);
         }
-        self.problems.update(findings, now);
+        self.problems.update(findings, is_full, now);
         self.next_round = now + if is_undecided { PROBE_POLL } else { INTERVAL };
-        if is_full && !is_undecided && !self.awaits_witness && self.problems.open.is_empty() {
-            // A probe pod that runs shows only that pods could start when it did.
-            self.checker.end(&probes, None).await;
-            self.next_full_round = now
-                + if starts_pods {
-                    PROBE_INTERVAL
-                } else {
-                    CLUSTER_INTERVAL
-                };
+        let next_full_round = now + self.problems.pause(starts_pods, now);
+        if !is_full {
+            self.next_full_round = self.next_full_round.min(next_full_round);
+        } else if !is_undecided && !self.awaits_witness {
+            self.next_full_round = next_full_round;
+            if self.problems.open.is_empty() {
+                // A probe pod that runs shows only that pods could start when it did.
+                self.checker.end(&probes, None).await;
+            }
         }
     }
 
     fn describe(&self, watch: &Watch, is_soaking: bool, now: Duration) -> Option<Unhealthy> {
-        let is_repeat = watch.suspicion.is_some();
-        let lasting = self
-            .problems
-            .lasting(&watch.acquitted, self.trial.timeout, is_repeat, now);
+        let lasting = self.lasting(watch);
         let (acquitted, open): (Vec<_>, Vec<_>) = self
             .problems
             .open
             .iter()
             .map(|problem| &problem.finding)
-            .partition(|finding| watch.acquitted.contains(&finding.id));
+            .partition(|finding| watch.acquitted.contains(&finding.check));
         let suspicion = watch.suspicion.as_ref();
         if let Some(finding) = lasting.map(|problem| &problem.finding) {
             // With nothing to go back to there is no experiment, and so no evidence against the config but the check itself.
             Some(match finding.fault {
-                _ if !self.is_stuck => Unhealthy::Suspect(finding.to_string()),
+                _ if !self.stuck_on.contains(&finding.check) => {
+                    Unhealthy::Suspect(finding.to_string())
+                }
                 Fault::OnNode => Unhealthy::Failed(finding.to_string()),
                 Fault::Consequence if is_soaking => Unhealthy::Failed(finding.to_string()),
                 Fault::Consequence | Fault::MayBeOutside => Unhealthy::Excused(finding.to_string()),
@@ -176,14 +182,16 @@ impl<M: Observe> Engine<'_, M> {
         Ok(Some(Watch {
             earlier,
             transaction: update.transaction.clone(),
-            excused: self.scratch.excused.clone(),
+            excused: &update.at_verdict.failing & &trial.excused,
             since: self.now(),
             ran_units: trial.undo_may_reboot || open.is_some_and(|watch| watch.ran_units),
-            awaits_witness: self.scratch.lacks_witness,
+            awaits_witness: update.at_verdict.lacks_witness,
             needs_reboot: suspicion
                 .as_ref()
                 .is_some_and(|suspicion| suspicion.needs_reboot),
-            acquitted: Default::default(),
+            failing: Vec::new(),
+            acquitted: BTreeSet::new(),
+            inconclusive_attempts: 0,
             suspicion,
         }))
     }
@@ -212,11 +220,17 @@ impl<M: Observe> Engine<'_, M> {
         notes.map(|note| self.redact(note)).collect()
     }
 
-    /// Whether a check fails in the watch, so that the node must hear of a pause.
-    pub fn is_troubled(&self) -> bool {
-        self.watching
-            .as_ref()
-            .is_some_and(|watching| !watching.problems.open.is_empty())
+    /// Whether the node may go back with no permission, and so must hear of a pause.
+    pub fn is_down_in_watch(&self) -> bool {
+        let mut open = self.watching.iter().flat_map(|it| &it.problems.open);
+        open.any(Problem::is_down)
+    }
+
+    /// Whether the node has been given work that it has yet to begin.
+    pub(super) fn has_order(&self, request: &Request) -> bool {
+        let answered = self.journal.last.as_ref().map(|last| &last.assignment);
+        let order = request.order.as_ref();
+        order.is_some_and(|order| Some(&order.assignment) != answered)
     }
 
     /// Removes the watch's probe pod. The watch goes on afresh if its config stays.
@@ -251,7 +265,14 @@ impl<M: Observe> Engine<'_, M> {
         };
         let since = machine.now();
         if since.boot != watch.since.boot {
-            self.amend(|journal| journal.watch = Some(Watch { since, ..watch }))?;
+            let failing = Vec::new();
+            self.amend(|journal| {
+                journal.watch = Some(Watch {
+                    since,
+                    failing,
+                    ..watch
+                })
+            })?;
             return Ok(Next::Now);
         }
         let now = since.since(&watch.since);
@@ -268,7 +289,10 @@ impl<M: Observe> Engine<'_, M> {
             },
         };
         if now >= watching.next_round {
-            watching.check(machine, &watch, request, now).await;
+            let starts_pods = (watching.trial.is_first || request.soak) && !self.has_order(request);
+            watching
+                .check(machine, &watch, request, starts_pods, now)
+                .await;
             for problem in &mut watching.problems.open {
                 problem.finding.detail = self.redact(&problem.finding.detail);
             }

@@ -15,6 +15,7 @@ use super::{
     system::{KUBELET, LATE_MIRROR, LATE_RULES, LATE_STOP, WRONG_MIRROR},
 };
 use crate::{
+    health::Level,
     mailbox::Request,
     store::{
         Journal, State,
@@ -191,4 +192,57 @@ async fn the_watch_takes_back_every_update_that_has_not_outlived_it_but_no_revok
     let current = node.journal().current.unwrap();
     assert_eq!((&*current.name, current.is_mixed), ("granted", true));
     assert_eq!([APP, SUDOERS].map(|path| text(&node, path)), [None, None]);
+}
+
+#[tokio::test]
+async fn a_check_that_fails_for_its_own_reasons_does_not_acquit_a_config_that_stops_the_kubelet() {
+    let node = Node::new(Loader::Debian).await;
+    let second = watched("second", &[(APP, LATE_STOP)], None);
+    assert!(node.run(&second, is_kept).await);
+    node.trouble
+        .set(Some((Level::Failing, node.clock.get() + MINUTE * 4)));
+    node.finish(&second).await;
+    assert!(reason(&node).starts_with("kubelet"));
+    assert_eq!(node.boots.get(), 0);
+}
+
+#[tokio::test]
+async fn an_outage_of_the_api_server_is_no_repeat_of_an_outage_of_the_registry() {
+    let node = Node::new(Loader::Debian).await;
+    let second = watched("second", &[(APP, "good")], Some(GoBack::Experiment));
+    assert!(node.run(&second, is_kept).await);
+    let from = node.clock.get() + MINUTE;
+    node.registry_outage.set((from, from + MINUTE * 5));
+    let is_watched_again = |journal: &Journal| {
+        journal
+            .watch
+            .as_ref()
+            .is_some_and(|it| it.suspicion.is_some())
+    };
+    assert!(node.run(&second, is_watched_again).await);
+    changes(&node);
+    node.site_is_down_until.set(node.clock.get() + MINUTE * 2);
+    node.finish(&second).await;
+    assert_eq!((node.outcome(), changes(&node)), (Outcome::Done, 0));
+}
+
+#[tokio::test]
+async fn a_node_that_is_cut_off_goes_back_though_it_waits_for_a_drain() {
+    let node = Node::new(Loader::Debian).await;
+    let second = watched("second", &[(APP, "good")], None);
+    assert!(node.run(&second, is_kept).await);
+    let mut third = watched(
+        "third",
+        &[(APP, "good"), ("/etc/unknown", "a reboot")],
+        None,
+    );
+    third.order.as_mut().unwrap().drained = false;
+    node.system.borrow_mut().lacks_server = true;
+    let is_going_back = |journal: &Journal| {
+        journal
+            .update
+            .as_ref()
+            .is_some_and(|it| it.experiment.is_some())
+    };
+    assert!(node.run_for(MINUTE * 70, &third, is_going_back).await);
 }

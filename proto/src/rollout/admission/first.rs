@@ -2,7 +2,7 @@
 
 use crate::{
     api::MachineConfigPoolStatus,
-    rollout::{input::Input, member::Member, waves},
+    rollout::{input::Input, member::Member, record, waves},
 };
 
 /// How far a pool is with the first node of its rollout.
@@ -13,15 +13,19 @@ pub(super) struct FirstNode<'a> {
     lost: Option<String>,
     /// A node that was healthy, and is changing to the target.
     trying: Option<&'a str>,
-    /// Whether a member has the target with the mark `refit/first`.
+    /// Whether a member with the mark `refit/first` is trying the target, or has passed.
     is_marked: bool,
 }
 
 impl<'a> FirstNode<'a> {
     pub fn of(input: &Input<'a>, members: &[Member<'a>], status: &MachineConfigPoolStatus) -> Self {
         let counted = || waves::counted(members, status);
+        // A node that has joined with the target has not made every check.
+        let was_completed = record::was_completed(status);
         let has_passed = |member: &Member<'_>| {
-            (member.runs_target() || member.is_rebooting()) && member.sickness().is_none()
+            (member.runs_target() || member.is_rebooting())
+                && member.sickness().is_none()
+                && (member.node.view.is_first || was_completed)
         };
         let is_trying = |member: &&Member<'_>| {
             let current = member.node.view.current.as_deref();
@@ -29,8 +33,10 @@ impl<'a> FirstNode<'a> {
             member.is_busy() && member.node.desired().is_some_and(moves)
         };
         // An assignment that is on its way may carry the mark.
-        let may_be_marked =
-            |member: &Member<'_>| member.node.view.is_first || member.node.sent.is_some();
+        let may_be_marked = |member: &Member<'_>| {
+            member.node.view.is_first && (member.is_busy() || has_passed(member))
+                || member.node.sent.is_some()
+        };
         let lost = status.rollout.lost_nodes.last().cloned();
         Self {
             goes_alone: lost.is_some()
@@ -54,7 +60,7 @@ impl<'a> FirstNode<'a> {
         }
         self.trying.get_or_insert(&member.node.name);
         let keeps_mark = has_new_values && member.is_busy() && member.node.view.is_first;
-        !std::mem::replace(&mut self.is_marked, true) || keeps_mark
+        !std::mem::replace(&mut self.is_marked, true) || keeps_mark || self.lost.is_some()
     }
 
     /// Why the others wait.

@@ -35,6 +35,19 @@ fn failed_configs<'m>(
     configs.chain(failed.map(|failed| &*failed.name)).collect()
 }
 
+/// Takes the assignment from the members that wait for an outage to end. Going back may be what ends it.
+fn free_the_budget_of_waiting<'a>(members: &[Member<'a>], decision: &mut Decision<'a>) {
+    for member in members
+        .iter()
+        .filter(|it| it.node.is_waiting() && it.is_untouched())
+    {
+        let node = member.node;
+        if decision.edits.iter().all(|(name, _)| *name != node.name) {
+            decision.edits.push((&node.name, Edit::withdraw(node)));
+        }
+    }
+}
+
 impl<'a> Admission<'_, 'a> {
     /// A halt, a window or a gate holds no node from going back.
     pub(super) fn let_go_back(
@@ -61,7 +74,7 @@ impl<'a> Admission<'_, 'a> {
             }
             let permission = if failed.contains(config_name(config)) {
                 GoBack::Follow
-            } else if watches.needs_experiment(report.check()) {
+            } else if watches.needs_experiment(report) {
                 GoBack::Experiment
             } else {
                 continue;
@@ -71,22 +84,29 @@ impl<'a> Admission<'_, 'a> {
                 continue;
             }
             if permission == GoBack::Experiment {
-                watches.start_experiment(report.check());
+                watches.start_experiment(report);
             }
             let grant = Edit::of(Transition::GoBack(Some(permission)));
             decision.edits.push((&node.name, grant));
+        }
+        if self.held.contains_key(&Hold::GoBack) {
+            free_the_budget_of_waiting(members, decision);
         }
     }
 
     /// Takes the node's share of the budget, unless it has that already.
     fn make_room(&mut self, node: &'a NodeState) -> Result<(), Hold> {
         require(self.control_plane.can_spare(node), Hold::ControlPlane)?;
-        let others = || self.out.iter().filter(|other| other.name != node.name);
-        let others_out = others().count();
+        // Two nodes that the config has taken out of service must not wait for each other.
+        let is_in_the_way = |other: &&&NodeState| {
+            let is_at_work = other.progress() == Progress::Busy || other.go_back().is_some();
+            other.name != node.name && (is_at_work || node.problem().is_none())
+        };
+        let others = || self.out.iter().filter(is_in_the_way);
         if node.problem() != Some(NodeProblem::NotReady) {
             let pool = self.input.pool;
             require(
-                others_out < pool.budget(self.input.members.len()),
+                others().count() < pool.budget(self.input.members.len()),
                 Hold::Budget,
             )?;
             let is_same_zone = others().all(|other| other.zone() == node.zone());
@@ -95,7 +115,7 @@ impl<'a> Admission<'_, 'a> {
                 Hold::Zone,
             )?;
         }
-        if others_out == self.out.len() {
+        if self.out.iter().all(|other| other.name != node.name) {
             self.use_budget(node);
         }
         Ok(())

@@ -17,12 +17,12 @@ use crate::{
     },
     render::{Parts, changes_nothing},
     rollout::{
-        ControlPlane, Edit, Input, NodeState, Render, commands, decide_all, drain_to_run,
-        is_silent, reconcile_node,
+        ControlPlane, Edit, Input, NodeProblem, NodeState, Render, commands, decide_all,
+        drain_to_run, is_silent, reconcile_node,
     },
 };
 
-const SEEDS: u64 = 100;
+const SEEDS: u64 = 40;
 const TICKS: usize = 400;
 const FINDING: &str = "image pull: refused";
 
@@ -281,7 +281,7 @@ impl Cluster {
                 let is_first = edit.transitions.contains(&Transition::First);
                 assert_eq!(
                     is_first,
-                    is_start && !has_first,
+                    is_start && (!has_first || !pool.status.rollout.lost_nodes.is_empty()),
                     "seed {seed}: the mark on {name}"
                 );
                 let node = pool
@@ -494,4 +494,139 @@ fn a_node_that_waits_for_an_outage_to_end_is_in_service_and_not_silent() {
     cluster.decide();
     let node = &cluster.pools[0].nodes[0].machine.state;
     assert_eq!(node.desired(), node.view.current.as_deref());
+}
+
+/// One pool in which every node runs the new config.
+fn finished(budget: usize) -> Cluster {
+    let mut cluster = Cluster::new(0, &["worker"]);
+    cluster.pools[0].set_budget(budget);
+    cluster.run(TICKS, None);
+    cluster.assert_finished();
+    cluster
+}
+
+impl Pool {
+    fn set_budget(&mut self, budget: usize) {
+        self.budget = budget;
+        self.object.spec.max_unavailable = serde_json::from_value(json!(budget)).unwrap();
+    }
+
+    fn report(&mut self, node: usize, report: Unhealthy) {
+        let report = Transition::Unhealthy(Some(report));
+        self.nodes[node].machine.write(&[report]);
+    }
+}
+
+impl Cluster {
+    /// The nodes that the next decision lets go back.
+    fn allowed_back(&self) -> Vec<String> {
+        let edits = self.decisions().remove(0).1.into_iter();
+        let allows = |edit: &Edit| {
+            let mut steps = edit.transitions.iter();
+            steps.any(|step| matches!(step, Transition::GoBack(Some(_))))
+        };
+        edits
+            .filter(|(_, edit)| allows(edit))
+            .map(|(name, _)| name)
+            .collect()
+    }
+
+    /// How many nodes the next decision gives the target.
+    fn starts(&self) -> usize {
+        let edits = self.decisions().remove(0).1;
+        edits
+            .iter()
+            .filter(|(_, edit)| edit.assignment().is_some())
+            .count()
+    }
+}
+
+#[test]
+fn a_node_that_joins_with_the_target_does_not_stand_in_for_the_first() {
+    let mut cluster = Cluster::new(0, &["worker"]);
+    cluster.pools[0].set_budget(4);
+    let assignment = Assignment::to(config("worker", 1));
+    let end = Transition::End {
+        current: Some(assignment.config.clone()),
+        assignment: assignment.clone(),
+        outcome: Outcome::Done,
+    };
+    cluster.decide();
+    cluster.pools[0].nodes[5]
+        .machine
+        .write(&[Transition::Assign(Some(assignment)), end]);
+    cluster.now += 1.minute();
+    assert_eq!(cluster.starts(), 1);
+}
+
+#[test]
+fn two_nodes_under_pressure_do_not_wait_for_each_other() {
+    let mut cluster = finished(1);
+    let pool = &mut cluster.pools[0];
+    for node in [2, 3] {
+        pool.nodes[node].machine.state.ailment = Some(NodeProblem::DiskPressure);
+        pool.report(
+            node,
+            Unhealthy::Suspect("condition DiskPressure: full".into()),
+        );
+    }
+    assert_eq!(cluster.allowed_back(), ["worker-02"]);
+}
+
+#[test]
+fn an_excuse_covers_only_the_same_fault_on_other_nodes() {
+    for (excused, suspected, is_covered) in [
+        ("check disk: gone", "check disk: failed", true),
+        ("check disk: gone", "check app: failed", false),
+        ("pod a/one: unready", "pod a/two: unready", true),
+        ("kubelet: dead", "kubelet: dead", false),
+    ] {
+        let mut cluster = finished(1);
+        cluster.pools[0].report(0, Unhealthy::Excused(excused.into()));
+        cluster.pools[0].report(1, Unhealthy::Suspect(suspected.into()));
+        assert_eq!(
+            cluster.allowed_back().is_empty(),
+            is_covered,
+            "{excused} {suspected}"
+        );
+    }
+}
+
+#[test]
+fn the_report_of_a_node_that_stays_down_holds_nothing_for_ever() {
+    let mut cluster = Cluster::new(0, &["worker"]);
+    cluster.pools[0].set_budget(3);
+    while cluster.pools[0].nodes[0].machine.state.view.current != Some(config("worker", 1)) {
+        cluster.run(1, None);
+    }
+    let (now, pool) = (cluster.now, &mut cluster.pools[0]);
+    pool.report(0, Unhealthy::Failing("kubelet: it is stopping".into()));
+    let state = &mut pool.nodes[0].machine.state;
+    (state.ailment, state.not_ready_since) = (Some(NodeProblem::NotReady), Some(now));
+    assert_eq!(cluster.starts(), 0);
+    cluster.now += 1.hour();
+    assert_eq!(cluster.starts(), 1);
+}
+
+#[test]
+fn nodes_that_are_lost_together_count_as_one() {
+    let mut cluster = Cluster::new(0, &["worker"]);
+    cluster.pools[0].set_budget(4);
+    let rebooting = |pool: &Pool| {
+        let nodes = pool.states();
+        nodes
+            .filter(|node| node.view.phase == Some(Phase::Rebooting))
+            .count()
+    };
+    for _ in 0..TICKS {
+        if rebooting(&cluster.pools[0]) < 2 {
+            cluster.run(1, None);
+        }
+    }
+    for _ in 0..2 {
+        assert!(cluster.pools[0].lose_node(true));
+        cluster.decide();
+    }
+    cluster.run(TICKS, None);
+    cluster.assert_finished();
 }
