@@ -15,7 +15,7 @@ fn on_signal(command: &str) -> String {
     unit(json!({"name": "later.service", "enabled": true, "contents": contents}))
 }
 
-async fn wait_condition(cluster: &Cluster, node: &Node, condition: &str) -> Result<()> {
+pub async fn wait_condition(cluster: &Cluster, node: &Node, condition: &str) -> Result<()> {
     let (node, wait) = (
         format!("node/{}", node.name()),
         format!("--for=condition={condition}"),

@@ -9,7 +9,7 @@ use refit_tests::{
 };
 use serde_json::json;
 
-use crate::{mentions, plain, reason_against, wait_status};
+use crate::{cure::wait_condition, mentions, plain, reason_against, wait_status};
 
 const MIB: usize = 1 << 20;
 
@@ -188,6 +188,7 @@ async fn nothing_is_fetched_into_the_kubelets_eviction_threshold(
         )?;
     }
     leave_free(70).await?;
+    wait_condition(cluster, node, "DiskPressure").await?;
     let fix = cluster.apply_config(&download(b"a fix".into())?).await?;
     ensure!(node.wait_ended(&fix).await?.state == Some(State::Done));
     assert_eq!(node.read("/srv/file").await?, "a fix");
