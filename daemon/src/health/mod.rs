@@ -19,7 +19,7 @@ use std::{collections::BTreeSet, fmt::Display, path::Path, time::Duration};
 
 pub use checker::{Baseline, Checker, baseline};
 pub use cluster::is_unreachable;
-pub use evaluate::{CATCH_UP, Evaluator, Verdict};
+pub use evaluate::{Evaluator, Verdict};
 pub use logs::Log;
 use refit_proto::api::{CheckId, Fault};
 pub use static_pods::static_pod_check;
@@ -150,16 +150,26 @@ pub fn server_is_reachable(findings: &[Finding]) -> bool {
     findings.iter().all(|f| f.level != Level::Unreachable)
 }
 
-/// Whether an outage elsewhere would explain all that fails.
-pub fn may_be_outage(findings: &[Finding], excused: &BTreeSet<String>) -> bool {
-    let counts = |finding: &&Finding| {
+fn counted<'a>(
+    findings: &'a [Finding],
+    excused: &BTreeSet<String>,
+) -> impl Iterator<Item = &'a Finding> {
+    findings.iter().filter(|finding| {
         finding.level.is_unhealthy()
             && finding.level != Level::Starting
             && !excused.contains(&finding.check)
-    };
-    let has = |fault| findings.iter().filter(counts).any(|f| f.fault == fault);
-    let is_final = |finding: &Finding| finding.level == Level::Failed;
-    has(Fault::MayBeOutside) && !has(Fault::OnNode) && !findings.iter().filter(counts).any(is_final)
+    })
+}
+
+/// Whether something fails that no outage would explain.
+pub fn has_fault_on_node(findings: &[Finding], excused: &BTreeSet<String>) -> bool {
+    counted(findings, excused).any(|f| f.fault == Fault::OnNode || f.level == Level::Failed)
+}
+
+/// Whether an outage elsewhere would explain all that fails.
+pub fn may_be_outage(findings: &[Finding], excused: &BTreeSet<String>) -> bool {
+    counted(findings, excused).any(|finding| finding.fault == Fault::MayBeOutside)
+        && !has_fault_on_node(findings, excused)
 }
 
 /// A machine whose health can be checked. Tests simulate it, beside [`Machine`].

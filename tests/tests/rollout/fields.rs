@@ -379,6 +379,7 @@ async fn the_api_server_takes_the_recipes_of_the_manual(cluster: &SimCluster) ->
     let blocks = manual.split("```yaml\n").skip(1);
     let recipes: Vec<_> = blocks
         .filter_map(|block| block.split("```").next())
+        .filter(|block| !block.starts_with("apiVersion: karpenter.sh/"))
         .collect();
     ensure!(recipes.len() >= 8);
     let head = "apiVersion: machineconfiguration.openshift.io/v1\nkind: MachineConfigPool";

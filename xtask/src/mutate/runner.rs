@@ -42,7 +42,8 @@ impl<'a> Runner<'a> {
     /// Returns the outcome and its cause. An error means that the node is stranded.
     pub async fn run(&mut self, case: &'a Case) -> Result<(Outcome, String)> {
         let (pool, seed) = (self.pool, case.seed);
-        if let Some(kept) = self.kept.filter(|kept| kept.kind != case.kind) {
+        let object = |case: &Case| (case.kind, case.sample.place == Place::KubeletConfig);
+        if let Some(kept) = self.kept.filter(|kept| object(kept) != object(case)) {
             let removed = self.withdraw(kept, &format!("before {seed}")).await;
             removed.context("the case before it could not be removed")?;
         }

@@ -82,7 +82,7 @@ struct Scratch {
     checker: Checker,
     errors: u32,
     reboot_asked: Option<Moment>,
-    /// When the outage that the node waits for was last seen.
+    /// When the findings last looked like an outage.
     outage_seen: Option<Moment>,
     /// Whether the units that the boot left out have been started.
     tried_units: bool,
@@ -201,10 +201,14 @@ impl<'a, M: Observe> Engine<'a, M> {
         }
         let order = request.order.as_ref().filter(|_| self.has_order(request));
         // A boot is still checked, and a failed undo still watched, while a server is down.
-        match self.pause_for(order) {
-            Some(pause) => Ok(self.go_on(request, None, None).await?.at_most(pause)),
-            None => self.go_on(request, order, draining).await,
-        }
+        let pause = self.pause_for(order);
+        let (order, draining) = match pause {
+            Some(_) => (None, None),
+            None => (order, draining),
+        };
+        // The future is so large that its copies on the callers' stacks add up to megabytes.
+        let next = Box::pin(self.go_on(request, order, draining)).await?;
+        Ok(pause.map_or(next, |pause| next.at_most(pause)))
     }
 
     /// `order` is the request's, if that is to be begun.

@@ -7,7 +7,9 @@ use refit_proto::{api::CheckId, node::Outcome, text};
 
 use super::{Engine, Next, Run};
 use crate::{
-    health::{CATCH_UP, Finding, Level, Observe, Verdict, may_be_outage, server_is_reachable},
+    health::{
+        Finding, Level, Observe, Verdict, has_fault_on_node, may_be_outage, server_is_reachable,
+    },
     mailbox::Order,
     operation::{Direction, Kind},
     store::{AtVerdict, Cause, Ended, Record, Restored, State, Trial, Undo, UndoReboot, Update},
@@ -20,6 +22,8 @@ pub(super) const BOOT_POLL: Duration = Duration::from_secs(2);
 pub(super) const SLOW_POLL: Duration = Duration::from_secs(5);
 /// From when on the node says what a trial waits for. A good trial seldom costs that write to its Node.
 const LONG: Duration = Duration::from_secs(15);
+/// How long a cluster may need after an outage until it starts pods again.
+const RECOVERY: Duration = Duration::from_secs(180);
 
 /// The failed check, what it found, and the cause from the log.
 pub(super) async fn explain(machine: &impl Observe, finding: &Finding, within: Duration) -> String {
@@ -89,6 +93,11 @@ impl<M: Observe> Engine<'_, M> {
         });
         let elapsed = run.machine.now().since(&update.since);
         let verdict = evaluator.evaluate(&findings, elapsed);
+        if elapsed > LONG
+            && (!server_is_reachable(&findings) || may_be_outage(&findings, &trial.excused))
+        {
+            scratch.outage_seen = Some(run.machine.now());
+        }
         let counts = |f: &&Finding| f.level.is_unhealthy() && !trial.excused.contains(&f.check);
         let mut before = std::mem::take(&mut scratch.awaited);
         for Finding { check, detail, .. } in
@@ -221,8 +230,11 @@ impl<M: Observe> Engine<'_, M> {
         let within = now.since(&update.since) + SLOW_POLL;
         let reason = self.redact(&explain(run.machine, &finding, within).await);
         let outage = may_be_outage(&findings, &run.trial.excused);
+        let was_outage = self.scratch.outage_seen.as_ref();
+        let is_recovering = was_outage.is_some_and(|then| now.since(then) < RECOVERY)
+            && !has_fault_on_node(&findings, &run.trial.excused);
         let Some(undo) = undo else {
-            let cause = if outage {
+            let cause = if outage || is_recovering {
                 Cause::MayBeOutage
             } else {
                 Cause::Failed
@@ -241,7 +253,7 @@ impl<M: Observe> Engine<'_, M> {
             tracing::warn!("the undo goes on to a reboot, because still: {reason}");
             return self.enter(update, state);
         }
-        let state = update.after_failed_undo(&undo, outage);
+        let state = update.after_failed_undo(&undo, outage || is_recovering);
         // A node that lacks only a registry or the like can run pods, and must not stay cordoned.
         if outage && server_is_reachable(&findings) && matches!(state, State::UndoFailed { .. }) {
             self.scratch
@@ -305,13 +317,10 @@ impl<M: Observe> Engine<'_, M> {
             self.scratch.checker.end(&run.trial.before, None).await;
             return self.end(run.update, run.transaction);
         }
-        let (verdict, findings) = self.evaluate(&run).await;
+        let (verdict, _) = self.evaluate(&run).await;
         let (update, now) = (run.update, run.machine.now());
-        if !server_is_reachable(&findings) || may_be_outage(&findings, &run.trial.excused) {
-            self.scratch.outage_seen = Some(now.clone());
-        }
         let outage_ended = self.scratch.outage_seen.as_ref().unwrap_or(&update.since);
-        let is_overdue = now.since(outage_ended) > CATCH_UP;
+        let is_overdue = now.since(outage_ended) > RECOVERY;
         match verdict {
             Verdict::Healthy => {
                 tracing::info!("the outage has ended; trying {} again", update.assignment);

@@ -246,3 +246,18 @@ async fn a_node_that_is_cut_off_goes_back_though_it_waits_for_a_drain() {
     };
     assert!(node.run_for(MINUTE * 70, &third, is_going_back).await);
 }
+
+#[tokio::test]
+async fn a_cluster_that_is_slow_to_recover_from_an_outage_only_delays_the_update() {
+    for seconds in (30..600).step_by(30) {
+        let node = Node::new(Loader::Debian).await;
+        let second = request("second", with_files(&[(APP, "good")]));
+        assert!(node.run(&second, |journal| journal.update.is_some()).await);
+        let end = node.clock.get() + Duration::from_secs(seconds);
+        node.site_is_down_until.set(end);
+        node.trouble.set(Some((Level::Pending, end + MINUTE * 2)));
+        node.finish(&second).await;
+        let found = (node.outcome(), node.journal().rollbacks);
+        assert_eq!(found, (Outcome::Done, 0), "{seconds} seconds");
+    }
+}
