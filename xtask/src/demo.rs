@@ -17,6 +17,9 @@ pub struct Args {
     /// In place of the tour, leave up a cluster whose one node is a guest of libvirt
     #[arg(long)]
     libvirt: bool,
+    /// In place of the tour, leave up two nodes with a registry, name servers and Services
+    #[arg(long, conflicts_with = "libvirt")]
+    complete: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -26,11 +29,19 @@ pub async fn run(args: Args) -> Result<()> {
         name: Some("demo".to_owned()),
         ..Options::cluster()
     };
-    let cluster = match args.libvirt {
-        true => libvirt_guest(options).await?,
-        false => refit_demo::tour(Lab::start(options)).await?,
+    let cluster = if args.libvirt {
+        libvirt_guest(options).await?
+    } else if args.complete {
+        let options = Options {
+            name: options.name,
+            ..Options::complete()
+        };
+        let nodes = vec![NodeOptions::with_refitd(); 2];
+        Cluster::with_host_services(Lab::start(options).await?, &nodes).await?
+    } else {
+        refit_demo::tour(Lab::start(options)).await?
     };
-    if !args.keep && !args.libvirt {
+    if !args.keep && !args.libvirt && !args.complete {
         println!("\nThe cluster is gone. `cargo xtask demo --keep` leaves it up.");
         return Ok(());
     }

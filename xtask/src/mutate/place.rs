@@ -68,10 +68,11 @@ fn firewall(chains: &[&str], rules: &str) -> Vec<String> {
     let stop = |words: String| format!("ExecStopPost=-{IPTABLES} {words}");
     let mut commands = vec![start("-N MINE".into())];
     commands.extend(rules.lines().map(|rule| start(format!("-A MINE {rule}"))));
-    for chain in chains {
-        commands.push(start(format!("-I {chain} -j MINE")));
-        commands.push(stop(format!("-D {chain} -j MINE")));
-    }
+    let hook = |chain| start(format!("-I {chain} -j MINE"));
+    commands.extend(chains.iter().map(hook));
+    // A restart stops the rules of the case before with these commands.
+    commands
+        .extend(["INPUT", "FORWARD", "OUTPUT"].map(|chain| stop(format!("-D {chain} -j MINE"))));
     commands.extend([stop("-F MINE".into()), stop("-X MINE".into())]);
     commands
 }
