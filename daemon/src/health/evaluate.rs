@@ -12,7 +12,7 @@ const CRASHES: u32 = 3;
 /// In a boot, services also crash while they wait for each other.
 const CRASHES_IN_A_BOOT: u32 = 5;
 /// How long a kubelet may need to report once the API server is back. Its watches pause for up to a minute.
-const CATCH_UP: Duration = Duration::from_secs(90);
+pub const CATCH_UP: Duration = Duration::from_secs(90);
 /// With etcd away the kubelet waits 34 s for the API server before each start, so few must do.
 const CRASHES_IN_AN_OUTAGE: u32 = 2;
 /// How long a changed static pod may lack its sandbox while the API server is away: two such waits, and more.

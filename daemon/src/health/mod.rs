@@ -19,7 +19,7 @@ use std::{collections::BTreeSet, fmt::Display, path::Path, time::Duration};
 
 pub use checker::{Baseline, Checker, baseline};
 pub use cluster::is_unreachable;
-pub use evaluate::{Evaluator, Verdict};
+pub use evaluate::{CATCH_UP, Evaluator, Verdict};
 pub use logs::Log;
 use refit_proto::api::{CheckId, Fault};
 pub use static_pods::static_pod_check;

@@ -12,7 +12,7 @@ use refit_proto::{
 };
 
 use crate::{
-    health::{Finding, Level, server_is_reachable},
+    health::{CATCH_UP, Finding, Level, server_is_reachable},
     store::{FailingCheck, Watch},
 };
 
@@ -91,13 +91,25 @@ impl From<&FailingCheck> for Problem {
 pub struct Problems {
     pub open: Vec<Problem>,
     pub is_cut_off: bool,
+    /// Until when the node may still be recovering from an outage of the API server.
+    recovers_until: Duration,
 }
 
 impl Problems {
+    pub fn remembered(failing: &[FailingCheck]) -> Self {
+        Self {
+            open: failing.iter().map(Problem::from).collect(),
+            ..Self::default()
+        }
+    }
+
     /// A round that is not full leaves out the checks that cost the cluster something.
     pub fn update(&mut self, findings: Vec<Finding>, is_full: bool, now: Duration) {
         if is_full {
             self.is_cut_off = !server_is_reachable(&findings);
+        }
+        if self.is_cut_off {
+            self.recovers_until = now + CATCH_UP;
         }
         // A probe pod that is starting has yet to say anything about the checks that need it.
         let is_undecided = findings
@@ -112,8 +124,8 @@ impl Problems {
                 continue;
             }
             let since = at.map_or(now, |at| earlier.remove(at).since);
-            // Much else fails for as long as the API server is away.
-            let counts_time = !self.is_cut_off
+            // Much else fails for as long as the API server is away, and a while longer.
+            let counts_time = now >= self.recovers_until
                 || finding.fault == Fault::OnNode
                 || finding.id == CheckId::ApiServer;
             if finding.level.is_unhealthy() && finding.level != Level::Starting {
@@ -274,7 +286,7 @@ mod tests {
             (ApiServer, Level::Unreachable),
         );
         assert_eq!(
-            lasting(&[&[check], &[check, away], &[check, away], &[check]]),
+            lasting(&[&[check], &[check, away], &[check], &[check], &[check]]),
             None
         );
     }

@@ -14,7 +14,7 @@ use super::{
     time::{after, whole_second},
 };
 use crate::{
-    api::{CheckId, MachineConfigPoolStatus, Outage},
+    api::{MachineConfigPoolStatus, Outage},
     node::{GoBack, Unhealthy},
     text,
 };
@@ -31,8 +31,9 @@ pub(super) struct Watches {
     excused: BTreeSet<String>,
     /// That was so a moment ago.
     recovering: BTreeSet<String>,
-    /// A node is finding out whether going back helps. `None` stands for the kinds that only a later release knows.
-    experiments: BTreeSet<Option<CheckId>>,
+    /// Whether a node is finding out if going back helps. An outage shows as different checks
+    /// on different nodes, so one experiment at a time is for all checks together.
+    has_experiment: bool,
 }
 
 /// A node that is paused, or has long been down, is set aside with its report, which it may never get to settle.
@@ -97,12 +98,9 @@ impl Watches {
             };
             faults.insert(outage.check.clone());
         }
-        for member in members {
-            if member.node.go_back() == Some(GoBack::Experiment) {
-                self.experiments
-                    .extend(report(member).map(Unhealthy::check));
-            }
-        }
+        self.has_experiment |= members.iter().any(|member| {
+            member.node.go_back() == Some(GoBack::Experiment) && report(member).is_some()
+        });
     }
 
     /// The failures that hold new starts of a pool's target, if there are any.
@@ -118,10 +116,10 @@ impl Watches {
     pub fn needs_experiment(&self, report: &Unhealthy) -> bool {
         !is_among(&self.excused, report)
             && !is_among(&self.recovering, report)
-            && !self.experiments.contains(&report.check())
+            && !self.has_experiment
     }
 
-    pub fn start_experiment(&mut self, report: &Unhealthy) {
-        self.experiments.insert(report.check());
+    pub fn start_experiment(&mut self) {
+        self.has_experiment = true;
     }
 }

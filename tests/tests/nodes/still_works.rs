@@ -1,5 +1,7 @@
 //! Mistakes that leave a node Ready. What worked before the update must still work after it.
 
+use std::net::Ipv4Addr;
+
 use anyhow::{Result, ensure};
 use refit_proto::{
     api::{CheckId, names},
@@ -285,14 +287,9 @@ async fn a_range_with_too_few_addresses(cluster: &Cluster) -> Result<()> {
     cluster.wait_available("app").await?;
     let mut network: Value = serde_json::from_str(&cluster.nodes[0].read(CNI_CONFIG).await?)?;
     let ipam = &mut network["plugins"][0]["ipam"];
-    let prefix = ipam["subnet"]
-        .as_str()
-        .unwrap()
-        .rsplit_once('.')
-        .unwrap()
-        .0
-        .to_owned();
-    ipam["rangeEnd"] = format!("{prefix}.7").into();
+    let (first, _) = cluster.nodes[0].pod_network().split_once('/').unwrap();
+    let last = Ipv4Addr::from_bits(first.parse::<Ipv4Addr>()?.to_bits() + 7);
+    ipam["rangeEnd"] = last.to_string().into();
     let config = manifests::files("50-cni", &[(CNI_CONFIG, &network.to_string())]);
     is_undone(cluster, &config, &["allocatable addresses: it is 6"]).await
 }

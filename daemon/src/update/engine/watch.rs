@@ -46,10 +46,7 @@ impl Watching {
         let is_urgent = watch.awaits_witness || !watch.failing.is_empty();
         Self {
             trial,
-            problems: Problems {
-                open: watch.failing.iter().map(Problem::from).collect(),
-                is_cut_off: false,
-            },
+            problems: Problems::remembered(&watch.failing),
             needs_drain: false,
             stuck_on: BTreeSet::new(),
             report: None,

@@ -84,7 +84,7 @@ impl<'a> Admission<'_, 'a> {
                 continue;
             }
             if permission == GoBack::Experiment {
-                watches.start_experiment(report);
+                watches.start_experiment();
             }
             let grant = Edit::of(Transition::GoBack(Some(permission)));
             decision.edits.push((&node.name, grant));

@@ -630,3 +630,11 @@ fn nodes_that_are_lost_together_count_as_one() {
     cluster.run(TICKS, None);
     cluster.assert_finished();
 }
+
+#[test]
+fn one_outage_that_shows_as_two_checks_takes_one_node_back() {
+    let mut cluster = finished(4);
+    cluster.pools[0].report(0, Unhealthy::Suspect("API server: refused".into()));
+    cluster.pools[0].report(1, Unhealthy::Suspect("Node: not Ready".into()));
+    assert_eq!(cluster.allowed_back(), ["worker-00"]);
+}
