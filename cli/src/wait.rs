@@ -54,6 +54,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
         let verdict = failure_elsewhere(pool, &all).unwrap_or_else(|| rollout::verdict(pool));
         let blocker = match &verdict {
             Verdict::Pending(what) => Some(pending(pool, what)),
+            Verdict::Done if let Some(checks) = doubt(pool) => Some(pending(pool, checks)),
             Verdict::Done | Verdict::Failed(_) => staleness.check(client, pool).await?,
         };
         if let Some(blocker) = blocker {
@@ -118,6 +119,13 @@ pub fn failure_elsewhere(pool: &MachineConfigPool, all: &[MachineConfigPool]) ->
     all.iter()
         .any(is_stuck)
         .then(|| Verdict::Failed(wait.message.clone()))
+}
+
+/// The checks that fail after their trial, while a node may yet go back for one of them.
+fn doubt(pool: &MachineConfigPool) -> Option<&str> {
+    let conditions = &pool.status.as_ref()?.conditions;
+    let failing = Condition::holding(conditions, pool_condition::CHECKS_FAILING)?;
+    (failing.reason == pool_condition::FAILED_AFTER_TRIAL).then_some(&*failing.message)
 }
 
 fn progress(pool: &MachineConfigPool) -> String {

@@ -90,7 +90,10 @@ async fn read_answers(
         let report = object.and_then(|object| CheckReport::read(object.annotations()));
         match report.filter(|report| report.token == token) {
             Some(report) => node.take_answer(report),
-            None => pending.push(format!("{} has not answered", node.name)),
+            None => pending.push(format!(
+                "{} has not answered yet; its checks take some seconds",
+                node.name
+            )),
         }
     }
     Ok(pending)

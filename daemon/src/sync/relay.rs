@@ -136,7 +136,8 @@ impl Relay<'_> {
             .order
             .as_ref()
             .is_some_and(|(new, _)| Some(new) != earlier);
-        self.memory.may_go_back = report.may_go_back || view.go_back.is_some();
+        let awaits_resume = self.request.policy.is_paused && report.unhealthy.is_some();
+        self.memory.may_go_back = report.may_go_back || view.go_back.is_some() || awaits_resume;
         if is_new
             || self.memory.may_go_back
             || view.pending_check.is_some()

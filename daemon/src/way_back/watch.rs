@@ -141,6 +141,13 @@ impl Problems {
         }
     }
 
+    /// Someone who pauses a node may stop its kubelet on purpose, so that time is no evidence.
+    pub fn restart_clocks(&mut self, now: Duration) {
+        for problem in &mut self.open {
+            problem.since = now;
+        }
+    }
+
     /// The first problem that has lasted, among those for which the config has not been acquitted.
     pub fn lasting(
         &self,

@@ -39,6 +39,8 @@ pub mod pool_condition {
     pub const ABORTED: &str = "Aborted";
     /// A check fails on a member after its trial.
     pub const CHECKS_FAILING: &str = "ChecksFailing";
+    /// The reason of [`CHECKS_FAILING`] while the config may be to blame.
+    pub const FAILED_AFTER_TRIAL: &str = "FailedAfterTrial";
     /// A member is paused.
     pub const NODES_PAUSED: &str = "NodesPaused";
 }

@@ -103,6 +103,12 @@ fn of_rollout(
     let checks = findings(members, |member| {
         member.node.watch_report().map(ToString::to_string)
     });
+    let mut reports = members.iter().filter_map(super::watch::report);
+    let checks_reason = if reports.any(|report| report.is_undecided()) {
+        kind::FAILED_AFTER_TRIAL
+    } else {
+        "NotBlamedOnConfig"
+    };
     let asked = pool.spec.max_unavailable;
     let zero = asked.filter(|count| count.rounded_down(members.len().max(1)) == 0);
     let adjusted = zero.map(|count| {
@@ -127,7 +133,7 @@ fn of_rollout(
         condition_if(kind::WAITING, first_reason, &messages.join("; ")),
         condition_if(kind::NODES_EXCLUDED, "SelectedButNoMember", &excluded),
         condition_if(kind::DRIFTED, "ConfigDriftDetected", &drift),
-        condition_if(kind::CHECKS_FAILING, "FailedAfterTrial", &checks),
+        condition_if(kind::CHECKS_FAILING, checks_reason, &checks),
         condition_if(
             kind::BUDGET_ADJUSTED,
             "ZeroActsAsOne",

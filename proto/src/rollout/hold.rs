@@ -138,7 +138,7 @@ pub fn describe(pool: &MachineConfigPool) -> Option<String> {
     let effects = crate::text::some_of(effects.chain(pinned), 5);
     (!effects.is_empty()).then(|| {
         format!(
-            "after `refit undo`, {effects}. An edit of the source ends its hold, and so does `refit retry {}`",
+            "after `refit undo`, {effects}. An edit of the source ends its hold, and so does `refit retry {}` when there is no failure to retry",
             pool.name()
         )
     })

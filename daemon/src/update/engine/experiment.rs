@@ -195,24 +195,27 @@ impl<M: Observe> Engine<'_, M> {
         Ok(prepared)
     }
 
-    /// Starts the runtime and the kubelet, once. The earlier files alone do not start what the config has stopped.
-    pub(super) async fn revive_for_experiment(&mut self, run: &Run<'_, M>) {
-        let kubelet = run
-            .trial
-            .after
-            .kubelet
-            .as_ref()
-            .filter(|_| run.update.experiment.is_some() && run.update.boots == 0);
-        let Some(kubelet) =
-            kubelet.filter(|_| !std::mem::replace(&mut self.scratch.has_revived, true))
-        else {
-            return;
+    /// Starts the runtime and the kubelet, once, in an experiment and in an update that finds them down
+    /// in a watch. Neither the earlier files nor a fix start what the watched config has stopped.
+    pub(super) async fn revive(&mut self, run: &Run<'_, M>) -> Result<()> {
+        let is_excused = |id: CheckId| run.trial.excused.contains(id.label());
+        let was_down = self.journal.watch.is_some()
+            && (is_excused(CheckId::Kubelet) || is_excused(CheckId::Runtime));
+        let is_due = (run.update.experiment.is_some() || was_down)
+            && run.update.boots == 0
+            && !std::mem::replace(&mut self.scratch.has_revived, true);
+        let Some(kubelet) = run.trial.after.kubelet.as_ref().filter(|_| is_due) else {
+            return Ok(());
         };
+        if self.is_under_maintenance(run.machine, run.trial).await? {
+            return Ok(());
+        }
         for unit in kubelet.runtime_unit.iter().chain([&kubelet.unit]) {
             if let Err(error) = run.machine.job(Job::Start, unit, run.trial.timeout).await {
                 tracing::warn!("{}", self.redact(&format!("{error:#}")));
             }
         }
+        Ok(())
     }
 
     pub(super) fn end_experiment(
@@ -251,12 +254,12 @@ impl<M: Observe> Engine<'_, M> {
         } = experiment;
         let secrets = match secrets {
             SecretValues::Old => {
-                " It has the old values of its Secrets again, because nothing else had changed."
+                ". It has the old values of its Secrets again, because nothing else had changed"
             }
             SecretValues::Present => "",
         };
         let reason = format!(
-            "{}. This began after the trial, and ended when the node went back to {}.{secrets}",
+            "{}. This began after the trial, and ended when the node went back to {}, which undid every later change{secrets}",
             suspicion.reason,
             watch.earlier.shown_name()
         );

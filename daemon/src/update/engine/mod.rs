@@ -86,7 +86,7 @@ struct Scratch {
     outage_seen: Option<Moment>,
     /// Whether the units that the boot left out have been started.
     tried_units: bool,
-    /// Whether an experiment has started the kubelet and the runtime.
+    /// Whether a kubelet and a runtime that were down have been started.
     has_revived: bool,
     /// What the user should know of the last findings.
     notes: Vec<String>,
@@ -156,7 +156,19 @@ impl<'a, M: Observe> Engine<'a, M> {
             .as_ref()
             .and_then(|check| check.paused_on.as_ref());
         let paused = paused_on.map(|check| format!("this boot has failed the check {check}; the node reboots once it and its pool are resumed"));
+        let experiment = self
+            .journal
+            .update
+            .as_ref()
+            .and_then(|it| it.experiment.as_ref());
+        let going_back = experiment.map(|experiment| {
+            let check = &experiment.suspect.check;
+            format!(
+                "the node tries its earlier config, to see whether the check {check} passes there"
+            )
+        });
         outage
+            .or(going_back)
             .or(paused)
             .or_else(|| is_awaited.then(|| format!("waiting for the check {checks}")))
     }

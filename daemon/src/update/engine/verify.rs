@@ -167,7 +167,7 @@ impl<M: Observe> Engine<'_, M> {
             }
             _ => {
                 operations.iter().try_for_each(|o| o.verify(run.machine))?;
-                self.revive_for_experiment(&run).await;
+                self.revive(&run).await?;
                 None
             }
         };
@@ -181,7 +181,9 @@ impl<M: Observe> Engine<'_, M> {
             verdict = Verdict::Unhealthy(finding);
         }
         if undo.is_none() {
-            let failing = findings.iter().filter(|f| f.level.is_unhealthy());
+            let failing = findings
+                .iter()
+                .filter(|f| f.level.is_unhealthy() && f.level != Level::Starting);
             run.update.at_verdict = AtVerdict {
                 failing: failing.map(|finding| finding.check.clone()).collect(),
                 lacks_witness: findings.iter().any(Finding::lacks_witness),

@@ -102,6 +102,9 @@ impl Watching {
             self.notes.entry(check.clone()).or_insert(note);
         }
         self.problems.update(findings, is_full, now);
+        if request.policy.is_paused && !self.problems.is_cut_off {
+            self.problems.restart_clocks(now);
+        }
         self.next_round = now + if is_undecided { PROBE_POLL } else { INTERVAL };
         let next_full_round = now + self.problems.pause(starts_pods, now);
         if !is_full {
@@ -142,8 +145,8 @@ impl Watching {
             suspicion.filter(|suspicion| watch::may_yet_return(suspicion.began_after, now))
         {
             Some(Unhealthy::Failing(format!(
-                "{}. That ended on the earlier config, and the node waits to see whether it returns",
-                suspicion.reason
+                "{}: the failure ended when the node went back; it has its config again, and waits to see whether the failure returns",
+                suspicion.reason.split(": ").next().unwrap_or_default()
             )))
         } else {
             let check = CheckId::KubeletReached.label();

@@ -123,7 +123,7 @@ async fn a_late_fault_is_blamed_once_it_has_ended_without_the_config_and_returne
             .await;
         let reason = reason(&node);
         assert!(
-            reason.starts_with(check) && reason.ends_with("went back to first."),
+            reason.starts_with(check) && reason.contains("went back to first,"),
             "{reason}"
         );
         let found = (
@@ -260,4 +260,16 @@ async fn a_cluster_that_is_slow_to_recover_from_an_outage_only_delays_the_update
         let found = (node.outcome(), node.journal().rollbacks);
         assert_eq!(found, (Outcome::Done, 0), "{seconds} seconds");
     }
+}
+
+#[tokio::test]
+async fn a_fix_starts_the_kubelet_that_the_watched_config_has_stopped() {
+    let node = Node::new(Loader::Debian).await;
+    let mut second = watched("second", &[(APP, LATE_STOP)], None);
+    second.policy.is_paused = true;
+    node.run_for(MINUTE * 3, &second, |_| false).await;
+    assert!(!node.system.borrow().state(KUBELET).is_active());
+    node.finish(&request("third", with_files(&[(APP, "good")])))
+        .await;
+    assert!(node.system.borrow().state(KUBELET).is_active());
 }
