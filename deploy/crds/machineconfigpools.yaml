@@ -976,7 +976,7 @@ spec:
                       description: A check that fails whatever the config.
                       properties:
                         check:
-                          description: Its name, as `refit check` shows it.
+                          description: The check as a node reports it, such as `image pull registry.example.com`.
                           type: string
                         endedAt:
                           description: When the last member stopped reporting it as excused.

@@ -66,6 +66,7 @@ fn describe_report(report: &Unhealthy) -> String {
         Unhealthy::Suspect(_) => "the node asks to go back",
         Unhealthy::Excused(_) => "going back did not help, so look for an outage",
         Unhealthy::Failed(_) => "the node has nothing to go back to",
+        Unhealthy::Blamed(_) => "the node has gone back for good",
     };
     format!("{report}; {meaning}")
 }

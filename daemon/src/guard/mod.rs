@@ -321,6 +321,7 @@ impl Guard<'_> {
                 assignment: update.assignment.clone(),
                 outcome: Outcome::UndoFailed { reason },
                 notes: Vec::new(),
+                blame: None,
             });
         }
         report

@@ -141,6 +141,9 @@ pub struct Ended {
     pub outcome: Outcome,
     /// What the user should know although it stopped nothing.
     pub notes: Vec<String>,
+    /// The finding for which the watch took the node back, if the config had passed its trial.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blame: Option<String>,
 }
 
 /// A time on the monotonic clock of one boot.

@@ -2,7 +2,9 @@
 //! and the guard's report are all that there is to know.
 
 use refit_proto::{
-    node::{Assignment, Drain, DrainRequest, NodeView, Outcome, Phase, State, Transition},
+    node::{
+        Assignment, Drain, DrainRequest, NodeView, Outcome, Phase, State, Transition, Unhealthy,
+    },
     render::changes_nothing,
 };
 
@@ -21,10 +23,14 @@ fn request(verb: Drain, config: &str) -> DrainRequest {
 }
 
 pub fn decide(node: &NodeView, cordoned: bool, report: &Report) -> Decision {
+    let assignment = node.assignment.as_ref();
+    let blamed = assignment
+        .and_then(|assignment| report.end_of(assignment)?.blame.clone())
+        .map(Unhealthy::Blamed);
     let mut writes = vec![
         Transition::Drift(report.drift.clone()),
         Transition::RebootRequired(report.reboot_required.clone()),
-        Transition::Unhealthy(report.unhealthy.clone()),
+        Transition::Unhealthy(report.unhealthy.clone().or(blamed)),
         Transition::PhaseDetail(report.detail.clone()),
     ];
     let repaired = report
@@ -37,7 +43,6 @@ pub fn decide(node: &NodeView, cordoned: bool, report: &Report) -> Decision {
         let current = current.clone();
         writes.push(Transition::Announce { current });
     }
-    let assignment = node.assignment.as_ref();
     let order = assignment.map(|assignment| {
         let drain = Some(request(Drain::Drain, &assignment.config));
         let drained = cordoned && node.desired_drain == drain && node.last_applied_drain == drain;
@@ -183,6 +188,7 @@ mod tests {
                 assignment: Assignment::to("a"),
                 outcome,
                 notes: Vec::new(),
+                blame: None,
             }),
             ..Report::default()
         }

@@ -7,7 +7,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use refit_proto::{
-    api::{CheckId, Fault},
+    api::{CheckId, Fault, Trial},
     node::GoBack,
 };
 
@@ -23,8 +23,6 @@ const SHORT_PATIENCE: Duration = Duration::from_secs(45);
 /// the rollout finds out after this long, and few outages last until the others do.
 const FIRST_NODE_ALONE_AFTER: Duration = Duration::from_secs(15 * 60);
 pub const ALONE_AFTER: Duration = Duration::from_secs(60 * 60);
-/// How far a fault that nothing resolves prolongs a watch.
-const LONGEST_EXTENSION: Duration = Duration::from_secs(2 * 60 * 60);
 /// How often a node makes the checks that cost the cluster nothing.
 pub const INTERVAL: Duration = Duration::from_secs(5);
 /// How often the first node, and a node in a soak, make all checks.
@@ -181,7 +179,7 @@ impl Problems {
 /// Whether a watch of this length has ended. It does not end on a fault, unless that lasts for hours.
 pub fn is_over(length: Duration, is_troubled: bool, now: Duration) -> bool {
     let extension = if is_troubled {
-        LONGEST_EXTENSION
+        Trial::LONGEST_WATCH_EXTENSION
     } else {
         Duration::ZERO
     };

@@ -35,6 +35,10 @@ pub struct Trial {
 }
 
 impl Trial {
+    /// How far a fault that nothing resolves prolongs a watch.
+    pub const LONGEST_WATCH_EXTENSION: std::time::Duration =
+        std::time::Duration::from_secs(2 * 60 * 60);
+
     pub fn watch(&self) -> Duration {
         self.watch.unwrap_or(Duration::from_secs(10 * 60))
     }

@@ -89,7 +89,7 @@ keys!(
         REBOOT_REQUIRED = "refit/reboot-required",
             "Present while the pool's `rebootWhen` asks for a reboot. The value changes with each new request.";
         UNHEALTHY = "refit/unhealthy",
-            "During the watch or a soak: `Failing: TEXT` while a check fails. Once the failure has lasted, `Suspect: TEXT` while the node asks to go back, `Excused: TEXT` if going back did not help, and `Failed: TEXT` if the node has nothing to go back to.";
+            "During the watch or a soak: `Failing: TEXT` while a check fails. Once the failure has lasted, `Suspect: TEXT` while the node asks to go back, `Excused: TEXT` if going back did not help, and `Failed: TEXT` if the node has nothing to go back to. `Blamed: TEXT` from when the node has gone back for good until its next assignment.";
         NOTES = "refit/notes",
             "What the last update found that stopped nothing, such as a file that has no effect on this node. One note a line, in at most 2,000 characters.";
         FEATURES = "refit/features",

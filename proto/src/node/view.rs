@@ -186,6 +186,8 @@ pub enum Unhealthy {
     Excused(String),
     /// The failure has lasted, its cause is on the node, and the node has nothing to go back to.
     Failed(String),
+    /// The node has gone back for good, because the failure came and went with the config.
+    Blamed(String),
 }
 
 impl Unhealthy {
@@ -195,13 +197,17 @@ impl Unhealthy {
             ("Suspect", why) => Some(Self::Suspect(why.to_owned())),
             ("Excused", why) => Some(Self::Excused(why.to_owned())),
             ("Failed", why) => Some(Self::Failed(why.to_owned())),
+            ("Blamed", why) => Some(Self::Blamed(why.to_owned())),
             _ => None,
         }
     }
 
     pub fn text(&self) -> &str {
-        let (Self::Failing(why) | Self::Suspect(why) | Self::Excused(why) | Self::Failed(why)) =
-            self;
+        let (Self::Failing(why)
+        | Self::Suspect(why)
+        | Self::Excused(why)
+        | Self::Failed(why)
+        | Self::Blamed(why)) = self;
         why
     }
 
@@ -235,6 +241,7 @@ impl fmt::Display for Unhealthy {
             Self::Suspect(_) => "Suspect",
             Self::Excused(_) => "Excused",
             Self::Failed(_) => "Failed",
+            Self::Blamed(_) => "Blamed",
         };
         write!(f, "{state}: {}", self.text())
     }
@@ -393,9 +400,14 @@ impl NodeView {
             && (self.go_back.is_some() || self.unhealthy.is_some())
     }
 
-    /// What its watch says about the config that it was last given.
+    /// Whether its watch has taken it back from the config that it was last given.
+    pub fn blames_config(&self) -> bool {
+        matches!(self.unhealthy, Some(Unhealthy::Blamed(_)))
+    }
+
+    /// What its watch says about the config that it was last given, until it has gone back for good.
     pub fn watch_report(&self) -> Option<&Unhealthy> {
-        let report = self.unhealthy.as_ref()?;
+        let report = self.unhealthy.as_ref().filter(|_| !self.blames_config())?;
         (self.progress() == Progress::Idle || self.is_going_back()).then_some(report)
     }
 

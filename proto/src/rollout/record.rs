@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     api::{
-        FailedNode, FailedTarget, HistoryEntry, MachineConfigPoolStatus, RolloutOutcome,
-        RolloutStatus,
+        FailedNode, FailedTarget, HistoryEntry, MachineConfigPoolStatus, PoolConfiguration,
+        RolloutOutcome, RolloutStatus, Trial,
     },
     node::{Progress, config_name, template_hash},
     text,
@@ -134,6 +134,9 @@ pub(super) fn last_undo(history: &[HistoryEntry]) -> Option<(&str, &str)> {
 pub(super) fn failures(input: &Input<'_>, members: &[Member<'_>], decision: &mut Decision<'_>) {
     forget_failures_on_other_values(members, &mut decision.status);
     for node in members.iter().filter(|m| m.failed).map(|m| m.node) {
+        if node.view.blames_config() && !has_failed(&decision.status, &node.name) {
+            revoke_completion(input, &mut decision.status);
+        }
         let reason = node.view.reason.as_deref().unwrap_or("it gave no reason");
         fail(input, &node.name, reason, decision);
     }
@@ -143,6 +146,31 @@ pub(super) fn failures(input: &Input<'_>, members: &[Member<'_>], decision: &mut
         }
     }
     count_failures(input, decision);
+}
+
+/// A pool completes before its nodes' watches end. A target that fails in those watches is not one
+/// to give to new nodes or to return to. The watch of a node that joins much later revokes nothing.
+fn revoke_completion(input: &Input<'_>, status: &mut MachineConfigPoolStatus) {
+    let Some((entry, earlier)) = status.history.split_first_mut() else {
+        return;
+    };
+    let watch = input.pool.spec.rollout.trial.watch().0;
+    let is_watched = entry.ended_at.as_ref().is_some_and(|ended| {
+        input.now
+            < after(
+                ended.0,
+                watch.saturating_add(Trial::LONGEST_WATCH_EXTENSION),
+            )
+    });
+    if entry.outcome != RolloutOutcome::Completed || !is_watched {
+        return;
+    }
+    (entry.outcome, entry.ended_at) = (RolloutOutcome::InProgress, None);
+    status.configuration = earlier
+        .iter()
+        .find(|entry| entry.outcome == RolloutOutcome::Completed)
+        .map(|entry| PoolConfiguration::new(&entry.name, entry.source_names()))
+        .unwrap_or_default();
 }
 
 /// A node that has since tried the target with other values is judged by that.

@@ -1,7 +1,10 @@
 //! Faults that show after the trial.
 
 use anyhow::{Result, ensure};
-use refit_proto::node::{Progress, Unhealthy};
+use refit_proto::{
+    api::RolloutOutcome,
+    node::{Progress, Unhealthy},
+};
 use refit_tests::{Cluster, Node, eventually, manifests};
 use serde_json::json;
 
@@ -47,7 +50,11 @@ async fn every_node_goes_back_from_a_unit_that_stops_the_kubelet_later() -> Resu
         assert_eq!(node.unit("kubelet", "ActiveState").await?, "active");
         assert!(!node.is_cordoned().await?);
     }
-    ensure!(is_halted(&cluster).await?);
+    let status = cluster.pool("worker").await?.status.unwrap_or_default();
+    let failed = status.failed_target.unwrap_or_default();
+    assert!(failed.halted && failed.source.is_some(), "{failed:?}");
+    assert_eq!(status.history[0].outcome, RolloutOutcome::Failed);
+    assert_eq!(status.configuration.name, old);
     assert_eq!(cluster.roll_back(&config).await?, old);
     Ok(())
 }

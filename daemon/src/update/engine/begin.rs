@@ -223,5 +223,6 @@ fn answer(journal: &mut Journal, assignment: Assignment, mut outcome: Outcome, n
         assignment,
         outcome,
         notes,
+        blame: None,
     });
 }

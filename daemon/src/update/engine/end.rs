@@ -75,6 +75,7 @@ impl<M: Observe> Engine<'_, M> {
                 assignment: update.assignment,
                 outcome,
                 notes,
+                blame: None,
             });
         })?;
         Ok(self.forget_update())

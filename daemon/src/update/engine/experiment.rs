@@ -274,6 +274,7 @@ impl<M: Observe> Engine<'_, M> {
                 assignment: update.assignment.clone(),
                 outcome: Outcome::RolledBack { reason },
                 notes: transaction.notes.clone(),
+                blame: Some(suspicion.reason.clone()),
             });
             journal.suspicion = (!is_final).then_some(suspicion);
         })

@@ -185,6 +185,7 @@ impl<M: Observe> Engine<'_, M> {
                 assignment: run.update.assignment,
                 outcome: Outcome::RolledBack { reason },
                 notes: run.transaction.notes.clone(),
+                blame: None,
             });
         })?;
         Ok(self.forget_update())

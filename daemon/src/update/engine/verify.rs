@@ -301,6 +301,7 @@ impl<M: Observe> Engine<'_, M> {
                     assignment: update.assignment.clone(),
                     outcome: Outcome::UndoFailed { reason },
                     notes: Vec::new(),
+                    blame: None,
                 });
             }
             journal.update = Some(update.enter(state, now));

@@ -14,7 +14,10 @@ const FORMAT_2: [&str; 2] = [
     include_str!("../../../tests/fixtures/format-2.json"),
     include_str!("../../../tests/fixtures/format-2-plain-text.json"),
 ];
-const FORMAT_3: &str = include_str!("../../../tests/fixtures/format-3.json");
+const FORMAT_3: [&str; 2] = [
+    include_str!("../../../tests/fixtures/format-3.json"),
+    include_str!("../../../tests/fixtures/format-3-watch.json"),
+];
 
 fn values(fixtures: &[&str], key: &str) -> Vec<Value> {
     let parsed = fixtures
@@ -35,8 +38,8 @@ fn round_trips<T: Serialize + DeserializeOwned>(values: &[Value], at_least: usiz
 
 #[test]
 fn every_state_and_every_kind_of_operation_keeps_its_stored_form() {
-    let all = [FORMAT_2[0], FORMAT_2[1], FORMAT_3];
-    round_trips::<Journal>(&values(&[FORMAT_3], "journals"), 3);
+    let all = [FORMAT_2, FORMAT_3].concat();
+    round_trips::<Journal>(&values(&FORMAT_3, "journals"), 5);
     round_trips::<Transaction>(&values(&all, "transactions"), 3);
     round_trips::<Record>(&values(&all, "records"), 3);
     round_trips::<Config>(&values(&all, "configs"), 2);

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::machine::Machine;
 use crate::{
-    api::{MachineConfigPool, MachineConfigPoolStatus, PoolConfiguration},
+    api::{MachineConfigPool, MachineConfigPoolStatus, PoolConfiguration, RolloutOutcome},
     node::{
         Assignment, Drain, DrainRequest, Features, GoBack, Outcome, Phase, Progress, Transition,
         Unhealthy,
@@ -90,7 +90,11 @@ impl Node {
         let is_proved = self.times_back > 1 || view.go_back == Some(GoBack::Follow);
         let reason = FINDING.to_owned();
         let (outcome, version, report) = match cause {
-            Some(Cause::Config) if is_proved => (Outcome::RolledBack { reason }, 0, None),
+            Some(Cause::Config) if is_proved => (
+                Outcome::RolledBack { reason },
+                0,
+                Some(Unhealthy::Blamed(FINDING.into())),
+            ),
             Some(Cause::Config) => (Outcome::Done, 1, Some(Unhealthy::Failing(reason))),
             Some(Cause::Outage) => (Outcome::Done, 1, Some(Unhealthy::Excused(reason))),
             None => (Outcome::Done, 1, None),
@@ -254,8 +258,12 @@ impl Cluster {
     fn decide(&mut self) {
         let (seed, decisions) = (self.seed, self.decisions());
         let reports = || {
-            self.states()
-                .filter_map(|node| node.view.unhealthy.as_ref())
+            self.states().filter_map(|node| {
+                node.view
+                    .unhealthy
+                    .as_ref()
+                    .filter(|_| !node.view.blames_config())
+            })
         };
         let is_excused = reports().any(|report| matches!(report, Unhealthy::Excused(_)));
         let is_held = reports().next().is_some() && !is_excused;
@@ -380,6 +388,16 @@ fn a_config_that_fails_late_leaves_every_node() {
             assert_eq!(pool.count_on_target(), 0, "seed {seed}: {:?}", pool.status);
             let tested_twice = pool.nodes.iter().filter(|node| node.times_back > 1);
             assert!(tested_twice.count() <= 1, "seed {seed}");
+            assert_eq!(
+                pool.status.configuration.name,
+                config(pool.object.name(), 0),
+                "seed {seed}"
+            );
+            assert_ne!(
+                pool.status.history[0].outcome,
+                RolloutOutcome::Completed,
+                "seed {seed}"
+            );
         }
         assert!(cluster.pools.iter().any(Pool::is_halted), "seed {seed}");
         cluster.assert_at_rest();
@@ -637,4 +655,19 @@ fn one_outage_that_shows_as_two_checks_takes_one_node_back() {
     cluster.pools[0].report(0, Unhealthy::Suspect("API server: refused".into()));
     cluster.pools[0].report(1, Unhealthy::Suspect("Node: not Ready".into()));
     assert_eq!(cluster.allowed_back(), ["worker-00"]);
+}
+
+#[test]
+fn a_watch_long_after_the_rollout_does_not_take_its_completion_back() {
+    for (hours, outcome, version) in [
+        (0, RolloutOutcome::Failed, 0),
+        (3, RolloutOutcome::Completed, 1),
+    ] {
+        let mut cluster = finished(2);
+        cluster.now += hours.hours();
+        cluster.run(TICKS, Some(Cause::Config));
+        let status = &cluster.pools[0].status;
+        assert_eq!(status.history[0].outcome, outcome);
+        assert_eq!(status.configuration.name, config("worker", version));
+    }
 }
