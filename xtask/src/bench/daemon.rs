@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use refit_proto::api::names::WORKER;
 use refit_tests::{
     Cluster, Lab, Node, NodeOptions,
     lab::{Kubernetes, Options},
@@ -16,6 +17,7 @@ const UNITS: [&str; 2] = ["refitd", "refit-guard"];
 const LARGE_MIB: u32 = 512;
 const DOWNLOAD_MIB: usize = 1024;
 const CORDON_POLL: Duration = Duration::from_millis(100);
+const JOURNAL: &str = "/var/lib/refit/journal.json";
 const MANAGED: &str = "/etc/motd.d/managed";
 
 /// A number from one of the files in a unit's `/proc/PID`.
@@ -84,6 +86,7 @@ pub async fn run() -> Result<()> {
 
     everyday_changes(&cluster).await?;
 
+    outlive_a_watch(&cluster, node).await?;
     for unit in UNITS {
         // From here on, `Referenced` counts the pages that the process touches.
         let clear = format!("of=/proc/{}/clear_refs", node.unit(unit, "MainPID").await?);
@@ -138,6 +141,20 @@ async fn everyday_changes(cluster: &Cluster) -> Result<()> {
         println!("{what}, from apply to the pool's count: {slowest:.1?}, slowest of {RUNS}");
     }
     Ok(())
+}
+
+/// Brings the node to rest. The default watch would take ten minutes.
+async fn outlive_a_watch(cluster: &Cluster, node: &Node) -> Result<()> {
+    let short_watch = json!({"rollout": {"trial": {"watch": "10s"}}});
+    cluster.patch_pool(WORKER, short_watch).await?;
+    let config = manifests::files("50-last", &[("/etc/motd.d/last", "last")]);
+    cluster.roll_out(&config).await?;
+    node.eventually("the end of the watch", async || {
+        let journal: Value = serde_json::from_str(&node.read(JOURNAL).await?)?;
+        ensure!(journal.get("watch").is_none(), "the watch goes on");
+        Ok(())
+    })
+    .await
 }
 
 /// Refit takes a large file over and gives it back, so it is copied both ways.
