@@ -47,7 +47,7 @@ pub struct Args {
     /// from the released version
     #[arg(long)]
     slow: bool,
-    /// How many to run at once [default: one more than the cores, and 8 at most]
+    /// How many to run at once [default: two more than the cores, and 8 at most]
     #[arg(long, short)]
     jobs: Option<NonZeroUsize>,
 }
@@ -97,7 +97,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
 
     let cores = std::thread::available_parallelism()?.get();
-    let concurrency = args.jobs.map_or((cores + 1).min(8), NonZeroUsize::get);
+    let concurrency = args.jobs.map_or((cores + 2).min(8), NonZeroUsize::get);
     let mut results = stream::iter(jobs)
         .map(execute)
         .buffer_unordered(concurrency);
