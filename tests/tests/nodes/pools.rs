@@ -171,3 +171,29 @@ async fn a_node_leaves_load_balancers_first_and_is_not_fenced_on_trial() -> Resu
     assert_eq!(labels(node).await?, [None, None]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_bad_config_goes_to_one_node_at_a_time_and_two_deleted_nodes_halt_it() -> Result<()> {
+    let cluster = &Cluster::start(3).await?;
+    let old = cluster.wait_updated("worker").await?;
+    let all = json!({"maxUnavailable": "100%"});
+    cluster.patch_pool("worker", all).await?;
+    let check = json!({"command": ["/bin/sh", "-c", "! test -e /etc/bad"]});
+    set_trial(cluster, json!({"checks": [check]})).await?;
+    let file = json!({"path": "/etc/bad", "text": "a", "onChange": {}});
+    let config = crate::plain(json!({"files": [file]}));
+    cluster.apply_config(&config).await?;
+
+    for (at, node) in cluster.nodes[..2].iter().enumerate() {
+        node.wait_view("its trial", |view| view.phase == Some(Phase::Verifying))
+            .await?;
+        for later in &cluster.nodes[at + 1..] {
+            assert_eq!(later.view().await?.desired(), Some(&*old));
+        }
+        let delete = cluster.kubectl(&["delete", "node", node.name()]);
+        delete.run().await?;
+    }
+    waits(cluster, "worker", &["Halted", "Cluster API"]).await?;
+    assert!(!cluster.nodes[2].exists("/etc/bad").await?);
+    Ok(())
+}
