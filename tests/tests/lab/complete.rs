@@ -39,8 +39,7 @@ async fn fetch(cluster: &Cluster, host: &str) -> Result<()> {
 
 async fn look_up(cluster: &Cluster) -> Result<String> {
     let pod = cluster.web_pod(&cluster.nodes[0]).await?;
-    let words = ["nslookup", "-type=a", "web.lab.svc.cluster.local"];
-    cluster.exec(NAMESPACE, &pod.name, &words).run().await
+    cluster.look_up(&pod.name).await
 }
 
 async fn pods_are_reached(cluster: &Cluster) -> Result<()> {

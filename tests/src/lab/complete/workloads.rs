@@ -37,7 +37,7 @@ impl Lab {
         self.apply(&manifests).await
     }
 
-    /// Waits until CoreDNS and `web` are each ready on so many nodes.
+    /// Waits until CoreDNS and `web` are each ready on so many nodes, and CoreDNS answers there.
     pub async fn wait_workloads(&self, nodes: usize) -> Result<()> {
         for (namespace, name) in [(SYSTEM, "coredns"), (NAMESPACE, "web")] {
             let api = Api::<DaemonSet>::namespaced(self.client(), namespace);
@@ -49,7 +49,20 @@ impl Lab {
             })
             .await?;
         }
+        // A ready pod gets traffic only once its Service has endpoints and kube-proxy has seen them.
+        let api = Api::<Pod>::namespaced(self.client(), NAMESPACE);
+        let pods = api.list(&ListParams::default().labels("app=web")).await?;
+        for pod in pods.iter().filter(|pod| is_serving(pod)) {
+            let name = pod.name_any();
+            eventually("an answer of CoreDNS", async || self.look_up(&name).await).await?;
+        }
         Ok(())
+    }
+
+    /// Looks up the name of a Service in a pod of `web`.
+    pub async fn look_up(&self, pod: &str) -> Result<String> {
+        let words = ["nslookup", "-type=a", "web.lab.svc.cluster.local"];
+        self.exec(NAMESPACE, pod, &words).run().await
     }
 
     /// Waits until the node's pod of `web` is ready.
