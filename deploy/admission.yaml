@@ -35,7 +35,7 @@ spec:
         'machineconfiguration.openshift.io/lastAppliedDrain',
         'refit/pool', 'refit/attempt', 'refit/cordoned', 'refit/protected',
         'refit/protected-from-karpenter', 'refit/rebooted',
-        'refit/stale-failure', 'refit/cure', 'refit/first', 'refit/go-back',
+        'refit/cure', 'refit/first', 'refit/go-back',
         'refit/excluded-from-load-balancers', 'refit/excluded-from-remediation',
         'refit/paused', 'refit/repair', 'refit/check']
     - name: daemonKeys

@@ -10,7 +10,7 @@ use refit_proto::api::{MachineConfig, MachineConfigPool};
 pub use refit_proto::rollout::Render;
 use tokio::sync::watch;
 
-use crate::{cache::Cache, events::Events, metrics::Metrics, secrets::grants::Grant};
+use crate::{cache::Cache, events::Events, metrics::Metrics};
 
 /// A MachineConfig of the agent's own. Its contents are not worth a second copy in memory.
 pub type Published = PartialObjectMeta<MachineConfig>;
@@ -29,6 +29,13 @@ pub struct Context {
     pub in_use: watch::Sender<Option<BTreeSet<String>>>,
     /// By pool, who may read which copies of Secrets; `None` until that is known.
     pub grants: watch::Sender<Option<BTreeMap<String, Grant>>>,
+}
+
+/// Who may read what, in one pool.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub copies: BTreeSet<String>,
+    pub nodes: Vec<String>,
 }
 
 /// How rendering stands.

@@ -88,7 +88,7 @@ pub async fn run(options: Options) -> Result<()> {
     let identity = identity();
     tracing::info!(version = VERSION, identity, "starting");
     let candidate = Candidate::new(client.clone(), identity, options.lease_duration);
-    let platforms = Platforms::new(options.platforms);
+    let platforms = Platforms(options.platforms);
     let terms = async {
         loop {
             let fence = candidate.acquire(&readiness).await;

@@ -139,10 +139,6 @@ fn conditions(
     ]
 }
 
-fn degradation(pool: &MachineConfigPool) -> Option<&Condition> {
-    Condition::holding(&pool.status.as_ref()?.conditions, pool_condition::DEGRADED)
-}
-
 /// Only the initial setup counts. An ordinary rollout shows in the pool's status.
 fn progressing(controller: Option<&ControllerConfig>, pools: &[&MachineConfigPool]) -> Cause {
     if controller.is_none() {
@@ -152,9 +148,9 @@ fn progressing(controller: Option<&ControllerConfig>, pools: &[&MachineConfigPoo
         );
         return Some(("WaitingForControllerConfig", message));
     }
-    let new = pools
-        .iter()
-        .filter(|pool| pool.target().is_none() && degradation(pool).is_none());
+    let new = pools.iter().filter(|pool| {
+        pool.target().is_none() && pool.condition(pool_condition::DEGRADED).is_none()
+    });
     let new = text::some_of(new.map(|pool| pool.name()), 5);
     (!new.is_empty()).then(|| {
         (
@@ -182,7 +178,7 @@ fn degraded(
         let message = format!(
             "pool {} is degraded: {}{}",
             pool.name(),
-            degradation(pool)?.message,
+            pool.condition(pool_condition::DEGRADED)?.message,
             halted(pools)
         );
         Some(("RequiredPoolsFailed", message))
@@ -192,17 +188,23 @@ fn degraded(
 /// A clause that names every pool whose rollout has halted, or nothing.
 fn halted(pools: &[&MachineConfigPool]) -> String {
     let halted = pools.iter().filter(|pool| {
-        let failed = pool.status.as_ref().and_then(|s| s.failed_target.as_ref());
+        let failed = pool.failed_target();
         failed.is_some_and(|failed| failed.halted)
     });
-    match Vec::from_iter(halted.map(|pool| pool.name())).as_slice() {
+    match halted
+        .map(|pool| pool.name())
+        .collect::<Vec<_>>()
+        .as_slice()
+    {
         [] => String::new(),
         names => format!("; halted pools: {}", names.join(", ")),
     }
 }
 
 fn not_upgradeable(pools: &[&MachineConfigPool]) -> Cause {
-    let degraded = pools.iter().filter(|pool| degradation(pool).is_some());
+    let degraded = pools
+        .iter()
+        .filter(|pool| pool.condition(pool_condition::DEGRADED).is_some());
     let degraded = text::some_of(degraded.map(|pool| pool.name()), 5);
     (!degraded.is_empty()).then(|| {
         (

@@ -4,13 +4,9 @@ use refit_proto::{api::ControllerConfig, text};
 
 /// The value of `--platforms`. Empty, it allows every platform.
 #[derive(Clone, Debug, Default)]
-pub struct Platforms(Vec<String>);
+pub struct Platforms(pub Vec<String>);
 
 impl Platforms {
-    pub fn new(names: Vec<String>) -> Self {
-        Self(names)
-    }
-
     /// Why the agent must leave this cluster alone, if it must.
     pub fn refusal(&self, controller: &ControllerConfig) -> Option<String> {
         let platform = controller

@@ -3,10 +3,12 @@
 use std::{fmt::Debug, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
+use futures::TryStreamExt;
 use kube::{Api, Client, api::ListParams};
 use refit_support::{
     cluster::is_away,
     proxy::{self, Proxies},
+    requests::{self, refusal},
 };
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
@@ -53,33 +55,13 @@ pub async fn list<K>(api: &Api<K>, params: ListParams) -> Result<Vec<K>>
 where
     K: kube::Resource + Clone + DeserializeOwned + Debug,
 {
-    let mut params = params.limit(PAGE);
-    let mut objects = Vec::new();
-    loop {
-        let page = api.list(&params).await.with_context(|| {
-            let resource = api.resource_url().rsplit('/').next().unwrap_or_default();
-            format!("cannot list {resource}")
-        })?;
-        objects.extend(page.items);
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(objects);
-        }
-    }
-}
-
-/// The HTTP status with which the API server refused, if it did.
-pub fn refusal(error: &anyhow::Error) -> Option<u16> {
-    match error.downcast_ref()? {
-        kube::Error::Api(status) => Some(status.code),
-        _ => None,
-    }
+    requests::pages(api, params.limit(PAGE)).try_concat().await
 }
 
 /// Whether the API server is unreachable or busy, so that asking again may help.
 fn is_transient(error: &anyhow::Error) -> bool {
     let lacks_credentials =
-        proxy::complaint(error).is_some_and(|it| it == proxy::NEEDS_CREDENTIALS);
+        proxy::complaint(error).is_some_and(|complaint| complaint == proxy::NEEDS_CREDENTIALS);
     matches!(refusal(error), Some(410 | 429 | 500..))
         || error.downcast_ref().is_some_and(is_away) && !lacks_credentials
 }
@@ -103,9 +85,10 @@ impl Patience {
             .refused_since
             .get_or_insert_with(Instant::now)
             .elapsed();
-        match self.seen_otherwise {
-            true => refused_for < REFUSED_LATER,
-            false => refused_for < REFUSED_AT_FIRST,
+        if self.seen_otherwise {
+            refused_for < REFUSED_LATER
+        } else {
+            refused_for < REFUSED_AT_FIRST
         }
     }
 }

@@ -33,7 +33,8 @@ pub fn run(args: &Args) -> Result<()> {
             output::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": items}))
         }
         (ObjectFormat::Yaml, items) => {
-            let documents = items.iter().map(input::yaml).collect::<Result<Vec<_>>>()?;
+            let documents = items.iter().map(serde_saphyr::to_string);
+            let documents = documents.collect::<Result<Vec<_>, _>>()?;
             output::print(&documents.join("---\n"))
         }
     }

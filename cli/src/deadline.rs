@@ -129,7 +129,10 @@ mod tests {
 
         let started = Instant::now();
         let result = deadline.until("x", async || Err(refusal(403))).await;
-        assert_eq!(crate::cluster::refusal(&result.unwrap_err()), Some(403));
+        assert_eq!(
+            refit_support::requests::refusal(&result.unwrap_err()),
+            Some(403)
+        );
         assert_eq!(started.elapsed().as_secs(), 5);
     }
 

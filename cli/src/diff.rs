@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use console::style;
-use kube::{Api, Client};
+use kube::Client;
 use refit_proto::{
     api::{MachineConfig, MachineConfigPool, RolloutOutcome, Withdrawn},
     config::NodeConfig,
@@ -10,10 +10,10 @@ use refit_proto::{
     render,
     text::printable,
 };
+use refit_support::requests;
 use serde::Serialize;
 
 use crate::{
-    cluster::Cluster,
     layout, live,
     output::{self, Format},
     plan::{ChangeReport, Differ, change_lines, withdrawn_between},
@@ -47,11 +47,14 @@ struct Report<'a> {
 
 fn find<'a>(pool: &'a MachineConfigPool, given: &str) -> Result<&'a str> {
     let name = pool.name();
-    let history = pool.status.iter().flat_map(|it| &it.history);
-    let mut targets = Vec::from_iter(history.map(|it| &*it.name).chain(pool.target()));
-    targets.retain(|it| {
-        *it == given
-            || it
+    let history = pool.history().iter();
+    let mut targets: Vec<_> = history
+        .map(|entry| &*entry.name)
+        .chain(pool.target())
+        .collect();
+    targets.retain(|name| {
+        *name == given
+            || name
                 .rsplit('-')
                 .next()
                 .is_some_and(|hash| hash.starts_with(given))
@@ -71,16 +74,15 @@ fn find<'a>(pool: &'a MachineConfigPool, given: &str) -> Result<&'a str> {
 
 /// The last other target that a node ran.
 fn predecessor<'a>(pool: &'a MachineConfigPool, to: &str) -> Option<&'a str> {
-    let history = pool.status.as_ref().map_or(&[][..], |it| &it.history);
-    let mut earlier = history.iter().filter(|it| it.name != to && !it.never_ran);
-    earlier.next().map(|it| &*it.name)
+    let history = pool.history();
+    let mut earlier = history
+        .iter()
+        .filter(|entry| entry.name != to && !entry.never_ran);
+    earlier.next().map(|entry| &*entry.name)
 }
 
 async fn read(client: &Client, name: &str) -> Result<NodeConfig> {
-    let config = Api::<MachineConfig>::all(client.clone())
-        .get_opt(name)
-        .await;
-    let config = config.with_context(|| format!("cannot read the MachineConfig {name}"))?;
+    let config = requests::get::<MachineConfig>(client, name).await?;
     let config = config.with_context(|| format!("the rendered config {name} has been deleted"))?;
     render::decode(&config).map_err(|problems| anyhow!("cannot decode {name}: {problems}"))
 }
@@ -96,7 +98,7 @@ async fn withdrawn(
         return pool.spec.configuration.withdrawn.clone();
     }
     // Only the present target has its list, but the history shows which targets the pool finished.
-    let history = pool.status.iter().flat_map(|status| &status.history);
+    let history = pool.history().iter();
     let mut earlier = history.skip_while(|entry| Some(&*entry.name) != from);
     let completed = match earlier.find(|entry| entry.outcome == RolloutOutcome::Completed) {
         Some(entry) => read(client, &entry.name).await.ok(),
@@ -106,8 +108,7 @@ async fn withdrawn(
     withdrawn_between(&without_list, [old, new], completed.as_ref())
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client()?;
+pub async fn run(args: Args, client: &Client) -> Result<()> {
     let pools = pools::all(client).await?;
     let pool = pools::find(&pools, &args.pool)?;
     let to = match &args.to {
@@ -128,7 +129,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     };
     let (new, policy) = (read(client, to).await?, live::policy(client).await?);
     let policy = policy
-        .map(|it| it.spec.node_disruption_policy)
+        .map(|policy| policy.spec.node_disruption_policy)
         .unwrap_or_default();
     let withdrawn = withdrawn(client, pool, (from, &old), (to, &new)).await;
     let preview = Preview::new(&old, &new, &policy, &withdrawn);
@@ -144,7 +145,11 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     let title = style(format!("Pool {}:", printable(&args.pool))).bold();
     let names = printable(&format!("{} -> {to}", from.unwrap_or("no config")));
     let mut lines = vec![format!("{title} {names}")];
-    lines.extend(changes.iter().flat_map(|it| change_lines(it.verb(), it)));
+    lines.extend(
+        changes
+            .iter()
+            .flat_map(|change| change_lines(change.verb(), change)),
+    );
     lines.extend(changes.is_empty().then(|| "  no change".to_owned()));
     output::print(&layout::join(&lines))
 }

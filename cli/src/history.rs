@@ -14,10 +14,10 @@ use refit_proto::{
     rollout::{self, node_report},
     text::printable,
 };
+use refit_support::requests;
 use serde_json::json;
 
 use crate::{
-    cluster::Cluster,
     layout::{self, Layout, short_duration},
     output::{self, Format},
     pools,
@@ -36,17 +36,15 @@ pub struct Args {
     output: Format,
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client()?;
-    let pools = pools::all(client).await?;
+pub async fn run(args: Args, client: &Client) -> Result<()> {
     if let Some(node) = &args.node {
         return of_node(client, node, args.output).await;
     }
-    let pool = pools::find(&pools, &args.pool.unwrap_or_default())?;
-    let history = pool.status.as_ref().map_or(&[][..], |s| &s.history);
+    let pool = &pools::get(client, &args.pool.unwrap_or_default()).await?;
+    let history = pool.history();
     let changes = read(client, pool)
         .await?
-        .map(|it| it.spec.changes)
+        .map(|history| history.spec.changes)
         .unwrap_or_default();
     if args.output == Format::Json {
         return output::print_json(&json!({ "changes": changes, "history": history }));
@@ -133,11 +131,8 @@ fn change_block(change: &SourceChange, layout: Layout) -> Vec<String> {
 
 async fn of_node(client: &Client, name: &str, format: Format) -> Result<()> {
     let (_, node) = pools::node(client, name).await?;
-    let stored = Api::<MachineConfigNode>::all(client.clone())
-        .get_opt(name)
-        .await;
-    let stored = stored.with_context(|| format!("cannot read the MachineConfigNode {name}"))?;
-    let stored = stored.and_then(|it| it.status).unwrap_or_default();
+    let stored = requests::get::<MachineConfigNode>(client, name).await?;
+    let stored = stored.and_then(|report| report.status).unwrap_or_default();
     // The agent writes a result a moment after the node has reported it.
     let history = node_report::history(&stored.history, &[], &node.view);
     if format == Format::Json {
@@ -146,7 +141,10 @@ async fn of_node(client: &Client, name: &str, format: Format) -> Result<()> {
     if history.is_empty() {
         output::note(&format!("Node {name} has had no update yet."));
     }
-    let blocks = Vec::from_iter(history.iter().map(|it| node_block(it, Layout::detect())));
+    let blocks: Vec<_> = history
+        .iter()
+        .map(|result| node_block(result, Layout::detect()))
+        .collect();
     output::print(&layout::join(&blocks.join(&String::new())))
 }
 
@@ -159,9 +157,9 @@ fn node_block(result: &NodeResult, layout: Layout) -> Vec<String> {
     let attempt = result
         .attempt
         .as_deref()
-        .and_then(|it| it.split('-').next());
+        .and_then(|attempt| attempt.split('-').next());
     let attempt = attempt
-        .map(|it| format!(" ({})", printable(it)))
+        .map(|attempt| format!(" ({})", printable(attempt)))
         .unwrap_or_default();
     let outcome = colour.apply_to(format!("{:?}{attempt}", result.outcome));
     let mut rows = Vec::from(times(result.started_at.as_ref(), result.ended_at.as_ref()));
@@ -196,7 +194,10 @@ fn times(started: Option<&Time>, ended: Option<&Time>) -> [Row; 2] {
             short_duration(ended.0.duration_since(started.0))
         )
     });
-    let shown = |time: Option<&Time>| time.map(|it| format!("{:.0}", it.0)).unwrap_or_default();
+    let shown = |time: Option<&Time>| {
+        time.map(|time| format!("{:.0}", time.0))
+            .unwrap_or_default()
+    };
     [
         ("Started", shown(started)),
         ("Ended", shown(ended) + &taken.unwrap_or_default()),

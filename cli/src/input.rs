@@ -1,5 +1,5 @@
 //! What the commands that read manifests share: their flags, and how they
-//! print problems and objects.
+//! print problems.
 
 use std::path::PathBuf;
 
@@ -9,7 +9,6 @@ use refit_proto::{
     manifest::Manifests,
     problem::{Problem, Severity},
 };
-use serde::Serialize;
 
 use crate::output;
 
@@ -36,10 +35,6 @@ pub enum ObjectFormat {
     #[default]
     Yaml,
     Json,
-}
-
-pub fn yaml(object: &impl Serialize) -> Result<String> {
-    Ok(serde_saphyr::to_string(object)?)
 }
 
 /// Prints each problem as compilers do, so that editors and CI systems can link to it.

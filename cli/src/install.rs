@@ -4,14 +4,13 @@
 use anyhow::{Context, Result, bail};
 use futures::future::try_join_all;
 use k8s_openapi::{
-    api::apps::v1::{DaemonSet, Deployment},
+    api::apps::v1::DaemonSet,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{Api, Client, ResourceExt, api::PostParams};
 use refit_proto::api::{ClusterOperator, ClusterOperatorStatus, Duration, names, related_objects};
 
 use crate::{
-    cluster::Cluster,
     deadline::Deadline,
     deploy::{self, Object, Placement, health},
     live, output,
@@ -33,8 +32,7 @@ pub struct Args {
     timeout: Duration,
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client()?;
+pub async fn run(args: Args, client: &Client) -> Result<()> {
     let deadline = Deadline::after(args.timeout);
     if args.defaults_only {
         deadline.bound(create_defaults(client)).await?;
@@ -170,9 +168,7 @@ async fn create_cluster_operator(client: &Client) -> kube::Result<()> {
 }
 
 async fn installed_image(client: &Client) -> Result<String> {
-    let api = Api::<Deployment>::namespaced(client.clone(), names::NAMESPACE);
-    let found = api.get_opt(names::AGENT).await;
-    let found = found.context("cannot read the agent's Deployment")?;
+    let found = live::agent(client).await?;
     let containers = found.and_then(|d| Some(d.spec?.template.spec?.containers));
     let agent = containers.into_iter().flatten().find(|c| c.name == "agent");
     let image = agent.and_then(|container| container.image);

@@ -1,10 +1,11 @@
 //! Labelled rows of text: wrapped in a terminal, one line each in a pipe.
 
-use std::env;
+use std::{borrow::Cow, env};
 
-use console::{Style, Term, measure_text_width, truncate_str};
+use console::{Style, Term, truncate_str};
 use jiff::SignedDuration;
 use refit_proto::text::printable;
+use textwrap::{Options, WordSplitter};
 
 /// The longest label is a node's phase, `RollingBack`.
 const LABEL_WIDTH: usize = 11;
@@ -36,23 +37,24 @@ impl Layout {
     }
 
     /// The columns of a row's text.
-    fn room(self) -> Option<usize> {
+    fn text_columns(self) -> Option<usize> {
         Some(self.width?.saturating_sub(TEXT_COLUMN).max(1))
     }
 
     /// How many lines a row with this text would take, uncut.
     pub fn lines(self, text: &str) -> usize {
-        self.room().map_or(1, |room| wrap(text, room).len())
+        self.text_columns()
+            .map_or(1, |columns| wrap(text, columns).len())
     }
 
     /// Escapes the text, and lays it out beside the label.
     pub fn row(self, label: &str, style: &Style, text: &str) -> Vec<String> {
         let text = printable(text);
-        let room = self.room();
-        let mut lines = room.map_or_else(|| vec![text.clone()], |room| wrap(&text, room));
-        if let Some(room) = room.filter(|_| lines.len() > self.row_lines) {
+        let columns = self.text_columns();
+        let mut lines = columns.map_or_else(|| vec![text.clone()], |columns| wrap(&text, columns));
+        if let Some(columns) = columns.filter(|_| lines.len() > self.row_lines) {
             let rest = lines.split_off(self.row_lines - 1).join(" ");
-            lines.push(truncate_str(&rest, room, "…").into_owned());
+            lines.push(truncate_str(&rest, columns, "…").into_owned());
         }
         let label = style.apply_to(format!("{:LABEL_WIDTH$}", printable(label)));
         let mut lead = Some(format!("  {label} "));
@@ -62,26 +64,12 @@ impl Layout {
 }
 
 /// Breaks at spaces, and inside a word only if it is longer than a line.
-fn wrap(text: &str, room: usize) -> Vec<String> {
-    let (mut lines, mut line) = (Vec::new(), String::new());
-    for word in text.split(' ') {
-        if !line.is_empty() {
-            if measure_text_width(&line) + 1 + measure_text_width(word) > room {
-                lines.push(std::mem::take(&mut line));
-            } else {
-                line.push(' ');
-            }
-        }
-        for c in word.chars() {
-            line.push(c);
-            if line.len() > room && measure_text_width(&line) > room {
-                line.pop();
-                lines.push(std::mem::replace(&mut line, c.into()));
-            }
-        }
-    }
-    lines.push(line);
-    lines
+fn wrap(text: &str, columns: usize) -> Vec<String> {
+    let options = Options::new(columns).word_splitter(WordSplitter::NoHyphenation);
+    textwrap::wrap(text, options)
+        .into_iter()
+        .map(Cow::into_owned)
+        .collect()
 }
 
 /// Lines as one text.

@@ -43,7 +43,8 @@ pub fn built_in() -> Result<[Vec<Value>; 2]> {
         no_workloads: false,
         inline_defaults: false,
     };
-    Ok([objects(&args)?, deploy::defaults()?].map(|all| all.iter().map(|it| json!(it)).collect()))
+    Ok([objects(&args)?, deploy::defaults()?]
+        .map(|all| all.iter().map(|object| json!(object)).collect()))
 }
 
 fn objects(args: &Args) -> Result<Vec<Object>> {

@@ -109,7 +109,7 @@ pub fn describe(error: &anyhow::Error) -> String {
             }
             _ => cause.to_string(),
         };
-        if !parts.iter().any(|said| said.contains(&part)) {
+        if !parts.iter().any(|printed| printed.contains(&part)) {
             parts.push(part);
         }
     }

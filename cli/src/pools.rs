@@ -8,15 +8,16 @@ use kube::{
     core::PartialObjectMeta,
 };
 use refit_proto::{
-    api::{Condition, MachineConfigPool, names, pool_condition},
+    api::{MachineConfigPool, names, pool_condition},
     node::NodeView,
     rollout::{NodeProblem, NodeState, membership},
     text::some_of,
 };
+use refit_support::requests::{self, refusal};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cluster::{list, refusal};
+use crate::cluster::list;
 
 /// A Node without its spec and status, which make up most of its size.
 pub type NodeMeta = PartialObjectMeta<Node>;
@@ -45,10 +46,14 @@ pub fn find<'a>(pools: &'a [MachineConfigPool], name: &str) -> Result<&'a Machin
         })
 }
 
+/// Reads the pool of that name.
+pub async fn get(client: &Client, name: &str) -> Result<MachineConfigPool> {
+    find(&all(client).await?, name).cloned()
+}
+
 /// Whether the pool says that its sources do not render.
 pub fn is_render_degraded(pool: &MachineConfigPool) -> bool {
-    let conditions = pool.status.as_ref().map_or(&[][..], |s| &s.conditions);
-    Condition::holding(conditions, pool_condition::RENDER_DEGRADED).is_some()
+    pool.condition(pool_condition::RENDER_DEGRADED).is_some()
 }
 
 /// Every node.
@@ -60,25 +65,31 @@ pub async fn nodes(client: &Client) -> Result<Vec<NodeMeta>> {
 pub async fn node(client: &Client, name: &str) -> Result<(Node, NodeState)> {
     let missing = || format!("there is no node {name}; `kubectl get nodes` lists them");
     ensure!(names::is_object_name(name), missing());
-    let node = Api::<Node>::all(client.clone()).get_opt(name).await;
-    let node = node
-        .with_context(|| format!("cannot read node {name}"))?
-        .with_context(missing)?;
+    let node = requests::get::<Node>(client, name).await?;
+    let node = node.with_context(missing)?;
+    let state = state_of(&node);
+    Ok((node, state))
+}
+
+pub fn state_of(node: &Node) -> NodeState {
     let conditions = node
         .status
         .iter()
-        .flat_map(|it| it.conditions.iter().flatten());
-    let state = NodeState {
-        name: name.to_owned(),
+        .flat_map(|status| status.conditions.iter().flatten());
+    NodeState {
+        name: node.name_any(),
+        created: node
+            .creation_timestamp()
+            .map(|time| time.0)
+            .unwrap_or_default(),
         labels: node.labels().clone(),
-        unschedulable: node.spec.as_ref().and_then(|it| it.unschedulable) == Some(true),
-        ailment: conditions
-            .filter_map(|it| NodeProblem::of(&it.type_, &it.status))
+        unschedulable: node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true),
+        condition: conditions
+            .filter_map(|condition| NodeProblem::of(&condition.type_, &condition.status))
             .min(),
         view: NodeView::read(node.annotations()),
         ..NodeState::default()
-    };
-    Ok((node, state))
+    }
 }
 
 /// Sets a Node's annotations, and removes those that are null.

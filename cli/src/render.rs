@@ -29,7 +29,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     input::show(&rendered.warnings);
     match args.output {
-        ObjectFormat::Yaml => output::print(&input::yaml(&rendered.machine_config)?),
+        ObjectFormat::Yaml => output::print(&serde_saphyr::to_string(&rendered.machine_config)?),
         ObjectFormat::Json => output::print_json(&rendered.machine_config),
     }
 }

@@ -34,9 +34,10 @@ pub async fn look_up(client: &Client, secret: &SecretRef) -> Result<Found> {
             None => None,
         };
         Ok(
-            match copy.and_then(|it| it.data?.remove(COPY_KEY)) == Some(value) {
-                true => Found::Copied,
-                false => Found::NotCopied,
+            if copy.and_then(|copy| copy.data?.remove(COPY_KEY)) == Some(value) {
+                Found::Copied
+            } else {
+                Found::NotCopied
             },
         )
     };
@@ -52,7 +53,9 @@ pub fn last_version<'a>(
     secret: &SecretRef,
 ) -> Option<String> {
     targets.into_iter().find_map(|(pool, earlier, target)| {
-        let (_, held) = target.secrets().find(|(_, it)| it.is_same_key(secret))?;
+        let (_, held) = target
+            .secrets()
+            .find(|(_, other)| other.is_same_key(secret))?;
         render::unheld_version(pool, earlier, held)
     })
 }

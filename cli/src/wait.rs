@@ -9,23 +9,21 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use kube::{Api, Client, ResourceExt};
 use refit_proto::{
-    api::{self, ClusterOperator, Condition, MachineConfigPool, WaitReason, names, pool_condition},
-    node::{NodeView, config_name, keys},
+    api::{self, ClusterOperator, MachineConfigPool, WaitReason, names, pool_condition},
+    hold,
+    node::{NodeView, keys},
     render::{self, Earlier, Inputs, Rendered},
-    rollout::{self, Verdict, hold},
+    rollout::{self, Verdict},
     secret::SecretRef,
     template::{NodeValues, Templates},
     text::printable,
 };
-
 use refit_support::history;
+use refit_support::requests::refusal;
 
 use crate::{
-    cluster::{Cluster, refusal},
     deadline::Deadline,
-    lease,
-    live::Sources,
-    output,
+    lease, live, output,
     pools::{self, NodeMeta},
     secrets::{self, Found},
 };
@@ -43,8 +41,7 @@ pub struct Args {
     timeout: Option<api::Duration>,
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client()?;
+pub async fn run(args: Args, client: &Client) -> Result<()> {
     let name = &args.pool;
     let mut staleness = StalenessCheck::default();
     let mut result = String::new();
@@ -54,7 +51,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
         let verdict = failure_elsewhere(pool, &all).unwrap_or_else(|| rollout::verdict(pool));
         let blocker = match &verdict {
             Verdict::Pending(what) => Some(pending(pool, what)),
-            Verdict::Done if let Some(checks) = doubt(pool) => Some(pending(pool, checks)),
+            Verdict::Done if let Some(checks) = failing_checks(pool) => Some(pending(pool, checks)),
             Verdict::Done | Verdict::Failed(_) => staleness.check(client, pool).await?,
         };
         if let Some(blocker) = blocker {
@@ -64,10 +61,9 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
             bail!("pool {name} has failed: {why}");
         }
         let target = pool.target().unwrap_or_default();
-        let conditions = pool.status.as_ref().map_or(&[][..], |it| &it.conditions);
-        let paused = Condition::holding(conditions, pool_condition::NODES_PAUSED);
-        let paused = paused
-            .map(|it| format!("; paused: {}", it.message))
+        let paused = pool
+            .condition(pool_condition::NODES_PAUSED)
+            .map(|condition| format!("; paused: {}", condition.message))
             .unwrap_or_default();
         result = format!("Pool {name} runs {target}: {}{paused}.", progress(pool));
         Ok(Vec::new())
@@ -85,7 +81,7 @@ pub async fn until_current(
 ) -> Result<MachineConfigPool> {
     let (mut staleness, mut found) = (StalenessCheck::default(), None);
     let blockers = async || {
-        let pool = found.insert(pools::find(&pools::all(client).await?, name)?.clone());
+        let pool = found.insert(pools::get(client, name).await?);
         let blocker = match rollout::current_status(pool) {
             Some(_) => staleness.check(client, pool).await?,
             None => Some("the agent has not yet seen the latest change".to_owned()),
@@ -122,9 +118,8 @@ pub fn failure_elsewhere(pool: &MachineConfigPool, all: &[MachineConfigPool]) ->
 }
 
 /// The checks that fail after their trial, while a node may yet go back for one of them.
-fn doubt(pool: &MachineConfigPool) -> Option<&str> {
-    let conditions = &pool.status.as_ref()?.conditions;
-    let failing = Condition::holding(conditions, pool_condition::CHECKS_FAILING)?;
+fn failing_checks(pool: &MachineConfigPool) -> Option<&str> {
+    let failing = pool.condition(pool_condition::CHECKS_FAILING)?;
     (failing.reason == pool_condition::FAILED_AFTER_TRIAL).then_some(&*failing.message)
 }
 
@@ -176,12 +171,11 @@ impl StalenessCheck {
 
 /// What has changed that the pool does not show yet.
 async fn unseen_change(client: &Client, pool: &MachineConfigPool) -> Result<Option<&'static str>> {
-    let sources = Sources::read(client).await?;
-    let Some(inputs) = sources.inputs() else {
+    let Some(sources) = live::sources(client).await? else {
         bail!("there is no ControllerConfig, so nothing is rolled out; run `refit install`");
     };
     const SOURCES: Option<&str> = Some("the latest change to the pool's sources");
-    let degraded = pools::is_render_degraded(pool);
+    let (inputs, degraded) = (sources.inputs(), pools::is_render_degraded(pool));
     let earlier = history::earlier(client, pool).await?;
     let rendered = render_as_agent(client, &inputs, pool, &earlier).await?;
     if rendered.is_none() && !degraded {
@@ -193,16 +187,20 @@ async fn unseen_change(client: &Client, pool: &MachineConfigPool) -> Result<Opti
         return Ok(SOURCES);
     }
     let nodes = pools::nodes(client).await?;
-    let is_member = |node: &&_| pools::of(&sources.pools, node).as_deref() == Some(pool.name());
-    let members = Vec::from_iter(nodes.iter().filter(is_member));
+    let is_member = |node: &&NodeMeta| {
+        let own = rollout::membership(inputs.pools.iter().copied(), node.labels()).pool;
+        own.as_deref() == Some(pool.name())
+    };
+    let members: Vec<_> = nodes.iter().filter(is_member).collect();
     let counted = pool.status.as_ref().map_or(0, |s| s.machine_count as usize);
-    let target = rendered.filter(|it| pool.target() == Some(&it.name));
-    let templates = target.and_then(|it| Templates::of(&it.config).ok());
-    let has_new_values =
-        templates.is_some_and(|it| !it.is_empty() && has_new_values(&it, pool, &members));
+    let target = rendered.filter(|rendered| pool.target() == Some(&rendered.name));
+    let templates = target.and_then(|rendered| Templates::of(&rendered.config).ok());
+    let has_new_values = templates.is_some_and(|templates| {
+        !templates.is_empty() && has_new_values(&templates, pool, &members)
+    });
     let is_behind = |node: &&NodeMeta| {
         let view = NodeView::read(node.annotations());
-        !view.paused && view.current.as_deref().map(config_name) != pool.target()
+        !view.paused && view.current_name() != pool.target()
     };
     // A node that has just been resumed changes nothing in the pool's spec.
     let is_resumed = rollout::verdict(pool) == Verdict::Done && members.iter().any(is_behind);
@@ -222,10 +220,7 @@ fn has_new_values(templates: &Templates, pool: &MachineConfigPool, members: &[&N
         };
         Some(templates.fingerprint(now).ok()?.hash)
     };
-    let failed = pool
-        .status
-        .as_ref()
-        .and_then(|it| it.failed_target.as_ref());
+    let failed = pool.failed_target();
     match (rollout::verdict(pool), failed) {
         (Verdict::Done, _) => members.iter().any(|node| {
             !NodeView::read(node.annotations()).paused
@@ -234,8 +229,8 @@ fn has_new_values(templates: &Templates, pool: &MachineConfigPool, members: &[&N
         }),
         // Each of them tries again by itself.
         (_, Some(failed)) => failed.nodes.iter().all(|failure| {
-            let node = members.iter().find(|it| it.name_any() == failure.name);
-            let now = node.and_then(|it| present_hash(it));
+            let node = members.iter().find(|node| node.name_any() == failure.name);
+            let now = node.and_then(|node| present_hash(node));
             now.is_some() && now != failure.template_hash
         }),
         (_, None) => false,
@@ -264,7 +259,7 @@ async fn render_as_agent(
     let rendered = render(&|_| None);
     let has_secrets = rendered
         .as_ref()
-        .is_some_and(|it| it.config.secrets().next().is_some());
+        .is_some_and(|rendered| rendered.config.secrets().next().is_some());
     let Some(target) = pool.target().filter(|_| has_secrets) else {
         return Ok(rendered);
     };

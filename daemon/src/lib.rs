@@ -3,8 +3,6 @@
 //! `sync` talks to the cluster and may run in a pod. `guard` runs on the host
 //! and alone changes it: `update` drives a list of `operation`s. They meet in the `mailbox`.
 
-mod apt;
-mod boot;
 mod disk;
 mod download;
 mod guard;
@@ -15,10 +13,14 @@ mod machine;
 mod mailbox;
 mod operation;
 pub mod parsers;
+mod platform;
+mod preflight;
+mod settings;
 mod store;
 mod sync;
 mod sys;
 mod update;
+mod view;
 mod way_back;
 
 pub use sync::metrics;

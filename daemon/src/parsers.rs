@@ -1,9 +1,9 @@
 //! The daemon's parsers of a node's own files, for the fuzzer.
 
 use crate::{
-    boot::{command_line, grub_script},
     disk::block,
     operation::login,
+    platform::boot::{command_line, grub_script},
 };
 
 /// Reads the bytes as each kind of file. Returns whether splitting them lost nothing.

@@ -91,7 +91,10 @@ impl Tour {
         let after = (self.on_each(BOOT).await?, self.pods().await?);
         ensure!(before == after, "{before:#?} became {after:#?}");
         let seen = self.witness.take();
-        ensure!(seen.cordoned.is_empty() && seen.most_out == 1, "{seen:#?}");
+        ensure!(
+            seen.cordoned.is_empty() && seen.most_unavailable == 1,
+            "{seen:#?}"
+        );
         claim("Every Node has a capacity of 250 pods, with no drain and no reboot.");
         Ok(())
     }
@@ -203,7 +206,7 @@ impl Tour {
 
     fn check_drained_in_turn(&self) -> Result<()> {
         let seen = self.witness.take();
-        let in_turn = seen.cordoned.len() == NODES && seen.most_out == 1;
+        let in_turn = seen.cordoned.len() == NODES && seen.most_unavailable == 1;
         ensure!(in_turn && seen.fewest_pods >= 2, "{seen:#?}");
         Ok(())
     }

@@ -27,7 +27,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         NodeView::read(&annotations).progress();
         worker.metadata.annotations = Some(annotations);
         commands::Reboots::of(&worker).token("a", Default::default());
-        refit_proto::rollout::hold::describe(&worker);
+        refit_proto::hold::describe(&worker);
     }
     if let Ok(window) = from_value::<Window>(input["window"].clone()) {
         let _ = window.opening(Default::default());

@@ -15,7 +15,7 @@ impl Architecture {
     /// This machine's.
     pub fn host() -> Result<Self> {
         let mut all = [Self::Amd64, Self::Arm64].into_iter();
-        let found = all.find(|it| it.target().starts_with(ARCH));
+        let found = all.find(|architecture| architecture.target().starts_with(ARCH));
         found.with_context(|| format!("Refit is built for amd64 and arm64, and not for {ARCH}"))
     }
 

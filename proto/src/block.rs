@@ -40,7 +40,7 @@ fn locate(file: &[u8], name: &str) -> Result<Option<[Range<usize>; 2]>, Damaged>
         let (begins, _) = marker(line).filter(|(_, found)| *found == name.as_bytes())?;
         Some((begins, at..at + line.len()))
     });
-    match &*Vec::from_iter(own) {
+    match &*own.collect::<Vec<_>>() {
         [] => Ok(None),
         [(true, begin), (false, end)] if !has_marker(&file[begin.end..end.start]) => {
             Ok(Some([begin.start..end.end, begin.end..end.start]))
@@ -62,18 +62,9 @@ pub fn write(file: &[u8], name: &str, text: Option<&[u8]>) -> Result<Vec<u8>, Da
         (Some([whole, _]), None) => [&file[..whole.start], &file[whole.end..]].concat(),
         (Some([_, inner]), Some(text)) => [&file[..inner.start], text, &file[inner.end..]].concat(),
         (None, Some(text)) => {
-            let line_break = if lacks_last_line_break(file) {
-                "\n"
-            } else {
-                ""
-            };
-            let parts = [
-                line_break.as_bytes(),
-                begin.as_bytes(),
-                text,
-                end.as_bytes(),
-            ];
-            [file, &parts.concat()].concat()
+            let mut whole = file.to_vec();
+            whole.extend(lacks_last_line_break(file).then_some(b'\n'));
+            [&whole[..], begin.as_bytes(), text, end.as_bytes()].concat()
         }
     })
 }

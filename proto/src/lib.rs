@@ -7,6 +7,7 @@ pub mod butane;
 pub mod config;
 pub mod early_boot;
 pub mod field;
+pub mod hold;
 pub mod ignition;
 mod kubelet;
 pub mod limits;
@@ -22,6 +23,8 @@ pub mod render;
 pub mod resolve;
 pub mod rollout;
 pub mod secret;
+#[cfg(any(test, feature = "simulated-daemon"))]
+pub mod simulated;
 pub mod template;
 pub mod text;
 pub mod unit_file;

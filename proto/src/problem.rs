@@ -10,8 +10,9 @@ use crate::text::{printable, truncate};
 /// Keys and names come from the input, and can be of any length.
 const LONGEST_TEXT: usize = 600;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Severity {
     /// The input is refused.
     Error,
@@ -21,18 +22,9 @@ pub enum Severity {
     Note,
 }
 
-impl fmt::Display for Severity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Error => "error",
-            Self::Warning => "warning",
-            Self::Note => "note",
-        })
-    }
-}
-
 /// An object, by kind and name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, derive_more::Display)]
+#[display("{}/{}", sanitize(kind), sanitize(name))]
 pub struct ObjectRef {
     pub kind: String,
     pub name: String,
@@ -44,12 +36,6 @@ impl ObjectRef {
             kind: K::kind(&()).into_owned(),
             name: object.name_any(),
         }
-    }
-}
-
-impl fmt::Display for ObjectRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", sanitize(&self.kind), sanitize(&self.name))
     }
 }
 

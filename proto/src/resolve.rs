@@ -27,18 +27,18 @@ impl NodeConfig {
             Source::Secret(_) | Source::Download(_) => None,
         });
         for (path, blocks) in &mut self.blocks {
-            for (name, block) in blocks.iter_mut().filter(|(_, it)| it.is_template) {
+            for (name, block) in blocks.iter_mut().filter(|(_, block)| block.is_template) {
                 (block.text, block.is_template) = (outputs.next().map(block::whole_lines), false);
                 let file = expanded.blocks.entry(path.clone()).or_default();
                 file.insert(name.clone(), block.clone());
             }
         }
-        for (name, unit) in self.units.iter_mut().filter(|(_, it)| it.is_template) {
+        for (name, unit) in self.units.iter_mut().filter(|(_, unit)| unit.is_template) {
             (unit.contents, unit.is_template) = (outputs.next(), false);
             if unit
                 .contents
                 .as_deref()
-                .is_none_or(|it| it.trim().is_empty())
+                .is_none_or(|text| text.trim().is_empty())
             {
                 let problem = "the template's output is empty, which would mask the unit";
                 return Err(Error::Invalid(format!(
@@ -117,6 +117,6 @@ fn check(config: &NodeConfig) -> Result<(), Error> {
     };
     let each = problems
         .errors()
-        .map(|it| format!("{}; {}", it.message, it.remedy));
+        .map(|problem| format!("{}; {}", problem.message, problem.remedy));
     Err(Error::Invalid(crate::text::some_of(each, 2)))
 }

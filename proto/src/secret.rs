@@ -4,8 +4,6 @@
 //! copy, and a rendered config adds that copy's random version. So a new value
 //! gives a new rendered name, and no config holds a value or a hash of one.
 
-use std::fmt;
-
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +17,10 @@ const COPY_PREFIX: &str = "refit-copy-";
 pub const COPY_KEY: &str = "value";
 
 /// One key of a Secret in Refit's namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
+)]
+#[display("key {key} of the Secret {name}")]
 pub struct SecretRef {
     pub name: String,
     pub key: String,
@@ -64,9 +65,10 @@ impl SecretRef {
             ),
             Missing::Key(keys) => Problem::error(
                 format!("the Secret {NAMESPACE}/{name} has no key {key}"),
-                match keys.is_empty() {
-                    true => "add it".to_owned(),
-                    false => format!("add it, or use {}", crate::text::some_of(keys, 10)),
+                if keys.is_empty() {
+                    "add it".to_owned()
+                } else {
+                    format!("add it, or use {}", crate::text::some_of(keys, 10))
                 },
             ),
         };
@@ -75,9 +77,11 @@ impl SecretRef {
 
     pub(crate) fn locate(&self, problem: Problem, configs: &[&MachineConfig]) -> Problem {
         let places = configs.iter().filter_map(|config| {
-            let is_it = |it: &SecretKey| (&it.name, &it.key) == (&self.name, &self.key);
+            let is_same_key = |reference: &SecretKey| {
+                (&reference.name, &reference.key) == (&self.name, &self.key)
+            };
             let mut files = config.spec.files.iter().enumerate();
-            let (at, file) = files.find(|(_, file)| file.secrets().any(is_it))?;
+            let (at, file) = files.find(|(_, file)| file.secrets().any(is_same_key))?;
             let key = file.secret.as_ref().map_or("download", |_| "secret");
             Some((config, format!("spec.files[{at}].{key}")))
         });
@@ -85,11 +89,5 @@ impl SecretRef {
             Some((config, field)) => problem.at(&ObjectRef::of(*config), &field),
             None => problem,
         }
-    }
-}
-
-impl fmt::Display for SecretRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "key {} of the Secret {}", self.key, self.name)
     }
 }

@@ -20,6 +20,11 @@ pub fn quoted(text: &str) -> String {
     format!("“{}”", text.replace(['“', '”'], "\""))
 }
 
+/// Another program's words, quoted and cut to a length.
+pub fn excerpt(text: &str, limit: usize) -> String {
+    quoted(&truncate(text, limit))
+}
+
 /// Whether the start of a message ends within what [`quoted`] has marked.
 pub fn ends_in_quotation(start: &str) -> bool {
     start.rfind('“') > start.rfind('”')

@@ -51,6 +51,13 @@ impl Settings {
         Self(each.collect())
     }
 
+    /// Each assignment's section, key and value, in order.
+    pub fn all(&self) -> impl Iterator<Item = (&str, &str, &str)> {
+        self.0
+            .iter()
+            .map(|(section, key, value)| (&**section, &**key, &**value))
+    }
+
     /// The values of a setting that accumulates. An empty one starts the list anew.
     pub fn values(&self, section: &str, key: &str) -> Vec<&str> {
         let mut values = Vec::new();

@@ -55,10 +55,10 @@ pub fn by_name(path: &HostPath) -> Option<Cause> {
     }
     let below = directory
         .strip_prefix(paths::UNIT_DIR)
-        .and_then(|it| it.strip_prefix('/'));
-    let stem = below.and_then(|it| it.strip_suffix(".d"));
+        .and_then(|rest| rest.strip_prefix('/'));
+    let stem = below.and_then(|rest| rest.strip_suffix(".d"));
     // A type alone, as in `timer.d`, stands for all units of that type.
-    if let Some(stem) = stem.filter(|it| format!("a.{it}").parse::<UnitName>().is_err()) {
+    if let Some(stem) = stem.filter(|stem| format!("a.{stem}").parse::<UnitName>().is_err()) {
         return Some((
             format!("{stem} is not a unit"),
             format!("did you mean {stem}.service.d?"),
@@ -107,7 +107,7 @@ pub fn cause(path: &HostPath, entry: &Entry) -> Option<Cause> {
         _ => return None,
     };
     let directory = path.parent()?;
-    let is_root_s = owner.user == Account::Id(0) && mode & 0o022 == 0;
+    let only_root_writes = owner.user == Account::Id(0) && mode & 0o022 == 0;
     let first_line = contents
         .unwrap_or_default()
         .split(|byte| *byte == b'\n')
@@ -119,7 +119,7 @@ pub fn cause(path: &HostPath, entry: &Entry) -> Option<Cause> {
     match by_name(path) {
         Some(cause) => Some(cause),
         None if is_among(&directory, "/etc/sudoers.d /etc/cron.d /etc/logrotate.d")
-            && !is_root_s =>
+            && !only_root_writes =>
         {
             found(
                 "a file here is skipped unless it is root's, and only root may write it",

@@ -44,13 +44,16 @@ fn from_kubeconfig(file: &Kubeconfig, context: Option<&str>, proxies: &Proxies) 
     let name = context.or(file.current_context.as_deref());
     let name =
         name.context("it has no current-context; choose one with `kubectl config use-context`")?;
-    let named = file.contexts.iter().find(|it| it.name == name);
-    let context = named.and_then(|it| it.context.as_ref());
+    let named = file.contexts.iter().find(|named| named.name == name);
+    let context = named.and_then(|named| named.context.as_ref());
     let context = context.with_context(|| {
         format!("the context {name} is not in it; see `kubectl config get-contexts`")
     })?;
-    let named = file.clusters.iter().find(|it| it.name == context.cluster);
-    let cluster = named.and_then(|it| it.cluster.as_ref());
+    let named = file
+        .clusters
+        .iter()
+        .find(|named| named.name == context.cluster);
+    let cluster = named.and_then(|named| named.cluster.as_ref());
     let cluster = cluster.with_context(|| format!("it has no cluster {}", context.cluster))?;
     let field = |field| format!("cannot use the {field} of its cluster {}", context.cluster);
 
@@ -68,8 +71,10 @@ fn from_kubeconfig(file: &Kubeconfig, context: Option<&str>, proxies: &Proxies) 
         config.default_namespace.clone_from(namespace);
     }
     let mut users = file.auth_infos.iter();
-    let user = users.find(|it| Some(&it.name) == context.user.as_ref());
-    config.auth_info = user.and_then(|it| it.auth_info.clone()).unwrap_or_default();
+    let user = users.find(|named| Some(&named.name) == context.user.as_ref());
+    config.auth_info = user
+        .and_then(|named| named.auth_info.clone())
+        .unwrap_or_default();
     let plugin = config.auth_info.exec.as_mut();
     if let Some(plugin) = plugin.filter(|plugin| plugin.provide_cluster_info) {
         plugin.cluster = Some(cluster.try_into()?);
@@ -81,7 +86,7 @@ fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
     let data = cluster.certificate_authority_data.as_deref();
     let data = data.filter(|data| !data.is_empty());
     let pem = match (data, &cluster.certificate_authority) {
-        (Some(data), _) => BASE64_STANDARD.decode(String::from_iter(data.split_whitespace()))?,
+        (Some(data), _) => BASE64_STANDARD.decode(data.split_whitespace().collect::<String>())?,
         (None, Some(path)) => fs::read(path).with_context(|| format!("cannot read {path}"))?,
         (None, None) => return Ok(None),
     };

@@ -1,21 +1,15 @@
-//! Reading what `refit undo` goes back to, and deleting the agent's histories and revisions.
+//! Reading what `refit undo` goes back to.
 
-use std::fmt::Debug;
-
-use anyhow::{Context, Result};
-use kube::{
-    Api, Client, Resource,
-    api::{DeleteParams, ListParams},
-};
+use anyhow::Result;
+use kube::Client;
 use refit_proto::{
-    api::{
-        MachineConfig, MachineConfigPool, MachineConfigPoolHistory, Revision, SourceRevision,
-        SourceRevisionSpec, names,
-    },
+    api::{MachineConfig, MachineConfigPool, Revision, SourceRevision, SourceRevisionSpec, names},
     config::NodeConfig,
+    hold,
     render::{self, Earlier},
-    rollout::hold,
 };
+
+use crate::requests;
 
 /// The revisions and rendered configs that the pool's holds and its pin refer to. It sends nothing for a pool with neither.
 pub async fn earlier(client: &Client, pool: &MachineConfigPool) -> Result<Earlier> {
@@ -44,40 +38,12 @@ pub async fn revision(
     if !names::is_object_name(name) {
         return Ok(None);
     }
-    let found = Api::<SourceRevision>::all(client.clone())
-        .get_opt(name)
-        .await;
-    let found = found.with_context(|| format!("cannot read the SourceRevision {name}"))?;
+    let found = requests::get::<SourceRevision>(client, name).await?;
     Ok(found.map(|revision| revision.spec))
 }
 
 /// `None` if the config has been deleted or spoiled.
 pub async fn rendered_config(client: &Client, name: &str) -> Result<Option<NodeConfig>> {
-    let found = Api::<MachineConfig>::all(client.clone())
-        .get_opt(name)
-        .await;
-    let found = found.with_context(|| format!("cannot read the MachineConfig {name}"))?;
+    let found = requests::get::<MachineConfig>(client, name).await?;
     Ok(found.and_then(|config| render::decode(&config).ok()))
-}
-
-pub async fn remove_all(client: &Client) -> Result<()> {
-    delete_all::<MachineConfigPoolHistory>(client).await?;
-    delete_all::<SourceRevision>(client).await
-}
-
-async fn delete_all<K>(client: &Client) -> Result<()>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug,
-{
-    let api = Api::<kube::api::PartialObjectMeta<K>>::all(client.clone());
-    match api
-        .delete_collection(&DeleteParams::default(), &ListParams::default())
-        .await
-    {
-        // With no CRD there is nothing to delete.
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        result => result
-            .map(drop)
-            .with_context(|| format!("cannot delete the {}", K::plural(&()))),
-    }
 }

@@ -2,6 +2,7 @@
 
 pub mod cluster;
 pub mod completions;
+pub mod diff;
 pub mod event;
 pub mod history;
 pub mod listener;
@@ -10,6 +11,7 @@ pub mod manifests;
 pub mod metrics;
 pub mod monitoring;
 pub mod proxy;
+pub mod requests;
 pub mod resolver;
 pub mod secret_copies;
 pub mod shutdown;

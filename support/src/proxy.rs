@@ -66,7 +66,7 @@ pub fn parse(url: &str, source: &str) -> Result<Uri> {
     let host = url.host().unwrap_or_default();
     let has_no_port = url
         .authority()
-        .is_some_and(|it| it.as_str().ends_with(host));
+        .is_some_and(|authority| authority.as_str().ends_with(host));
     ensure!(
         has_no_port || url.port_u16().is_some(),
         "{}, with a port of at most 65535",
@@ -83,8 +83,9 @@ pub fn parse(url: &str, source: &str) -> Result<Uri> {
 /// What went wrong at an HTTP proxy, if the error arose there. hyper does not export its type.
 pub fn complaint(error: &anyhow::Error) -> Option<String> {
     let mut causes = error.chain().map(ToString::to_string);
-    let said = causes.find_map(|it| Some(it.strip_prefix("tunnel error: ")?.to_owned()))?;
-    Some(match said.as_str() {
+    let printed =
+        causes.find_map(|cause| Some(cause.strip_prefix("tunnel error: ")?.to_owned()))?;
+    Some(match printed.as_str() {
         "proxy authorization required" => NEEDS_CREDENTIALS.to_owned(),
         "unsuccessful" => "it refuses to connect to the API server".to_owned(),
         _ => error.root_cause().to_string(),
@@ -119,7 +120,7 @@ mod tests {
     use super::*;
 
     fn proxy(variables: &[(&str, &str)], server: &str) -> Result<Option<String>> {
-        let variables = BTreeMap::from_iter(variables.iter().copied());
+        let variables: BTreeMap<_, _> = variables.iter().copied().collect();
         let proxies = Proxies::of(|name| variables.get(name).map(|value| value.to_string()));
         Ok(proxies.to(&server.parse()?)?.map(|url| url.to_string()))
     }

@@ -70,7 +70,7 @@ pub fn secret(name: &str, values: Value) -> String {
             )
         });
     let metadata = json!({"name": name, "namespace": names::NAMESPACE});
-    let data = serde_json::Map::from_iter(encoded);
+    let data: serde_json::Map<_, _> = encoded.collect();
     format!(
         "---\n{}\n",
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})

@@ -51,15 +51,37 @@ impl<'a> Scenarios<'a> {
         self
     }
 
+    /// The environment variable with which `cargo xtask test --scenario` names the only scenario to run.
+    pub const VARIABLE: &'static str = "REFIT_SCENARIO";
+
+    /// The scenario that is asked for, with those before it if it needs them.
+    /// A list that lacks the name runs whole, since it may lead to the scenario or be a part of it.
+    fn chosen(mut self, name: Option<&str>, needs_earlier: bool) -> Vec<Scenario<'a>> {
+        if let Some(at) = self
+            .0
+            .iter()
+            .position(|scenario| Some(scenario.name) == name)
+        {
+            self.0.truncate(at + 1);
+            self.0.drain(..if needs_earlier { 0 } else { at });
+        }
+        self.0
+    }
+
+    fn asked_for(self, needs_earlier: bool) -> impl Iterator<Item = Scenario<'a>> {
+        let name = std::env::var(Self::VARIABLE).ok();
+        self.chosen(name.as_deref(), needs_earlier).into_iter()
+    }
+
     /// Runs them all at once.
     pub async fn concurrently(self) -> Result<()> {
-        report(join_all(self.0.into_iter().map(Scenario::run)).await)
+        report(join_all(self.asked_for(false).map(Scenario::run)).await)
     }
 
     /// Runs them all in order, whichever fail.
     pub async fn sequentially(self) -> Result<()> {
         let mut failures = Vec::new();
-        for scenario in self.0 {
+        for scenario in self.asked_for(false) {
             failures.push(scenario.run().await);
         }
         report(failures)
@@ -67,10 +89,10 @@ impl<'a> Scenarios<'a> {
 
     /// Runs steps that each need the one before. A failure lists those that did not run.
     pub async fn until_failure(self) -> Result<()> {
-        let mut steps = self.0.into_iter();
+        let mut steps = self.asked_for(true);
         while let Some(step) = steps.next() {
             if let Some(failure) = step.run().await {
-                let rest = Vec::from_iter(steps.map(|step| step.name));
+                let rest: Vec<_> = steps.map(|step| step.name).collect();
                 bail!("{failure}\n\nnot run: {rest:?}");
             }
         }
@@ -79,7 +101,7 @@ impl<'a> Scenarios<'a> {
 }
 
 fn report(failures: Vec<Option<String>>) -> Result<()> {
-    let failures = Vec::from_iter(failures.into_iter().flatten());
+    let failures: Vec<_> = failures.into_iter().flatten().collect();
     ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
     Ok(())
 }
@@ -108,6 +130,21 @@ mod tests {
 
     async fn panics(number: u8) -> Result<()> {
         panic!("at {number}")
+    }
+
+    #[test]
+    fn a_scenario_runs_alone_or_after_the_steps_that_it_needs() {
+        let names = |name, needs_earlier| {
+            let chosen = scenarios![panics(1), passes(), returns("")].chosen(name, needs_earlier);
+            chosen
+                .iter()
+                .map(|scenario| scenario.name)
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        assert_eq!(names(Some("passes"), false), "passes");
+        assert_eq!(names(Some("passes"), true), "panics passes");
+        assert_eq!(names(None, false), "panics passes returns");
     }
 
     #[tokio::test]

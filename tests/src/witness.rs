@@ -28,7 +28,7 @@ pub struct Seen {
     /// The nodes that were ever cordoned with no annotation against scale-down.
     pub exposed: BTreeSet<String>,
     /// The most nodes that were updating, cordoned or not Ready at one time.
-    pub most_out: usize,
+    pub most_unavailable: usize,
     /// The fewest pods that were ready, and not terminating, at one time.
     pub fewest_pods: usize,
 }
@@ -151,7 +151,7 @@ impl Observer {
             .values()
             .filter(|node| node.is_unavailable())
             .count();
-        self.seen.most_out = self.seen.most_out.max(out);
+        self.seen.most_unavailable = self.seen.most_unavailable.max(out);
     }
 
     fn pod(&mut self, event: Event<Pod>) {

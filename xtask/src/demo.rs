@@ -51,19 +51,21 @@ pub async fn run(args: Args) -> Result<()> {
     let refit = binary("refit");
     let shell = |node: &Node| format!("  {}  # {}\n", node.shell_line(), node.name());
     let virsh = |node: &Node| format!("  {} dumpxml {}\n", node.virsh_line(), node.name());
-    let (access, lines): (_, String) = match args.libvirt {
-        true => (
+    let (access, lines): (_, String) = if args.libvirt {
+        (
             "For the guest's definition",
             cluster.nodes.iter().map(virsh).collect(),
-        ),
-        false => (
+        )
+    } else {
+        (
             "For a shell on a node",
             cluster.nodes.iter().map(shell).collect(),
-        ),
+        )
     };
-    let manifest = match args.libvirt {
-        true => "examples/huge-pages.yaml",
-        false => "demo/manifests/max-pods.yaml",
+    let manifest = if args.libvirt {
+        "examples/huge-pages.yaml"
+    } else {
+        "demo/manifests/max-pods.yaml"
     };
     println!(
         "\n{}

@@ -95,7 +95,10 @@ fn assemble(sources: &[PathBuf], dist: &Path) -> Result<Vec<PathBuf>> {
         files.extend([deb, tarball]);
     }
     let image = dist.join("refit-image.tar");
-    refit_packaging::image(&Vec::from_iter(sources.iter().map(|it| &**it)), &image)?;
+    refit_packaging::image(
+        &sources.iter().map(|source| &**source).collect::<Vec<_>>(),
+        &image,
+    )?;
     files.push(image);
 
     let mut sums = String::new();

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cargo;
+mod check;
 mod demo;
 mod dist;
 mod generate;
@@ -20,6 +21,8 @@ use clap::Parser;
 enum Task {
     /// Show Refit at work on three real nodes (needs root)
     Demo(demo::Args),
+    /// Check the formatting, and run Clippy and every test that needs no lab
+    Check,
     /// Run the unit, property and cluster tests (needs root)
     Test(test::Args),
     /// Build the static binaries, the image and the packages into target/dist
@@ -38,6 +41,7 @@ impl Task {
     async fn run(self) -> Result<()> {
         match self {
             Self::Demo(args) => demo::run(args).await,
+            Self::Check => check::run().await,
             Self::Test(args) => test::run(args).await,
             Self::Bench(args) => bench::run(args).await,
             Self::Dist(args) => dist::run(args),

@@ -88,7 +88,10 @@ fn pages(dir: &Path) -> Vec<PathBuf> {
 fn relative_links_and_anchors_resolve() {
     let pages = pages(checkout());
     assert!(pages.contains(&checkout().join("docs/testing.md")));
-    let mut broken = BTreeMap::from_iter(pages.iter().map(|page| (page, broken_links(page))));
+    let mut broken: BTreeMap<_, _> = pages
+        .iter()
+        .map(|page| (page, broken_links(page)))
+        .collect();
     broken.retain(|_, links| !links.is_empty());
     assert!(broken.is_empty(), "broken links: {broken:#?}");
 }

@@ -30,14 +30,14 @@ pub enum Lenient<K> {
 /// The parts of an object that are always readable. `managedFields` is not
 /// among them: it nests as deeply as the object.
 #[derive(Deserialize)]
-struct Outline {
-    metadata: OutlineMetadata,
-    spec: Option<OutlineSpec>,
+struct Readable {
+    metadata: ReadableMetadata,
+    spec: Option<ReadableSpec>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct OutlineMetadata {
+struct ReadableMetadata {
     name: Option<String>,
     uid: Option<String>,
     resource_version: Option<String>,
@@ -47,7 +47,7 @@ struct OutlineMetadata {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct OutlineSpec {
+struct ReadableSpec {
     machine_config_pool_selector: Option<LabelSelector>,
 }
 
@@ -58,7 +58,7 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
             Ok(object) => return Ok(Self::Read(object)),
             Err(error) => text::truncate(&text::printable(&error.to_string()), 200),
         };
-        let Outline { metadata, spec } =
+        let Readable { metadata, spec } =
             serde_json::from_str(raw.get()).map_err(de::Error::custom)?;
         Ok(Self::Unreadable(Box::new(Unreadable {
             metadata: ObjectMeta {

@@ -8,7 +8,7 @@ pub mod pack;
 
 use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -16,16 +16,16 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use refit_proto::api::{MachineConfig, MachineConfigPool, names::NAMESPACE};
-use refit_support::cluster::is_away;
+use refit_support::{cluster::is_away, requests::refusal};
 use serde::de::DeserializeOwned;
 use tokio::{sync::watch, time};
 
-use crate::backoff::Backoff;
+use crate::backoff::pause_after;
 pub use lenient::{Lenient, Unreadable};
 
 /// A healthy watch echoes a write within milliseconds.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
-/// A page is in memory twice while it is decoded, and a config can be large.
+/// A page is in memory twice while it is decoded, and a config or a Node can be large.
 const PAGE_SIZE: u32 = 50;
 /// A pool with a thousand sources decodes to over half a megabyte.
 const POOL_PAGE_SIZE: u32 = 4;
@@ -36,7 +36,7 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 pub type Cache<K> = watch::Receiver<Store<K>>;
 
 /// All objects of one kind, by name.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Store<K> {
     /// Whether the first list has arrived. Until then, absence means nothing.
     pub synced: bool,
@@ -57,16 +57,6 @@ impl<K> Default for Store<K> {
     }
 }
 
-impl<K> Clone for Store<K> {
-    fn clone(&self) -> Self {
-        Self {
-            objects: self.objects.clone(),
-            unreadable: self.unreadable.clone(),
-            ..*self
-        }
-    }
-}
-
 impl<K: Resource> Store<K> {
     /// The metadata of every object, readable or not.
     pub fn metadata(&self) -> impl Iterator<Item = &ObjectMeta> {
@@ -77,7 +67,7 @@ impl<K: Resource> Store<K> {
             .chain(unreadable)
     }
 
-    /// It grows with each change.
+    /// The highest resource version seen, which grows with each change.
     pub fn last_version(&self) -> u64 {
         self.version
     }
@@ -117,16 +107,19 @@ pub fn version(metadata: &ObjectMeta) -> u64 {
     text.and_then(|text| text.parse().ok()).unwrap_or_default()
 }
 
-/// Starts watching the objects of a kind that `config` selects.
-pub fn watch<K>(client: &Client, config: watcher::Config) -> Cache<K>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
+/// A kind that can be watched.
+pub trait Watched:
+    Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static
 {
-    start(
-        Api::all(client.clone()),
-        config.page_size(PAGE_SIZE),
-        |_| {},
-    )
+}
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static>
+    Watched for K
+{
+}
+
+/// Starts watching the objects of a kind that `config` selects.
+pub fn watch<K: Watched>(client: &Client, config: watcher::Config) -> Cache<K> {
+    start(Api::all(client.clone()), config, |_| {})
 }
 
 /// Starts watching the pools, which are kept [packed](pack).
@@ -136,43 +129,66 @@ pub fn watch_pools(client: &Client) -> Cache<MachineConfigPool> {
 }
 
 pub fn watch_machine_configs(client: &Client, config: watcher::Config) -> Cache<MachineConfig> {
-    start(
-        Api::all(client.clone()),
-        config.page_size(PAGE_SIZE),
-        pack::machine_config,
-    )
+    start(Api::all(client.clone()), config, pack::machine_config)
 }
 
 /// [`watch`] in Refit's own namespace.
-pub fn watch_namespace<K>(client: &Client, config: watcher::Config) -> Cache<K>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-        + Clone
-        + DeserializeOwned
-        + Debug
-        + Send
-        + Sync
-        + 'static,
-{
-    start(
-        Api::namespaced(client.clone(), NAMESPACE),
-        config.page_size(PAGE_SIZE),
-        |_| {},
-    )
+pub fn watch_namespace<K: Watched<Scope = NamespaceResourceScope>>(
+    client: &Client,
+    config: watcher::Config,
+) -> Cache<K> {
+    start(Api::namespaced(client.clone(), NAMESPACE), config, |_| {})
 }
 
-fn start<K>(api: Api<Lenient<K>>, config: watcher::Config, shrink: fn(&mut K)) -> Cache<K>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
-{
+fn start<K: Watched>(
+    api: Api<Lenient<K>>,
+    config: watcher::Config,
+    shrink: fn(&mut K),
+) -> Cache<K> {
     let (store, cache) = watch::channel(Store::default());
     tokio::spawn(async move {
-        tokio::select! {
-            () = follow(api, config, shrink, &store) => {}
-            () = store.closed() => {}
+        let mut events = pin!(events(api, config).take_until(store.closed()));
+        let mut listed = Store::default();
+        while let Some(event) = events.next().await {
+            match event {
+                Event::Init => listed = Store::default(),
+                Event::InitApply(object) => listed.insert(object, shrink),
+                Event::InitDone => {
+                    listed.synced = true;
+                    store.send_replace(std::mem::take(&mut listed));
+                }
+                Event::Apply(object) => store.send_modify(|store| store.insert(object, shrink)),
+                Event::Delete(object) => store.send_modify(|store| store.remove(&object)),
+            }
         }
     });
     cache
+}
+
+/// Lists and then watches. After an error it pauses, and goes on. An error that repeats is logged once.
+pub fn events<K: Watched>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Event<K>> {
+    let page_size = config
+        .page_size
+        .map_or(PAGE_SIZE, |size| size.min(PAGE_SIZE));
+    let (mut failures, mut logged) = (0, None);
+    watcher::watcher(api, config.page_size(page_size)).filter_map(move |event| {
+        match &event {
+            Err(error) => {
+                if logged.replace(error.to_string()) != logged {
+                    log_watch_error(&K::plural(&()), error);
+                }
+                failures += 1;
+            }
+            Ok(Event::Init | Event::InitApply(_)) => {}
+            Ok(_) => (failures, logged) = (0, None),
+        }
+        async move {
+            if event.is_err() {
+                time::sleep(pause_after(failures)).await;
+            }
+            event.ok()
+        }
+    })
 }
 
 /// Selects the one object with this name.
@@ -192,7 +208,7 @@ pub async fn catch_up<K>(cache: &Cache<K>, written: &ObjectMeta) {
 
 /// Whether a write failed only because it was based on an old copy. The cache will catch up.
 pub fn is_stale(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
+    refusal(error) == Some(409)
 }
 
 /// Asks the API server whether `store`, which holds what `labels` selects, has missed any change.
@@ -207,9 +223,9 @@ where
 }
 
 /// Warns only of a refusal. An API server that is away is reported once, by the election.
-pub fn log_watch_error(resource: &str, error: &watcher::Error) {
+fn log_watch_error(resource: &str, error: &watcher::Error) {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    // One that has just started answers 429 until it has filled its caches.
+    // An API server that has just started answers 429 until it has filled its caches.
     let is_starting = |cause: &_| matches!(cause, kube::Error::Api(status) if status.code == 429);
     match error {
         WatchError(status) if status.code == 410 => {
@@ -221,37 +237,5 @@ pub fn log_watch_error(resource: &str, error: &watcher::Error) {
             tracing::debug!(%error, "cannot watch {resource}");
         }
         _ => tracing::warn!(%error, "cannot watch {resource}; trying again"),
-    }
-}
-
-async fn follow<K>(
-    api: Api<Lenient<K>>,
-    config: watcher::Config,
-    shrink: fn(&mut K),
-    store: &watch::Sender<Store<K>>,
-) where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    let mut events = pin!(watcher::watcher(api, config));
-    let mut listed = Store::default();
-    let mut backoff = Backoff::default();
-    while let Some(event) = events.next().await {
-        if !matches!(event, Err(_) | Ok(Event::Init)) {
-            backoff = Backoff::default();
-        }
-        match event {
-            Ok(Event::Init) => listed = Store::default(),
-            Ok(Event::InitApply(object)) => listed.insert(object, shrink),
-            Ok(Event::InitDone) => {
-                listed.synced = true;
-                store.send_replace(std::mem::take(&mut listed));
-            }
-            Ok(Event::Apply(object)) => store.send_modify(|store| store.insert(object, shrink)),
-            Ok(Event::Delete(object)) => store.send_modify(|store| store.remove(&object)),
-            Err(error) => {
-                log_watch_error(&K::plural(&()), &error);
-                backoff.wait().await;
-            }
-        }
     }
 }

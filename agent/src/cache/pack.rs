@@ -31,7 +31,7 @@ impl Interner {
         }
         self.added += text.len();
         if self.added > SWEEP_AFTER_BYTES {
-            self.strings.retain(|it| Arc::strong_count(it) > 1);
+            self.strings.retain(|string| Arc::strong_count(string) > 1);
             self.added = 0;
         }
         let new = Arc::<str>::from(text);
@@ -49,7 +49,8 @@ fn intern(text: &str) -> Arc<str> {
 }
 
 fn joined<'a>(names: impl Iterator<Item = &'a str>) -> Option<Arc<str>> {
-    Some(intern(&Vec::from_iter(names).join(SOURCE_SEPARATOR))).filter(|it| !it.is_empty())
+    Some(intern(&names.collect::<Vec<_>>().join(SOURCE_SEPARATOR)))
+        .filter(|packed| !packed.is_empty())
 }
 
 pub fn configuration(configuration: &mut PoolConfiguration) {
@@ -64,7 +65,7 @@ pub fn status(status: &mut MachineConfigPoolStatus) {
     for entry in status
         .history
         .iter_mut()
-        .filter(|it| !it.sources.is_empty())
+        .filter(|entry| !entry.sources.is_empty())
     {
         entry.packed_sources = joined(entry.source_names());
         entry.sources = Vec::new();
@@ -105,12 +106,12 @@ pub fn last_writer(entries: Vec<ManagedFieldsEntry>) -> Option<Vec<ManagedFields
     }])
 }
 
-/// Its status names a rendered config of each of its pools.
+/// Shares the names of rendered configs, which the statuses of many sources repeat.
 pub fn machine_config(config: &mut MachineConfig) {
     for name in config
         .status
         .iter_mut()
-        .flat_map(|it| &mut it.rolled_out_in)
+        .flat_map(|status| &mut status.rolled_out_in)
     {
         *name = intern(name);
     }
@@ -136,7 +137,7 @@ mod tests {
         status(&mut packed);
         for (entry, sources) in packed.history.iter().zip(lists) {
             assert_eq!(entry.sources.capacity(), 0);
-            assert_eq!(Vec::from_iter(entry.source_names()), sources);
+            assert_eq!(entry.source_names().collect::<Vec<_>>(), sources);
         }
         unpack_status(&mut packed);
         assert_eq!(packed, whole);

@@ -1,11 +1,9 @@
 //! What must happen before a deleted ControllerConfig may go.
 
 use anyhow::{Context, Result};
-use kube::{
-    Api, Client, ResourceExt,
-    api::{DeleteParams, ListParams},
-};
+use kube::{Client, ResourceExt};
 use refit_proto::api::{ControllerConfig, MachineConfig, names};
+use refit_support::requests;
 use serde_json::json;
 
 use super::{sources::Caches, writes};
@@ -59,11 +57,7 @@ pub async fn finalize(client: &Client, caches: &Caches) -> Result<()> {
     rollout::release(client)
         .await
         .context("cannot release the nodes")?;
-    let generated = ListParams::default().labels(names::GENERATED_LABEL);
-    Api::<MachineConfig>::all(client.clone())
-        .delete_collection(&DeleteParams::default(), &generated)
-        .await
-        .context("cannot delete the generated MachineConfigs")?;
+    requests::delete_all::<MachineConfig>(client, names::GENERATED_LABEL).await?;
     // An agent that may not list Secrets has copied none.
     if caches.secrets.borrow().synced {
         refit_support::secret_copies::remove_all(client).await?;

@@ -12,6 +12,8 @@ mod publish;
 mod revisions;
 mod sources;
 mod status;
+#[cfg(test)]
+mod tests;
 mod thread;
 mod writes;
 
@@ -135,7 +137,13 @@ impl<'a> Configs<'a> {
                 return Vec::new();
             }
         };
-        let mut pass = Pass::new(self.context, &self.caches, &mut self.kept, &sources);
+        let mut pass = Pass {
+            context: self.context,
+            caches: &self.caches,
+            kept: &mut self.kept,
+            sources: &sources,
+            errors: Vec::new(),
+        };
         pass.run(&controller, previous, renders).await;
         pass.errors
     }

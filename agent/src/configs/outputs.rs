@@ -16,15 +16,11 @@ use refit_proto::{
         selects,
     },
     config::NodeConfig,
+    hold::{self, Hold},
     node::{Feature, Features},
     problem::Problems,
     render::{self, DecodeCache, Earlier, Held, Inputs, Verdict},
-    rollout::{
-        commands,
-        history::Revisions,
-        hold::{self, Hold},
-        withdrawal::Software,
-    },
+    rollout::{commands, history::Revisions, withdrawal::Software},
     secret::SecretRef,
     text,
 };
@@ -56,7 +52,7 @@ pub struct Renderer {
 
 pub struct PoolOutput {
     pub target: PoolConfiguration,
-    /// That of the rendered config.
+    /// The rendered config's metadata.
     pub metadata: ObjectMeta,
     /// KubeletConfigs and ContainerRuntimeConfigs, translated for people to read.
     pub generated: Vec<Arc<MachineConfig>>,
@@ -101,13 +97,13 @@ impl Outputs {
         let sources = inputs
             .machine_configs
             .iter()
-            .filter(|it| render::is_source(it));
+            .filter(|config| render::is_source(config));
         let selections = sources.map(|config| {
             let selectors = inputs
                 .pools
                 .iter()
-                .map(|it| &it.spec.machine_config_selector);
-            let selecting = selectors.map(|it| selects(it.as_ref(), config.labels()));
+                .map(|pool| &pool.spec.machine_config_selector);
+            let selecting = selectors.map(|selector| selects(selector.as_ref(), config.labels()));
             (config.name_any(), selecting.collect())
         });
         Self {
@@ -130,11 +126,7 @@ impl Renderer {
         self.controller.spec.restore
     }
 
-    fn secret_version(&self, secret: &SecretRef) -> Option<String> {
-        self.sources.secrets.version(secret).ok()?
-    }
-
-    /// It fails if the agent cannot tell what the pool's sources say.
+    /// Fails if the agent cannot tell what the pool's sources say.
     pub fn standing_holds(&self, pool: &MachineConfigPool) -> Result<Vec<Hold>, String> {
         if let Some(cause) = unreadable_source(&self.sources, pool).filter(|_| !self.is_restoring())
         {
@@ -207,7 +199,7 @@ impl Renderer {
         let (inputs, secrets) = (self.inputs(), &self.sources.secrets);
         let pool = self.pool(pool).ok_or("the pool is gone")?;
         let mut holds = self.standing_holds(pool)?;
-        let versions = |secret: &SecretRef| self.secret_version(secret);
+        let versions = |secret: &SecretRef| secrets.version(secret).ok().flatten();
         let held = render::render_held(
             &inputs,
             pool,
@@ -228,8 +220,14 @@ impl Renderer {
                 || secrets.objects.contains_key(&source.name)
                 || used().any(|secret| *secret.name == source.name)
         });
-        let uncopied = used().filter(|it| it.version.is_none()).cloned().collect();
-        let copies = Vec::from_iter(used().filter_map(SecretRef::copy_name)).join(",");
+        let uncopied = used()
+            .filter(|secret| secret.version.is_none())
+            .cloned()
+            .collect();
+        let copies = used()
+            .filter_map(SecretRef::copy_name)
+            .collect::<Vec<_>>()
+            .join(",");
         // The rollout reads this from the metadata cache, also of configs that an earlier leader rendered.
         let required = Features::of(&Feature::needed_by(&rendered.config));
         let annotations = rendered.machine_config.annotations_mut();
@@ -282,7 +280,7 @@ fn require_secrets(
     let is_gone = |copy: String| !secrets.objects.contains_key(&copy);
     if let Some((_, secret)) = config
         .secrets()
-        .find(|(_, it)| it.copy_name().is_some_and(is_gone))
+        .find(|(_, secret)| secret.copy_name().is_some_and(is_gone))
     {
         return Err(format!(
             "`refit undo` needs an earlier value of the {secret}, but its copy has been deleted; \

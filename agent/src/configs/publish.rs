@@ -41,7 +41,8 @@ fn is_marked(actual: &ObjectMeta, wanted: &ObjectMeta) -> bool {
         |(key, value)| actual.labels.as_ref().and_then(|labels| labels.get(key)) == Some(value);
     let owners = actual.owner_references.as_deref().unwrap_or_default();
     let is_annotated = |key: &str| {
-        let [found, wanted] = [actual, wanted].map(|it| it.annotations.as_ref()?.get(key));
+        let [found, wanted] =
+            [actual, wanted].map(|metadata| metadata.annotations.as_ref()?.get(key));
         wanted.is_none() || found == wanted
     };
     is_annotated(names::REQUIRED_FEATURES_ANNOTATION)
@@ -79,10 +80,13 @@ impl Publisher {
         })
     }
 
-    /// [`Self::publish`] for a generated source. It sends nothing while that is as it should be.
+    /// [`Self::publish`] for a generated source. Sends nothing while the object is intact.
     pub async fn publish_source(&mut self, config: &Arc<MachineConfig>) -> Result<()> {
         let name = config.name_any();
-        let known = self.verified.get(&name).and_then(|it| it.source.as_ref());
+        let known = self
+            .verified
+            .get(&name)
+            .and_then(|verified| verified.source.as_ref());
         if known != Some(config) || !self.is_intact(&config.metadata) {
             self.publish(config).await?;
         }
@@ -143,12 +147,10 @@ impl Publisher {
             uid: seen.uid.clone(),
             resource_version: None,
         });
-        match self.api.delete(name, &params).await {
-            Ok(_) => tracing::info!(name, "pruned a MachineConfig"),
-            Err(kube::Error::Api(status)) if status.is_not_found() => {}
-            Err(error) => {
-                return Err(error).context(format!("cannot prune the MachineConfig {name}"));
-            }
+        let deleted = self.api.delete_opt(name, &params).await;
+        let deleted = deleted.with_context(|| format!("cannot prune the MachineConfig {name}"))?;
+        if deleted.is_some() {
+            tracing::info!(name, "pruned a MachineConfig");
         }
         Ok(())
     }

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, ListParams, PartialObjectMeta, PostParams},
 };
 use refit_proto::api::{Revision, SourceRevision};
+use refit_support::requests;
 
 use super::outputs::Renderer;
 
@@ -33,16 +34,13 @@ impl Revisions {
     }
 
     async fn list(&self) -> Result<BTreeSet<Revision>> {
-        let (mut stored, mut params) = (BTreeSet::new(), ListParams::default().limit(PAGE_SIZE));
-        loop {
-            let page = self.names.list(&params).await;
-            let page = page.context("cannot list the SourceRevisions")?;
-            stored.extend(page.iter().map(|object| Revision(object.name_any())));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(stored);
-            }
-        }
+        let pages = requests::pages(&self.names, ListParams::default().limit(PAGE_SIZE));
+        let names = pages.map_ok(|page| {
+            page.iter()
+                .map(|object| Revision(object.name_any()))
+                .collect()
+        });
+        names.try_concat().await
     }
 
     /// Stores each source's present revision, so that it outlasts the next edit whoever leads then.
@@ -91,10 +89,9 @@ impl Revisions {
         };
         let surplus = stored.iter().filter(|revision| !needed.contains(revision));
         for revision in surplus.cloned().collect::<Vec<_>>() {
-            match self.api.delete(&revision.0, &DeleteParams::default()).await {
-                Err(kube::Error::Api(status)) if status.is_not_found() => {}
-                deleted => drop(deleted.context("cannot prune a SourceRevision")?),
-            }
+            let params = DeleteParams::default();
+            let deleted = self.api.delete_opt(&revision.0, &params).await;
+            deleted.context("cannot prune a SourceRevision")?;
             stored.remove(&revision);
         }
         Ok(())

@@ -6,11 +6,14 @@ use std::{
 };
 
 use kube::{Api, Client, Resource, ResourceExt, api::PartialObjectMeta, runtime::watcher::Config};
-use refit_proto::api::{
-    ContainerRuntimeConfig, ControllerConfig, KubeletConfig, MACHINE_CONFIGURATION, MachineConfig,
-    MachineConfigPool, MachineConfiguration, SourceKind, SourceRef, names,
+use refit_proto::{
+    api::{
+        ContainerRuntimeConfig, ControllerConfig, KubeletConfig, MACHINE_CONFIGURATION,
+        MachineConfig, MachineConfigPool, MachineConfiguration, SourceKind, SourceRef, names,
+    },
+    hold,
+    rollout::history::Write,
 };
-use refit_proto::rollout::{history::Write, hold};
 
 use crate::{
     cache::{self, Cache, Store},
@@ -31,7 +34,7 @@ pub struct Caches {
     pub kubelet_configs: Cache<KubeletConfig>,
     pub runtime_configs: Cache<ContainerRuntimeConfig>,
     pub published: Cache<Published>,
-    /// Only the pools that use one wait for these.
+    /// Only the pools that use a Secret wait for this cache.
     pub secrets: Cache<HashedSecret>,
     policy: Cache<PartialObjectMeta<MachineConfiguration>>,
 }
@@ -100,7 +103,6 @@ impl Caches {
     /// Copies only pointers to the objects.
     pub fn snapshot(&mut self) -> Sources {
         self.published.mark_unchanged();
-        self.controller.mark_unchanged();
         let policy = self.policy.borrow_and_update();
         let policy = policy.metadata().next().map(|policy| {
             let uid = policy.uid.as_deref().unwrap_or_default();
@@ -108,7 +110,7 @@ impl Caches {
         });
         Sources {
             policy: policy.unwrap_or_default(),
-            controller: self.controller.borrow().clone(),
+            controller: self.controller.borrow_and_update().clone(),
             pools: self.pools.borrow_and_update().clone(),
             machine_configs: self.machine_configs.borrow_and_update().clone(),
             kubelet_configs: self.kubelet_configs.borrow_and_update().clone(),
@@ -119,7 +121,7 @@ impl Caches {
 }
 
 /// The users' objects at one moment.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Sources {
     pub policy: String,
     controller: Store<ControllerConfig>,

@@ -50,15 +50,18 @@ pub fn of_machine_config(
     pools: &[Rendering],
     now: Timestamp,
 ) -> MachineConfigStatus {
-    let current = previous.filter(|it| it.observed_generation == generation);
-    let (readiness, rolled_out_in) =
-        assess(source, pools, current.map_or(&[], |it| &it.rolled_out_in));
+    let current = previous.filter(|status| status.observed_generation == generation);
+    let (readiness, rolled_out_in) = assess(
+        source,
+        pools,
+        current.map_or(&[], |status| &status.rolled_out_in),
+    );
     let previous = previous.map_or(&[][..], |status| &status.conditions);
     MachineConfigStatus {
         observed_generation: generation,
         conditions: readiness
             .conditions()
-            .map(|it| it.since(previous, now))
+            .map(|condition| condition.since(previous, now))
             .into(),
         rolled_out_in,
     }
@@ -75,18 +78,24 @@ pub fn of_settings(
 ) -> SettingsStatus {
     use SettingsStatus as Status;
     let (accepted, message) = (verdict.accepted(), verdict.message());
-    let (last, reason) = match accepted {
-        true => (Status::SUCCESS, "Valid"),
-        false => (Status::FAILURE, "Refused"),
+    let (last, reason) = if accepted {
+        (Status::SUCCESS, "Valid")
+    } else {
+        (Status::FAILURE, "Refused")
     };
     let overridden = match verdict.overridden_message() {
         Some(lost) => Condition::new(Status::OVERRIDDEN, true, "LaterObjectWins", lost),
         None => Condition::new(Status::OVERRIDDEN, false, "NoOverlap", ""),
     };
-    let current = previous.filter(|it| it.observed_generation == generation);
-    let (readiness, rolled_out_in) = match accepted {
-        true => assess(source, pools, current.map_or(&[], |it| &it.rolled_out_in)),
-        false => (Readiness::stalled(reason, &message), Vec::new()),
+    let current = previous.filter(|status| status.observed_generation == generation);
+    let (readiness, rolled_out_in) = if accepted {
+        assess(
+            source,
+            pools,
+            current.map_or(&[], |status| &status.rolled_out_in),
+        )
+    } else {
+        (Readiness::stalled(reason, &message), Vec::new())
     };
     let first = [
         Condition::new(Status::ACCEPTED, accepted, reason, &message),
@@ -97,7 +106,9 @@ pub fn of_settings(
     let previous = previous.map_or(&[][..], |status| &status.conditions);
     Status {
         observed_generation: generation,
-        conditions: conditions.map(|it| it.since(previous, now)).collect(),
+        conditions: conditions
+            .map(|condition| condition.since(previous, now))
+            .collect(),
         rolled_out_in,
     }
 }

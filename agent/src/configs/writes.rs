@@ -16,15 +16,6 @@ use crate::cache::{self, Cache};
 pub trait Kind: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned {}
 impl<K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned> Kind for K {}
 
-pub async fn patch<K: Kind>(
-    client: &Client,
-    cache: &Cache<K>,
-    object: &K,
-    patch: Value,
-) -> Result<K> {
-    send(client, cache, object, patch, None).await
-}
-
 pub async fn patch_status<K: Kind>(
     client: &Client,
     cache: &Cache<K>,
@@ -39,32 +30,23 @@ pub async fn patch_status<K: Kind>(
     for (key, value) in json!(status).as_object().into_iter().flatten() {
         patch[key] = value.clone();
     }
-    send(
-        client,
-        cache,
-        object,
-        json!({ "status": patch }),
-        Some("status"),
-    )
-    .await
+    self::patch(client, cache, object, json!({ "status": patch })).await
 }
 
-async fn send<K: Kind>(
+/// A patch that names the status goes to that subresource.
+pub async fn patch<K: Kind>(
     client: &Client,
     cache: &Cache<K>,
     object: &K,
     mut patch: Value,
-    subresource: Option<&str>,
 ) -> Result<K> {
     patch["metadata"]["resourceVersion"] = object.resource_version().into();
     let (api, name) = (Api::<K>::all(client.clone()), object.name_any());
-    let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
-    let written = match subresource {
-        Some(subresource) => {
-            api.patch_subresource(subresource, &name, &params, &patch)
-                .await
-        }
-        None => api.patch(&name, &params, &patch).await,
+    let (params, merge) = (PatchParams::default(), Patch::Merge(&patch));
+    let written = if patch.get("status").is_some() {
+        api.patch_status(&name, &params, &merge).await
+    } else {
+        api.patch(&name, &params, &merge).await
     };
     let written = written.with_context(|| format!("cannot write the {} {name}", K::kind(&())))?;
     cache::catch_up(cache, written.meta()).await;

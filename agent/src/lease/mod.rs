@@ -14,10 +14,7 @@ use std::{pin::pin, time::Duration};
 use anyhow::{Context, Result};
 use futures::StreamExt;
 use jiff::Timestamp;
-use k8s_openapi::{
-    api::coordination::v1::{Lease, LeaseSpec},
-    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
-};
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::{
     Api, Client, ResourceExt,
     api::PostParams,
@@ -81,7 +78,7 @@ impl Candidate {
                 Ok(Some(fence)) => return fence,
                 Ok(None) => trouble = Trouble::default(),
                 Err(error) => {
-                    if let Some(line) = trouble.news(&error, Instant::now()) {
+                    if let Some(line) = trouble.new_message(&error, Instant::now()) {
                         tracing::warn!("{line}");
                     }
                 }
@@ -175,13 +172,8 @@ impl Candidate {
     async fn claim(&self, seen: Option<Lease>) -> kube::Result<()> {
         let now = MicroTime(Timestamp::now());
         let exists = seen.is_some();
-        let mut lease = seen.unwrap_or_else(|| Lease {
-            metadata: ObjectMeta {
-                name: Some(names::AGENT.to_owned()),
-                ..ObjectMeta::default()
-            },
-            spec: Some(LeaseSpec::default()),
-        });
+        let mut lease = seen.unwrap_or_default();
+        lease.metadata.name = Some(names::AGENT.to_owned());
         let spec = lease.spec.get_or_insert_default();
         if spec.holder_identity.as_ref() != Some(&self.identity) {
             spec.holder_identity = Some(self.identity.clone());
@@ -193,13 +185,13 @@ impl Candidate {
         let seconds = self.duration.as_millis().div_ceil(1000);
         spec.lease_duration_seconds = Some(seconds.try_into().unwrap_or(i32::MAX));
         let params = PostParams::default();
-        match exists {
-            true => self
-                .api
+        if exists {
+            self.api
                 .replace(names::AGENT, &params, &lease)
                 .await
-                .map(drop),
-            false => self.api.create(&params, &lease).await.map(drop),
+                .map(drop)
+        } else {
+            self.api.create(&params, &lease).await.map(drop)
         }
     }
 }

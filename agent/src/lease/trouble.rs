@@ -21,7 +21,7 @@ pub(super) struct Trouble {
 }
 
 impl Trouble {
-    pub fn news(&mut self, error: &anyhow::Error, now: Instant) -> Option<String> {
+    pub fn new_message(&mut self, error: &anyhow::Error, now: Instant) -> Option<String> {
         let cause = match error.downcast_ref() {
             Some(kube::Error::Api(status)) if matches!(status.code, 401 | 403 | 404) => {
                 Cause::Refused
@@ -64,7 +64,8 @@ mod tests {
             (&refused, 95),
             (&refused, 99),
         ];
-        let lines = seen.map(|(error, at)| trouble.news(error, start + Duration::from_secs(at)));
+        let lines =
+            seen.map(|(error, at)| trouble.new_message(error, start + Duration::from_secs(at)));
         let [Some(first), None, None, Some(second), None] = lines else {
             panic!("{lines:#?}");
         };

@@ -62,10 +62,10 @@ impl PodsToEvict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kubelet {
     Ready,
-    /// It will not confirm the end of any pod.
+    /// The kubelet will not confirm the end of any pod.
     NotReady,
-    /// The same, and the node got its work because it was out, and it is its turn.
-    AwaitingCure,
+    /// Not ready, on a node that got its work while unavailable and is next to update.
+    AwaitingUpdate,
 }
 
 impl Kubelet {
@@ -78,13 +78,15 @@ impl Kubelet {
                 None | Some(Phase::Downloading | Phase::Draining)
             );
             let is_ahead = drain_to_run(other).is_some() && other.name < node.name;
-            other.view.cure.is_some()
+            other.view.was_unavailable.is_some()
                 && other.progress() == Progress::Busy
                 && (is_past_drain || is_ahead)
         };
         match node.problem() {
-            Some(NodeProblem::NotReady) if node.view.cure.is_some() && !all.any(goes_first) => {
-                Self::AwaitingCure
+            Some(NodeProblem::NotReady)
+                if node.view.was_unavailable.is_some() && !all.any(goes_first) =>
+            {
+                Self::AwaitingUpdate
             }
             Some(NodeProblem::NotReady) => Self::NotReady,
             _ => Self::Ready,
@@ -96,7 +98,7 @@ impl Kubelet {
 #[derive(Debug, Default)]
 pub struct Tried {
     pub to_evict: PodsToEvict,
-    /// Why the node is not empty. `None` says that it is.
+    /// Why the node is not empty, or `None` if it is empty.
     pub blocker: Option<String>,
     /// Whether an eviction was refused.
     pub refused: bool,
@@ -117,7 +119,7 @@ pub async fn try_once(
     force: bool,
     kubelet: Kubelet,
 ) -> Result<Tried, Failure> {
-    let with_status = kubelet == Kubelet::AwaitingCure;
+    let with_status = kubelet == Kubelet::AwaitingUpdate;
     let mut pods = pods::on_node(client, node, with_status).await?;
     pods.retain(|pod| kubelet == Kubelet::Ready || pod.metadata.deletion_timestamp.is_none());
     let now = Timestamp::now();
@@ -138,8 +140,10 @@ pub async fn try_once(
     {
         match evict(client, pod).await? {
             None => tried.advanced = true,
-            // Its budget counts it as lost already, and only the cure can bring it back.
-            Some(_) if kubelet == Kubelet::AwaitingCure && pod.is_unready_for(LOST_AFTER, now) => {
+            // The budget counts the pod as lost already, and only the update can bring it back.
+            Some(_)
+                if kubelet == Kubelet::AwaitingUpdate && pod.is_unready_for(LOST_AFTER, now) =>
+            {
                 left.insert(&pod.metadata.uid);
             }
             Some(_) if force => match delete(client, pod).await {

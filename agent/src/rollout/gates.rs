@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
-use kube::{Api, Client, core::Selector};
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject},
+    core::Selector,
+};
 use refit_proto::{
     api::{Gate, PodGate, WorkloadGate, WorkloadKind},
     rollout::GateReading,
@@ -56,7 +60,7 @@ fn name(gate: &Gate) -> String {
     given.unwrap_or_else(|| "on pods".to_owned())
 }
 
-/// Returns why the gate holds every node, if it does, and adds to `held` the single ones.
+/// Returns why the gate holds every node, if it does, and adds to `held` the nodes that it holds singly.
 async fn read_one(
     client: &Client,
     gate: &Gate,
@@ -64,8 +68,8 @@ async fn read_one(
     held: &mut BTreeMap<String, String>,
 ) -> Result<Option<String>> {
     if let Some(workload) = &gate.workload {
-        let replicas = replicas(client, workload).await.map_err(plain)?;
-        return Ok(replicas.shortfall().map(|why| match gate.name {
+        let shortfall = shortfall(client, workload).await.map_err(plain)?;
+        return Ok(shortfall.map(|why| match gate.name {
             Some(_) => format!("{workload} {why}"),
             None => format!("it {why}"),
         }));
@@ -100,72 +104,26 @@ fn plain(error: kube::Error) -> anyhow::Error {
     anyhow::Error::msg(Failure::from(error).message)
 }
 
-struct Replicas {
-    /// Whether the status is about the present spec.
-    observed: bool,
-    wanted: i32,
-    available: i32,
-}
-
-impl Replicas {
-    fn shortfall(&self) -> Option<String> {
-        let Self {
-            observed,
-            wanted,
-            available,
-        } = self;
-        if !observed {
-            return Some("has a change that its controller has not seen".to_owned());
-        }
-        (available < wanted).then(|| format!("has {available} of {wanted} pods ready"))
-    }
-}
-
-/// Counts available pods, which are the ready ones unless `minReadySeconds` asks for more.
-async fn replicas(client: &Client, gate: &WorkloadGate) -> kube::Result<Replicas> {
-    let (client, namespace, name) = (client.clone(), &gate.namespace, &gate.name);
-    let (metadata, observed, wanted, available) = match gate.kind {
-        WorkloadKind::Deployment => {
-            let found: Deployment = Api::namespaced(client, namespace).get(name).await?;
-            let (spec, status) = (
-                found.spec.unwrap_or_default(),
-                found.status.unwrap_or_default(),
-            );
-            (
-                found.metadata,
-                status.observed_generation,
-                spec.replicas,
-                status.available_replicas,
-            )
-        }
-        WorkloadKind::StatefulSet => {
-            let found: StatefulSet = Api::namespaced(client, namespace).get(name).await?;
-            let (spec, status) = (
-                found.spec.unwrap_or_default(),
-                found.status.unwrap_or_default(),
-            );
-            (
-                found.metadata,
-                status.observed_generation,
-                spec.replicas,
-                status.available_replicas,
-            )
-        }
-        WorkloadKind::DaemonSet => {
-            let found: DaemonSet = Api::namespaced(client, namespace).get(name).await?;
-            let status = found.status.unwrap_or_default();
-            let wanted = Some(status.desired_number_scheduled);
-            (
-                found.metadata,
-                status.observed_generation,
-                wanted,
-                status.number_available,
-            )
-        }
+/// What the workload lacks, if anything. Available pods are the ready ones, unless
+/// `minReadySeconds` asks for more.
+async fn shortfall(client: &Client, gate: &WorkloadGate) -> kube::Result<Option<String>> {
+    let resource = match gate.kind {
+        WorkloadKind::Deployment => ApiResource::erase::<Deployment>(&()),
+        WorkloadKind::StatefulSet => ApiResource::erase::<StatefulSet>(&()),
+        WorkloadKind::DaemonSet => ApiResource::erase::<DaemonSet>(&()),
     };
-    Ok(Replicas {
-        observed: observed >= metadata.generation,
-        wanted: wanted.unwrap_or(1),
-        available: available.unwrap_or_default(),
-    })
+    let api = Api::<DynamicObject>::namespaced_with(client.clone(), &gate.namespace, &resource);
+    let found = api.get(&gate.name).await?;
+    let (spec, status) = (&found.data["spec"], &found.data["status"]);
+    if status["observedGeneration"].as_i64() < found.metadata.generation {
+        return Ok(Some("has a change that its controller has not seen".into()));
+    }
+    let count = |field: &str| status[field].as_i64().unwrap_or_default();
+    let (wanted, available) = if gate.kind == WorkloadKind::DaemonSet {
+        (count("desiredNumberScheduled"), count("numberAvailable"))
+    } else {
+        let wanted = spec["replicas"].as_i64().unwrap_or(1);
+        (wanted, count("availableReplicas"))
+    };
+    Ok((available < wanted).then(|| format!("has {available} of {wanted} pods ready")))
 }

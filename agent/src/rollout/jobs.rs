@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::{Api, ResourceExt};
 use refit_proto::{
     api::{DrainPolicy, MachineConfigPool, OnTimeout},
-    node::{GoBack, Transition},
+    node::Transition,
     rollout::{Edit, GateReading},
     template::Templates,
 };
@@ -96,8 +96,7 @@ impl Controller {
         {
             let policy = self.drain_policy(&name);
             let is_silent = |node: &Tracked| {
-                let pool = node.membership.pool.as_ref();
-                let pool = pool.and_then(|pool| self.pools.get(pool));
+                let pool = node.pool(&self.pools);
                 pool.is_some_and(|pool| pool.labelling(&node.state).silent)
             };
             let all = self.nodes.values().filter(|node| !is_silent(node));
@@ -135,11 +134,7 @@ impl Controller {
     }
 
     fn drain_policy(&self, node: &str) -> DrainPolicy {
-        let pool = self
-            .nodes
-            .get(node)
-            .and_then(|node| node.membership.pool.as_ref());
-        let pool = pool.and_then(|pool| self.pools.get(pool));
+        let pool = self.nodes.get(node).and_then(|node| node.pool(&self.pools));
         pool.map(|pool| pool.object.spec.rollout.drain)
             .unwrap_or_default()
     }
@@ -153,7 +148,7 @@ impl Controller {
                 let written = match result {
                     Ok(written) => Some(*written),
                     Err(error) if has_code(&error, 409) || has_code(&error, 404) => None,
-                    // The election reports that, once.
+                    // The election reports an absent API server, once.
                     Err(error) if refit_support::cluster::is_away(&error) => {
                         self.back_off(&error.into());
                         None
@@ -247,26 +242,20 @@ impl Controller {
 fn record_write(events: &Events, node: &mut Tracked, edit: &Edit) {
     let name = &node.state.name;
     if let Some(assignment) = edit.assignment() {
-        let (reason, message) = match assignment.is_reboot() {
-            true => ("RebootAssigned", format!("{name} is to reboot")),
-            false => (
+        let (reason, message) = if assignment.is_reboot() {
+            ("RebootAssigned", format!("{name} is to reboot"))
+        } else {
+            (
                 "ConfigAssigned",
                 format!("{name} is to run {}", assignment.config),
-            ),
+            )
         };
         events.normal(node.reference(), reason, message);
         node.assigned_at = Some(Instant::now());
     }
     if let Some(permission) = edit.go_back() {
-        let why = match permission {
-            GoBack::Experiment => "to find out whether its config is to blame",
-            GoBack::Follow => "since its config has failed on another node",
-        };
-        events.normal(
-            node.reference(),
-            "GoBackAllowed",
-            format!("{name} may go back, {why}"),
-        );
+        let message = format!("{name} {}", permission.describe());
+        events.normal(node.reference(), "GoBackAllowed", message);
     }
     for step in &edit.transitions {
         match step {

@@ -23,7 +23,7 @@ mod slim;
 mod templates;
 mod write;
 
-use std::{collections::BTreeMap, future, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, future, sync::Arc};
 
 use refit_proto::{rollout::NodeState, template::Keys};
 use tokio::{
@@ -37,9 +37,6 @@ use self::{
 };
 use crate::context::{Context, Renders};
 pub use write::release;
-
-/// A write that hangs, or sources that keep changing, hold the rollouts no longer than this.
-const RETARGET_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Controller {
     context: Context,
@@ -55,7 +52,7 @@ struct Controller {
     templates: BTreeMap<Arc<str>, Compiled>,
     /// The annotations that are kept of each node, for templates.
     annotations: Keys,
-    /// Whether those have become more since the nodes were listed.
+    /// Whether more annotations are needed than when the nodes were listed.
     must_list_nodes: bool,
 
     /// Whether anything has changed since the last decision.
@@ -78,7 +75,6 @@ struct Controller {
     pool_jobs: JoinSet<Job>,
     pool_writes: Arc<Semaphore>,
     reports: Reports,
-    retargeting_since: Option<Instant>,
 }
 
 /// Runs until it is dropped, which stops all its requests, or until the context's senders are gone.
@@ -148,21 +144,18 @@ impl Controller {
             pool_jobs: JoinSet::new(),
             pool_writes: Semaphore::new(pool::CONCURRENCY).into(),
             reports: Reports::default(),
-            retargeting_since: None,
         }
     }
 
     /// Does what is due, and returns when more will be.
     fn act(&mut self) -> Option<Instant> {
-        if !self.pools_synced || !self.nodes_synced {
+        // With many large pools, the writes of their statuses would double the time for new targets.
+        if !self.pools_synced || !self.nodes_synced || self.renders.is_retargeting {
             return None;
         }
         let now = Instant::now();
         if now < self.back_off_until {
             return Some(self.back_off_until);
-        }
-        if let Some(until) = self.wait_for_targets(now) {
-            return Some(until);
         }
         if self.decide_first || self.next_decision().is_some_and(|moment| moment <= now) {
             self.decide();
@@ -185,17 +178,6 @@ impl Controller {
             .into_iter()
             .flatten()
             .min()
-    }
-
-    /// Nothing starts while pools get new targets, since an old one may have just been corrected.
-    /// With many large pools, the writes of their statuses would also double the time for that.
-    fn wait_for_targets(&mut self, now: Instant) -> Option<Instant> {
-        if !self.renders.is_retargeting {
-            self.retargeting_since = None;
-            return None;
-        }
-        let since = *self.retargeting_since.get_or_insert(now);
-        Some(since + RETARGET_TIMEOUT).filter(|until| now < *until)
     }
 
     fn next_decision(&self) -> Option<Instant> {

@@ -1,14 +1,12 @@
 //! What the agent knows of one node, and what it is about to write there.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use refit_proto::{
     api::NodeResult,
     node::PoolStamp,
-    rollout::{
-        Edit, Expansion, Labelling, Membership, NodeState, drain_to_run, reconcile_node_with,
-    },
+    rollout::{Edit, Expansion, Labelling, Membership, NodeState, drain_to_run, reconcile_node},
     template::{Inputs, NodeValues},
 };
 use serde_json::Value;
@@ -17,6 +15,7 @@ use tokio::time::Instant;
 use super::{
     drain::{Drain, Step},
     failure::{Failure, FailureKind},
+    pool::Pool,
     slim::{Facts, Labels},
 };
 use crate::backoff::pause_after;
@@ -37,13 +36,13 @@ pub struct Tracked {
     /// What the last decision wants written. The next one replaces it.
     pub decided: Option<Box<Edit>>,
     pub drain: Option<Box<Drain>>,
-    /// When this agent gave it the work that it is doing.
+    /// When this agent assigned the node its present work.
     pub assigned_at: Option<Instant>,
     /// The results that its MachineConfigNode has yet to get, oldest first.
     pub results: Vec<NodeResult>,
-    /// Whether it is in the queue for that.
+    /// Whether the node is queued for a write of its MachineConfigNode.
     pub awaits_report: bool,
-    /// Whether the latest list had it.
+    /// Whether the latest list of Nodes had this node.
     pub listed: bool,
     write: Option<Box<Write>>,
 }
@@ -68,6 +67,10 @@ impl Tracked {
             listed: true,
             ..Self::default()
         }
+    }
+
+    pub fn pool<'a>(&self, pools: &'a BTreeMap<String, Pool>) -> Option<&'a Pool> {
+        pools.get(self.membership.pool.as_ref()?)
     }
 
     pub fn reference(&self) -> ObjectReference {
@@ -142,7 +145,7 @@ impl Tracked {
             self.state.write_error = None;
             return None;
         }
-        let patch = edit.patch(&self.state, &self.version.to_string());
+        let patch = edit.patch(&self.version.to_string());
         let write = Write {
             edit,
             base: self.version,
@@ -162,8 +165,7 @@ impl Tracked {
             .drain
             .as_ref()
             .is_some_and(|drain| matches!(drain.step, Step::Done));
-        let mut edit =
-            reconcile_node_with(&self.state, stamp, drained && decided.is_none(), labelling);
+        let mut edit = reconcile_node(&self.state, stamp, drained && decided.is_none(), labelling);
         edit.merge(decided.unwrap_or_default());
         edit
     }

@@ -23,17 +23,17 @@ use super::{
 };
 use crate::{
     cache::{Cache, pack},
-    context::{Published, update},
-    secrets::{copies, grants::Grant},
+    context::{Grant, Published, update},
+    secrets::copies,
 };
 
-/// A decision looks at every node, so a larger cluster gets them less often.
+/// A decision looks at every node, so a larger cluster gets fewer decisions.
 const INTERVAL: Duration = Duration::from_millis(5);
 const INTERVAL_PER_NODE: Duration = Duration::from_micros(50);
 /// A wait for a time of day is checked this often, in case the clock is set.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
-/// The Deployment sets it.
+/// The node that this agent runs on. The Deployment sets the variable.
 static OWN_NODE: LazyLock<Option<String>> = LazyLock::new(|| env::var("NODE_NAME").ok());
 
 /// The nodes that one pool's decision is about.
@@ -214,9 +214,7 @@ impl Controller {
             named.extend(configs.into_iter().flatten().map(config_name));
         }
         let named = Some(named.into_iter().map(str::to_owned).collect());
-        self.context
-            .in_use
-            .send_if_modified(|old| std::mem::replace(old, named) != *old);
+        update(&self.context.in_use, named);
     }
 
     /// The members of a pool may read what its target and its last good config refer to.
@@ -228,12 +226,12 @@ impl Controller {
                 .into_iter()
                 .filter_map(|config| published.objects.get(config?));
             let copies = configs.flat_map(|config| copies::listed_on(&config.metadata));
-            let copies =
-                Some(BTreeSet::from_iter(copies.map(Into::into))).filter(|it| !it.is_empty())?;
+            let copies = Some(copies.map(Into::into).collect::<BTreeSet<_>>())
+                .filter(|copies| !copies.is_empty())?;
             let members = self
                 .nodes
                 .iter()
-                .filter(|(_, it)| it.membership.pool.as_ref() == Some(name));
+                .filter(|(_, node)| node.membership.pool.as_ref() == Some(name));
             let nodes = members.map(|(node, _)| node.clone()).collect();
             Some((name.clone(), Grant { copies, nodes }))
         };

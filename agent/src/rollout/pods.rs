@@ -1,6 +1,6 @@
 //! The little that drains and gates need of pods. They are asked for, never cached.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, OwnerReference, Time};
@@ -13,8 +13,9 @@ const PAGE_SIZE: u32 = 100;
 /// This finalizer can itself be waiting for the kubelet to end the pod.
 const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, derive_more::Display)]
 #[serde(default)]
+#[display("pod {}/{}", metadata.namespace, metadata.name)]
 pub struct Pod {
     pub metadata: PodMetadata,
     pub spec: PodSpec,
@@ -105,12 +106,6 @@ impl Pod {
     }
 }
 
-impl fmt::Display for Pod {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "pod {}/{}", self.metadata.namespace, self.metadata.name)
-    }
-}
-
 /// The requests for the pods of one namespace, or of all.
 pub fn requests(namespace: Option<&str>) -> Request {
     Request::new(match namespace {
@@ -122,9 +117,10 @@ pub fn requests(namespace: Option<&str>) -> Request {
 /// The unfinished pods of a node: only their metadata, unless `with_status`.
 pub async fn on_node(client: &Client, node: &str, with_status: bool) -> kube::Result<Vec<Pod>> {
     let params = ListParams::default().fields(&format!("spec.nodeName={node},{UNFINISHED}"));
-    let request = match with_status {
-        true => requests(None).list(&params),
-        false => requests(None).list_metadata(&params),
+    let request = if with_status {
+        requests(None).list(&params)
+    } else {
+        requests(None).list_metadata(&params)
     };
     let page: Page = client
         .request(request.map_err(kube::Error::BuildRequest)?)

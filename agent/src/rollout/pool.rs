@@ -37,10 +37,6 @@ pub struct Pool {
     gates: Option<(Instant, GateReading)>,
     reading_gates: bool,
     writing: bool,
-    /// The status of the write that is under way.
-    sent: Option<MachineConfigPoolStatus>,
-    /// A status of which the API server kept only a part, and the version that this gave.
-    pruned: Option<(u64, MachineConfigPoolStatus)>,
     written_at: Option<Instant>,
     failures: u32,
 }
@@ -69,8 +65,6 @@ impl Pool {
             gates: None,
             reading_gates: false,
             writing: false,
-            sent: None,
-            pruned: None,
             written_at: None,
             failures: 0,
         }
@@ -145,11 +139,7 @@ impl Pool {
     /// Begins the write that brings the pool in line with the last decision.
     pub fn begin_write(&mut self, ended: Vec<&'static str>) -> Next<PoolWrite> {
         let stored = self.object.status.as_ref();
-        // The CRD of an earlier release drops the newer fields, however often they are written.
-        let was_pruned = self.pruned.as_ref().is_some_and(|(version, status)| {
-            *version == cache::version(&self.object.metadata) && *status == self.status
-        });
-        let differs = stored != Some(&self.status) && !was_pruned;
+        let differs = stored != Some(&self.status);
         if self.writing || !differs && ended.is_empty() {
             return Next::Nothing;
         }
@@ -167,7 +157,6 @@ impl Pool {
         self.writing = true;
         let mut object = MachineConfigPool::clone(&self.object);
         object.status = Some(self.status.clone());
-        self.sent = object.status.clone().filter(|_| differs);
         Next::Now(if differs {
             PoolWrite::Status(object)
         } else {
@@ -183,16 +172,7 @@ impl Pool {
         } else {
             self.failures + 1
         };
-        let sent = self.sent.take();
         if let Some(written) = written {
-            let pruned = sent.filter(|sent| written.status.as_ref() != Some(sent));
-            if pruned.is_some() && self.pruned.is_none() {
-                let name = written.name();
-                tracing::warn!(
-                    "the API server drops a part of the status of pool {name}; upgrade Refit's manifests"
-                );
-            }
-            self.pruned = pruned.map(|it| (cache::version(&written.metadata), it));
             self.observe(&written.into());
         }
     }
@@ -218,10 +198,9 @@ fn is_progress_only(old: &MachineConfigPoolStatus, new: &MachineConfigPoolStatus
 }
 
 impl PoolWrite {
-    /// It fails with a conflict if the pool has changed.
+    /// Fails with a conflict if the pool has changed.
     pub async fn send(self, client: Client) -> kube::Result<MachineConfigPool> {
         let api = Api::<MachineConfigPool>::all(client);
-        let field_manager = Some(names::AGENT.to_owned());
         let written = match self {
             Self::Status(mut pool) => {
                 // The spec goes without its sources. The server ignores it here.
@@ -229,16 +208,13 @@ impl PoolWrite {
                     cache::pack::unpack_status(status);
                 }
                 let params = PostParams {
-                    field_manager,
+                    field_manager: Some(names::AGENT.to_owned()),
                     ..PostParams::default()
                 };
                 api.replace_status(pool.name(), &params, &pool).await
             }
             Self::EndCommands(pool, ended) => {
-                let params = PatchParams {
-                    field_manager,
-                    ..PatchParams::default()
-                };
+                let params = PatchParams::apply(names::AGENT);
                 api.patch(
                     pool.name(),
                     &params,
@@ -251,31 +227,5 @@ impl PoolWrite {
             cache::pack::pool(&mut pool);
             pool
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_status_that_the_server_prunes_is_not_written_again_and_holds_no_command() {
-        let mut stored = MachineConfigPool::new("worker", Default::default());
-        stored.metadata.resource_version = Some("1".into());
-        stored.status = Some(Default::default());
-        let stamp = PoolStamp {
-            name: "worker".into(),
-            policy: String::new(),
-        };
-        let mut pool = Pool::new(stored.clone().into(), stamp);
-        pool.status.machine_count = 1;
-        assert!(matches!(
-            pool.begin_write(vec![]),
-            Next::Now(PoolWrite::Status(_))
-        ));
-        pool.end_write(Some(stored));
-        assert!(matches!(pool.begin_write(vec![]), Next::Nothing));
-        let next = pool.begin_write(vec![commands::START]);
-        assert!(matches!(next, Next::Now(PoolWrite::EndCommands(..))));
     }
 }

@@ -140,9 +140,7 @@ impl Controller {
             return reports.failures = 0;
         };
         let name = report.node.name;
-        if reports.failures == 0 && (has_code(&error, 403) || has_code(&error, 404)) {
-            tracing::warn!("cannot write MachineConfigNodes; upgrade Refit's manifests: {error}");
-        } else if reports.failures == 0
+        if reports.failures == 0
             && !has_code(&error, 409)
             && !refit_support::cluster::is_away(&error)
         {

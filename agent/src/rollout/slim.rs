@@ -1,11 +1,10 @@
 //! Nodes as they come from the API server, without the bulk: the images, the
 //! managed fields and all that a heartbeat changes are skipped while parsing.
 
-use std::{borrow::Cow, collections::BTreeMap, pin::pin};
+use std::{collections::BTreeMap, pin::pin};
 
 use futures::StreamExt;
 use k8s_openapi::{
-    ClusterResourceScope,
     api::core::v1::{Node, NodeAddress, Taint},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
@@ -21,14 +20,15 @@ use refit_proto::{
 use serde::Deserialize;
 use tokio::sync::mpsc;
 
-use crate::{backoff::Backoff, cache::log_watch_error};
+use crate::cache;
 
 /// A page is in memory twice before it is parsed, and a Node has some 15 kB.
 pub const PAGE_SIZE: u32 = 50;
 const EVENTS_AHEAD: usize = 32;
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Wire")]
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = Node)]
+#[serde(from = "RawNode")]
 pub struct SlimNode {
     /// Only the name, the UID and the resource version.
     pub metadata: ObjectMeta,
@@ -69,15 +69,15 @@ impl Labels {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Wire {
-    metadata: WireMetadata,
-    spec: WireSpec,
-    status: WireStatus,
+struct RawNode {
+    metadata: RawMetadata,
+    spec: RawSpec,
+    status: RawStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct WireMetadata {
+struct RawMetadata {
     name: String,
     uid: Option<String>,
     resource_version: Option<String>,
@@ -88,40 +88,40 @@ struct WireMetadata {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WireSpec {
+struct RawSpec {
     unschedulable: bool,
     taints: Vec<Taint>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct WireStatus {
-    conditions: Vec<WireCondition>,
+struct RawStatus {
+    conditions: Vec<RawCondition>,
     addresses: Vec<NodeAddress>,
-    node_info: WireInfo,
+    node_info: RawInfo,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WireInfo {
+struct RawInfo {
     architecture: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct WireCondition {
+struct RawCondition {
     r#type: String,
     status: String,
     last_transition_time: Option<Time>,
 }
 
-impl From<Wire> for SlimNode {
-    fn from(wire: Wire) -> Self {
-        let Wire {
+impl From<RawNode> for SlimNode {
+    fn from(raw: RawNode) -> Self {
+        let RawNode {
             metadata,
             spec,
             status,
-        } = wire;
+        } = raw;
         let (ours, others): (Vec<_>, _) = spec
             .taints
             .into_iter()
@@ -143,7 +143,7 @@ impl From<Wire> for SlimNode {
                     .map(|at| at.0)
                     .unwrap_or_default(),
                 unschedulable: spec.unschedulable,
-                ailment: problem.map(|(problem, _)| problem),
+                condition: problem.map(|(problem, _)| problem),
                 not_ready_since: problem.and_then(|(problem, since)| {
                     since.filter(|_| problem == NodeProblem::NotReady)
                 }),
@@ -166,68 +166,17 @@ impl From<Wire> for SlimNode {
     }
 }
 
-impl Resource for SlimNode {
-    type DynamicType = ();
-    type Scope = ClusterResourceScope;
-
-    fn kind(dynamic: &()) -> Cow<'_, str> {
-        Node::kind(dynamic)
-    }
-
-    fn group(dynamic: &()) -> Cow<'_, str> {
-        Node::group(dynamic)
-    }
-
-    fn version(dynamic: &()) -> Cow<'_, str> {
-        Node::version(dynamic)
-    }
-
-    fn plural(dynamic: &()) -> Cow<'_, str> {
-        Node::plural(dynamic)
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
-
 /// Lists and then watches all Nodes, until the receiver is dropped.
 pub fn watch(client: &Client) -> mpsc::Receiver<Event<SlimNode>> {
     let (sender, receiver) = mpsc::channel(EVENTS_AHEAD);
-    let api = Api::all(client.clone());
+    let events = cache::events(Api::all(client.clone()), watcher::Config::default());
     tokio::spawn(async move {
-        tokio::select! {
-            () = follow(api, &sender) => {}
-            () = sender.closed() => {}
+        let mut events = pin!(events.take_until(sender.closed()));
+        while let Some(event) = events.next().await {
+            sender.send(event).await.ok();
         }
     });
     receiver
-}
-
-async fn follow(api: Api<SlimNode>, sender: &mpsc::Sender<Event<SlimNode>>) {
-    let config = watcher::Config::default().page_size(PAGE_SIZE);
-    let mut events = pin!(watcher::watcher(api, config));
-    let mut backoff = Backoff::default();
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(event) => {
-                if !matches!(event, Event::Init | Event::InitApply(_)) {
-                    backoff = Backoff::default();
-                }
-                if sender.send(event).await.is_err() {
-                    return;
-                }
-            }
-            Err(error) => {
-                log_watch_error("nodes", &error);
-                backoff.wait().await;
-            }
-        }
-    }
 }
 
 #[cfg(test)]

@@ -45,8 +45,8 @@ fn candidates<'a>(pool: &'a Pool, node: &Tracked) -> impl Iterator<Item = &'a st
     pool.object.target().into_iter().chain(last_good)
 }
 
-/// `None` if it should be tried again.
-async fn load(client: Client, name: &str) -> Option<Result<Templates, String>> {
+/// `None` if loading should be tried again.
+async fn load(client: Client, name: &str) -> Option<Result<Arc<Templates>, String>> {
     let config = match Api::<MachineConfig>::all(client).get(name).await {
         Ok(config) => config,
         Err(error) => {
@@ -55,14 +55,15 @@ async fn load(client: Client, name: &str) -> Option<Result<Templates, String>> {
             return None;
         }
     };
-    let compile = move || {
+    let compile = move || -> Result<_, String> {
         let config = render::decode(&config).map_err(|problems| problems.to_string())?;
-        Templates::of(&config).map_err(|error| error.to_string())
+        let templates = Templates::of(&config).map_err(|error| error.to_string())?;
+        Ok(Arc::new(templates))
     };
     task::spawn_blocking(compile).await.ok()
 }
 
-/// It stops early once the config is nobody's target.
+/// Stops early once the config is nobody's target.
 fn expand(
     config: &str,
     templates: &Weak<Templates>,
@@ -86,12 +87,11 @@ impl Controller {
         self.load_templates();
         let mut pending = BTreeMap::<Arc<str>, Vec<_>>::new();
         for node in self.nodes.values_mut() {
-            let pool = node
-                .membership
-                .pool
-                .as_ref()
-                .and_then(|pool| self.pools.get(pool));
-            let configs = Vec::from_iter(pool.into_iter().flat_map(|pool| candidates(pool, node)));
+            let pool = node.pool(&self.pools);
+            let configs: Vec<_> = pool
+                .into_iter()
+                .flat_map(|pool| candidates(pool, node))
+                .collect();
             node.state
                 .expansions
                 .retain(|(config, _)| configs.contains(&&**config));
@@ -143,18 +143,18 @@ impl Controller {
             .pools
             .values()
             .flat_map(|pool| [pool.object.target(), Some(&*pool.status.configuration.name)]);
-        let wanted = BTreeSet::from_iter(each.flatten());
+        let wanted: BTreeSet<_> = each.flatten().collect();
         self.templates
             .retain(|config, _| wanted.contains(&**config));
         for config in wanted {
             let features = listed_features(&self.context.published, config);
             if !self.templates.contains_key(config)
-                && features.is_some_and(|it| it.has(Feature::Templates))
+                && features.is_some_and(|features| features.has(Feature::Templates))
             {
                 let (client, config) = (self.context.client.clone(), Arc::<str>::from(config));
                 self.templates.insert(config.clone(), Compiled::Loading);
                 self.pool_jobs.spawn(async move {
-                    let result = load(client, &config).await.map(|it| it.map(Arc::new));
+                    let result = load(client, &config).await;
                     Job::TemplatesLoaded { config, result }
                 });
             }
@@ -198,7 +198,7 @@ impl Controller {
             if let Some(node) = self
                 .nodes
                 .get_mut(&node)
-                .filter(|it| it.values_version == values_version)
+                .filter(|node| node.values_version == values_version)
             {
                 node.set_expansion(config, expansion);
             }

@@ -8,6 +8,7 @@ use kube::{
     api::{ListParams, Patch, PatchParams},
 };
 use refit_proto::{api::names, rollout};
+use refit_support::requests;
 use serde_json::Value;
 
 use super::{
@@ -29,10 +30,7 @@ pub enum Written {
 }
 
 pub async fn patch(api: &Api<SlimNode>, name: &str, patch: &Value) -> kube::Result<Written> {
-    let params = PatchParams {
-        field_manager: Some(names::AGENT.to_owned()),
-        ..PatchParams::default()
-    };
+    let params = PatchParams::apply(names::AGENT);
     let written = match api.patch(name, &params, &Patch::Merge(patch)).await {
         Err(error) if has_code(&error, 409) => api.get(name).await.map(Written::Outdated),
         result => result.map(Written::Applied),
@@ -46,19 +44,11 @@ pub async fn patch(api: &Api<SlimNode>, name: &str, patch: &Value) -> kube::Resu
 /// Lifts Refit's cordons and marks from every node. No rollout may be running.
 pub async fn release(client: &Client) -> Result<()> {
     let api = Api::<SlimNode>::all(client.clone());
-    let mut params = ListParams::default().limit(PAGE_SIZE);
-    loop {
-        let page = api.list(&params).await.context("cannot list the nodes")?;
-        stream::iter(page.items)
-            .map(|node| release_one(&api, node))
-            .buffer_unordered(CONCURRENCY)
-            .try_collect::<()>()
-            .await?;
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(());
-        }
-    }
+    requests::pages(&api, ListParams::default().limit(PAGE_SIZE))
+        .map_ok(|page| stream::iter(page).map(Ok))
+        .try_flatten()
+        .try_for_each_concurrent(CONCURRENCY, |node| release_one(&api, node))
+        .await
 }
 
 async fn release_one(api: &Api<SlimNode>, mut node: SlimNode) -> Result<()> {
@@ -69,7 +59,7 @@ async fn release_one(api: &Api<SlimNode>, mut node: SlimNode) -> Result<()> {
             return Ok(());
         }
         let version = node.metadata.resource_version.unwrap_or_default();
-        let written = patch(api, &name, &edit.patch(&node.state, &version)).await;
+        let written = patch(api, &name, &edit.patch(&version)).await;
         match written.with_context(|| format!("cannot write to node {name}"))? {
             Written::Outdated(newer) => node = newer,
             Written::Applied(_) | Written::Gone => return Ok(()),

@@ -53,7 +53,7 @@ impl HashedSecret {
     fn is_copy(&self) -> bool {
         self.labels()
             .get(names::GENERATED_LABEL)
-            .is_some_and(|it| it == names::GENERATED_SECRET)
+            .is_some_and(|label| label == names::GENERATED_SECRET)
     }
 }
 
@@ -74,16 +74,16 @@ impl Store<HashedSecret> {
     /// The oldest, should two leaders each have made one.
     fn copy_with(&self, secret: &SecretRef, value: &ValueHash) -> Option<String> {
         let source = source_annotation(secret);
-        let fitting = self.objects.values().filter(|it| {
-            it.is_copy()
-                && it.metadata.deletion_timestamp.is_none()
-                && it.annotations().get(names::COPY_OF_ANNOTATION) == Some(&source)
-                && it.data.get(COPY_KEY) == Some(value)
+        let fitting = self.objects.values().filter(|copy| {
+            copy.is_copy()
+                && copy.metadata.deletion_timestamp.is_none()
+                && copy.annotations().get(names::COPY_OF_ANNOTATION) == Some(&source)
+                && copy.data.get(COPY_KEY) == Some(value)
         });
-        let oldest = fitting.min_by_key(|it| {
+        let oldest = fitting.min_by_key(|copy| {
             (
-                &it.metadata.creation_timestamp,
-                cache::version(&it.metadata),
+                &copy.metadata.creation_timestamp,
+                cache::version(&copy.metadata),
             )
         })?;
         secret::version_in(&oldest.name_any()).map(Into::into)
@@ -95,6 +95,21 @@ impl Store<HashedSecret> {
         for (name, secret) in &self.objects {
             (name, &secret.data).hash(hasher);
         }
+    }
+}
+
+/// For a copy, or for a Role or a RoleBinding that grants copies.
+pub(super) fn metadata(name: String) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(name),
+        labels: Some(
+            [(
+                names::GENERATED_LABEL.into(),
+                names::GENERATED_SECRET.into(),
+            )]
+            .into(),
+        ),
+        ..ObjectMeta::default()
     }
 }
 
@@ -113,7 +128,7 @@ pub async fn create(
         .get_opt(&secret.name)
         .await
         .with_context(failed)?;
-    let Some(value) = source.and_then(|it| it.data?.remove(&secret.key)) else {
+    let Some(value) = source.and_then(|source| source.data?.remove(&secret.key)) else {
         return Ok(());
     };
     if cache
@@ -126,18 +141,10 @@ pub async fn create(
     let name = secret::copy_name(&format!("{:016x}", fastrand::u64(..)));
     let copy = Secret {
         metadata: ObjectMeta {
-            name: Some(name.clone()),
-            labels: Some(
-                [(
-                    names::GENERATED_LABEL.into(),
-                    names::GENERATED_SECRET.into(),
-                )]
-                .into(),
-            ),
             annotations: Some(
                 [(names::COPY_OF_ANNOTATION.into(), source_annotation(secret))].into(),
             ),
-            ..ObjectMeta::default()
+            ..metadata(name.clone())
         },
         data: Some([(COPY_KEY.into(), value)].into()),
         immutable: Some(true),

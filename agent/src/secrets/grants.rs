@@ -1,7 +1,7 @@
 //! A Role for each pool that names its copies, bound to its members' kubelets by name.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fmt::Debug,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
 };
@@ -10,7 +10,6 @@ use anyhow::{Context as _, Result};
 use k8s_openapi::{
     NamespaceResourceScope,
     api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject},
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -21,41 +20,21 @@ use refit_proto::api::names;
 use refit_support::secret_copies;
 use serde::{Serialize, de::DeserializeOwned};
 
+use super::copies::metadata;
 use crate::{
     backoff::Backoff,
     cache::{self, Cache},
-    context::Context,
+    context::{Context, Grant},
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 /// Each node that joins or leaves rewrites one binding.
 const NODES_IN_BINDING: usize = 500;
 
-/// Who may read what, in one pool.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Grant {
-    pub copies: BTreeSet<String>,
-    pub nodes: Vec<String>,
-}
-
-fn metadata(name: String) -> ObjectMeta {
-    ObjectMeta {
-        name: Some(name),
-        labels: Some(
-            [(
-                names::GENERATED_LABEL.into(),
-                names::GENERATED_SECRET.into(),
-            )]
-            .into(),
-        ),
-        ..ObjectMeta::default()
-    }
-}
-
 fn objects(grants: &BTreeMap<String, Grant>) -> (Vec<Role>, Vec<RoleBinding>) {
     let (mut roles, mut bindings) = (Vec::new(), Vec::new());
     // A rule that names no Secret would give all.
-    for (pool, grant) in grants.iter().filter(|(_, it)| !it.copies.is_empty()) {
+    for (pool, grant) in grants.iter().filter(|(_, grant)| !grant.copies.is_empty()) {
         let name = format!("refit-secrets-{pool}");
         let rule = PolicyRule {
             api_groups: Some(vec![String::new()]),
@@ -111,7 +90,10 @@ where
     let (mut present, mut result) = (cache.borrow_and_update().objects.clone(), Ok(()));
     for object in wanted {
         let name = object.name_any();
-        if present.remove(&name).is_none_or(|it| !is_same(&it, object)) {
+        if present
+            .remove(&name)
+            .is_none_or(|present| !is_same(&present, object))
+        {
             let params = PatchParams::apply(names::AGENT).force();
             match api.patch(&name, &params, &Patch::Apply(object)).await {
                 Ok(written) => cache::catch_up(cache, written.meta()).await,
@@ -122,12 +104,8 @@ where
         }
     }
     for name in present.keys() {
-        match api.delete(name, &DeleteParams::default()).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() => {}
-            Err(error) => {
-                result = Err(error).context(format!("cannot delete the {} {name}", K::kind(&())))
-            }
-            Ok(_) => {}
+        if let Err(error) = api.delete_opt(name, &DeleteParams::default()).await {
+            result = Err(error).context(format!("cannot delete the {} {name}", K::kind(&())));
         }
     }
     result

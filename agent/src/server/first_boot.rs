@@ -29,9 +29,11 @@ pub fn proven_config(pool: &MachineConfigPool) -> Option<&str> {
         .filter(|failed| failed.name == target);
     let is_doubted = Condition::holding(&status.conditions, pool_condition::CHECKS_FAILING);
     let untried = status.rollout.target != target || status.updated_machine_count == 0;
-    match refit_proto::rollout::hold::last_good(pool, &status.configuration.name) {
+    match refit_proto::hold::last_good(pool, &status.configuration.name) {
         // A target can fail after it has reached the whole pool.
-        Some(completed) if completed == target && failure.is_some_and(|it| it.halted) => None,
+        Some(completed) if completed == target && failure.is_some_and(|failure| failure.halted) => {
+            None
+        }
         Some(completed) if failure.is_some() || is_doubted.is_some() || untried => Some(completed),
         _ => failure.is_none().then_some(target),
     }
@@ -82,7 +84,9 @@ fn leave_to_daemon(config: &mut NodeConfig) {
         Entry::File { owner, .. } | Entry::Directory { owner, .. } | Entry::Link { owner, .. } => {
             !is_new(&owner.user) && !is_new(&owner.group)
         }
-        Entry::Attributes(it) => !it.user.iter().chain(&it.group).any(is_new),
+        Entry::Attributes(attributes) => {
+            !attributes.user.iter().chain(&attributes.group).any(is_new)
+        }
         Entry::Absent | Entry::Unresolved { .. } => true,
     });
 }

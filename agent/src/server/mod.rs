@@ -144,7 +144,7 @@ impl Server {
             return refuse(StatusCode::NOT_ACCEPTABLE, "only Ignition 3 is served");
         };
 
-        let _turn = self.preparing.acquire().await?;
+        let _permit = self.preparing.acquire().await?;
         let pools = Api::<MachineConfigPool>::all(self.client.clone());
         let Some(pool) = pools.get_opt(name).await? else {
             return refuse(StatusCode::NOT_FOUND, "there is no such pool");

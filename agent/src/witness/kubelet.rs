@@ -85,8 +85,8 @@ mod tests {
             (429, "Too many requests", Err(())),
         ] {
             let expected = expected.map(|error| {
-                error.map(|it| {
-                    format!("the API server says {it}, and the agent's log has the cause")
+                error.map(|expected| {
+                    format!("the API server says {expected}, and the agent's log has the cause")
                 })
             });
             assert_eq!(result_of(code, body).await, expected, "{code} {body}");

@@ -7,11 +7,7 @@ mod kubelet;
 mod pod;
 mod request;
 
-use std::{
-    collections::HashMap,
-    pin::pin,
-    sync::{Arc, Once},
-};
+use std::{collections::HashMap, pin::pin, sync::Arc};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -31,19 +27,17 @@ use tokio::{
 };
 
 use self::request::Request;
-use crate::{backoff::Backoff, cache::log_watch_error};
+use crate::{backoff::Backoff, cache};
 
 /// How many nodes are tried at once. One that cannot be reached keeps its place for seconds.
 const CONCURRENCY: usize = 32;
 /// With the pauses between them, these outlast a restart of the API server.
 const TRIES: usize = 10;
-const PAGE_SIZE: u32 = 100;
 
 struct Witness {
     client: Client,
     pods: Api<Pod>,
     permits: Semaphore,
-    refusal_logged: Once,
 }
 
 /// Answers requests until it is dropped.
@@ -52,31 +46,24 @@ pub async fn run(client: &Client) {
         client: client.clone(),
         pods: Api::namespaced(client.clone(), PROBE_NAMESPACE),
         permits: Semaphore::new(CONCURRENCY),
-        refusal_logged: Once::new(),
     });
-    let config = watcher::Config::default().page_size(PAGE_SIZE);
-    let mut events = pin!(watcher::watcher(witness.pods.clone(), config));
-    let (mut tasks, mut backoff) = (JoinSet::new(), Backoff::default());
+    let mut events = pin!(cache::events(
+        witness.pods.clone(),
+        watcher::Config::default()
+    ));
+    let mut tasks = JoinSet::new();
     // By the pod's name, so that a node has one attempt under way however often it asks.
     let mut started = HashMap::<String, (Request, AbortHandle)>::new();
     while let Some(event) = events.next().await {
         while tasks.try_join_next().is_some() {}
         let (name, request) = match event {
-            Ok(Event::Apply(pod) | Event::InitApply(pod)) => (pod.name_any(), Request::of(&pod)),
-            Ok(Event::Delete(pod)) => (pod.name_any(), None),
-            Ok(Event::Init) => {
+            Event::Apply(pod) | Event::InitApply(pod) => (pod.name_any(), Request::of(&pod)),
+            Event::Delete(pod) => (pod.name_any(), None),
+            Event::Init => {
                 started.drain().for_each(|(_, (_, task))| task.abort());
                 continue;
             }
-            Ok(Event::InitDone) => {
-                backoff = Backoff::default();
-                continue;
-            }
-            Err(error) => {
-                witness.log_watch_error(&error);
-                backoff.wait().await;
-                continue;
-            }
+            Event::InitDone => continue,
         };
         if started.get(&name).map(|(known, _)| known) == request.as_ref() {
             continue;
@@ -91,10 +78,6 @@ pub async fn run(client: &Client) {
     }
 }
 
-fn is_refusal(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if matches!(status.code, 401 | 403))
-}
-
 /// Whether the pod is gone, or another has taken its name.
 fn is_gone(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if matches!(status.code, 404 | 409 | 422))
@@ -107,7 +90,6 @@ impl Witness {
             match self.try_once(&request).await {
                 Ok(()) => return,
                 Err(error) if is_gone(&error) => return,
-                Err(error) if is_refusal(&error) => return self.log_refusal(&error),
                 Err(error) if tries == TRIES => {
                     tracing::warn!(pod = request.pod, %error, "cannot answer a probe pod");
                 }
@@ -135,31 +117,9 @@ impl Witness {
         };
         let annotations = json!({ ANSWER_ANNOTATION: json!(testimony).to_string() });
         let patch = json!({ "metadata": { "uid": request.uid, "annotations": annotations } });
-        let params = PatchParams {
-            field_manager: Some(names::AGENT.to_owned()),
-            ..PatchParams::default()
-        };
+        let params = PatchParams::apply(names::AGENT);
         let patch = Patch::Merge(patch);
         let written = self.pods.patch(&request.pod, &params, &patch).await;
         written.map(drop)
-    }
-
-    fn log_watch_error(&self, error: &watcher::Error) {
-        use watcher::Error::{InitialListFailed, WatchStartFailed};
-        match error {
-            InitialListFailed(cause) | WatchStartFailed(cause) if is_refusal(cause) => {
-                self.log_refusal(cause);
-            }
-            _ => log_watch_error("probe pods", error),
-        }
-    }
-
-    fn log_refusal(&self, error: &kube::Error) {
-        self.refusal_logged.call_once(|| {
-            tracing::warn!(
-                %error,
-                "cannot check that nodes can be reached; upgrade Refit's manifests, which have the Role refit-witness in {PROBE_NAMESPACE}"
-            );
-        });
     }
 }

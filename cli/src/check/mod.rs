@@ -15,7 +15,6 @@ use serde_json::json;
 
 use self::report::NodeChecks;
 use crate::{
-    cluster::Cluster,
     deadline::Deadline,
     layout,
     output::{self, Format},
@@ -37,8 +36,7 @@ pub struct Args {
     output: Format,
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client()?;
+pub async fn run(args: Args, client: &Client) -> Result<()> {
     let chosen = choose::nodes(client, args.pool.as_deref(), args.node.as_deref()).await?;
     let (mut nodes, mut problems) = (chosen.nodes, chosen.problems);
     let token = Timestamp::now().as_nanosecond().to_string();

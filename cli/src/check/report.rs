@@ -8,7 +8,7 @@ use refit_proto::{
 use serde::Serialize;
 
 const DETAIL_LIMIT: usize = 400;
-/// That of `Unavailable`.
+/// The length of the longest state, `Unavailable`.
 const STATE_WIDTH: usize = 11;
 
 #[derive(Debug, Serialize)]

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use kube::{Api, Client, Resource, api::Patch};
 use refit_proto::{
-    api::{Condition, Duration, MachineConfigPool, pool_condition},
+    api::{Duration, MachineConfigPool, pool_condition},
     node::Progress,
     rollout::{
         self, NodeState, Verdict,
@@ -23,7 +23,7 @@ pub use self::{
     node::{RepairArgs, repair},
     undo::{RetryArgs, UndoArgs, retry, undo},
 };
-use crate::{cluster::Cluster, deadline::Deadline, lease, output, pools, wait};
+use crate::{deadline::Deadline, lease, output, pools, wait};
 
 /// The agent takes moments to render a change that was applied just before.
 const RENDER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -67,15 +67,14 @@ pub struct RebootArgs {
     cancel: bool,
 }
 
-pub async fn pause(args: PauseArgs, paused: bool, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client()?;
+pub async fn pause(args: PauseArgs, paused: bool, client: &Client) -> Result<()> {
     let Some(name) = &args.pool else {
         return node::pause(client, &args.node, paused).await;
     };
-    if !paused && !pools::find(&pools::all(client).await?, name)?.spec.paused {
+    if !paused && !pools::get(client, name).await?.spec.paused {
         return print_line(&format!("Pool {name} is not paused."));
     }
-    let pool = patch(client, name, |_| Ok(commands::pause(paused))).await?;
+    let pool = patch(client, name, async |_| Ok(commands::pause(paused))).await?;
     let active = pool.status.as_ref().map_or(0, |s| s.rollout.active_count);
     let (reason, text) = match (paused, active) {
         (false, _) => ("Resumed", format!("Pool {name} is resumed.")),
@@ -94,10 +93,8 @@ pub async fn pause(args: PauseArgs, paused: bool, cluster: &Cluster) -> Result<(
     done(client, pool.object_ref(&()), reason, &text).await
 }
 
-pub async fn abort(Args { pool: name }: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client()?;
-    require_support(pools::find(&pools::all(client).await?, &name)?)?;
-    let pool = patch(client, &name, |_| Ok(commands::abort())).await?;
+pub async fn abort(Args { pool: name }: Args, client: &Client) -> Result<()> {
+    let pool = patch(client, &name, async |_| Ok(commands::abort())).await?;
     let text = format!(
         "Pool {name} is paused, and updates that have not changed their node are called off. \
          The others end or undo themselves."
@@ -106,29 +103,19 @@ pub async fn abort(Args { pool: name }: Args, cluster: &Cluster) -> Result<()> {
     done(client, pool.object_ref(&()), "Aborted", &text).await
 }
 
-pub async fn start(
-    StartArgs {
-        pool: name,
-        node: nodes,
-    }: StartArgs,
-    cluster: &Cluster,
-) -> Result<()> {
-    let client = &cluster.client()?;
+pub async fn start(args: StartArgs, client: &Client) -> Result<()> {
+    let (name, nodes) = (args.pool, args.node);
     let pool = wait::until_current(client, &name, Deadline::after(RENDER_TIMEOUT)).await?;
     let members = members(client, &name, &nodes).await?;
     let target = pool.target().unwrap_or_default();
     let verdict = rollout::verdict(&pool);
-    require_support(&pool)?;
     let elsewhere = wait::failure_elsewhere(&pool, &pools::all(client).await?);
-    let failed = pool
-        .status
-        .as_ref()
-        .and_then(|it| it.failed_target.as_ref());
+    let failed = pool.failed_target();
     match (&verdict, elsewhere) {
         (_, Some(Verdict::Failed(why))) => bail!("pool {name} cannot start: {why}"),
         // After an undo, its last good target may be just what cannot wait.
         (Verdict::Failed(why), _)
-            if pools::is_render_degraded(&pool) && failed.is_none_or(|it| !it.halted) =>
+            if pools::is_render_degraded(&pool) && failed.is_none_or(|failed| !failed.halted) =>
         {
             output::warn(&format!(
                 "the pool's sources do not render, so its target is an earlier one: {why}"
@@ -140,7 +127,7 @@ pub async fn start(
         _ => {}
     }
     let status = pool.status.clone().unwrap_or_default();
-    let paused = Condition::holding(&status.conditions, pool_condition::NODES_PAUSED);
+    let paused = pool.condition(pool_condition::NODES_PAUSED);
     if let Some(paused) = paused.filter(|_| nodes.is_empty()) {
         output::warn(&format!(
             "this leaves out the paused nodes: {}",
@@ -165,9 +152,12 @@ pub async fn start(
             }
         ));
     }
-    let started = patch(client, &name, |now| match now.target() == pool.target() {
-        true => commands::start(now, &nodes),
-        false => Err(Refusal::NewTarget(name.clone())),
+    let started = patch(client, &name, async |now| {
+        if now.target() == pool.target() {
+            commands::start(now, &nodes)
+        } else {
+            Err(Refusal::NewTarget(name.clone()))
+        }
     });
     let text = format!(
         "Pool {name} hands {target} to {} now, past pause, windows, soak and gates.",
@@ -176,18 +166,6 @@ pub async fn start(
     let started = started.await?.object_ref(&());
     warn_of_no_agent(client).await;
     done(client, started, "Started", &text).await
-}
-
-/// An agent of an earlier release would ignore the command. Only one that knows it writes this condition.
-fn require_support(pool: &MachineConfigPool) -> Result<()> {
-    let conditions = pool.status.as_ref().map_or(&[][..], |it| &it.conditions);
-    ensure!(
-        conditions.is_empty()
-            || Condition::find(conditions, pool_condition::NODES_PAUSED).is_some(),
-        "the agent is of an earlier release, which would ignore this command; upgrade it, or use `refit pause {}`",
-        pool.name()
-    );
-    Ok(())
 }
 
 /// Such a node may wait for the same target with new values.
@@ -204,20 +182,22 @@ fn which(nodes: &[String]) -> String {
     }
 }
 
-pub async fn reboot(args: RebootArgs, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client()?;
+pub async fn reboot(args: RebootArgs, client: &Client) -> Result<()> {
     let RebootArgs {
         pool: name,
         node: nodes,
         cancel,
     } = &args;
     if *cancel {
-        let pool = patch(client, name, |pool| Ok(commands::end_reboots(pool))).await?;
+        let pool = patch(client, name, async |pool| {
+            Ok(commands::end(pool, &[commands::REBOOT]))
+        })
+        .await?;
         let text = format!("Pool {name} starts no more of the reboots that were asked for.");
         return done(client, pool.object_ref(&()), "RebootCancelled", &text).await;
     }
     members(client, name, nodes).await?;
-    let pool = patch(client, name, |pool| {
+    let pool = patch(client, name, async |pool| {
         commands::reboot(pool, nodes, Timestamp::now())
     })
     .await?;
@@ -252,11 +232,11 @@ async fn members(client: &Client, name: &str, wanted: &[String]) -> Result<Vec<N
 async fn patch(
     client: &Client,
     name: &str,
-    decide: impl Fn(&MachineConfigPool) -> Result<Value, Refusal>,
+    mut decide: impl AsyncFnMut(&MachineConfigPool) -> Result<Value, Refusal>,
 ) -> Result<MachineConfigPool> {
     let api = Api::<MachineConfigPool>::all(client.clone());
     for _ in 0..ATTEMPTS {
-        let patch = decide(pools::find(&pools::all(client).await?, name)?)?;
+        let patch = decide(&pools::get(client, name).await?).await?;
         match api
             .patch(name, &Default::default(), &Patch::Merge(patch))
             .await

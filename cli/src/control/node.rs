@@ -9,9 +9,8 @@ use refit_proto::{
 };
 use serde_json::json;
 
-use super::{done, print_line, require_support};
+use super::{done, print_line};
 use crate::{
-    cluster::Cluster,
     deadline::Deadline,
     output,
     pools::{self, annotate},
@@ -29,10 +28,6 @@ pub struct RepairArgs {
 
 pub async fn pause(client: &Client, names: &[String], paused: bool) -> Result<()> {
     let (pools, mut nodes) = (pools::all(client).await?, Vec::new());
-    pools
-        .iter()
-        .filter(|_| paused)
-        .try_for_each(require_support)?;
     for name in names {
         nodes.push(pools::node(client, name).await?);
     }
@@ -42,7 +37,7 @@ pub async fn pause(client: &Client, names: &[String], paused: bool) -> Result<()
             print_line(&format!("Node {name} is not paused."))?;
             continue;
         }
-        annotate(client, name, Transition::Pause(paused).patch(&node.view)).await?;
+        annotate(client, name, Transition::Pause(paused).patch()).await?;
         let (reason, text) = match (paused, node.progress()) {
             (false, _) => ("Resumed", format!("Node {name} is resumed.")),
             (true, Progress::Busy) => (
@@ -57,8 +52,10 @@ pub async fn pause(client: &Client, names: &[String], paused: bool) -> Result<()
             ),
         };
         let own = refit_proto::rollout::membership(&pools, &node.labels).pool;
-        let own = pools.iter().find(|it| Some(it.name()) == own.as_deref());
-        if let Some(pool) = own.filter(|it| it.spec.paused && !paused) {
+        let own = pools
+            .iter()
+            .find(|pool| Some(pool.name()) == own.as_deref());
+        if let Some(pool) = own.filter(|pool| pool.spec.paused && !paused) {
             output::warn(&format!(
                 "its pool is paused too, until `refit resume {}`",
                 pool.name()
@@ -69,14 +66,8 @@ pub async fn pause(client: &Client, names: &[String], paused: bool) -> Result<()
     Ok(())
 }
 
-pub async fn repair(
-    RepairArgs {
-        node: name,
-        timeout,
-    }: RepairArgs,
-    cluster: &Cluster,
-) -> Result<()> {
-    let client = &cluster.client()?;
+pub async fn repair(args: RepairArgs, client: &Client) -> Result<()> {
+    let name = args.node;
     let (object, node) = pools::node(client, &name).await?;
     ensure!(
         node.progress() != Progress::Unannounced,
@@ -108,7 +99,7 @@ pub async fn repair(
                 .map(|_| format!("{name} has not finished it")),
         ))
     };
-    let deadline = Deadline::after(timeout);
+    let deadline = Deadline::after(args.timeout);
     let answered = tokio::select! {
         answered = deadline.until("the repair", pending) => answered,
         Ok(()) = tokio::signal::ctrl_c() => Err(anyhow!("interrupted; the request is withdrawn")),

@@ -3,23 +3,20 @@
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Secret};
-use kube::{
-    Api, Client,
-    api::{PartialObjectMeta, Patch},
-};
+use kube::{Api, Client, api::PartialObjectMeta};
 use refit_proto::{
     api::{Duration, MachineConfigPool, SourceRef, SourceRevision, names},
+    hold::{Hold, holds},
     rollout::{
         commands::{self, Refusal},
-        hold::{Hold, holds},
         undo::{self, Undo},
     },
     secret,
     text::some_of,
 };
 
-use super::{ATTEMPTS, patch, print_line, started};
-use crate::{cluster::Cluster, deadline::Deadline, history, lease, output, pools, wait};
+use super::{patch, print_line, started};
+use crate::{deadline::Deadline, history, lease, output, pools, wait};
 
 /// The command does its work even if the agent is slower than this.
 const AGENT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -45,8 +42,8 @@ pub struct RetryArgs {
     source: Option<SourceRef>,
 }
 
-pub async fn undo(args: UndoArgs, cluster: &Cluster) -> Result<()> {
-    let (client, name) = (&cluster.client()?, &args.pool);
+pub async fn undo(args: UndoArgs, client: &Client) -> Result<()> {
+    let name = &args.pool;
     // Otherwise a change that was applied a moment ago would not be the last one.
     let before = settled(client, name).await?;
     let undo = hold(client, &args).await?;
@@ -103,13 +100,10 @@ async fn hold(client: &Client, args: &UndoArgs) -> Result<Undo> {
     } else {
         user(client).await
     };
-    let api = Api::<MachineConfigPool>::all(client.clone());
-    let all = pools::all(client).await?;
     // Read once, so that a change which arrives meanwhile is not taken back in place of the last one.
-    let history = history::read(client, pools::find(&all, name)?).await?;
-    for _ in 0..ATTEMPTS {
-        let all = pools::all(client).await?;
-        let pool = pools::find(&all, name)?;
+    let pool = pools::get(client, name).await?;
+    let history = history::read(client, &pool).await?;
+    let decide = async |pool: &MachineConfigPool| -> Result<Undo, Refusal> {
         let undo = undo::undo(
             pool,
             history.as_ref(),
@@ -119,21 +113,17 @@ async fn hold(client: &Client, args: &UndoArgs) -> Result<Undo> {
         if let Some(hold) = &undo.hold {
             require_revision(client, hold).await?;
         }
-        if args.dry_run {
-            return Ok(undo);
-        }
-        match api
-            .patch(name, &Default::default(), &Patch::Merge(&undo.patch))
-            .await
-        {
-            Err(kube::Error::Api(status)) if status.is_conflict() => {}
-            Err(error) => {
-                return Err(anyhow::Error::new(error).context(format!("cannot change pool {name}")));
-            }
-            Ok(_) => return Ok(undo),
-        }
+        Ok(undo)
+    };
+    let mut undo = decide(&pool).await?;
+    if !args.dry_run {
+        let anew = async |pool: &MachineConfigPool| {
+            undo = decide(pool).await?;
+            Ok(undo.patch.clone())
+        };
+        patch(client, name, anew).await?;
     }
-    bail!("pool {name} kept changing, so the command had no effect; try again")
+    Ok(undo)
 }
 
 /// Refuses to go back to what has been deleted. A user who may not look is left to the agent's report.
@@ -157,21 +147,20 @@ async fn require_revision(client: &Client, hold: &Hold) -> Result<(), Refusal> {
     Ok(())
 }
 
-pub async fn retry(args: RetryArgs, cluster: &Cluster) -> Result<()> {
-    let (client, name) = (&cluster.client()?, &args.pool);
-    let (user, released) = (user(client).await, std::cell::RefCell::default());
-    let mut pool = patch(client, name, |pool| {
+pub async fn retry(args: RetryArgs, client: &Client) -> Result<()> {
+    let name = &args.pool;
+    let (user, mut released) = (user(client).await, Vec::new());
+    let mut pool = patch(client, name, async |pool| {
         let retry = commands::retry(
             pool,
             args.source.as_ref(),
             user.as_deref(),
             Timestamp::now(),
         )?;
-        released.replace(retry.released);
+        released = retry.released;
         Ok(retry.patch)
     })
     .await?;
-    let released: Vec<String> = released.take();
     let text = if released.is_empty() {
         format!(
             "Pool {name} tries {} again.",
@@ -186,14 +175,14 @@ pub async fn retry(args: RetryArgs, cluster: &Cluster) -> Result<()> {
 
 /// The pool, once a running agent has caught up with its sources and its holds.
 async fn settled(client: &Client, name: &str) -> Result<MachineConfigPool> {
-    pools::find(&pools::all(client).await?, name)?;
+    pools::get(client, name).await?;
     if lease::absence(client).await.is_none() {
         match wait::until_current(client, name, Deadline::after(AGENT_TIMEOUT)).await {
             Ok(pool) => return Ok(pool),
             Err(error) => output::warn(&output::describe(&error)),
         }
     }
-    pools::find(&pools::all(client).await?, name).cloned()
+    pools::get(client, name).await
 }
 
 /// Whom the API server takes the user for. It is only for the history, so no command fails for lack of it.

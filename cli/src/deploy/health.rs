@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::{
-    apps::v1::{DaemonSet, Deployment},
+    apps::v1::DaemonSet,
     core::v1::{Event, Node, Pod},
 };
 use kube::{Api, Client, ResourceExt, api::ListParams, core::PartialObjectMeta};
@@ -12,6 +12,7 @@ use refit_proto::{
     node::NodeView,
     text::some_of,
 };
+use refit_support::requests;
 
 use super::pods::{self, NAMED, node_of};
 use crate::{cluster::list, live};
@@ -32,9 +33,7 @@ pub async fn templates(client: &Client) -> Result<Vec<String>> {
 
 /// The agent's message that it is disabled on this platform, if there is one.
 pub async fn disabled(client: &Client) -> Result<Option<String>> {
-    let api = Api::<ClusterOperator>::all(client.clone());
-    let found = api.get_opt(names::CLUSTER_OPERATOR).await;
-    let operator = found.context("cannot read the ClusterOperator")?;
+    let operator = requests::get::<ClusterOperator>(client, names::CLUSTER_OPERATOR).await?;
     let conditions = operator
         .and_then(|o| o.status)
         .unwrap_or_default()
@@ -45,9 +44,7 @@ pub async fn disabled(client: &Client) -> Result<Option<String>> {
 
 /// Every replica of the agent's Deployment, if there is one, is new and available.
 pub async fn agent(client: &Client) -> Result<Vec<String>> {
-    let api = Api::<Deployment>::namespaced(client.clone(), names::NAMESPACE);
-    let found = api.get_opt(names::AGENT).await;
-    let Some(deployment) = found.context("cannot read the agent's Deployment")? else {
+    let Some(deployment) = live::agent(client).await? else {
         return Ok(Vec::new());
     };
     let status = deployment.status.unwrap_or_default();

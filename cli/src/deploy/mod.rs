@@ -8,7 +8,10 @@ pub mod pods;
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, ListParams},
+};
 use refit_proto::{
     api::{self, ControllerConfig, names},
     render::default_pools,
@@ -88,33 +91,32 @@ pub fn image_reference(text: &str) -> Result<String, &'static str> {
 
 /// Fails where upstream's operator runs: its objects have the same names as Refit's.
 pub async fn refuse_upstream(client: &Client) -> Result<()> {
-    let named = |name| ListParams::default().fields(&format!("metadata.name={name}"));
-    let operator = named("machine-config-operator");
-    let controller = named("machine-config-controller");
-    let daemon = named("machine-config-daemon");
-    let deployments = Api::<Deployment>::all(client.clone());
-    let daemon_sets = Api::<DaemonSet>::all(client.clone());
-    let (operator, controller, daemon) = tokio::try_join!(
-        deployments.list(&operator),
-        deployments.list(&controller),
-        daemon_sets.list(&daemon),
-    )
-    .context("cannot check whether the Machine Config Operator runs here")?;
-
-    let deployments = operator.iter().chain(&controller);
-    let mut found = deployments
-        .map(|d| ("Deployment", d.namespace(), d.name_any()))
-        .chain(
-            daemon
-                .iter()
-                .map(|d| ("DaemonSet", d.namespace(), d.name_any())),
-        );
-    if let Some((kind, namespace, name)) = found.next() {
-        bail!(
-            "OpenShift's Machine Config Operator runs on this cluster ({kind} {}/{name}) and \
-             owns the same objects; Refit cannot run beside it, and has changed nothing",
-            namespace.unwrap_or_default()
-        );
+    for (resource, name) in [
+        (
+            ApiResource::erase::<Deployment>(&()),
+            "machine-config-operator",
+        ),
+        (
+            ApiResource::erase::<Deployment>(&()),
+            "machine-config-controller",
+        ),
+        (
+            ApiResource::erase::<DaemonSet>(&()),
+            "machine-config-daemon",
+        ),
+    ] {
+        let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
+        let found = api
+            .list(&ListParams::default().fields(&format!("metadata.name={name}")))
+            .await;
+        let found = found.context("cannot check whether the Machine Config Operator runs here")?;
+        if let Some(namespace) = found.iter().find_map(ResourceExt::namespace) {
+            bail!(
+                "OpenShift's Machine Config Operator runs on this cluster ({} {namespace}/{name}) and \
+                 owns the same objects; Refit cannot run beside it, and has changed nothing",
+                resource.kind
+            );
+        }
     }
     Ok(())
 }

@@ -1,7 +1,5 @@
 //! One object of an installation, of any kind.
 
-use std::fmt;
-
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::NodeSelector;
 use kube::{
@@ -16,8 +14,9 @@ use serde_json::{Value, json};
 /// this manager set and no longer does.
 const MANAGER: &str = "refit";
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, derive_more::Display)]
 #[serde(transparent)]
+#[display("{} {}", self.kind(), self.name())]
 pub struct Object {
     #[serde(skip)]
     resource: ApiResource,
@@ -25,7 +24,8 @@ pub struct Object {
 }
 
 impl Object {
-    fn new(mut body: DynamicObject) -> Result<Self> {
+    pub(super) fn from_typed(object: &impl Serialize) -> Result<Self> {
+        let mut body: DynamicObject = serde_json::from_value(serde_json::to_value(object)?)?;
         let types = body.types.as_ref().context("an object has no kind")?;
         let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(types)?);
         if let Some(fields) = body.data.as_object_mut() {
@@ -38,10 +38,6 @@ impl Object {
         let documents: Vec<Value> = serde_saphyr::from_multiple(yaml)?;
         let objects = documents.iter().map(Self::from_typed);
         objects.map(|object| Ok(object?.labelled())).collect()
-    }
-
-    pub(super) fn from_typed(object: &impl Serialize) -> Result<Self> {
-        Self::new(serde_json::from_value(serde_json::to_value(object)?)?)
     }
 
     pub(super) fn labelled(mut self) -> Self {
@@ -132,11 +128,5 @@ impl Object {
         let deleted = api.delete_opt(&self.name(), &params).await;
         deleted.with_context(|| format!("cannot delete {self}"))?;
         Ok(())
-    }
-}
-
-impl fmt::Display for Object {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind(), self.name())
     }
 }

@@ -3,15 +3,17 @@
 //! The agent is root on every node, and root on its node can take its token. So it
 //! stays on the control plane, unless it could not be scheduled there.
 
-use anyhow::{Context, Result};
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{Node, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Taint},
+use anyhow::Result;
+use futures::TryStreamExt;
+use k8s_openapi::api::core::v1::{
+    Node, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Taint,
 };
 use kube::{Api, Client, api::ListParams};
-use refit_proto::{api::names, rollout::UNCONFIGURED_TAINT};
+use refit_proto::rollout::UNCONFIGURED_TAINT;
+use refit_support::requests;
 
 use super::Object;
+use crate::live;
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const LINUX: &str = "kubernetes.io/os=linux";
@@ -53,7 +55,7 @@ impl Placement {
     }
 
     /// Two replicas cannot share a node's port, and one that stayed Pending would block every upgrade.
-    fn has_room_for_one(&self) -> bool {
+    fn fits_one_replica(&self) -> bool {
         self.nodes.usable == 1
     }
 
@@ -61,13 +63,13 @@ impl Placement {
         if self.is_pinned {
             agent.require_nodes(&control_plane_nodes());
         }
-        if self.has_room_for_one() {
+        if self.fits_one_replica() {
             agent.set_replicas(1);
         }
     }
 
     pub fn note(&self) -> Option<&'static str> {
-        match (self.is_pinned, self.has_room_for_one()) {
+        match (self.is_pinned, self.fits_one_replica()) {
             (true, false) => Some("The agent is kept on the control plane"),
             (true, true) => Some(
                 "The agent is kept on the only control-plane node that can run it, so it gets one replica; run `refit install` again when there are more",
@@ -104,9 +106,7 @@ fn control_plane_nodes() -> NodeSelector {
 
 /// Whether someone has chosen other nodes for the installed agent. An apply would replace their choice.
 async fn has_users_affinity(client: &Client) -> Result<bool> {
-    let api = Api::<Deployment>::namespaced(client.clone(), names::NAMESPACE);
-    let found = api.get_opt(names::AGENT).await;
-    let found = found.context("cannot read the agent's Deployment")?;
+    let found = live::agent(client).await?;
     let required = found.and_then(|agent| {
         let affinity = agent.spec?.template.spec?.affinity?.node_affinity?;
         affinity.required_during_scheduling_ignored_during_execution
@@ -128,11 +128,15 @@ fn is_harmless(taint: &Taint) -> bool {
 
 async fn count_nodes(client: &Client, selector: &str) -> Result<NodeCount> {
     let api = Api::<Node>::all(client.clone());
-    let mut params = ListParams::default().labels(selector).limit(PAGE_SIZE);
+    let mut pages = std::pin::pin!(requests::pages(
+        &api,
+        ListParams::default().labels(selector).limit(PAGE_SIZE)
+    ));
     let mut count = NodeCount::default();
-    loop {
-        let page = api.list(&params).await.context("cannot list the nodes")?;
-        for node in page.items {
+    while count.usable < 2
+        && let Some(page) = pages.try_next().await?
+    {
+        for node in page {
             let taints = node.spec.and_then(|spec| spec.taints);
             if taints.iter().flatten().all(is_harmless) {
                 count.usable += 1;
@@ -140,9 +144,6 @@ async fn count_nodes(client: &Client, selector: &str) -> Result<NodeCount> {
                 count.tainted += 1;
             }
         }
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if count.usable > 1 || params.continue_token.is_none() {
-            return Ok(count);
-        }
     }
+    Ok(count)
 }

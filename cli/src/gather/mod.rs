@@ -11,7 +11,7 @@ mod summary;
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use kube::{ResourceExt, api::DynamicObject};
+use kube::{Client, ResourceExt, api::DynamicObject};
 use refit_proto::{
     api::{ClusterOperator, RelatedObject, related_objects},
     node::{NodeView, Progress},
@@ -23,7 +23,7 @@ use self::{
     collect::{Collector, within},
     summary::Summary,
 };
-use crate::{cluster::Cluster, deploy::health, output};
+use crate::{deploy::health, output};
 
 /// For the reads that are not part of the collection itself.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -35,8 +35,7 @@ pub struct Args {
     dest_dir: PathBuf,
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client()?;
+pub async fn run(args: Args, client: &Client) -> Result<()> {
     let version = within(CHECK_TIMEOUT, async {
         Ok(client.apiserver_version().await?)
     })

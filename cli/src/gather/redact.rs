@@ -7,7 +7,7 @@ const REDACTED: &str = "(redacted)";
 
 /// In a MachineConfig only the text under these keys is kept, so that
 /// contents under a misspelt or misplaced key stay out too.
-const OUTLINE_KEYS: &[&str] = &[
+const MACHINE_CONFIG_KEYS: &[&str] = &[
     "version",
     "path",
     "name",
@@ -71,7 +71,7 @@ pub fn object(object: &mut Value) {
     let (fields, kept): (&[&str], _) = match (group, object["kind"].as_str()) {
         (Some(names::GROUP), Some("MachineConfig")) => (
             &["/spec/config", "/spec/files", "/spec/units"],
-            OUTLINE_KEYS,
+            MACHINE_CONFIG_KEYS,
         ),
         (Some(names::GROUP), Some("SourceRevision")) => (&["/spec/contents"], &[]),
         // A revision is a hash of one source, against which a reader could test guesses.

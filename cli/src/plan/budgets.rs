@@ -11,12 +11,10 @@ use refit_proto::{
     problem::Problem,
     rollout::eviction::{MIRROR_ANNOTATION, PodInfo, covers},
 };
+use refit_support::requests::refusal;
 
 use super::report::{BlockingBudget, HeldPod, PoolPlan};
-use crate::{
-    cluster::{list, refusal},
-    output::describe,
-};
+use crate::{cluster::list, output::describe};
 
 /// Fills in each pool's blocking budgets. Lacking the right to look is a warning.
 pub async fn add(client: &Client, pools: &mut [PoolPlan]) -> Result<Option<Problem>> {

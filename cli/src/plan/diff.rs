@@ -1,9 +1,6 @@
 //! One change as lines for people to read, with secrets left out.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use refit_proto::{
     config::{
@@ -13,16 +10,11 @@ use refit_proto::{
     paths::PROXY_DROP_IN,
     plan::{Change, Preview, Subject, kubelet_settings},
 };
+use refit_support::diff;
 use serde_json::Value;
-use similar::{ChangeTag, TextDiff};
 
 use super::report::ChangeReport;
-
-/// Nobody reads a longer file in a diff.
-const LONGEST_SHOWN: usize = 1 << 20;
-/// Past this, a diff is still right but no longer the shortest.
-const DIFF_TIMEOUT: Duration = Duration::from_millis(500);
-const CONTEXT_LINES: usize = 3;
+use crate::layout;
 
 pub struct Differ<'a> {
     configs: [&'a NodeConfig; 2],
@@ -84,8 +76,8 @@ impl<'a> Differ<'a> {
             }
             Subject::Package(name) => {
                 let packages = self.configs.map(|c| c.packages.get(name));
-                diff.values(packages.map(|it| it.map(package)));
-                diff.values(packages.map(|it| it?.on_change.as_ref().map(on_change)));
+                diff.values(packages.map(|entry| entry.map(package)));
+                diff.values(packages.map(|entry| entry?.on_change.as_ref().map(on_change)));
             }
             Subject::Extension(_) | Subject::KernelType => {}
             Subject::KernelArguments => diff.list(self.configs.map(|c| c.kernel_arguments.clone())),
@@ -106,7 +98,7 @@ impl<'a> Differ<'a> {
                 .map(|config| config.paths.get(path).map(attributes)),
         );
         diff.list(self.configs.map(|config| {
-            let own = config.downloads().filter(|(it, _)| *it == path);
+            let own = config.downloads().filter(|(other, _)| *other == path);
             own.flat_map(|(_, all)| all).map(download).collect()
         }));
         let secret = self.configs.iter().any(|config| is_private(config, path));
@@ -123,15 +115,23 @@ impl<'a> Differ<'a> {
                 .map(|config| config.on_change.get(path).map(on_change)),
         );
         let files = self.configs.map(|config| config.blocks.get(path));
-        for name in BTreeSet::from_iter(files.iter().flatten().flat_map(|all| all.keys())) {
+        for name in files
+            .iter()
+            .flatten()
+            .flat_map(|all| all.keys())
+            .collect::<BTreeSet<_>>()
+        {
             let blocks = files.map(|all| all?.get(name));
             if blocks[0] != blocks[1] {
                 diff.lines.push(format!("# block {name}"));
-                diff.values(blocks.map(|it| it?.text.is_none().then(|| "absent".to_owned())));
-                let texts =
-                    blocks.map(|it| it.and_then(|it| it.text.as_deref()).unwrap_or_default());
+                diff.values(blocks.map(|block| block?.text.is_none().then(|| "absent".to_owned())));
+                let texts = blocks.map(|block| {
+                    block
+                        .and_then(|block| block.text.as_deref())
+                        .unwrap_or_default()
+                });
                 diff.contents(texts.map(str::as_bytes), secret && !self.show_secrets);
-                diff.values(blocks.map(|it| it?.on_change.as_ref().map(on_change)));
+                diff.values(blocks.map(|block| block?.on_change.as_ref().map(on_change)));
             }
         }
     }
@@ -144,9 +144,7 @@ impl<'a> Differ<'a> {
             units.map(|unit| unit.contents.as_deref().unwrap_or_default().as_bytes()),
             false,
         );
-        let mut names: Vec<_> = units.iter().flat_map(|unit| unit.drop_ins.keys()).collect();
-        names.sort();
-        names.dedup();
+        let names: BTreeSet<_> = units.iter().flat_map(|unit| unit.drop_ins.keys()).collect();
         for name in names {
             let texts = units.map(|unit| unit.drop_ins.get(name));
             if texts[0] != texts[1] {
@@ -187,12 +185,8 @@ impl Diff {
     }
 
     fn list(&mut self, lists: [Vec<String>; 2]) {
-        let [old, new] = lists.map(|list| {
-            list.iter()
-                .flat_map(|item| [item, "\n"])
-                .collect::<String>()
-        });
-        self.text(&old, &new, false);
+        let [old, new] = lists.map(|list| layout::join(&list));
+        self.lines.extend(diff::lines(&old, &new, false));
     }
 
     fn contents(&mut self, [old, new]: [&[u8]; 2], secret: bool) {
@@ -201,8 +195,8 @@ impl Diff {
         } else if secret {
             return self.hide("the contents");
         }
-        match [old, new].map(readable) {
-            [Some(old), Some(new)] => self.text(old, new, true),
+        match [old, new].map(diff::readable) {
+            [Some(old), Some(new)] => self.lines.extend(diff::lines(old, new, true)),
             _ => {
                 let (old, new) = (old.len(), new.len());
                 self.lines.push(format!(
@@ -211,38 +205,6 @@ impl Diff {
             }
         }
     }
-
-    fn text(&mut self, old: &str, new: &str, numbered: bool) {
-        let diff = TextDiff::configure()
-            .timeout(DIFF_TIMEOUT)
-            .diff_lines(old, new);
-        for hunk in diff
-            .unified_diff()
-            .context_radius(CONTEXT_LINES)
-            .iter_hunks()
-        {
-            self.lines
-                .extend(numbered.then(|| hunk.header().to_string()));
-            for change in hunk.iter_changes() {
-                let sign = match change.tag() {
-                    ChangeTag::Delete => '-',
-                    ChangeTag::Insert => '+',
-                    ChangeTag::Equal => ' ',
-                };
-                let line = change.value();
-                self.lines
-                    .push(format!("{sign}{}", line.strip_suffix('\n').unwrap_or(line)));
-                if change.missing_newline() {
-                    self.lines.push("# no line break at the end".to_owned());
-                }
-            }
-        }
-    }
-}
-
-fn readable(bytes: &[u8]) -> Option<&str> {
-    let text = str::from_utf8(bytes).ok();
-    text.filter(|text| text.len() <= LONGEST_SHOWN && !text.contains('\0'))
 }
 
 /// Whether others cannot read the file, by its own mode or a directory's above it.
@@ -280,7 +242,10 @@ fn attributes(entry: &Entry) -> String {
             mode,
             owner,
         } => {
-            let version = secret.version.as_ref().map(|it| format!(" (version {it})"));
+            let version = secret
+                .version
+                .as_ref()
+                .map(|version| format!(" (version {version})"));
             (
                 format!("{secret}{}, mode {mode:04o}", version.unwrap_or_default()),
                 owner,
@@ -314,7 +279,7 @@ fn attributes(entry: &Entry) -> String {
                     .as_ref()
                     .map(|group| format!("group {}", account(group))),
             ];
-            return Vec::from_iter(parts.into_iter().flatten()).join(", ");
+            return parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
         }
     };
     let [user, group] = [&owner.user, &owner.group].map(account);
@@ -330,7 +295,11 @@ fn package(package: &Package) -> String {
 }
 
 fn download(download: &Download) -> String {
-    let mut line = String::from_iter(download.arch.iter().map(|arch| format!("{arch}: ")));
+    let mut line: String = download
+        .arch
+        .iter()
+        .map(|arch| format!("{arch}: "))
+        .collect();
     line.extend(download.member.iter().map(|member| format!("{member} in ")));
     line += &download.location.to_string();
     if let Location::Url(url) = &download.location {
@@ -350,9 +319,10 @@ fn on_change(asked: &OnChange) -> String {
     steps.extend(asked.restart.iter().map(|unit| format!("restart {unit}")));
     steps.extend(asked.reload.iter().map(|unit| format!("reload {unit}")));
     steps.extend(asked.reboot.then(|| "reboot".to_owned()));
-    match steps.is_empty() {
-        true => "onChange: nothing".to_owned(),
-        false => format!("onChange: {}", steps.join(", ")),
+    if steps.is_empty() {
+        "onChange: nothing".to_owned()
+    } else {
+        format!("onChange: {}", steps.join(", "))
     }
 }
 
@@ -361,9 +331,9 @@ fn fields(entry: Option<&impl serde::Serialize>) -> Vec<String> {
     let Ok(Value::Object(fields)) = serde_json::to_value(entry) else {
         return Vec::new();
     };
-    let set = fields
-        .iter()
-        .filter(|(_, it)| !it.is_null() && it.as_array().is_none_or(|it| !it.is_empty()));
+    let set = fields.iter().filter(|(_, value)| {
+        !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
+    });
     set.map(|(key, value)| format!("{key}: {value}")).collect()
 }
 

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Node;
-use kube::ResourceExt;
 use refit_proto::{
-    config::NodeConfig, manifest::Objects, node::NodeView, render::Earlier, rollout::NodeState,
+    config::NodeConfig, manifest::Objects, render::Earlier, rollout::NodeState,
     template::NodeValues,
 };
 
@@ -36,16 +35,7 @@ impl From<Node> for Member {
             runs_containerd: info
                 .is_some_and(|i| i.container_runtime_version.starts_with("containerd")),
             values: NodeValues::of(&node),
-            state: NodeState {
-                name: node.name_any(),
-                view: NodeView::read(node.annotations()),
-                created: node
-                    .creation_timestamp()
-                    .map(|time| time.0)
-                    .unwrap_or_default(),
-                labels: node.metadata.labels.unwrap_or_default(),
-                ..NodeState::default()
-            },
+            state: crate::pools::state_of(&node),
         }
     }
 }

@@ -24,13 +24,12 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, api::ListParams};
 use refit_proto::{
-    api::{MachineConfig, MachineConfigPool},
+    api::MachineConfigPool,
     config::NodeConfig,
-    manifest::{Manifests, Objects},
-    node::config_name,
+    manifest::Manifests,
     problem::{ObjectRef, Problem, Severity},
-    render,
 };
+use refit_support::history;
 
 pub use self::{
     diff::Differ, report::ChangeReport, software::withdrawn_between, view::change_lines,
@@ -43,7 +42,6 @@ use self::{
 use crate::{
     cluster::{Cluster, list},
     input, lease,
-    live::Sources,
     output::{self, Format},
     secrets::{self, Found},
 };
@@ -82,7 +80,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
     let node = args.node.as_deref();
     if let Some(name) = node {
         ensure!(
-            live.nodes.iter().any(|it| it.state.name == name),
+            live.nodes.iter().any(|node| node.state.name == name),
             "the cluster has no Node {name}; `kubectl get nodes` lists them"
         );
     }
@@ -104,7 +102,12 @@ async fn check_secrets(
     files: &Manifests,
 ) -> Result<Vec<Problem>> {
     let (configs, mut problems) = (proposal.after.inputs().machine_configs, Vec::new());
-    for secret in BTreeSet::from_iter(report.pools.iter().flat_map(|pool| &pool.secrets)) {
+    for secret in report
+        .pools
+        .iter()
+        .flat_map(|pool| &pool.secrets)
+        .collect::<BTreeSet<_>>()
+    {
         if files.has_secret(&secret.name) {
             let message = format!(
                 "the files' Secret {} is not compared with the cluster's; a new value updates the nodes too",
@@ -134,23 +137,19 @@ fn finish(report: &Report, format: Format) -> Result<()> {
 }
 
 async fn read(client: &Client) -> Result<Live> {
-    let sources = Sources::read(client).await?;
-    let controller = sources
-        .controller
-        .context("the cluster has no ControllerConfig; run `refit install`")?;
+    let sources = crate::live::sources(client).await?;
+    let mut objects =
+        sources.context("the cluster has no ControllerConfig; run `refit install`")?;
     let nodes: Vec<Node> = list(&Api::all(client.clone()), ListParams::default()).await?;
     let nodes: Vec<_> = nodes.into_iter().map(Member::from).collect();
-    let configs = rendered_configs(client, &sources.pools, &nodes).await?;
-
-    let earlier = crate::live::earlier(client, &sources.pools).await?;
-
-    let mut objects = Objects::default();
-    objects.insert(controller);
+    let pools = objects.inputs().pools;
+    let configs = rendered_configs(client, &pools, &nodes).await?;
+    let mut earlier = BTreeMap::new();
+    for pool in pools {
+        let held = history::earlier(client, pool).await?;
+        earlier.insert(pool.name().to_owned(), held);
+    }
     objects.extend(crate::live::policy(client).await?);
-    objects.extend(sources.pools);
-    objects.extend(sources.machine_configs);
-    objects.extend(sources.kubelet_configs);
-    objects.extend(sources.runtime_configs);
     Ok(Live {
         objects,
         nodes,
@@ -163,7 +162,7 @@ async fn read(client: &Client) -> Result<Live> {
 /// The configs that pools and nodes name, as far as they still exist.
 async fn rendered_configs(
     client: &Client,
-    pools: &[MachineConfigPool],
+    pools: &[&MachineConfigPool],
     nodes: &[Member],
 ) -> Result<BTreeMap<String, NodeConfig>> {
     let targets = pools
@@ -173,14 +172,10 @@ async fn rendered_configs(
 
     let running = nodes
         .iter()
-        .filter_map(|node| node.state.view.current.as_deref())
-        .map(config_name);
-    let api = Api::<MachineConfig>::all(client.clone());
+        .filter_map(|node| node.state.view.current_name());
     let mut configs = BTreeMap::new();
     for name in targets.chain(running).collect::<BTreeSet<_>>() {
-        let found = api.get_opt(name).await;
-        let found = found.with_context(|| format!("cannot read the MachineConfig {name}"))?;
-        let decoded = found.and_then(|config| render::decode(&config).ok());
+        let decoded = history::rendered_config(client, name).await?;
         configs.extend(decoded.map(|config| (name.to_owned(), config)));
     }
     Ok(configs)

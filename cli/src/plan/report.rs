@@ -34,7 +34,7 @@ pub struct PoolPlan {
     pub from: Option<String>,
     /// The target afterwards.
     pub to: Option<String>,
-    /// That of the most disrupted group of nodes.
+    /// The cost for the most disrupted group of nodes.
     #[serde(flatten)]
     pub cost: Cost,
     /// How many nodes would update.
@@ -51,7 +51,7 @@ pub struct PoolPlan {
     /// With `--node`: the output of the templates that `changes` do not show whole.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<ChangeReport>,
-    /// Those that the target refers to.
+    /// The Secrets that the target refers to.
     #[serde(skip)]
     pub secrets: Vec<SecretRef>,
     /// Whether a refusal holds for one node alone.

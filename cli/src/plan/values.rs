@@ -12,21 +12,23 @@ use refit_proto::{
 use super::{diff::Differ, live::Member, report::ChangeReport};
 
 /// The nodes that have the values for the config, each with the config's name there, and a note on the others.
-pub fn sort_out<'a>(
+pub fn partition_by_values<'a>(
     nodes: &[&'a Member],
     name: &str,
     config: &NodeConfig,
 ) -> (Vec<(&'a Member, String)>, Vec<String>) {
-    let templates = Templates::of(config).ok().filter(|it| !it.is_empty());
+    let templates = Templates::of(config)
+        .ok()
+        .filter(|templates| !templates.is_empty());
     let (mut able, mut unable) = (Vec::new(), Vec::new());
     for &node in nodes {
         let result = templates
             .as_ref()
-            .map(|it| it.fingerprint(node.values.clone()));
+            .map(|templates| templates.fingerprint(node.values.clone()));
         match result.transpose() {
             Ok(result) => able.push((
                 node,
-                with_template_hash(name, result.as_ref().map(|it| &*it.hash)),
+                with_template_hash(name, result.as_ref().map(|fingerprint| &*fingerprint.hash)),
             )),
             Err(error) => unable.push((&*node.state.name, error.to_string())),
         }
@@ -71,7 +73,7 @@ pub fn outputs(
             let secrets = declared.secrets().map(|(path, _)| path);
             secrets
                 .chain(declared.downloads().map(|(path, _)| path))
-                .any(|it| it == path)
+                .any(|other| other == path)
         }
         Subject::Package(_) | Subject::Extension(_) | Subject::KernelType => true,
         _ => false,
@@ -79,10 +81,10 @@ pub fn outputs(
     let is_shown = |subject: &Subject| {
         changes
             .iter()
-            .any(|it| it.subject == *subject && it.kind == ChangeKind::Added)
+            .any(|change| change.subject == *subject && change.kind == ChangeKind::Added)
     };
     let mut all = plan(&without, expanded, &Default::default()).changes;
-    all.retain(|it| !is_no_template(&it.subject) && !is_shown(&it.subject));
-    all.iter_mut().for_each(|it| it.actions.clear());
-    all.iter().map(|it| differ.describe(it)).collect()
+    all.retain(|change| !is_no_template(&change.subject) && !is_shown(&change.subject));
+    all.iter_mut().for_each(|change| change.actions.clear());
+    all.iter().map(|change| differ.describe(change)).collect()
 }

@@ -44,12 +44,12 @@ fn pool(plan: &PoolPlan, layout: Layout) -> Vec<String> {
     lines.extend(
         plan.changes
             .iter()
-            .flat_map(|it| change_lines(it.verb(), it)),
+            .flat_map(|change| change_lines(change.verb(), change)),
     );
     lines.extend(
         plan.outputs
             .iter()
-            .flat_map(|it| change_lines("output for", it)),
+            .flat_map(|change| change_lines("output for", change)),
     );
     lines.extend((lines.len() > 1).then(String::new));
 
@@ -112,7 +112,7 @@ fn pool(plan: &PoolPlan, layout: Layout) -> Vec<String> {
 }
 
 fn cost(cost: &Cost) -> String {
-    let changes = Vec::from_iter(cost.causes.iter().map(|cause| &*cause.change));
+    let changes: Vec<_> = cost.causes.iter().map(|cause| &*cause.change).collect();
     if !changes.is_empty() {
         let steps = cost.steps.join(", then ");
         format!("{steps}, forced by {}", changes.join(", "))

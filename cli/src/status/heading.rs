@@ -60,14 +60,14 @@ pub fn heading(
         return format!("{name}: {state}, {count} nodes updated");
     };
     // The name and the bar share what the rest leaves, and the bar gets a third at least.
-    let room = width.saturating_sub(count_width + STATE_WIDTH + 6).max(12);
-    let name_width = name_width.min(room - room / 3);
+    let columns = width.saturating_sub(count_width + STATE_WIDTH + 6).max(12);
+    let name_width = name_width.min(columns - columns / 3);
     let name = style(format!(
         "{:name_width$}",
         truncate_str(&name, name_width, "…")
     ))
     .bold();
-    let bar = bar(report, BAR_CELLS.min(room - name_width));
+    let bar = bar(report, BAR_CELLS.min(columns - name_width));
     let line = format!("{name}  {bar}  {count:>count_width$}  {state}");
     truncate_str(&line, width, "…").into_owned()
 }

@@ -16,7 +16,6 @@ use serde::Serialize;
 
 use self::{node::NodeReport, report::Report};
 use crate::{
-    cluster::Cluster,
     layout::{self, Layout},
     lease,
     output::{self, Format},
@@ -60,7 +59,7 @@ impl Snapshot {
         let only = args
             .pool
             .as_ref()
-            .or(node.as_ref().and_then(|it| it.pool.as_ref()));
+            .or(node.as_ref().and_then(|node| node.pool.as_ref()));
         let pools = match only {
             Some(name) => vec![Report::of(pools::find(&all, name)?)],
             None if node.is_some() => Vec::new(),
@@ -86,8 +85,7 @@ impl Snapshot {
     }
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client()?;
+pub async fn run(args: Args, client: &Client) -> Result<()> {
     let snapshot = Snapshot::read(client, &args).await?;
     if args.watch {
         return watch::run(client, &args, snapshot).await;

@@ -1,16 +1,16 @@
 //! What `status --node` says. As JSON, it is the command's public output.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use console::{Style, style};
-use kube::{Api, Client};
+use kube::Client;
 use refit_proto::{
-    api::{MachineConfig, MachineConfigPool, NodeOutcome, NodeResult, Wait, WaitReason},
-    node::{GoBack, Progress, Unhealthy, config_name, template_hash},
-    render,
+    api::{MachineConfigPool, NodeOutcome, NodeResult, Wait, WaitReason},
+    node::{Progress, Unhealthy, config_name, template_hash},
     rollout::{NodeState, commands::Start, membership, node_report},
     template::{NodeValues, Templates},
     text::printable,
 };
+use refit_support::history;
 use serde::Serialize;
 
 use crate::{layout::Layout, pools};
@@ -42,7 +42,7 @@ pub struct NodeReport {
     reboot_required: bool,
     current: Option<String>,
     desired: Option<String>,
-    /// Its pool's.
+    /// The target of the node's pool.
     target: Option<String>,
     step: Option<String>,
     detail: Option<String>,
@@ -71,29 +71,19 @@ fn describe_report(report: &Unhealthy) -> String {
     format!("{report}; {meaning}")
 }
 
-fn describe_permission(permission: GoBack) -> String {
-    let why = match permission {
-        GoBack::Experiment => "to find out whether its config is to blame",
-        GoBack::Follow => "since its config has failed on another node",
-    };
-    format!("it may go back, {why}")
-}
-
 impl NodeReport {
     pub async fn read(client: &Client, name: &str, pools: &[MachineConfigPool]) -> Result<Self> {
         let (object, node) = pools::node(client, name).await?;
         let mut has_new_values = false;
         if let Some((config, hash)) = node
             .desired()
-            .and_then(|it| Some((config_name(it), template_hash(it)?)))
+            .and_then(|desired| Some((config_name(desired), template_hash(desired)?)))
         {
-            let config = Api::<MachineConfig>::all(client.clone())
-                .get_opt(config)
-                .await;
-            let config = config.context("cannot read the node's config, to check its templates")?;
-            let templates = config.and_then(|it| Templates::of(&render::decode(&it).ok()?).ok());
-            let now = templates.map(|it| it.fingerprint(NodeValues::of(&object)));
-            has_new_values = now.is_some_and(|now| !now.is_ok_and(|it| it.hash == hash));
+            let config = history::rendered_config(client, config).await?;
+            let templates = config.and_then(|config| Templates::of(&config).ok());
+            let now = templates.map(|templates| templates.fingerprint(NodeValues::of(&object)));
+            has_new_values =
+                now.is_some_and(|now| !now.is_ok_and(|fingerprint| fingerprint.hash == hash));
         }
         Ok(Self::of(&node, pools, has_new_values))
     }
@@ -101,25 +91,23 @@ impl NodeReport {
     /// `has_new_values` is whether its templates come to something else than it was given.
     fn of(node: &NodeState, pools: &[MachineConfigPool], has_new_values: bool) -> Self {
         let (view, own) = (&node.view, membership(pools, &node.labels).pool);
-        let pool = pools.iter().find(|it| Some(it.name()) == own.as_deref());
+        let pool = pools
+            .iter()
+            .find(|pool| Some(pool.name()) == own.as_deref());
         let target = pool.and_then(MachineConfigPool::target);
         let state = match node.progress() {
             Progress::Unannounced => State::NoDaemon,
             Progress::Busy => State::Updating,
             Progress::Failed | Progress::UndoFailed => State::Degraded,
             Progress::Idle if pool.is_none() => State::NoPool,
-            Progress::Idle
-                if !has_new_values && view.current.as_deref().map(config_name) == target =>
-            {
-                State::Updated
-            }
+            Progress::Idle if !has_new_values && view.current_name() == target => State::Updated,
             Progress::Idle => State::Waiting,
         };
         let is_behind =
             !view.paused && (has_new_values || view.desired().map(config_name) != target);
         let started = pool
             .and_then(Start::of)
-            .is_some_and(|it| it.covers(&node.name));
+            .is_some_and(|start| start.covers(&node.name));
         let concerns = |wait: &&Wait| match wait.known_reason() {
             Some(WaitReason::Nodes | WaitReason::NodePaused | WaitReason::Failed) => false,
             Some(WaitReason::Paused | WaitReason::Window | WaitReason::Gate) if started => false,
@@ -134,14 +122,16 @@ impl NodeReport {
             Some(WaitReason::Watch) => is_behind || names(&wait.message, &node.name),
             _ => is_behind,
         };
-        let waits = pool.and_then(|it| it.status.as_ref());
-        let waits = waits.iter().flat_map(|it| &it.rollout.waiting_for);
+        let waits = pool.and_then(|pool| pool.status.as_ref());
+        let waits = waits.iter().flat_map(|status| &status.rollout.waiting_for);
         let is_theirs = node.unschedulable && !view.cordoned_by_refit;
         let checks = [
-            node.problem().map(|it| format!("the Node is {it}")),
+            node.problem()
+                .map(|problem| format!("the Node is {problem}")),
             is_theirs.then(|| "someone else has cordoned it".to_owned()),
             view.unhealthy.as_ref().map(describe_report),
-            view.go_back_in_use().map(describe_permission),
+            view.go_back_in_use()
+                .map(|may| format!("it {}", may.describe())),
         ];
         let is_at_work = matches!(node.progress(), Progress::Busy | Progress::UndoFailed);
         Self {
@@ -162,7 +152,7 @@ impl NodeReport {
             notes: view
                 .notes
                 .iter()
-                .flat_map(|it| it.lines())
+                .flat_map(|notes| notes.lines())
                 .map(Into::into)
                 .collect(),
             drift: view.drift.clone(),
@@ -196,17 +186,22 @@ impl NodeReport {
         let failed = self
             .last_result
             .as_ref()
-            .filter(|it| it.outcome != NodeOutcome::Done);
+            .filter(|result| result.outcome != NodeOutcome::Done);
         row(
             "Failed",
             &red,
-            failed.map(|it| format!("{} ({:?}): {}", it.config, it.outcome, it.message)),
+            failed.map(|result| {
+                format!(
+                    "{} ({:?}): {}",
+                    result.config, result.outcome, result.message
+                )
+            }),
         );
         row("Step", &cyan, self.step.clone());
         row("", &cyan, self.detail.clone());
         self.checks
             .iter()
-            .for_each(|it| row("Check", &red, Some(it.clone())));
+            .for_each(|check| row("Check", &red, Some(check.clone())));
         for wait in &self.waiting_for {
             // Its message would repeat this node's failure.
             let is_own_halt = failed.is_some() && wait.known_reason() == Some(WaitReason::Halted);
@@ -237,7 +232,7 @@ impl NodeReport {
         );
         self.notes
             .iter()
-            .for_each(|it| row("Note", &yellow, Some(it.clone())));
+            .for_each(|note| row("Note", &yellow, Some(note.clone())));
         row("Pool", &dim, self.pool.clone());
         row(
             "Runs",
@@ -255,7 +250,9 @@ impl NodeReport {
         row(
             "Target",
             &dim,
-            self.target.clone().filter(|it| Some(&**it) != given),
+            self.target
+                .clone()
+                .filter(|target| Some(&**target) != given),
         );
         lines
     }

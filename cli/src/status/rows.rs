@@ -88,9 +88,10 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
             // Its own message repeats the failures above.
             Some(WaitReason::Halted) if !failures.is_empty() => format!(
                 "halted; {}fix or delete the source, or run `refit retry {}`; {}",
-                match failures.iter().any(|node| node.template_hash.is_some()) {
-                    true => "correct a label or annotation that a template reads, ",
-                    false => "",
+                if failures.iter().any(|node| node.template_hash.is_some()) {
+                    "correct a label or annotation that a template reads, "
+                } else {
+                    ""
                 },
                 report.name,
                 blame::undo_advice(&report.name, status.failed_target.as_ref())
@@ -105,7 +106,7 @@ pub fn rows(report: &Report, layout: Layout, now: Timestamp) -> Vec<(String, Sty
     }
     let nodes = rollout.active_nodes.iter();
     for (name, detail) in nodes
-        .filter_map(|it| Some((&it.name, it.detail.as_ref()?)))
+        .filter_map(|node| Some((&node.name, node.detail.as_ref()?)))
         .take(DETAIL_ROWS)
     {
         row("", &cyan, format!("{name}: {detail}"));

@@ -1,25 +1,27 @@
 //! What the agent leaves in the cluster. Its finalizer removes most of this
 //! too, but an uninstall cannot count on an agent.
 
-use std::fmt::Debug;
-
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{
-    Api, Client, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, Patch},
+    Api, Client, ResourceExt,
+    api::{ListParams, Patch},
 };
 use refit_proto::{
-    api::{ControllerConfig, MachineConfig, MachineConfigNode, MachineConfigPool, names},
+    api::{
+        ControllerConfig, MachineConfig, MachineConfigNode, MachineConfigPool,
+        MachineConfigPoolHistory, SourceRevision, names,
+    },
+    hold,
     node::{NodeView, Progress, keys},
-    rollout::{self, NodeState, hold},
+    rollout::{self, NodeState},
     text::some_of,
 };
-use serde::de::DeserializeOwned;
+use refit_support::requests::{delete_all, refusal};
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{list, refusal},
+    cluster::list,
     live, output,
     pools::{self, NodeMeta},
 };
@@ -31,11 +33,11 @@ const ATTEMPTS: usize = 10;
 pub async fn remove(client: &Client) -> Result<()> {
     release_nodes(client).await?;
     clear_targets(client).await?;
-    let generated = ListParams::default().labels(names::GENERATED_LABEL);
-    delete_all::<MachineConfig>(client, generated).await?;
-    delete_all::<MachineConfigNode>(client, ListParams::default()).await?;
+    delete_all::<MachineConfig>(client, names::GENERATED_LABEL).await?;
+    delete_all::<MachineConfigNode>(client, "").await?;
     refit_support::secret_copies::remove_all(client).await?;
-    refit_support::history::remove_all(client).await?;
+    delete_all::<MachineConfigPoolHistory>(client, "").await?;
+    delete_all::<SourceRevision>(client, "").await?;
     remove_finalizer(client).await
 }
 
@@ -85,7 +87,7 @@ fn release(node: &NodeMeta) -> Option<Value> {
         ..NodeState::default()
     };
     let edit = rollout::release(&state);
-    let mut patch = edit.patch(&state, &node.resource_version().unwrap_or_default());
+    let mut patch = edit.patch(&node.resource_version().unwrap_or_default());
     let mut changes = !edit.is_empty();
     if state.view.progress() != Progress::Busy {
         for key in [keys::AGENT, keys::DAEMON, keys::USER].concat() {
@@ -114,21 +116,6 @@ async fn clear_targets(client: &Client) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-async fn delete_all<K>(client: &Client, selected: ListParams) -> Result<()>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
-{
-    let api = Api::<K>::all(client.clone());
-    let deleted = api
-        .delete_collection(&DeleteParams::default(), &selected)
-        .await;
-    unless_undefined(
-        deleted
-            .map(drop)
-            .with_context(|| format!("cannot delete the agent's {}s", K::kind(&()))),
-    )
 }
 
 async fn remove_finalizer(client: &Client) -> Result<()> {

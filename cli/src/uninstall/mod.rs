@@ -16,7 +16,6 @@ use kube::{
 use refit_proto::api::{ClusterOperator, ControllerConfig, Duration, names};
 
 use crate::{
-    cluster::Cluster,
     deadline::Deadline,
     deploy::{self, Object},
     lease::LeaseMonitor,
@@ -38,8 +37,7 @@ pub struct Args {
     timeout: Option<Duration>,
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> Result<()> {
-    let client = &cluster.client()?;
+pub async fn run(args: Args, client: &Client) -> Result<()> {
     deploy::refuse_upstream(client).await?;
     if args.restore {
         restore::run(client, Deadline::after(args.timeout)).await?;

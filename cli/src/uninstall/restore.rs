@@ -98,8 +98,8 @@ async fn check(client: &Client) -> Result<()> {
     let is_left = |name: &String| left.iter().any(|(_, members)| members.contains(name));
     let paused = nodes
         .iter()
-        .filter(|it| NodeView::read(it.annotations()).paused);
-    let names = some_of(paused.map(|it| it.name_any()).filter(is_left), NAMED);
+        .filter(|node| NodeView::read(node.annotations()).paused);
+    let names = some_of(paused.map(|node| node.name_any()).filter(is_left), NAMED);
     ensure!(
         names.is_empty(),
         "paused nodes keep their configs: {names}; use `refit resume --node NAME`"

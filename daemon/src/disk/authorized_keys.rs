@@ -78,7 +78,7 @@ pub fn name(line: &[u8]) -> String {
     }
 }
 
-/// Those of the keys that Refit has `written` which are now outside its markers.
+/// The keys that Refit has `written` and that are now outside its markers.
 /// A key that the file has twice is the user's own as well, and is not among them.
 pub fn unmarked(file: &[u8], written: &[u8]) -> Vec<u8> {
     let [_, marked, _] = split(file);

@@ -32,8 +32,9 @@ pub fn rewrite<'a>(
     for (name, text) in blocks {
         new = block::write(&new, name, text).with_context(|| path.to_owned())?;
     }
-    match old.is_none() && new.is_empty() {
-        true => Ok(()),
-        false => tree.rewrite(path, &new, Meta::root(0o644)),
+    if old.is_none() && new.is_empty() {
+        Ok(())
+    } else {
+        tree.rewrite(path, &new, Meta::root(0o644))
     }
 }

@@ -49,7 +49,7 @@ pub fn converge(
     }
     // Also where nothing was to do: an earlier attempt may have died before its flush.
     let in_place = targets.iter().filter(|(_, item)| item.is_attributes());
-    let in_place = BTreeSet::from_iter(in_place.map(|(path, _)| *path));
+    let in_place: BTreeSet<_> = in_place.map(|(path, _)| *path).collect();
     let touched = targets.iter().flat_map(|&(path, _)| [path, parent(path)]);
     for path in touched.collect::<BTreeSet<_>>() {
         note(tree.kind(path).and_then(|kind| match kind {
@@ -61,7 +61,7 @@ pub fn converge(
     first_error.map_or(Ok(()), Err)
 }
 
-/// Does what comes before the switch, and says whether one is needed.
+/// Does what comes before the switch, and says whether a switch is needed.
 fn stage(
     tree: Tree,
     path: &str,

@@ -8,7 +8,7 @@ use std::{
     io::{self, ErrorKind},
 };
 
-use super::{Body, Disk, FileSystem, Kind, Meta, Space, Stat, Stream, parent};
+use super::{Body, Disk, FileSystem, Kind, Meta, Space, Stat, Stream, file_name, parent};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -89,10 +89,6 @@ fn state(kind: Kind, meta: Meta, bytes: &[u8]) -> State {
     State { contents, entries }
 }
 
-fn name(path: &str) -> String {
-    path.rsplit('/').next().unwrap().to_owned()
-}
-
 impl MemoryDisk {
     pub fn new() -> Self {
         let live = state(Kind::Directory, Meta::root(0o755), &[]);
@@ -120,8 +116,8 @@ impl MemoryDisk {
         }
         let entries = &mut inodes[directory].live.entries;
         let old = match inode {
-            Some(inode) => entries.insert(name(path), inode),
-            None => entries.remove(&name(path)),
+            Some(inode) => entries.insert(file_name(path).to_owned(), inode),
+            None => entries.remove(file_name(path)),
         };
         let freed = old.map_or(0, |old| inodes[old].live.contents.bytes.len());
         self.room.set(self.room.get().map(|room| room + freed));

@@ -30,7 +30,7 @@ use nix::{
 use xattr::FileExt;
 
 use super::{Body, Disk, FileSystem, Kind, Meta, Space, Stat, Stream};
-use crate::sys::watchdog;
+use crate::sys::{self, watchdog};
 
 /// How much of a file is in memory at a time.
 const CHUNK: usize = 64 << 10;
@@ -265,14 +265,7 @@ impl Disk for RealDisk {
             Err(error) if is_missing(&error) => return Ok(None),
             file => file?,
         };
-        let whole_file = libc::flock {
-            l_type: libc::F_WRLCK as _,
-            l_whence: libc::SEEK_SET as _,
-            l_start: 0,
-            l_len: 0,
-            l_pid: 0,
-        };
-        fcntl(&file, FcntlArg::F_OFD_SETLKW(&whole_file))?;
+        fcntl(&file, FcntlArg::F_OFD_SETLKW(&sys::WHOLE_FILE))?;
         Ok(Some(file))
     }
 }

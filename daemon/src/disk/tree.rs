@@ -232,12 +232,12 @@ impl Tree<'_> {
         let staged = staged(path);
         self.discard(&staged)?;
         let is_file = matches!(body, Body::File(_));
-        let written = self.0.create(&staged, body, meta);
-        let written = written.and_then(|()| match is_file {
-            true => self.0.sync(&staged),
-            false => Ok(()),
-        });
-        written.with_context(|| format!("cannot write {path}"))
+        let failure = || format!("cannot write {path}");
+        self.0.create(&staged, body, meta).with_context(failure)?;
+        if is_file {
+            self.0.sync(&staged).with_context(failure)?;
+        }
+        Ok(())
     }
 
     pub(super) fn switch(self, path: &str) -> Result<()> {

@@ -9,7 +9,7 @@ use refit_proto::paths::is_within;
 use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 use tar::EntryType;
 
-use super::limits;
+use super::{MapError, limits};
 use crate::{
     disk::{Digest, Floors, Stream, file_name},
     store::Store,
@@ -23,7 +23,7 @@ const WHITEOUT: &str = ".wh.";
 
 pub enum Lookup {
     Found(Digest),
-    /// The layer removes it from the layers below.
+    /// The layer removes the file from the layers below.
     Deleted,
     /// With a file of the same name in another directory, if there is one.
     Missing {
@@ -39,7 +39,7 @@ pub fn missing(whole: &str, member: &str, namesake: Option<String>) -> anyhow::E
 }
 
 /// A parser's errors are about the contents, so trying again would not help.
-fn permanent(error: io::Error) -> io::Error {
+pub fn permanent(error: io::Error) -> io::Error {
     match error.kind() {
         _ if error.raw_os_error().is_some() => error,
         ErrorKind::InvalidInput | ErrorKind::UnexpectedEof | ErrorKind::Other => io::Error::new(
@@ -47,15 +47,6 @@ fn permanent(error: io::Error) -> io::Error {
             "its contents are damaged, or of another format",
         ),
         _ => error,
-    }
-}
-
-/// The output of a decoder.
-pub struct Decoded<R>(pub R);
-
-impl<R: Read> Read for Decoded<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).map_err(permanent)
     }
 }
 
@@ -107,7 +98,10 @@ fn decompressed(contents: Stream) -> Result<Stream> {
 
 fn clean_name(raw: &[u8]) -> Result<String> {
     let name = String::from_utf8_lossy(raw);
-    let parts = Vec::from_iter(name.split('/').filter(|part| !["", "."].contains(part)));
+    let parts: Vec<_> = name
+        .split('/')
+        .filter(|part| !["", "."].contains(part))
+        .collect();
     ensure!(
         !parts.contains(&".."),
         "its member {name} leads out of the archive; pack it anew"
@@ -139,7 +133,7 @@ pub fn extract(store: &Store, floors: &Floors, archive: &Digest, member: &str) -
         bytes = bytes.saturating_add(size);
         limits::check_size(bytes)?;
         let removed = removed_by(&name);
-        is_deleted |= removed.is_some_and(|it| is_within(&format!("/{member}"), &it));
+        is_deleted |= removed.is_some_and(|removed| is_within(&format!("/{member}"), &removed));
         if name.is_empty() || !is_within(member, &name) {
             namesake = namesake.or((file_name(&name) == file_name(member)).then_some(name));
             continue;
@@ -151,7 +145,7 @@ pub fn extract(store: &Store, floors: &Floors, archive: &Digest, member: &str) -
                 bail!("its {name} is a link to {target}; name the file itself as `member`");
             }
             (EntryType::Regular | EntryType::GNUSparse, true) => {
-                let digest = limits::receive(store, floors, Decoded(entry), Some(size));
+                let digest = limits::receive(store, floors, MapError(entry, permanent), Some(size));
                 let digest = digest.with_context(|| format!("cannot unpack {member}"))?;
                 ensure!(
                     store.size(&digest, &Default::default())? == size,

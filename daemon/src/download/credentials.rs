@@ -15,15 +15,15 @@ pub enum Credentials {
 
 #[derive(Deserialize)]
 pub struct DockerConfig {
-    auths: BTreeMap<String, Login>,
+    pub auths: BTreeMap<String, DockerLogin>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Login {
-    auth: String,
-    username: String,
-    password: String,
+pub struct DockerLogin {
+    pub auth: String,
+    pub username: String,
+    pub password: String,
 }
 
 impl Credentials {
@@ -49,21 +49,23 @@ impl Credentials {
             Self::Authorization(value) => return Ok(value.clone()),
             Self::Docker(config) => config,
         };
-        let is_it = |key: &str| {
-            let key = key.rsplit("://").next().and_then(|it| it.split('/').next());
+        let is_for_host = |key: &str| {
+            let key = key
+                .rsplit("://")
+                .next()
+                .and_then(|rest| rest.split('/').next());
             key.is_some_and(|key| {
                 key == host || DOCKER_HUB.contains(&key) && DOCKER_HUB.contains(&host)
             })
         };
-        let login = config.auths.iter().find(|(key, _)| is_it(key));
+        let login = config.auths.iter().find(|(key, _)| is_for_host(key));
         let (_, login) =
             login.with_context(|| format!("its Secret has no login for {host}; add one"))?;
-        Ok(match login.auth.is_empty() {
-            true => format!(
-                "Basic {}",
-                BASE64_STANDARD.encode(format!("{}:{}", login.username, login.password))
-            ),
-            false => format!("Basic {}", login.auth),
-        })
+        let encoded = if login.auth.is_empty() {
+            &BASE64_STANDARD.encode(format!("{}:{}", login.username, login.password))
+        } else {
+            &login.auth
+        };
+        Ok(format!("Basic {encoded}"))
     }
 }

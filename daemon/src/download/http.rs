@@ -1,10 +1,6 @@
-//! HTTP through the node's proxy and CAs, and which of its failures may pass.
+//! HTTP through the node's proxy and CAs, and which of its failures are temporary.
 
-use std::{
-    io::{self, Read},
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use http::{StatusCode, Uri, header};
@@ -15,6 +11,7 @@ use ureq::{
     tls::{self, Certificate, PemItem, RootCerts, TlsConfig},
 };
 
+use super::MapError;
 use crate::{
     disk::{Floors, Stream},
     sys,
@@ -71,7 +68,7 @@ pub fn host_of(url: &str) -> Result<String> {
 }
 
 fn origin(url: &Uri) -> String {
-    let host = url.authority().map_or("", |it| it.as_str());
+    let host = url.authority().map_or("", |authority| authority.as_str());
     format!("{}://{host}", url.scheme_str().unwrap_or_default())
 }
 
@@ -98,7 +95,7 @@ fn redirected(from: &Uri, location: &str) -> Result<Uri> {
 fn classify(error: ureq::Error) -> anyhow::Error {
     let of_tls = match &error {
         ureq::Error::Rustls(error) => Some(error),
-        ureq::Error::Io(error) => error.get_ref().and_then(|it| it.downcast_ref()),
+        ureq::Error::Io(error) => error.get_ref().and_then(|inner| inner.downcast_ref()),
         ureq::Error::BadUri(_) | ureq::Error::Http(_) => {
             return anyhow!("its URL or a header is invalid");
         }
@@ -116,13 +113,8 @@ fn classify(error: ureq::Error) -> anyhow::Error {
     }
 }
 
-struct Body<R>(R);
-
-impl<R: Read> Read for Body<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.0.read(buffer);
-        read.map_err(|error| sys::unavailable(format!("the transfer broke off: {error}")))
-    }
+fn broke_off(error: io::Error) -> io::Error {
+    sys::unavailable(format!("the transfer broke off: {error}"))
 }
 
 pub struct Http {
@@ -133,7 +125,7 @@ pub struct Http {
 impl Http {
     pub fn new(network: &Network) -> Self {
         let own = rustls_native_certs::load_native_certs().certs;
-        let own = own.iter().map(|it| Certificate::from_der(it).to_owned());
+        let own = own.iter().map(|der| Certificate::from_der(der).to_owned());
         let items = network
             .anchors
             .iter()
@@ -156,9 +148,12 @@ impl Http {
         }
     }
 
-    /// Each server of a redirect may need another way.
+    /// Each server in a chain of redirects may need a different proxy.
     fn agent(&self, url: &Uri) -> Result<Agent> {
-        let proxy = self.proxies.to(url)?.map(|it| Proxy::new(&it.to_string()));
+        let proxy = self
+            .proxies
+            .to(url)?
+            .map(|proxy| Proxy::new(&proxy.to_string()));
         let config = Agent::config_builder()
             .proxy(
                 proxy
@@ -197,7 +192,7 @@ impl Server for Http {
                         challenge: header(header::WWW_AUTHENTICATE)
                             .filter(|_| origin(&url) == first),
                         length: response.body().content_length(),
-                        body: Box::new(Body(response.into_body().into_reader())),
+                        body: Box::new(MapError(response.into_body().into_reader(), broke_off)),
                     });
                 }
             }

@@ -2,10 +2,10 @@
 
 use std::io::Read;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use http::StatusCode;
 use refit_proto::config::Image;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
     Response, Server, arch,
@@ -58,21 +58,29 @@ struct Registry<'a, S> {
     floors: &'a Floors,
     image: &'a Image,
     login: Option<String>,
-    /// What the last request was allowed with.
+    /// The `Authorization` value of the last request.
     authorization: Option<String>,
 }
 
 fn authorized(value: Option<&String>) -> Vec<(String, String)> {
-    Vec::from_iter(value.map(|value| (AUTHORIZATION.to_owned(), value.clone())))
+    let header = value.map(|value| (AUTHORIZATION.to_owned(), value.clone()));
+    header.into_iter().collect()
+}
+
+/// `None` if the contents are not JSON of this type.
+fn read_json<T: DeserializeOwned>(contents: impl Read) -> Result<Option<T>> {
+    let mut json = Vec::new();
+    contents.take(MAX_JSON).read_to_end(&mut json)?;
+    Ok(serde_json::from_slice(&json).ok())
 }
 
 impl<S: Server> Registry<'_, S> {
     /// Trades the login, or none, for a token where the registry asks for that.
-    fn answer(&self, challenge: &str) -> Result<Option<String>> {
+    fn authenticate(&self, challenge: &str) -> Result<Option<String>> {
         let challenges = http_auth::parse_challenges(challenge).unwrap_or_default();
         let Some(bearer) = challenges
             .iter()
-            .find(|it| it.scheme.eq_ignore_ascii_case("Bearer"))
+            .find(|challenge| challenge.scheme.eq_ignore_ascii_case("Bearer"))
         else {
             return Ok(self.login.clone());
         };
@@ -80,7 +88,7 @@ impl<S: Server> Registry<'_, S> {
             let (_, value) = bearer.params.iter().find(|(key, _)| *key == name)?;
             Some(value.to_unescaped())
         };
-        let realm = parameter("realm").filter(|it| it.starts_with("https://"));
+        let realm = parameter("realm").filter(|realm| realm.starts_with("https://"));
         let realm = realm.context("the registry names no https server to log in at")?;
         let url = format!(
             "{realm}{}scope=repository:{}:pull&service={}",
@@ -89,14 +97,8 @@ impl<S: Server> Registry<'_, S> {
             parameter("service").unwrap_or_default().replace(' ', "%20"),
         );
         let response = self.server.get(&url, &authorized(self.login.as_ref()))?;
-        let mut json = Vec::new();
-        response
-            .successful()?
-            .body
-            .take(MAX_JSON)
-            .read_to_end(&mut json)?;
-        let token = serde_json::from_slice::<Token>(&json).ok();
-        let token = token.and_then(|it| it.token.or(it.access_token));
+        let token = read_json::<Token>(response.successful()?.body)?;
+        let token = token.and_then(|answer| answer.token.or(answer.access_token));
         Ok(Some(format!(
             "Bearer {}",
             token.context("the registry gave no token")?
@@ -124,7 +126,7 @@ impl<S: Server> Registry<'_, S> {
         if response.status != StatusCode::UNAUTHORIZED {
             return response.successful();
         }
-        self.authorization = self.answer(&response.challenge.unwrap_or_default())?;
+        self.authorization = self.authenticate(&response.challenge.unwrap_or_default())?;
         get(self.authorization.as_ref())?.successful()
     }
 
@@ -132,7 +134,7 @@ impl<S: Server> Registry<'_, S> {
     fn fetch(&mut self, kind: &str, digest: &str) -> Result<Digest> {
         let expected = digest
             .strip_prefix("sha256:")
-            .and_then(|it| it.to_owned().try_into().ok());
+            .and_then(|hex| hex.to_owned().try_into().ok());
         let expected: Digest = expected.context("the image has a digest that is not a SHA-256")?;
         if !self.store.has_intact(&expected)? {
             let Response { body, length, .. } = self.get(&format!("{kind}/{digest}"))?;
@@ -153,22 +155,19 @@ impl<S: Server> Registry<'_, S> {
 
     fn manifest(&mut self, digest: &str) -> Result<Manifest> {
         let stored = self.fetch("manifests", digest)?;
-        let mut json = Vec::new();
-        self.store
-            .open(&stored)?
-            .take(MAX_JSON)
-            .read_to_end(&mut json)?;
-        serde_json::from_slice(&json).map_err(|_| anyhow!("{digest} is not an image's manifest"))
+        let manifest = read_json(self.store.open(&stored)?)?;
+        manifest.with_context(|| format!("{digest} is not an image's manifest"))
     }
 
     fn layers(&mut self) -> Result<Vec<Descriptor>> {
         let mut manifest = self.manifest(&format!("sha256:{}", self.image.sha256))?;
         while !manifest.manifests.is_empty() {
-            let fits = |it: &Platform| it.os == "linux" && it.architecture == arch();
+            let fits =
+                |platform: &Platform| platform.os == "linux" && platform.architecture == arch();
             let own = manifest
                 .manifests
                 .iter()
-                .find(|it| it.platform.as_ref().is_none_or(fits));
+                .find(|entry| entry.platform.as_ref().is_none_or(fits));
             let own =
                 own.with_context(|| format!("it has no image for linux/{}; build one", arch()))?;
             manifest = self.manifest(&own.digest)?;
@@ -187,7 +186,7 @@ pub fn fetch(
     credentials: Option<&Credentials>,
 ) -> Result<Digest> {
     let login = credentials
-        .map(|it| it.for_host(&image.registry))
+        .map(|credentials| credentials.for_host(&image.registry))
         .transpose()?;
     let mut registry = Registry {
         store,
@@ -242,7 +241,7 @@ mod tests {
                 _ => self
                     .0
                     .iter()
-                    .find(|it| url.ends_with(Digest::of(it).as_str()))
+                    .find(|blob| url.ends_with(Digest::of(blob).as_str()))
                     .cloned(),
             };
             Ok(Response {
@@ -277,9 +276,9 @@ mod tests {
         ];
         let layers = blobs
             .iter()
-            .map(|it| serde_json::json!({"digest": format!("sha256:{}", Digest::of(it))}));
+            .map(|blob| serde_json::json!({"digest": format!("sha256:{}", Digest::of(blob))}));
         blobs.push(
-            serde_json::json!({"layers": Vec::from_iter(layers)})
+            serde_json::json!({"layers": layers.collect::<Vec<_>>()})
                 .to_string()
                 .into(),
         );

@@ -35,10 +35,10 @@ pub fn receive(
 ) -> Result<Digest> {
     let space = store.tree.space(&store.directory)?;
     let free = space.writable()?;
-    let room = free.saturating_sub(MARGIN);
+    let usable = free.saturating_sub(MARGIN);
     let check = |bytes| {
         check_size(bytes)?;
-        if bytes > room {
+        if bytes > usable {
             let (directory, free, needed) = (&store.directory, free >> 20, mib(bytes + MARGIN));
             bail!("{directory} has {free} MiB free, and needs at least {needed}; make room");
         }
@@ -53,7 +53,7 @@ pub fn receive(
 /// Passes a response through, and says how far it has got.
 pub fn reporting(body: impl Read, name: String, length: Option<u64>) -> impl Read {
     let of = length
-        .map(|it| format!(" of {}", mib(it)))
+        .map(|bytes| format!(" of {}", mib(bytes)))
         .unwrap_or_default();
     Counting::new(body, move |bytes| {
         progress::say(format!("{name}: {}{of} MiB", bytes >> 20));

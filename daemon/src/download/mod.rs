@@ -9,16 +9,19 @@ mod http;
 mod image;
 mod limits;
 
-use std::io;
+use std::io::{self, Read};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use flate2::read::MultiGzDecoder;
 use refit_proto::config::{Bytes, Checksum, Download, Location, Url};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha512};
 
-pub use self::http::{Http, Network, Response, Server};
 use self::{archive::Lookup, credentials::Credentials};
+pub use self::{
+    credentials::{DockerConfig, DockerLogin},
+    http::{Http, Network, Response, Server},
+};
 use crate::{
     disk::{Digest, Floors},
     store::Store,
@@ -30,6 +33,15 @@ pub struct Job {
     pub download: Download,
     /// The value of its Secret.
     pub credentials: Option<Bytes>,
+}
+
+/// A reader whose errors pass through a function.
+struct MapError<R>(R, fn(io::Error) -> io::Error);
+
+impl<R: Read> Read for MapError<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(self.1)
+    }
 }
 
 /// This node's processor, as Kubernetes and images name it.
@@ -80,7 +92,7 @@ fn fetch_anew(store: &Store, server: &impl Server, floors: &Floors, job: &Job) -
     };
     match archive::extract(store, floors, &whole, member)? {
         Lookup::Found(digest) => Ok(digest),
-        Lookup::Deleted => bail!("the archive has no {member}; correct `member`"),
+        Lookup::Deleted => Err(archive::missing("archive", member, None)),
         Lookup::Missing { namesake } => Err(archive::missing("archive", member, namesake)),
     }
 }
@@ -107,14 +119,11 @@ fn fetch_url(
     let response = server.get(&url.url, &headers)?.successful()?;
     let (name, length) = (Location::Url(url.clone()).to_string(), response.length);
     let body = limits::reporting(response.body, name, length);
-    let digest = match url.gzip {
-        true => limits::receive(
-            store,
-            floors,
-            archive::Decoded(MultiGzDecoder::new(body)),
-            None,
-        )?,
-        false => limits::receive(store, floors, body, length)?,
+    let digest = if url.gzip {
+        let unpacked = MapError(MultiGzDecoder::new(body), archive::permanent);
+        limits::receive(store, floors, unpacked, None)?
+    } else {
+        limits::receive(store, floors, body, length)?
     };
     let found = match url.checksum {
         Checksum::Sha256(_) => Checksum::Sha256(digest.to_string()),

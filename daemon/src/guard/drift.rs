@@ -11,7 +11,7 @@ use refit_proto::{api::DriftMode, paths::STATE_DIR, text};
 use super::{package_drift::DriftedPackage, unchanged::UntilChanged};
 use crate::{
     disk::{Digest, Item, OnError, block, converge},
-    layout::control_plane,
+    platform::kubernetes::control_plane,
     store::{Marker, Objects, Record, Store},
 };
 
@@ -25,7 +25,7 @@ pub const MIXED: &str =
 
 #[derive(Default)]
 pub struct Drift {
-    /// What the memory below is about. A new config or mode gets a new start.
+    /// The record and the mode that the other fields refer to. A change of either resets those fields.
     terms: (Option<Digest>, DriftMode),
     repairs: BTreeMap<String, Vec<Instant>>,
     /// The paths that are left to whatever keeps rewriting them.
@@ -81,7 +81,7 @@ pub fn scan(store: &Store, record: &Record) -> BTreeSet<String> {
     scan_changed(store, record, &mut UntilChanged::default())
 }
 
-/// The same, with no reading of the files that have not changed since an earlier scan for this record.
+/// Like [`scan`], but reads only the files that have changed since an earlier scan for this record.
 fn scan_changed(
     store: &Store,
     record: &Record,
@@ -128,7 +128,7 @@ fn repair(store: &Store, record: &Record, path: &str) -> Result<()> {
         for (name, digest) in &file.blocks {
             let text = digest
                 .as_ref()
-                .map(|it| store.read(it, &Objects::default()));
+                .map(|digest| store.read(digest, &Objects::default()));
             blocks.push((name.as_str(), text.transpose()?));
         }
         block::rewrite(
@@ -154,7 +154,7 @@ fn try_repair(store: &Store, record: &Record, path: &str) -> bool {
     repaired.is_ok()
 }
 
-/// A repair has no trial, and what it would overwrite in a manifest of the control plane may be kubeadm's upgrade.
+/// A repair has no trial, and what it would overwrite in a manifest of the control plane may be an upgrade of the cluster.
 fn is_repairable(path: &str) -> bool {
     control_plane::component(path).is_none()
 }
@@ -213,18 +213,15 @@ impl Drift {
     }
 
     pub fn summary(&self) -> Option<String> {
-        let named = self
-            .drifted
-            .iter()
-            .map(|path| match self.contested.contains(path) {
-                true => {
-                    format!("{path} (another program keeps rewriting it; repairs have stopped)")
-                }
-                false if !is_repairable(path) => {
-                    format!("{path} (a manifest of the control plane is never repaired)")
-                }
-                false => path.clone(),
-            });
+        let named = self.drifted.iter().map(|path| {
+            if self.contested.contains(path) {
+                format!("{path} (another program keeps rewriting it; repairs have stopped)")
+            } else if is_repairable(path) {
+                path.clone()
+            } else {
+                format!("{path} (a manifest of the control plane is never repaired)")
+            }
+        });
         let lost = self.lost.iter().map(|marker| {
             format!("{STATE_DIR} (it was lost, so the originals of managed files are gone; remove {marker} to dismiss this)")
         });

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const UNIT: &str = include_str!("../../../systemd/refit-guard.service");
-/// Where that unit has the program, and where it goes if the state directory is `noexec`.
+/// The program's path in the unit, and its path if the state directory is `noexec`.
 const PROGRAMS: [&str; 2] = ["/var/lib/refit/bin/refitd", "/etc/refit/bin/refitd"];
 const OWN_PROGRAM: &str = "/proc/self/exe";
 const JOB_TIMEOUT: Duration = Duration::from_secs(120);
@@ -105,7 +105,7 @@ pub async fn ensure_running(root: &Path) -> Result<bool> {
         let Err(error) = run(Job::Start).await else {
             return Ok(false);
         };
-        // Such as one that is too old for the journal that `refitd recover` left.
+        // A guard exits at once if, for example, it is too old for the journal that `refitd recover` left.
         if systemd.unit(GUARD_UNIT).await?.result != "exit-code" {
             return Err(error);
         }

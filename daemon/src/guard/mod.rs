@@ -16,10 +16,10 @@ use refit_proto::{node::Outcome, paths::STATE_DIR};
 
 use self::units::Units;
 use crate::{
-    apt::{Installed, listing},
     disk::{RealDisk, Tree},
     machine::{Live, Machine, hardware_watchdog},
     mailbox::{Mailbox, Report, Request},
+    platform::packages::{self, Installed},
     store::{Config, Ended, Marker, Record, Store},
     sys::{self, watch::Watcher, watchdog},
     update::{Engine, Host, Next, reboot_request},
@@ -28,7 +28,7 @@ use crate::{
 /// After so many errors in a row, an undo is reported as failed. It goes on trying.
 const STUCK: u32 = 3;
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
-/// Lets a writer finish, and keeps a busy one from keeping the guard busy.
+/// Lets a writer finish, and keeps a busy writer from occupying the guard.
 const DEBOUNCE: Duration = Duration::from_millis(200);
 
 struct Guard<'a> {
@@ -36,7 +36,7 @@ struct Guard<'a> {
     drift: drift::Drift,
     /// The token of the last `refit repair`.
     repaired: Option<String>,
-    /// dpkg's database, with the time of its last change then.
+    /// The package database, with its change time when it was read.
     installed: Option<(Option<i128>, Installed)>,
     reboot_required: Option<String>,
     /// The errors in a row, and the last of them.
@@ -210,12 +210,7 @@ impl Guard<'_> {
             !config.packages.is_empty() || self.engine.journal().unrestored.is_some();
         let paths = self.check_paths(request, &record, has_packages);
         self.drift.stopped.clone_from(&units.stopped);
-        self.drift.is_mixed = self
-            .engine
-            .journal()
-            .current
-            .as_ref()
-            .is_some_and(|current| current.is_mixed);
+        self.drift.is_mixed = self.engine.journal().current_is_mixed();
         if !has_packages {
             (self.installed, self.drift.packages) = Default::default();
         } else if let Err(error) = self.check_packages(&config, machine).await {
@@ -227,11 +222,11 @@ impl Guard<'_> {
     async fn check_packages(&mut self, config: &Config, machine: &Live) -> Result<()> {
         let tree = self.engine.host.tree();
         let changed = tree
-            .stat(&tree.resolve(listing::STATUS)?)?
+            .stat(&tree.resolve(packages::DATABASE)?)?
             .map(|stat| stat.changed);
         let installed = match self.installed.take() {
             Some((then, installed)) if then == changed => installed,
-            _ => machine.installed_packages().await?,
+            _ => packages::installed(self.engine.host.store, machine).await?,
         };
         let (_, installed) = self.installed.insert((changed, installed));
         let unrestored = self.engine.journal().unrestored.as_ref();
@@ -258,7 +253,7 @@ impl Guard<'_> {
             store.marker_path(Marker::OriginalsLost),
         ];
         let database = has_packages
-            .then(|| store.tree.resolve(listing::STATUS).ok())
+            .then(|| store.tree.resolve(packages::DATABASE).ok())
             .flatten();
         let paths = drift::paths(record)
             .chain(resolved.as_deref())
@@ -273,12 +268,9 @@ impl Guard<'_> {
 
         let token = file.and_then(|file| reboot_request::token(store.tree, file));
         let answered = journal.answered_reboot.is_some();
-        if answered
-            && file.is_some()
-            && token.is_none()
-            && let Err(error) = self.engine.amend(|journal| journal.answered_reboot = None)
-        {
-            tracing::warn!("{error:#}");
+        if answered && file.is_some() && token.is_none() {
+            self.engine
+                .amend_or_warn(|journal| journal.answered_reboot = None);
         }
         // Writing the file again while it waits is no new request.
         let earlier = self.reboot_required.take();
@@ -296,10 +288,7 @@ impl Guard<'_> {
         }
         let mut report = Report {
             current: journal.config_name().map(str::to_owned),
-            is_mixed: journal
-                .current
-                .as_ref()
-                .is_some_and(|current| current.is_mixed),
+            is_mixed: journal.current_is_mixed(),
             may_go_back: self.engine.is_checking_boot() || self.engine.is_down_in_watch(),
             activity: activity.map(|(assignment, phase)| (assignment.clone(), phase)),
             detail: self.engine.detail(),
@@ -317,12 +306,11 @@ impl Guard<'_> {
             let cause = update.state.undo_reason().unwrap_or("the update stopped");
             let reason = format!("{cause}. It cannot be undone: {error}");
             report.activity = None;
-            report.last = Some(Ended {
-                assignment: update.assignment.clone(),
-                outcome: Outcome::UndoFailed { reason },
-                notes: Vec::new(),
-                blame: None,
-            });
+            report.last = Some(Ended::new(
+                update.assignment.clone(),
+                Outcome::UndoFailed { reason },
+                Vec::new(),
+            ));
         }
         report
     }

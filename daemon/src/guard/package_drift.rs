@@ -1,16 +1,18 @@
-//! Packages that are not as the config asks, by dpkg's own database.
+//! Packages that are not as the config asks, by the node's package database.
 
 use std::collections::BTreeMap;
 
+use refit_proto::config::Package;
 use serde::Serialize;
 
 use crate::{
-    apt::Installed,
-    store::{Deb, Package, PackageChange, Unrestored},
+    platform::packages::Installed,
+    store::{PackageChange, PackageFile, Unrestored},
 };
 
 /// `refitd status -o json` prints this: add fields, and change none.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, derive_more::Display)]
+#[display("package {name} ({problem})")]
 pub struct DriftedPackage {
     pub name: String,
     /// `None` if the package is not installed.
@@ -18,16 +20,11 @@ pub struct DriftedPackage {
     pub problem: String,
 }
 
-impl std::fmt::Display for DriftedPackage {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "package {} ({})", self.name, self.problem)
-    }
-}
-
 /// Whether a change that an undo could not take back is still in place, in whole or in part.
 pub fn is_unrestored(change: &PackageChange, installed: &Installed) -> bool {
     let version = installed.version(&change.name);
-    version == Deb::version_of(change.after.as_ref()) || !installed.has(&change.name, version)
+    version == PackageFile::version_of(change.after.as_ref())
+        || !installed.has(&change.name, version)
 }
 
 pub fn find(
@@ -38,7 +35,7 @@ pub fn find(
     let state = |name: &str| match installed.version(name) {
         None => "it is not installed".to_owned(),
         Some(version) if installed.has(name, Some(version)) => format!("{version} is installed"),
-        Some(version) => format!("dpkg has not finished {version}"),
+        Some(version) => format!("{} has not finished {version}", installed.installer),
     };
     let mut problems = BTreeMap::new();
     for (name, entry) in entries {
@@ -57,8 +54,8 @@ pub fn find(
         let goal = change
             .before
             .as_ref()
-            .map_or("remove it".to_owned(), |deb| {
-                format!("put back {}", deb.version)
+            .map_or("remove it".to_owned(), |file| {
+                format!("put back {}", file.version)
             });
         problems.insert(
             &change.name,

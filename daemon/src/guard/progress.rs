@@ -39,14 +39,16 @@ pub async fn follow(
     request: &Request,
     is_updating: bool,
 ) -> Infallible {
-    let assignment = |request: &Request| request.order.as_ref().map(|it| it.assignment.clone());
+    let assignment =
+        |request: &Request| request.order.as_ref().map(|order| order.assignment.clone());
     let mut reported: Option<Instant> = None;
     let began = Instant::now();
     loop {
         tokio::time::sleep(POLL).await;
         let detail = progress::detail();
         if !is_updating && detail.is_some() {
-            report.activity = assignment(request).map(|it| (it, Phase::Downloading));
+            report.activity =
+                assignment(request).map(|assignment| (assignment, Phase::Downloading));
             if mailbox
                 .request()
                 .is_ok_and(|now| assignment(&now) != assignment(request))

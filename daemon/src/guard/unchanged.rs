@@ -10,16 +10,11 @@ use crate::disk::Tree;
 /// A file system's clock is coarse, so a second write this soon after the first may not show in the file's times.
 const CLOCK_TICK: Duration = Duration::from_secs(1);
 
-/// When a file last changed, and its size. `None` if that says too little.
+/// When a file last changed, and its size. `None` if the file is missing or has only just changed.
 type Fingerprint = Option<(i128, u64)>;
 
+#[derive(Default)]
 pub struct UntilChanged<T>(BTreeMap<String, (Fingerprint, T)>);
-
-impl<T> Default for UntilChanged<T> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
-}
 
 fn fingerprint(tree: Tree, path: &str, now: SystemTime) -> Fingerprint {
     let stat = tree.stat(path).ok()??;
@@ -31,19 +26,19 @@ fn fingerprint(tree: Tree, path: &str, now: SystemTime) -> Fingerprint {
 }
 
 impl<T: Clone> UntilChanged<T> {
-    /// What `find_out` gave when the file at `path` was last as it is now.
+    /// What `compute` gave when the file at `path` was last as it is now.
     pub fn get(
         &mut self,
         tree: Tree,
         path: &str,
         now: SystemTime,
-        find_out: impl FnOnce() -> T,
+        compute: impl FnOnce() -> T,
     ) -> T {
         let present = fingerprint(tree, path, now);
         match self.0.get(path) {
             Some((then, value)) if present.is_some() && *then == present => value.clone(),
             _ => {
-                let value = find_out();
+                let value = compute();
                 self.0.insert(path.to_owned(), (present, value.clone()));
                 value
             }

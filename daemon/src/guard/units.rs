@@ -12,7 +12,7 @@ use crate::{
 
 /// systemd keeps a link here for each service that is running, but not for a timer or a socket. The guard only wakes on it, and then asks systemd.
 const RUNNING_PREFIX: &str = "/run/systemd/units/invocation:";
-/// Lets a unit settle, and keeps one that keeps restarting from keeping the guard busy.
+/// Lets a unit settle, and keeps a restart loop from occupying the guard.
 const DEBOUNCE: Duration = Duration::from_secs(1);
 /// A job that is cancelled, as when a dependency fails, leaves no trace to wake on.
 const JOB_POLL: Duration = Duration::from_secs(5);
@@ -25,7 +25,7 @@ pub struct Units {
     pub stopped: BTreeSet<String>,
 }
 
-/// One that has done its work, or that waits for its socket or timer, is as it should be.
+/// A unit that has done its work, or waits for its socket or timer, does not count as stopped.
 fn is_stopped(unit: &UnitState) -> bool {
     let may_rest = unit.runs_once || unit.is_skipped || !unit.triggered_by.is_empty();
     !unit.has_job && (unit.active == "failed" || unit.is_inactive() && !may_rest)
@@ -35,14 +35,14 @@ impl Units {
     /// Begins to watch the config's units, and looks at them.
     pub async fn of(config: &Config, machine: &impl Machine) -> Self {
         let enabled = config.units.iter().filter(|(name, unit)| {
-            let is_template = name.parse().is_ok_and(|it: UnitName| it.is_template());
+            let is_template = name.parse().is_ok_and(|name: UnitName| name.is_template());
             unit.live
                 && unit.enabled == Some(true)
                 && unit.mask != Some(true)
                 && name.ends_with(".service")
                 && !is_template
         });
-        let enabled = Vec::from_iter(enabled.map(|(name, _)| name.clone()));
+        let enabled: Vec<_> = enabled.map(|(name, _)| name.clone()).collect();
         let links = enabled
             .iter()
             .map(|name| format!("{RUNNING_PREFIX}{name}").into());
@@ -52,11 +52,11 @@ impl Units {
             has_jobs: false,
             stopped: BTreeSet::new(),
         };
-        units.look(machine).await;
+        units.refresh(machine).await;
         units
     }
 
-    async fn look(&mut self, machine: &impl Machine) {
+    async fn refresh(&mut self, machine: &impl Machine) {
         (self.stopped, self.has_jobs) = Default::default();
         for name in &self.enabled {
             match machine.unit(name).await {
@@ -73,7 +73,7 @@ impl Units {
         }
     }
 
-    /// Ends when other units are stopped than before.
+    /// Ends when the set of stopped units changes.
     pub async fn changed(&mut self, machine: &impl Machine) {
         let before = self.stopped.clone();
         while self.stopped == before {
@@ -84,11 +84,11 @@ impl Units {
                 () = watcher.changed() => tokio::time::sleep(DEBOUNCE).await,
                 () = tokio::time::sleep(JOB_POLL), if self.has_jobs => {}
             }
-            self.look(machine).await;
+            self.refresh(machine).await;
         }
     }
 
-    /// Starts those that are stopped.
+    /// Starts the stopped units.
     pub async fn start(&mut self, machine: &impl Machine) {
         for name in &self.stopped {
             match machine.job(Job::Start, name, START_TIMEOUT).await {
@@ -98,7 +98,7 @@ impl Units {
         }
         if !self.stopped.is_empty() {
             tokio::time::sleep(DEBOUNCE).await;
-            self.look(machine).await;
+            self.refresh(machine).await;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The checks that ask the API server, with the kubelet's credentials.
 
-use std::{fmt, net::SocketAddr, time::Duration};
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::{
@@ -10,50 +10,13 @@ use k8s_openapi::api::{
 use kube::{Api, Client};
 use refit_proto::api::{CheckId, Fault};
 
-use super::{Finding, Level, static_pods};
-use crate::{
-    machine::credentials,
-    store::Kubelet,
-    sys::{Version, timed_out},
-};
-
-const TIMEOUT: Duration = Duration::from_secs(8);
+use super::{Finding, Level, api_server::request, static_pods};
+use crate::{machine::credentials, store::Kubelet, sys::Version};
 
 /// After a restart, these kubelets post a status only once it changes, or after minutes.
 const SILENT_KUBELETS: [&str; 3] = ["v1.32.0", "v1.32.1", "v1.32.2"];
 /// The seconds in which a kubelet that has started compares its status with the Node's.
 const STATUS_PERIOD: i64 = 10;
-
-pub(super) async fn with_timeout<T>(request: impl Future<Output = T>) -> Result<T> {
-    let answer = tokio::time::timeout(TIMEOUT, request).await;
-    answer.map_err(|_| timed_out("no answer within 8 s"))
-}
-
-/// `None` for an object that is missing, or that this node may not see.
-pub(super) async fn request<T>(
-    request: impl Future<Output = kube::Result<T>>,
-) -> Result<Option<T>> {
-    match with_timeout(request).await.context(Unanswered)? {
-        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(None),
-        answer => Ok(Some(
-            answer.map_err(credentials::redact).context(Unanswered)?,
-        )),
-    }
-}
-
-#[derive(Debug)]
-struct Unanswered;
-
-impl fmt::Display for Unanswered {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the API server failed")
-    }
-}
-
-/// Whether the error is that of a request which the API server did not answer.
-pub fn is_unreachable(error: &anyhow::Error) -> bool {
-    error.is::<Unanswered>()
-}
 
 /// The address of the Service that every cluster has.
 pub(super) async fn kubernetes_service(client: &Client) -> Result<SocketAddr> {
@@ -67,7 +30,7 @@ pub(super) async fn kubernetes_service(client: &Client) -> Result<SocketAddr> {
     address.context("the cluster has no Service default/kubernetes")
 }
 
-/// `started` is when the kubelet did, in seconds since 1970.
+/// `started` is when the kubelet started, in seconds since 1970.
 pub async fn observe(kubelet: &Kubelet, name: &str, boot: &str, started: i64) -> Vec<Finding> {
     let server = Finding::good(CheckId::ApiServer);
     let client = match credentials::kubelet_client(kubelet).await {
@@ -88,16 +51,17 @@ pub async fn observe(kubelet: &Kubelet, name: &str, boot: &str, started: i64) ->
             return findings;
         }
     };
-    let renewed = match node.as_ref().is_some_and(is_silent) {
-        true => lease_renewed(&client, name).await,
-        false => None,
+    let renewed = if node.as_ref().is_some_and(is_silent) {
+        lease_renewed(&client, name).await
+    } else {
+        None
     };
     let mut findings = vec![server, readiness(node.as_ref(), renewed, boot, started)];
     findings.extend(
         kubelet
             .version
             .as_deref()
-            .map(|it| reported_version(node.as_ref(), it)),
+            .map(|version| reported_version(node.as_ref(), version)),
     );
     findings.extend(static_pods::observe(kubelet, name, Some(&client)).await);
     findings
@@ -109,22 +73,20 @@ fn kubelet_version(node: &Node) -> Option<&str> {
 
 /// A check of its own, so that a Node which was not Ready before does not excuse it.
 fn reported_version(node: Option<&Node>, expected: &str) -> Finding {
-    let (finding, reported) = (
-        Finding::named(CheckId::Node, "kubelet version"),
-        node.and_then(kubelet_version),
-    );
-    let reported = reported.unwrap_or("none");
-    match Version::find(reported) == Version::find(expected) {
-        true => finding,
-        false => finding.with(
+    let finding = Finding::named(CheckId::Node, "kubelet version");
+    let reported = node.and_then(kubelet_version).unwrap_or("none");
+    if Version::find(reported) == Version::find(expected) {
+        finding
+    } else {
+        finding.with(
             Level::Failing,
             format!("the Node reports {reported}, and not v{expected}"),
-        ),
+        )
     }
 }
 
 fn is_silent(node: &Node) -> bool {
-    let release = kubelet_version(node).and_then(|it| it.split(['-', '+']).next());
+    let release = kubelet_version(node).and_then(|version| version.split(['-', '+']).next());
     release.is_some_and(|release| SILENT_KUBELETS.contains(&release))
 }
 
@@ -134,7 +96,7 @@ async fn lease_renewed(client: &Client, node: &str) -> Option<i64> {
     Some(lease.spec?.renew_time?.0.as_second())
 }
 
-/// `renewed` is when the Lease was, for a kubelet that may post no status.
+/// `renewed` is when the Lease was last renewed, for a kubelet that may post no status.
 fn readiness(node: Option<&Node>, renewed: Option<i64>, boot: &str, started: i64) -> Finding {
     let finding = Finding::good(CheckId::Node);
     let Some(status) = node.and_then(|node| node.status.as_ref()) else {

@@ -13,11 +13,11 @@ const CRASHES: u32 = 3;
 const CRASHES_IN_A_BOOT: u32 = 5;
 /// How long a kubelet may need to report once the API server is back. Its watches pause for up to a minute.
 pub const CATCH_UP: Duration = Duration::from_secs(90);
-/// With etcd away the kubelet waits 34 s for the API server before each start, so few must do.
+/// With etcd away the kubelet waits 34 s for the API server before each start, so fewer restarts count as a loop.
 const CRASHES_IN_AN_OUTAGE: u32 = 2;
 /// How long a changed static pod may lack its sandbox while the API server is away: two such waits, and more.
 const SANDBOX_IN_AN_OUTAGE: Duration = Duration::from_secs(90);
-/// How long it may then lack a container.
+/// How long the pod may then lack a container.
 const CONTAINER_IN_AN_OUTAGE: Duration = Duration::from_secs(45);
 
 /// How far past its timeout a trial goes on only to watch.
@@ -107,7 +107,7 @@ impl Evaluator {
         }
     }
 
-    /// How much longer the checks must go on passing, if they do and that is not over.
+    /// How much longer the checks must go on passing. `None` if they fail, or have passed for long enough.
     pub fn left_to_hold(&self, elapsed: Duration) -> Option<Duration> {
         (self.seen.good_since? + self.stable_for).checked_sub(elapsed)
     }
@@ -131,10 +131,12 @@ impl Evaluator {
         let (crashes, crashed_again) = (now - *first, now > std::mem::replace(last, now));
         // Control-plane pods crash for others' reasons, such as a lost election.
         let is_our_change = finding.version.is_none() || is_changed;
-        let limit = match self.after_boot {
-            true => CRASHES_IN_A_BOOT,
-            false if in_outage => CRASHES_IN_AN_OUTAGE,
-            false => CRASHES,
+        let limit = if self.after_boot {
+            CRASHES_IN_A_BOOT
+        } else if in_outage {
+            CRASHES_IN_AN_OUTAGE
+        } else {
+            CRASHES
         };
         if crashes >= limit && is_our_change && !self.wait_for_timeout {
             finding.with(Level::Failed, format!("crash loop, {crashes} restarts"))

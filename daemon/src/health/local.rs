@@ -4,13 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use refit_proto::api::CheckId;
 
-use super::{Finding, Level, Log, socket};
+use super::{Finding, Level, Log, cri, socket};
 use crate::{
-    layout::kubelet::flag,
     machine::{
         arguments_of,
         systemd::{Systemd, UnitState},
     },
+    platform::kubernetes::flag,
     store::{Kubelet, Moment, PoolCheck, Probe},
     sys::program,
 };
@@ -69,15 +69,6 @@ async fn unit(
     }
 }
 
-fn or_error(finding: Finding, answer: anyhow::Result<()>) -> Finding {
-    match answer {
-        Err(error) if !finding.level.is_unhealthy() => {
-            finding.with(Level::Failing, format!("{error:#}"))
-        }
-        _ => finding,
-    }
-}
-
 pub async fn changed_unit(systemd: &Systemd, name: &str) -> Finding {
     let good = Finding::about(CheckId::Units, name);
     match unit(systemd, good.clone(), name, false).await {
@@ -93,7 +84,7 @@ pub async fn runtime(systemd: &Systemd, kubelet: &Kubelet) -> Finding {
         let (found, state) = unit(systemd, finding.clone(), name, true).await;
         finding = if state.exists() { found } else { finding };
     }
-    or_error(finding, socket::grpc(&kubelet.runtime_socket).await)
+    finding.or_error(cri::answers(&kubelet.runtime_socket).await)
 }
 
 /// Also says when the kubelet started, in seconds since 1970.
@@ -106,7 +97,7 @@ pub async fn kubelet(systemd: &Systemd, kubelet: &Kubelet, now: &Moment) -> (Fin
     )
     .await;
     if let Some(url) = &kubelet.healthz {
-        finding = or_error(finding, socket::http(url).await);
+        finding = finding.or_error(socket::http(url).await);
     }
     let reads = flag(&arguments_of(state.pid).unwrap_or_default(), "config-dir");
     if let Some(directory) = &kubelet.config_dir
@@ -141,10 +132,10 @@ pub async fn pool_check(systemd: &Systemd, check: &PoolCheck) -> Finding {
         Some(Probe::Command { program, arguments }) => {
             let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
             let ran = program::run(program, &arguments, COMMAND_TIMEOUT).await;
-            or_error(finding, ran.map(drop))
+            finding.or_error(ran.map(drop))
         }
         Some(Probe::Url(url)) if socket::is_loopback(url) => {
-            or_error(finding, socket::http(url).await)
+            finding.or_error(socket::http(url).await)
         }
         Some(Probe::Url(_)) | None => {
             finding.with(Level::Unknown, "it has no unit, command or loopback URL")

@@ -137,22 +137,24 @@ fn pick(log: &Log, text: &str) -> Option<String> {
         Log::Mentioning { word, .. } => {
             let line = lines.rev().filter(is_complaint).find(|l| l.contains(word));
             // The kubelet puts the runtime's own words last, after hundreds of characters of its own.
-            Vec::from_iter(
-                line.and_then(|line| line.rsplit("desc = ").next()?.split("\" pod=").next()),
-            )
+            let words =
+                line.and_then(|line| line.rsplit("desc = ").next()?.split("\" pod=").next());
+            words.into_iter().collect()
         }
         Log::Container(_) => {
             // Each line begins with a time, a stream and a flag.
-            let lines = Vec::from_iter(lines.filter_map(|line| line.splitn(4, ' ').nth(3)));
-            Vec::from_iter(last_words(&lines))
+            let lines: Vec<_> = lines
+                .filter_map(|line| line.splitn(4, ' ').nth(3))
+                .collect();
+            last_words(&lines).into_iter().collect()
         }
         Log::Unit(unit) => {
             let prefix = format!("{unit}: ");
             let (mut own, mut of_systemd, mut exit) = (Vec::new(), Vec::new(), None);
             for line in lines {
-                let said = line.strip_prefix(&prefix);
-                let line = said.unwrap_or(line);
-                match said {
+                let printed = line.strip_prefix(&prefix);
+                let line = printed.unwrap_or(line);
+                match printed {
                     _ if ROUTINE.iter().any(|routine| line.starts_with(routine)) => {}
                     _ if line.contains(EXIT) => exit = Some(line),
                     Some(_) => of_systemd.push(line),

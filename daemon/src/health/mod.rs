@@ -1,6 +1,7 @@
 //! Whether a node is healthy. Each check reports findings under its [`CheckId`]. A [`Checker`]
 //! makes all the checks of a trial, and the [`Evaluator`] turns a series of findings into a verdict.
 
+mod api_server;
 mod checker;
 mod cluster;
 mod connections;
@@ -17,8 +18,9 @@ pub mod workloads;
 
 use std::{collections::BTreeSet, fmt::Display, path::Path, time::Duration};
 
+use anyhow::Result;
+pub use api_server::is_unreachable;
 pub use checker::{Baseline, Checker, baseline};
-pub use cluster::is_unreachable;
 pub use evaluate::{CATCH_UP, Evaluator, Verdict};
 pub use logs::Log;
 use refit_proto::api::{CheckId, Fault};
@@ -27,8 +29,8 @@ pub use summary::summarize;
 
 use crate::{
     machine::{Live, Machine, systemd::Systemd},
-    store::{Connections, Kubelet, Moment, Probes},
-    sys::watchdog,
+    store::{Connections, Kubelet, Probes},
+    sys::{timed_out, watchdog},
 };
 
 /// Whether the check of this name shows that a boot has worked, whatever the rest of the cluster does.
@@ -67,12 +69,13 @@ impl Level {
 }
 
 /// The result of one check at one moment.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{check}: {detail}")]
 pub struct Finding {
     pub id: CheckId,
     /// Where the cause can lie. As a rule that follows from the `id`.
     pub fault: Fault,
-    /// The check's name, with the unit, pod or registry that it is about. The journal stores it, so it must stay as it is.
+    /// The check's name, with the unit, pod or registry that it is about. The journal stores the name, so never change it.
     pub check: String,
     pub level: Level,
     pub detail: String,
@@ -124,6 +127,16 @@ impl Finding {
         }
     }
 
+    /// Makes the finding fail with the error, unless it is unhealthy already.
+    fn or_error(self, result: Result<()>) -> Self {
+        match result {
+            Err(error) if !self.level.is_unhealthy() => {
+                self.with(Level::Failing, format!("{error:#}"))
+            }
+            _ => self,
+        }
+    }
+
     fn caused_outside(self) -> Self {
         let fault = Fault::MayBeOutside;
         Self { fault, ..self }
@@ -140,10 +153,15 @@ impl Finding {
     }
 }
 
-impl Display for Finding {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {}", self.check, self.detail)
-    }
+async fn with_timeout<T>(timeout: Duration, request: impl Future<Output = T>) -> Result<T> {
+    let answer = tokio::time::timeout(timeout, request).await;
+    answer.map_err(|_| timed_out(format!("no answer within {} s", timeout.as_secs())))
+}
+
+fn passes(findings: &[Finding], id: CheckId) -> bool {
+    findings
+        .iter()
+        .any(|f| f.id == id && f.level == Level::Good)
 }
 
 pub fn server_is_reachable(findings: &[Finding]) -> bool {
@@ -174,7 +192,7 @@ pub fn may_be_outage(findings: &[Finding], excused: &BTreeSet<String>) -> bool {
 
 /// A machine whose health can be checked. Tests simulate it, beside [`Machine`].
 pub trait Observe: Machine {
-    /// Makes once each check that needs no memory. The most basic ones come first.
+    /// Runs each stateless check once. The most basic checks come first.
     async fn observe(&self, probes: &Probes) -> Vec<Finding>;
     /// Finds out which names, Services and registries the host can use now. `wanted` says which checks to make.
     async fn find_connections(
@@ -188,7 +206,37 @@ pub trait Observe: Machine {
 
 impl Observe for Live {
     async fn observe(&self, probes: &Probes) -> Vec<Finding> {
-        observe(probes, self.now()).await
+        let now = self.now();
+        let systemd = match Systemd::connect(Path::new("/")).await {
+            Ok(systemd) => systemd,
+            Err(error) => {
+                return vec![
+                    Finding::named(CheckId::Boot, "systemd")
+                        .with(Level::Failing, format!("{error:#}")),
+                ];
+            }
+        };
+        let (boot, stopping) = local::boot(&systemd).await;
+        let mut findings = vec![boot];
+        if stopping {
+            return findings;
+        }
+        for unit in &probes.units {
+            findings.push(local::changed_unit(&systemd, unit).await);
+        }
+        if let Some(kubelet) = &probes.kubelet {
+            findings.push(local::runtime(&systemd, kubelet).await);
+            let (finding, started) = local::kubelet(&systemd, kubelet, &now).await;
+            findings.push(finding);
+            if !probes.spares_api_server {
+                let cluster = cluster::observe(kubelet, &probes.node, &now.boot, started);
+                findings.extend(watchdog::during(cluster).await);
+            }
+        }
+        for check in &probes.checks {
+            findings.push(local::pool_check(&systemd, check).await);
+        }
+        findings
     }
 
     async fn find_connections(
@@ -202,36 +250,4 @@ impl Observe for Live {
     async fn cause(&self, log: &Log, within: Duration) -> Option<String> {
         logs::cause(log, within).await
     }
-}
-
-async fn observe(probes: &Probes, now: Moment) -> Vec<Finding> {
-    let systemd = match Systemd::connect(Path::new("/")).await {
-        Ok(systemd) => systemd,
-        Err(error) => {
-            return vec![
-                Finding::named(CheckId::Boot, "systemd").with(Level::Failing, format!("{error:#}")),
-            ];
-        }
-    };
-    let (boot, stopping) = local::boot(&systemd).await;
-    let mut findings = vec![boot];
-    if stopping {
-        return findings;
-    }
-    for unit in &probes.units {
-        findings.push(local::changed_unit(&systemd, unit).await);
-    }
-    if let Some(kubelet) = &probes.kubelet {
-        findings.push(local::runtime(&systemd, kubelet).await);
-        let (finding, started) = local::kubelet(&systemd, kubelet, &now).await;
-        findings.push(finding);
-        if !probes.spares_api_server {
-            let cluster = cluster::observe(kubelet, &probes.node, &now.boot, started);
-            findings.extend(watchdog::during(cluster).await);
-        }
-    }
-    for check in &probes.checks {
-        findings.push(local::pool_check(&systemd, check).await);
-    }
-    findings
 }

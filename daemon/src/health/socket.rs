@@ -5,22 +5,16 @@ use std::{net::IpAddr, time::Duration};
 use anyhow::{Context, Result, ensure};
 use http::{Request, Uri, header::HOST};
 use hyper_util::rt::TokioIo;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpStream, UnixStream},
-};
+use tokio::net::TcpStream;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Allows for one lost packet, which TCP sends again after a second.
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
 
-pub(super) async fn with_timeout<T>(
-    what: &str,
-    asking: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let answer = tokio::time::timeout(TIMEOUT, asking).await;
-    let answer = answer.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer within 5 s")));
-    answer.with_context(|| what.to_owned())
+/// Gives a request to a local server its timeout, and names the server in any error.
+pub(super) async fn ask<T>(server: &str, request: impl Future<Output = Result<T>>) -> Result<T> {
+    let answer = super::with_timeout(TIMEOUT, request).await;
+    answer.flatten().with_context(|| server.to_owned())
 }
 
 fn host(uri: &Uri) -> &str {
@@ -55,19 +49,7 @@ pub async fn http(url: &str) -> Result<()> {
         ensure!(status.as_u16() < 400, "status {status}");
         Ok(())
     };
-    with_timeout(url, asking).await
-}
-
-/// A gRPC server answers the opening of HTTP/2 with a frame of its own.
-pub async fn grpc(path: &str) -> Result<()> {
-    const OPENING: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
-    let asking = async {
-        let mut stream = UnixStream::connect(path).await?;
-        stream.write_all(OPENING).await?;
-        stream.read_exact(&mut [0; 9]).await?;
-        Ok(())
-    };
-    with_timeout(path, asking).await
+    ask(url, asking).await
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use refit_proto::{api::CheckId, text};
 use serde::Deserialize;
 
-use super::{Finding, Level, Log, cluster::request, cri, pod};
+use super::{Finding, Level, Log, api_server::request, cri, pod};
 use crate::store::Kubelet;
 
 #[derive(Deserialize)]
@@ -123,14 +123,17 @@ fn assess(mut finding: Finding, name: &str, running: Option<cri::Pod>, mirror: &
     let crash = |container: &cri::Container| container.exit_code.filter(|code| *code != 0);
     let containers = || running.containers.iter();
     finding.restarts = containers()
-        .map(|it| it.restarts + u32::from(crash(it).is_some()))
+        .map(|container| container.restarts + u32::from(crash(container).is_some()))
         .sum();
     finding.version = Some(running.uid.clone());
-    let suspect = containers().max_by_key(|it| (crash(it).is_some(), it.restarts));
+    let suspect =
+        containers().max_by_key(|container| (crash(container).is_some(), container.restarts));
     finding.log = suspect
-        .and_then(|it| it.last_log.clone())
+        .and_then(|container| container.last_log.clone())
         .map(Log::Container);
-    if let Some((container, code)) = suspect.and_then(|it| Some((&it.name, crash(it)?))) {
+    if let Some((container, code)) =
+        suspect.and_then(|container| Some((&container.name, crash(container)?)))
+    {
         return finding.with(
             bad,
             format!("container {container} of {name} exited with status {code}"),

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail};
 use refit_proto::block;
 
-use super::View;
 use crate::{
     disk::{Item, Kind, Meta, parent},
     store::{Config, SharedFile, Subject, operations::BlockEdit},
+    view::View,
 };
 
 #[derive(Default)]
@@ -30,7 +30,12 @@ pub fn lay_out(
         files: wanted(view, config, old)?,
         edits: BTreeMap::new(),
     };
-    for path in BTreeSet::from_iter(old.keys().chain(blocks.files.keys()).cloned()) {
+    for path in old
+        .keys()
+        .chain(blocks.files.keys())
+        .cloned()
+        .collect::<BTreeSet<_>>()
+    {
         let (old, new) = (old.get(&path), blocks.files.get_mut(&path));
         let subject = new.as_deref().or(old).map(|file| file.subject.clone());
         let edits = splice(view, &path, old, new, repair).with_context(|| path.clone())?;
@@ -87,7 +92,7 @@ fn splice(
 ) -> Result<Vec<BlockEdit>> {
     let none = BTreeMap::new();
     let [was, is] = [old, new.as_deref()].map(|file| file.map_or(&none, |file| &file.blocks));
-    let mut names = BTreeSet::from_iter(was.keys().chain(is.keys()));
+    let mut names: BTreeSet<_> = was.keys().chain(is.keys()).collect();
     let packaged = view.beneath_blocks.get(path).cloned();
     names.retain(|name| repair || packaged.is_some() || was.get(*name) != is.get(*name));
     if names.is_empty() {
@@ -134,12 +139,13 @@ fn splice(
     if !has_blocks && ended_file && old.is_some_and(|old| old.added_line_break) {
         after.pop();
     }
-    let item = match after.is_empty() && old.is_some_and(|old| old.created) {
-        true => Item::Absent,
-        false => Item::File {
+    let item = if after.is_empty() && old.is_some_and(|old| old.created) {
+        Item::Absent
+    } else {
+        Item::File {
             contents: view.objects.add(after),
             meta: meta.unwrap_or(Meta::root(0o644)),
-        },
+        }
     };
     view.shared.insert(path.to_owned(), item);
     Ok(edits)

@@ -5,34 +5,20 @@
 
 mod accounts;
 mod blocks;
-pub mod checkers;
-pub mod control_plane;
-pub mod early_boot;
-pub mod eviction;
-pub mod ineffective;
-pub mod kubelet;
 mod paths;
-mod settings;
 mod sshd;
-mod unit_file;
 pub mod units;
-pub mod unread;
-mod view;
-mod wiring;
 
 use anyhow::{Context, Result};
 use refit_proto::{config::Bytes, paths::is_within};
 
 pub use accounts::AccountChanges;
 pub use blocks::Blocks;
-pub use settings::Settings;
-pub use unit_file::UnitFile;
-pub use view::View;
-pub use wiring::{is_kubelet_subject, kubelet_subject, wire};
 
 use crate::{
     machine::{Live, Machine},
     store::{Config, Login, Record, Subject},
+    view::View,
 };
 
 /// What a config means besides the paths that it asks the view for.
@@ -50,7 +36,11 @@ pub async fn lay_out_within(
     old: &Record,
     directories: &[&str],
 ) -> Result<()> {
-    let is_inside = |path: &String| directories.iter().any(|it| is_within(path, it));
+    let is_inside = |path: &String| {
+        directories
+            .iter()
+            .any(|directory| is_within(path, directory))
+    };
     let (mut part, mut known) = (Config::default(), Record::default());
     (part.paths, part.blocks, known.shared) = (
         config.paths.clone(),
@@ -104,7 +94,7 @@ pub async fn lay_out(
     for (name, shell) in config
         .accounts
         .iter()
-        .filter_map(|(name, it)| Some((name, it.shell.as_ref()?)))
+        .filter_map(|(name, account)| Some((name, account.shell.as_ref()?)))
     {
         if machine.is_some() && view.meta(&view.resolve(shell)?)?.is_none() {
             notes.push(format!("{name} cannot log in: this node has no {shell}"));

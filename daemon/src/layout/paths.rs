@@ -1,11 +1,13 @@
 //! A config's files, directories and links.
 
 use anyhow::{Context, Result, bail};
+use refit_proto::config::Attributes;
 
-use super::{View, accounts::Accounts};
+use super::accounts::Accounts;
 use crate::{
     disk::{Item, Kind, Meta},
     store::{Entry, Subject},
+    view::View,
 };
 
 pub fn lay_out(view: &mut View, accounts: &Accounts, path: &str, entry: &Entry) -> Result<()> {
@@ -31,12 +33,12 @@ pub fn lay_out(view: &mut View, accounts: &Accounts, path: &str, entry: &Entry) 
             meta: meta(Meta::LINK_MODE, owner)?,
         },
         Entry::Absent => Item::Absent,
-        Entry::Attributes {
+        Entry::Attributes(Attributes {
             directory,
             mode,
             user,
             group,
-        } => {
+        }) => {
             let target = view.resolve(path)?;
             view.refuse_protected(path, &target)?;
             let found = present(view, &target, *directory).with_context(|| subject.clone())?;
@@ -51,9 +53,10 @@ pub fn lay_out(view: &mut View, accounts: &Accounts, path: &str, entry: &Entry) 
                 .map_or(Ok(found.gid), |group| accounts.gid(group));
             let [uid, gid] = [uid, gid].map(|id| id.with_context(|| subject.clone()));
             let meta = Meta::new(mode.unwrap_or(found.mode), uid?, gid?);
-            let item = match directory {
-                true => Item::Directory { meta },
-                false => Item::Attributes { meta },
+            let item = if *directory {
+                Item::Directory { meta }
+            } else {
+                Item::Attributes { meta }
             };
             return view.want_own(target, item, &subject);
         }
@@ -63,9 +66,10 @@ pub fn lay_out(view: &mut View, accounts: &Accounts, path: &str, entry: &Entry) 
 
 /// The attributes that the node's own file or directory has, or that a new one gets.
 fn present(view: &View, path: &str, directory: bool) -> Result<Meta> {
-    let (kind, name, mode) = match directory {
-        true => (Kind::Directory, "a directory", 0o755),
-        false => (Kind::File, "a regular file", 0o644),
+    let (kind, name, mode) = if directory {
+        (Kind::Directory, "a directory", 0o755)
+    } else {
+        (Kind::File, "a regular file", 0o644)
     };
     match view.kind(path)? {
         None => Ok(Meta::root(mode)),

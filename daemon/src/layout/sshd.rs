@@ -3,7 +3,7 @@
 use anyhow::Result;
 use refit_proto::text::some_of;
 
-use super::View;
+use crate::view::View;
 
 const DIRECTORY: &str = "/etc/ssh/sshd_config.d";
 
@@ -17,7 +17,7 @@ struct Setting {
     value: String,
 }
 
-/// Those that hold for every connection, in the order in which sshd reads them.
+/// The settings that hold for every connection, in the order in which sshd reads them.
 fn settings(view: &View) -> Result<Vec<Setting>> {
     let names = view.list(DIRECTORY)?.into_iter();
     let drop_ins = names.filter(|name| name.ends_with(".conf"));
@@ -41,7 +41,9 @@ fn settings(view: &View) -> Result<Vec<Setting>> {
 }
 
 fn first<'a>(settings: &'a [Setting], key: &str) -> Option<&'a Setting> {
-    settings.iter().find(|it| it.key.eq_ignore_ascii_case(key))
+    settings
+        .iter()
+        .find(|setting| setting.key.eq_ignore_ascii_case(key))
 }
 
 /// A note if sshd looks for keys elsewhere.
@@ -51,7 +53,7 @@ pub fn authorized_keys(view: &View) -> Result<Option<String>> {
         place.trim_start_matches("%h/").trim_start_matches("~/") == ".ssh/authorized_keys"
     };
     let other = first(&settings, "AuthorizedKeysFile")
-        .filter(|it| !it.value.split([' ', '\t', '"']).any(is_usual));
+        .filter(|setting| !setting.value.split([' ', '\t', '"']).any(is_usual));
     Ok(other.map(|Setting { path, .. }| format!(
         "sshAuthorizedKeys will not log in: AuthorizedKeysFile in {path} leaves out .ssh/authorized_keys; add that, or put the keys in a file that it names"
     )))
@@ -64,12 +66,12 @@ pub fn overridden(view: &View) -> Result<Option<String>> {
         return Ok(None);
     }
     let settings = settings(view)?;
-    let is_list = |key: &str| LISTS.split(' ').any(|it| it.eq_ignore_ascii_case(key));
+    let is_list = |key: &str| LISTS.split(' ').any(|list| list.eq_ignore_ascii_case(key));
     let ours = settings
         .iter()
-        .filter(|it| is_ours(&it.path) && !is_list(&it.key));
+        .filter(|setting| is_ours(&setting.path) && !is_list(&setting.key));
     let lost = ours.filter_map(|own| {
-        let first = first(&settings, &own.key).filter(|it| it.value != own.value)?;
+        let first = first(&settings, &own.key).filter(|setting| setting.value != own.value)?;
         Some(format!("{} of {} from {}", own.key, own.path, first.path))
     });
     let lost = some_of(lost, 3);

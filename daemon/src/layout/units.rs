@@ -10,13 +10,11 @@ use refit_proto::{
     unit_file::{DEPENDENCIES, split_instance},
 };
 
-use super::{
-    View,
-    unit_file::{SEARCH, UnitFile},
-};
 use crate::{
-    disk::{Item, Kind},
+    disk::{Item, Kind, file_name},
+    platform::systemd::{UnitFile, Units},
     store::{Subject, Unit},
+    view::View,
 };
 
 const MASK: &str = "/dev/null";
@@ -40,21 +38,18 @@ pub fn lay_out(view: &mut View, units: &BTreeMap<String, Unit>) -> Result<Vec<St
 
 /// The name of the unit that an alias stands for, or else the name itself.
 fn own_name(view: &View, name: &str) -> Result<String> {
-    let file = UnitFile::find(view, name)?.filter(|_| !name.contains('@'));
-    let path = file.map(|file| view.resolve(&file.path)).transpose()?;
-    Ok(
-        match path.as_deref().and_then(|path| path.rsplit('/').next()) {
-            Some(own)
-                if own != name
-                    && !own.contains('@')
-                    && own.parse::<UnitName>().is_ok()
-                    && exists(view, own)? =>
-            {
-                own.to_owned()
-            }
-            _ => name.to_owned(),
-        },
-    )
+    if let Some(file) = UnitFile::find(view, name)?.filter(|_| !name.contains('@')) {
+        let path = view.resolve(&file.path)?;
+        let own = file_name(&path);
+        if own != name
+            && !own.contains('@')
+            && own.parse::<UnitName>().is_ok()
+            && exists(view, own)?
+        {
+            return Ok(own.to_owned());
+        }
+    }
+    Ok(name.to_owned())
 }
 
 fn set_enabled(
@@ -135,7 +130,11 @@ fn problem(view: &View, name: &str, unit: &Unit) -> Result<Option<String>> {
             }
         }
         Some(false) => {
-            for directory in SEARCH.iter().filter(|it| it.contains("/lib/")) {
+            for directory in Units::of(view)?
+                .directories
+                .into_iter()
+                .filter(|directory| directory.contains("/lib/"))
+            {
                 if let Some(link) = dependency_links(view, directory, name)?.first() {
                     return Ok(Some(format!(
                         "it still starts at boot, because of its package's link {link}; use Ignition's `mask: true`"
@@ -148,9 +147,9 @@ fn problem(view: &View, name: &str, unit: &Unit) -> Result<Option<String>> {
     Ok(None)
 }
 
-/// The links in a directory of units that make other units start this one.
+/// The links in a directory of units that make other units start the named unit.
 fn dependency_links(view: &View, units: &str, name: &str) -> Result<Vec<String>> {
-    let is_it = |link: &str| match (split_instance(name), split_instance(link)) {
+    let names_unit = |link: &str| match (split_instance(name), split_instance(link)) {
         (Some((prefix, "", kind)), Some(other)) => (prefix, kind) == (other.0, other.2),
         _ => link == name,
     };
@@ -159,7 +158,7 @@ fn dependency_links(view: &View, units: &str, name: &str) -> Result<Vec<String>>
         if DEPENDENCIES.iter().any(|(_, s)| directory.ends_with(s)) {
             for link in view.list(&format!("{units}/{directory}"))? {
                 let path = format!("{units}/{directory}/{link}");
-                if is_it(&link) && view.link(&path)?.is_some() {
+                if names_unit(&link) && view.link(&path)?.is_some() {
                     links.push(path);
                 }
             }
@@ -168,9 +167,9 @@ fn dependency_links(view: &View, units: &str, name: &str) -> Result<Vec<String>>
     Ok(links)
 }
 
-/// Whether a link makes another unit start this one.
+/// Whether a link makes another unit start the named unit.
 pub fn is_wanted(view: &View, name: &str) -> Result<bool> {
-    for directory in SEARCH {
+    for directory in Units::of(view)?.directories {
         if !dependency_links(view, directory, name)?.is_empty() {
             return Ok(true);
         }

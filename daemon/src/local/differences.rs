@@ -1,22 +1,17 @@
 //! How each drifted path differs from the config, as lines for people to read.
 
-use std::{io::Read, time::Duration};
+use std::io::Read;
 
 use anyhow::Result;
 use refit_proto::block;
+use refit_support::diff;
 use serde::Serialize;
-use similar::TextDiff;
 
 use crate::{
     disk::{Item, Stream, parent},
     guard::drift,
     store::{Config, Login, Objects, Record, Store, Subject},
 };
-
-/// Nobody reads a longer file in a diff.
-const LONGEST_SHOWN: u64 = 1 << 20;
-/// Past this, a diff is still right but no longer the shortest.
-const DIFF_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Default, Serialize)]
 pub struct Difference {
@@ -36,13 +31,15 @@ fn describe(item: &Item) -> String {
     };
     let meta = item
         .meta()
-        .map(|it| format!(", mode {:04o}, owner {}:{}", it.mode, it.uid, it.gid));
+        .map(|meta| format!(", mode {:04o}, owner {}:{}", meta.mode, meta.uid, meta.gid));
     kind + &meta.unwrap_or_default()
 }
 
 fn head(stream: Stream) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    stream.take(LONGEST_SHOWN + 1).read_to_end(&mut bytes)?;
+    stream
+        .take(diff::LONGEST as u64 + 1)
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
@@ -59,24 +56,22 @@ fn is_private(store: &Store, mut path: &str) -> bool {
 
 impl Difference {
     fn contents(&mut self, both: [&[u8]; 2], is_hidden: bool) {
-        let text = |bytes| {
-            str::from_utf8(bytes)
-                .ok()
-                .filter(|it| it.len() as u64 <= LONGEST_SHOWN)
-        };
-        match both.map(text) {
+        match both.map(diff::readable) {
             _ if is_hidden => {
                 self.hidden = true;
                 self.diff
                     .push("# the contents differ; --show-secrets shows them".into());
             }
             [Some(wanted), Some(live)] => {
-                let diff = TextDiff::configure()
-                    .timeout(DIFF_TIMEOUT)
-                    .diff_lines(wanted, live);
-                let diff = diff.unified_diff().to_string();
                 self.diff
-                    .extend(diff.split_terminator('\n').map(str::to_owned));
+                    .extend(
+                        diff::lines(wanted, live, true)
+                            .into_iter()
+                            .map(|line| match &*line {
+                                diff::NO_LINE_BREAK => r"\ No newline at end of file".to_owned(),
+                                _ => line,
+                            }),
+                    )
             }
             _ => self
                 .diff
@@ -112,8 +107,8 @@ impl Difference {
                 .zip(live.contents())
                 .filter(|(a, b)| a != b)
             {
-                let is_secret = matches!(&managed.subject, Some(Subject::Path(it)) if config.secrets.contains(it))
-                    || wanted.meta().is_some_and(|it| it.mode & 0o004 == 0);
+                let is_secret = matches!(&managed.subject, Some(Subject::Path(given)) if config.secrets.contains(given))
+                    || wanted.meta().is_some_and(|meta| meta.mode & 0o004 == 0);
                 let (wanted, live) = (head(store.open(digest)?)?, head(store.tree.open(path)?)?);
                 found.contents([&wanted, &live], is_hidden || is_secret && !show_secrets);
             }
@@ -123,7 +118,7 @@ impl Difference {
             for (name, digest) in &file.blocks {
                 let wanted = digest
                     .as_ref()
-                    .map(|it| store.read(it, &Objects::default()))
+                    .map(|digest| store.read(digest, &Objects::default()))
                     .transpose()?;
                 match block::read(&text, name) {
                     Ok(live) if live == wanted.as_deref() => {}
@@ -138,7 +133,11 @@ impl Difference {
                 }
             }
         }
-        for managed in record.logins.iter().filter(|it| it.login.path() == path) {
+        for managed in record
+            .logins
+            .iter()
+            .filter(|managed| managed.login.path() == path)
+        {
             if managed.login.read(store.tree)? != managed.wanted {
                 found.diff.push(match &managed.login {
                     Login::Keys { user, .. } => format!("# the SSH keys of {user} differ"),

@@ -72,7 +72,10 @@ pub(super) async fn recover(store: &Store<'_>) -> Result<()> {
     }
     let mailbox = Mailbox::open(Path::new(ROOT))?;
     install::ensure_running(Path::new(ROOT)).await?;
-    let last = follow(&mailbox, |r| r.activity.is_none().then(|| r.last.clone())).await?;
+    let last = follow(&mailbox, |report| {
+        report.activity.is_none().then(|| report.last.clone())
+    })
+    .await?;
     match last.map(|last| last.outcome) {
         Some(Outcome::UndoFailed { reason }) if store.is_busy()? => bail!("{reason}"),
         _ => Ok(()),

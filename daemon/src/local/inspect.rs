@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use refit_proto::{
     node::{Outcome, Phase},
-    paths::STATE_DIR,
+    paths::{GUARD_UNIT, STATE_DIR},
     text::printable,
 };
 use serde::Serialize;
@@ -20,10 +20,9 @@ use crate::{
     },
     machine::{Live, Machine},
     mailbox::Mailbox,
+    platform::packages,
     store::{Journal, Record, Store},
 };
-
-const GUARD: &str = "refit-guard.service";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -90,8 +89,11 @@ impl Args {
         self.root.as_deref().unwrap_or(Path::new("/"))
     }
 
-    /// A wrong mount point must not pass for a node with no drift.
-    fn require_state(&self, journal: &Journal) -> Result<()> {
+    fn read_state(&self, store: &Store) -> Result<(Journal, Record)> {
+        let unreadable = || format!("cannot read {STATE_DIR}, which only root may");
+        let journal = store.journal().with_context(unreadable)?;
+        let record = store.record(&journal).with_context(unreadable)?;
+        // A wrong mount point must not pass for a node with no drift.
         let is_blank =
             journal.current.is_none() && journal.update.is_none() && journal.last.is_none();
         match self.root.as_ref().filter(|_| is_blank) {
@@ -99,18 +101,9 @@ impl Args {
                 "{} has no state of Refit in {STATE_DIR}; name the node's root, with its /var mounted",
                 root.display()
             ),
-            None => Ok(()),
+            None => Ok((journal, record)),
         }
     }
-}
-
-fn read(store: &Store) -> Result<(Journal, Record)> {
-    let read = store
-        .journal()
-        .and_then(|journal| Ok((store.record(&journal)?, journal)));
-    let (record, journal) =
-        read.with_context(|| format!("cannot read {STATE_DIR}, which only root may"))?;
-    Ok((journal, record))
 }
 
 fn print_json(value: &impl Serialize) -> Result<()> {
@@ -137,25 +130,23 @@ impl Status {
         });
         Self {
             config: journal.config_name().map(str::to_owned),
-            config_is_mixed: journal
-                .current
-                .as_ref()
-                .is_some_and(|current| current.is_mixed),
+            config_is_mixed: journal.current_is_mixed(),
             outdated_paths: drift::outdated(store, record).into_iter().collect(),
-            update: journal.running().cloned().map(|it| Update {
+            update: journal.running().cloned().map(|update| Update {
                 step: if is_busy {
-                    it.state.phase()
+                    update.state.phase()
                 } else {
                     Phase::UndoFailed
                 }
                 .as_str(),
-                config: it.assignment.config,
+                config: update.assignment.config,
                 detail: None,
             }),
             last_result,
-            drifted_paths: match is_busy {
-                true => Vec::new(),
-                false => Vec::from_iter(drift::scan(store, record)),
+            drifted_paths: if is_busy {
+                Vec::new()
+            } else {
+                drift::scan(store, record).into_iter().collect()
             },
             ..Self::default()
         }
@@ -170,12 +161,12 @@ impl Status {
         }) = self.update
         {
             rows.push(("Update", format!("{step}: {config}")));
-            rows.extend(detail.map(|it| ("", it)));
+            rows.extend(detail.map(|detail| ("", detail)));
         }
         if let Some(last) = self.last_result {
             rows.push(("Last", format!("{}: {}", last.outcome, last.config)));
-            rows.extend(last.message.map(|it| ("Cause", it)));
-            rows.extend(last.notes.into_iter().map(|it| ("Note", it)));
+            rows.extend(last.message.map(|message| ("Cause", message)));
+            rows.extend(last.notes.into_iter().map(|note| ("Note", note)));
         }
         rows.extend(
             self.config_is_mixed
@@ -191,16 +182,16 @@ impl Status {
                 .iter()
                 .map(|path| ("Drift", drift::describe_outdated(path))),
         );
-        rows.extend(self.drifted_paths.into_iter().map(|it| ("Drift", it)));
+        rows.extend(self.drifted_paths.into_iter().map(|path| ("Drift", path)));
         rows.extend(
             self.stopped_units
                 .iter()
-                .map(|it| ("Drift", format!("{it} (not running)"))),
+                .map(|unit| ("Drift", format!("{unit} (not running)"))),
         );
         let stopped = || {
             (
                 "Guard",
-                format!("not running; see `systemctl status {GUARD}`"),
+                format!("not running; see `systemctl status {GUARD_UNIT}`"),
             )
         };
         rows.extend((self.guard_is_running == Some(false)).then(stopped));
@@ -211,12 +202,11 @@ impl Status {
 pub async fn status(args: Args) -> Result<()> {
     let disk = RealDisk::open(args.root())?;
     let store = Store::at(Tree(&disk))?;
-    let (journal, record) = read(&store)?;
-    args.require_state(&journal)?;
+    let (journal, record) = args.read_state(&store)?;
     let mut status = Status::of(&store, &journal, &record);
     if args.root.is_none() {
         let machine = Live::new()?;
-        let is_running = machine.unit(GUARD).await?.is_active();
+        let is_running = machine.unit(GUARD_UNIT).await?.is_active();
         // A download or a drain comes before anything is in the journal.
         let report = Mailbox::at(args.root())
             .report()?
@@ -237,7 +227,7 @@ pub async fn status(args: Args) -> Result<()> {
                 .extend(Units::of(&config, &machine).await.stopped);
         }
         if !journal.is_busy() && (!config.packages.is_empty() || journal.unrestored.is_some()) {
-            let installed = machine.installed_packages().await?;
+            let installed = packages::installed(&store, &machine).await?;
             status.drifted_packages =
                 package_drift::find(&config.packages, journal.unrestored.as_ref(), &installed);
         }
@@ -255,8 +245,7 @@ pub async fn status(args: Args) -> Result<()> {
 pub fn diff(args: &DiffArgs) -> Result<()> {
     let disk = RealDisk::open(args.common.root())?;
     let store = Store::at(Tree(&disk))?;
-    let (journal, record) = read(&store)?;
-    args.common.require_state(&journal)?;
+    let (journal, record) = args.common.read_state(&store)?;
     anyhow::ensure!(
         !journal.is_busy(),
         "an update is changing the files; `refitd status` shows its step"
@@ -270,11 +259,17 @@ pub fn diff(args: &DiffArgs) -> Result<()> {
             "No managed path has drifted. `refitd status` also shows packages and stopped services.",
         );
     }
-    for it in paths {
-        say(format_args!("--- {} in the config", it.path))?;
-        say(format_args!("+++ {} on the node", it.path))?;
-        for line in it.diff {
-            print(&Vec::from_iter(line.split('\t').map(printable)).join("\t"))?;
+    for difference in paths {
+        say(format_args!("--- {} in the config", difference.path))?;
+        say(format_args!("+++ {} on the node", difference.path))?;
+        for line in difference.diff {
+            print(
+                &line
+                    .split('\t')
+                    .map(printable)
+                    .collect::<Vec<_>>()
+                    .join("\t"),
+            )?;
         }
     }
     Ok(())

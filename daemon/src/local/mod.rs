@@ -23,9 +23,9 @@ use refit_proto::{
 use self::preview::Preview;
 use crate::{
     disk::{RealDisk, Tree},
-    layout::Settings,
     machine::{Live, credentials},
     mailbox::{Order, Origin, Policy, Request, Resolved, Target},
+    settings::Settings,
     store::{Ended, Store},
     update::Host,
 };
@@ -99,8 +99,8 @@ impl Job {
             realtime_kernel: declared.realtime_kernel,
             ..NodeConfig::default()
         };
-        let config = Resolved::of(offline.rendered.config, secrets, |it| {
-            manifests.secret_value(it).ok()
+        let config = Resolved::of(offline.rendered.config, secrets, |secret| {
+            manifests.secret_value(secret).ok()
         })?;
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let order = Order {

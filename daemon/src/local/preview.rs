@@ -20,6 +20,7 @@ use crate::{
 /// Stands in for contents that are yet to be downloaded. Most programs read it as a comment.
 const PLACEHOLDER: &str = "# This file is yet to be downloaded.\n";
 
+#[derive(Default)]
 pub(super) struct Preview {
     /// `None` if the config cannot be checked at all before something is fetched.
     prepared: Option<Prepared>,
@@ -27,6 +28,10 @@ pub(super) struct Preview {
     unchecked: Vec<String>,
     /// What the packages' names and entries suggest.
     forecast: Plan,
+    /// The downloads that have the placeholder.
+    placeholders: Vec<Subject>,
+    /// Whether packages may change.
+    has_packages: bool,
     pub notes: Vec<String>,
 }
 
@@ -60,25 +65,17 @@ impl Preview {
             !journal.is_busy(),
             "an update is unfinished; run `refitd recover` first"
         );
-        let current = store.config(&store.record(&journal)?)?;
-        let mut preview = Self {
-            prepared: None,
-            unchecked: Vec::new(),
-            forecast: Plan::default(),
-            notes: Vec::new(),
-        };
+        let current = store.current_config(&journal)?;
+        let mut preview = Self::default();
         let mut fetched = Fetched::as_it_is(job.config.clone());
-        let placeholders = preview.add_downloads(store, &mut fetched.resolved)?;
-        let has_packages = preview.add_packages(job, &current, host.machine.is_some());
+        preview.add_downloads(store, &mut fetched.resolved)?;
+        preview.add_packages(job, &current, host.machine.is_some());
         fetched.resolved.config.packages = current.packages.clone();
 
         let mut redactor = Redactor::default();
         redactor.add(store, &job.config.config, &job.config.contents)?;
-        let unknown = Unknown {
-            placeholders,
-            has_packages,
-        };
-        let prepared = preview.prepare(host, &journal, job, (fetched, &current), unknown);
+
+        let prepared = preview.prepare(host, &journal, job, fetched, &current);
         prepared.await.map_err(|error| {
             let reason = redactor.redact(&format!("{error:#}"));
             anyhow!("refused, and nothing was changed: {reason}")
@@ -89,15 +86,14 @@ impl Preview {
         Ok(preview)
     }
 
-    /// Gives each download its contents, or else the placeholder. Returns those with the placeholder.
-    fn add_downloads(&mut self, store: &Store, resolved: &mut Resolved) -> Result<Vec<Subject>> {
-        let mut placeholders = Vec::new();
+    /// Gives each download its contents, or else the placeholder.
+    fn add_downloads(&mut self, store: &Store, resolved: &mut Resolved) -> Result<()> {
         for (path, file) in std::mem::take(&mut resolved.pending).downloads {
             let known = known_contents(store, resolved, &path, &file)?;
             if known.is_none() {
                 self.unchecked
                     .push(format!("{path} from {}", file.job.download.location));
-                placeholders.push(Subject::Path(path.clone()));
+                self.placeholders.push(Subject::Path(path.clone()));
             }
             let entry = Entry::File {
                 contents: known.unwrap_or_else(|| resolved.contents.add(PLACEHOLDER)),
@@ -106,11 +102,10 @@ impl Preview {
             };
             resolved.config.paths.insert(path, entry);
         }
-        Ok(placeholders)
+        Ok(())
     }
 
-    /// Returns whether packages may change.
-    fn add_packages(&mut self, job: &Job, current: &Config, is_running: bool) -> bool {
+    fn add_packages(&mut self, job: &Job, current: &Config, is_running: bool) {
         let (wanted, declared) = (&job.config.config.packages, &job.software);
         let names: BTreeSet<_> = wanted.keys().chain(current.packages.keys()).collect();
         let packages = names.iter().map(|name| format!("package {name}"));
@@ -122,7 +117,7 @@ impl Preview {
             .realtime_kernel
             .then(|| "the real-time kernel".to_owned());
         let all: Vec<_> = packages.chain(extensions).chain(kernel).collect();
-        let has_packages = !all.is_empty();
+        self.has_packages = !all.is_empty();
         self.unchecked.extend(all);
         if is_running {
             let mut changed = declared.clone();
@@ -133,7 +128,6 @@ impl Preview {
             self.forecast =
                 Comparison::new(&empty, &changed, &job.request.policy.disruption, &node).plan();
         }
-        has_packages
     }
 
     /// Leaves out each entry that may be refused only because something is yet to be fetched.
@@ -142,8 +136,8 @@ impl Preview {
         host: &Host<'_, Live>,
         journal: &Journal,
         job: &Job,
-        (mut fetched, current): (Fetched, &Config),
-        mut unknown: Unknown,
+        mut fetched: Fetched,
+        current: &Config,
     ) -> Result<()> {
         let mut with_placeholders = None;
         loop {
@@ -159,18 +153,17 @@ impl Preview {
             let (config, reason) = (&mut fetched.resolved.config, format!("{error:#}"));
             let subject = error
                 .downcast_ref::<Subject>()
-                .filter(|_| unknown.has_packages);
+                .filter(|_| self.has_packages);
             if let Some(subject) = subject.filter(|subject| config.take_entry(current, subject)) {
                 self.unchecked.push(subject.to_string());
                 self.notes
                     .push(format!("unless a package changes that: {reason}"));
-            } else if !unknown.placeholders.is_empty() {
-                for download in unknown.placeholders.drain(..) {
+            } else if !self.placeholders.is_empty() {
+                for download in self.placeholders.drain(..) {
                     config.take_entry(current, &download);
                 }
                 with_placeholders = Some(reason);
-            } else if unknown.has_packages || with_placeholders.is_some_and(|first| first != reason)
-            {
+            } else if self.has_packages || with_placeholders.is_some_and(|first| first != reason) {
                 self.notes
                     .push(format!("unless what is fetched changes that: {reason}"));
                 return Ok(());
@@ -222,11 +215,4 @@ impl Preview {
             "Actions: {actions}, as far as is known before a download"
         ))
     }
-}
-
-/// What a preview does not know.
-struct Unknown {
-    /// The downloads that have the placeholder.
-    placeholders: Vec<Subject>,
-    has_packages: bool,
 }

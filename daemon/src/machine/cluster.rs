@@ -1,6 +1,6 @@
 //! What a new kubelet depends on in its cluster.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -14,22 +14,22 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 pub struct ClusterFacts {
     /// The API server's.
     pub version: String,
-    /// The config that kubeadm keeps for all kubelets, where there is one that the node may read.
-    pub kubelet_config: Option<String>,
+    /// Empty if there is no such ConfigMap, or if the node may not read it.
+    pub config_map: BTreeMap<String, String>,
 }
 
-pub async fn ask(kubelet: &Kubelet) -> Result<ClusterFacts> {
+pub async fn ask(kubelet: &Kubelet, config_map: &str) -> Result<ClusterFacts> {
     let client = credentials::kubelet_client(kubelet).await?;
     let asking = async {
         let version = client.apiserver_version().await?.git_version;
         let maps = Api::<ConfigMap>::namespaced(client.clone(), "kube-system");
-        let kubelet_config = match maps.get("kubelet-config").await {
+        let config_map = match maps.get(config_map).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => None,
-            map => map?.data.unwrap_or_default().remove("kubelet"),
+            map => map?.data,
         };
         Ok(ClusterFacts {
             version,
-            kubelet_config,
+            config_map: config_map.unwrap_or_default(),
         })
     };
     let why = match tokio::time::timeout(TIMEOUT, asking).await {

@@ -39,7 +39,7 @@ pub struct CopyRun<'a> {
 pub struct CopyOutput {
     pub succeeded: bool,
     /// All that it printed, with the copy's directory taken out of each path.
-    pub said: String,
+    pub printed: String,
     pub results: Vec<String>,
 }
 
@@ -57,10 +57,8 @@ pub async fn run_on_copy_in(
     files: &CopyFiles,
     run: &CopyRun<'_>,
 ) -> Result<CopyOutput> {
-    let (temporary, parent) = (
-        tempfile::TempDir::with_prefix_in("refit-copy-", parent),
-        parent.display(),
-    );
+    let temporary = tempfile::TempDir::with_prefix_in("refit-copy-", parent);
+    let parent = parent.display();
     let temporary = temporary.with_context(|| format!("cannot make a directory in {parent}"))?;
     // Only root may enter, because a file can hold a password.
     fs::set_permissions(&temporary, fs::Permissions::from_mode(0o700))?;
@@ -69,18 +67,27 @@ pub async fn run_on_copy_in(
         write(&temporary.path().join(name), entry, &place)
             .with_context(|| format!("cannot copy {name} to {parent}"))?;
     }
-    let arguments = Vec::from_iter(run.arguments.iter().map(|it| it.replace(COPY, &place)));
-    let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
-    let values = Vec::from_iter(run.variables.iter().map(|(_, it)| it.replace(COPY, &place)));
+    let arguments: Vec<_> = run
+        .arguments
+        .iter()
+        .map(|argument| argument.replace(COPY, &place))
+        .collect();
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    let values: Vec<_> = run
+        .variables
+        .iter()
+        .map(|(_, value)| value.replace(COPY, &place))
+        .collect();
     let names = run.variables.iter().map(|(name, _)| *name);
-    let variables = Vec::from_iter(names.zip(values.iter().map(String::as_str)));
+    let variables: Vec<_> = names.zip(values.iter().map(String::as_str)).collect();
     let output = program::output(run.program, &arguments, &variables, TIMEOUT).await?;
     let read = |name: &&str| {
-        fs::read(temporary.path().join(name)).map(|it| String::from_utf8_lossy(&it).into_owned())
+        fs::read(temporary.path().join(name))
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     };
     Ok(CopyOutput {
         succeeded: output.status.success(),
-        said: String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        printed: String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
             .replace(&format!("{place}/"), ""),
         results: run.results.iter().map(read).collect::<Result<_, _>>()?,
     })

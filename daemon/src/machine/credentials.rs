@@ -16,13 +16,15 @@ pub fn client(kubeconfig: Option<&Path>, proxies: &Proxies) -> Result<Client> {
     connect(refit_support::cluster::config(kubeconfig, None, proxies)?)
 }
 
+/// The kubelet's kubeconfig, with the kubelet's proxies.
+pub fn kubelet_config(kubelet: &Kubelet) -> Result<Config> {
+    let proxies = Proxies(kubelet.proxies.clone());
+    refit_support::cluster::config(Some(Path::new(&kubelet.kubeconfig)), None, &proxies)
+}
+
 /// A client for one check, which reaches the API server as the kubelet does.
 pub async fn kubelet_client(kubelet: &Kubelet) -> Result<Client> {
-    let (kubeconfig, proxies) = (
-        Path::new(&kubelet.kubeconfig),
-        Proxies(kubelet.proxies.clone()),
-    );
-    let mut config = refit_support::cluster::config(Some(kubeconfig), None, &proxies)?;
+    let mut config = kubelet_config(kubelet)?;
     plugin::run(&mut config.auth_info).await?;
     connect(config)
 }

@@ -19,13 +19,13 @@ fn attribute(name: &str) -> Option<String> {
     Some(text.trim().to_owned())
 }
 
-/// Whether there is one that nothing uses, and that can be stopped again.
+/// Whether the node has a watchdog that nothing uses, and that can be stopped again.
 pub fn is_free() -> bool {
     let is = |name, value: &str| attribute(name).is_some_and(|found| found == value);
     is("state", "inactive") && is("nowayout", "0")
 }
 
-/// Whether it ended the last boot. Not every driver can tell.
+/// Whether the watchdog ended the last boot. Not every driver can tell.
 pub async fn has_fired() -> bool {
     let status = async {
         loop {
@@ -39,7 +39,7 @@ pub async fn has_fired() -> bool {
     status.is_ok_and(|status| status & CARD_RESET != 0)
 }
 
-/// Starts it with this timeout, or stops it. A timeout of the node's own stays as it is.
+/// Starts the watchdog with this timeout, or stops it. A timeout that the node set itself stays.
 pub async fn set(timeout: Option<Duration>) -> Result<()> {
     let borrowed = Path::new(BORROWED).exists();
     if timeout.is_none() && !borrowed {

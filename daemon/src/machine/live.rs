@@ -18,20 +18,20 @@ use nix::{
         statvfs::{FsFlags, statvfs},
     },
     time::{ClockId, clock_gettime},
+    unistd::syncfs,
 };
 use refit_proto::paths::is_within;
 
 use super::{
-    ClusterFacts, CopyFiles, CopyOutput, CopyRun, Facts, Machine, Size, cluster, copy,
-    hardware_watchdog, power,
+    ClusterFacts, CopyFiles, CopyOutput, CopyRun, Facts, Lock, Machine, Size, cluster, copy,
+    hardware_watchdog, power, scripts,
     systemd::{Systemd, UnitState},
 };
 use crate::{
-    apt::{self, dpkg},
     disk::{Digest, RealDisk, Stream, Tree},
     download::{self, Http, Network},
     store::{Kubelet, Moment, Store, operations::Job},
-    sys::{program, watchdog},
+    sys::{program, timed_out, watchdog},
 };
 
 /// `grub-mkconfig` probes every disk, and takes minutes on some servers.
@@ -53,7 +53,7 @@ fn loader_variable(name: &str) -> Option<String> {
     let path = format!("/sys/firmware/efi/efivars/{name}-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f");
     let bytes = fs::read(path).ok()?;
     let pairs = bytes.get(4..)?.as_chunks().0.iter();
-    let units = Vec::from_iter(pairs.copied().map(u16::from_le_bytes));
+    let units: Vec<_> = pairs.copied().map(u16::from_le_bytes).collect();
     Some(String::from_utf16_lossy(&units))
 }
 
@@ -168,6 +168,16 @@ impl Machine for Live {
         remounted.with_context(|| format!("cannot make {point} writable"))
     }
 
+    async fn flush(&self, directory: &str) -> Result<()> {
+        let path = directory.to_owned();
+        let flushing =
+            tokio::task::spawn_blocking(move || io::Result::Ok(syncfs(File::open(path)?)?));
+        let flushed = watchdog::during(tokio::time::timeout(PROGRAM_TIMEOUT, flushing)).await;
+        let flushed =
+            flushed.map_err(|_| timed_out(format!("the disk of {directory} does not answer")))?;
+        flushed?.with_context(|| format!("cannot flush {directory}"))
+    }
+
     /// The kernel lists a route that rejects everything on `lo`.
     fn has_default_route(&self) -> bool {
         [("route", 7, "00000000"), ("ipv6_route", 1, "00")]
@@ -199,8 +209,8 @@ impl Machine for Live {
         program::output(&path, arguments, &[], VERSION_TIMEOUT).await
     }
 
-    async fn cluster(&self, kubelet: &Kubelet) -> Result<ClusterFacts> {
-        cluster::ask(kubelet).await
+    async fn cluster(&self, kubelet: &Kubelet, config_map: &str) -> Result<ClusterFacts> {
+        cluster::ask(kubelet, config_map).await
     }
 
     async fn download(
@@ -222,42 +232,23 @@ impl Machine for Live {
         watchdog::during(fetching).await?
     }
 
-    async fn installed_packages(&self) -> Result<apt::Installed> {
-        dpkg::installed().await
+    async fn lock(&self, lock: &Lock, may_cancel: bool) -> Result<Option<File>> {
+        scripts::take(lock, may_cancel).await.map(Some)
     }
 
-    async fn solve_packages(
+    async fn run_scripts(
         &self,
-        store: &Store<'_>,
-        request: &apt::Request,
-        installed: &apt::Installed,
-        setup: &apt::Setup,
-    ) -> Result<apt::Solution> {
-        apt::solve(store, request, installed, setup).await
-    }
-
-    async fn shipped_files(
-        &self,
-        store: &Store<'_>,
-        name: &str,
-        version: &str,
-        setup: &apt::Setup,
-    ) -> Result<apt::Contents> {
-        apt::shipped(store, name, version, setup).await
-    }
-
-    async fn lock_packages(&self, may_cancel: bool) -> Result<Option<File>> {
-        dpkg::lock(may_cancel).await.map(Some)
-    }
-
-    async fn change_packages(&self, program: &str, arguments: &[&str]) -> Result<()> {
+        program: &str,
+        arguments: &[&str],
+        variables: &[(&str, &str)],
+    ) -> Result<Output> {
         // Early in a boot, a script that starts a unit would wait for the guard, which waits for the script.
         let state = async { systemd().await?.system_state().await };
         let is_offline = !matches!(
             state.await.as_deref(),
             Ok("starting" | "running" | "degraded")
         );
-        dpkg::run(program, arguments, is_offline).await
+        scripts::run(program, arguments, variables, is_offline).await
     }
 
     async fn active_services(&self) -> Result<Vec<String>> {

@@ -10,6 +10,7 @@ mod live;
 mod peer;
 mod plugin;
 mod power;
+mod scripts;
 pub mod systemd;
 
 use std::{collections::BTreeSet, fs::File, process::Output, time::Duration};
@@ -19,9 +20,9 @@ use anyhow::Result;
 pub use cluster::ClusterFacts;
 pub use copy::{COPY, CopyEntry, CopyFiles, CopyOutput, CopyRun, run_on_copy_in};
 pub use live::{Live, arguments_of};
+pub use scripts::Lock;
 
 use crate::{
-    apt,
     disk::{Digest, Stream},
     download::{self, Network},
     store::{Kubelet, Moment, Store, operations::Job},
@@ -65,6 +66,8 @@ pub trait Machine {
     fn set_sysctl(&self, key: &str, value: &str) -> Result<()>;
     /// Mounts again the file system that holds the path.
     fn make_writable(&self, path: &str) -> Result<()>;
+    /// Flushes all of the file system that holds the directory.
+    async fn flush(&self, directory: &str) -> Result<()>;
     fn has_default_route(&self) -> bool;
     fn has_program(&self, name: &str) -> bool;
     /// Runs a program with no shell, and returns its standard output.
@@ -74,8 +77,8 @@ pub trait Machine {
     /// Runs a program that is not in place yet, however it exits.
     async fn run_contents(&self, program: Stream, arguments: &[&str]) -> Result<Output>;
 
-    /// Asks the API server, as the kubelet.
-    async fn cluster(&self, kubelet: &Kubelet) -> Result<ClusterFacts>;
+    /// Asks the API server, as the kubelet, for its version and for a ConfigMap of `kube-system`.
+    async fn cluster(&self, kubelet: &Kubelet, config_map: &str) -> Result<ClusterFacts>;
     /// Fetches a file into the store.
     async fn download(
         &self,
@@ -84,27 +87,15 @@ pub trait Machine {
         job: &download::Job,
     ) -> Result<Digest>;
 
-    async fn installed_packages(&self) -> Result<apt::Installed>;
-    /// Has apt choose the packages for a request, and puts them into the store.
-    async fn solve_packages(
+    /// Waits for a package manager's lock, which lasts as long as the result.
+    async fn lock(&self, lock: &Lock, may_cancel: bool) -> Result<Option<File>>;
+    /// Runs a program that runs packages' scripts, however it exits. It outlives the guard.
+    async fn run_scripts(
         &self,
-        store: &Store<'_>,
-        request: &apt::Request,
-        installed: &apt::Installed,
-        setup: &apt::Setup,
-    ) -> Result<apt::Solution>;
-    /// The files that an installed package came with, as far as `setup` asks for them.
-    async fn shipped_files(
-        &self,
-        store: &Store<'_>,
-        name: &str,
-        version: &str,
-        setup: &apt::Setup,
-    ) -> Result<apt::Contents>;
-    /// Waits for dpkg's lock, which lasts as long as the result.
-    async fn lock_packages(&self, may_cancel: bool) -> Result<Option<File>>;
-    /// Runs dpkg or apt-mark, under that lock.
-    async fn change_packages(&self, program: &str, arguments: &[&str]) -> Result<()>;
+        program: &str,
+        arguments: &[&str],
+        variables: &[(&str, &str)],
+    ) -> Result<Output>;
 
     async fn active_services(&self) -> Result<Vec<String>>;
     async fn unit(&self, name: &str) -> Result<systemd::UnitState>;

@@ -22,13 +22,20 @@ const MAX_MESSAGE: usize = 128 << 20;
 
 pub struct Peer {
     stream: BufReader<UnixStream>,
-    /// The signal to keep, and those of it that came while a reply was awaited.
-    kept: (&'static str, VecDeque<Message>),
+    /// The `JobRemoved` signals that came while a reply was awaited.
+    removed_jobs: VecDeque<Message>,
+}
+
+/// systemd sends every signal without a subscription. All the other signals are dropped.
+fn is_job_removed(message: &Message) -> bool {
+    let header = message.header();
+    header
+        .member()
+        .is_some_and(|name| name.as_str() == "JobRemoved")
 }
 
 impl Peer {
-    /// Every signal comes unasked. All but those named `signal` are dropped.
-    pub async fn connect(socket: &Path, signal: &'static str) -> Result<Self> {
+    pub async fn connect(socket: &Path) -> Result<Self> {
         let mut stream = BufReader::new(UnixStream::connect(socket).await?);
         let user = hex::encode(nix::unistd::geteuid().to_string());
         // systemd overlooks a message that comes in one piece with BEGIN.
@@ -37,8 +44,10 @@ impl Peer {
         let mut answer = String::new();
         stream.read_line(&mut answer).await?;
         ensure!(answer.starts_with("OK "), "it answers {answer:?}");
-        let kept = (signal, VecDeque::new());
-        Ok(Self { stream, kept })
+        Ok(Self {
+            stream,
+            removed_jobs: VecDeque::new(),
+        })
     }
 
     async fn receive(&mut self) -> Result<Message> {
@@ -58,13 +67,6 @@ impl Peer {
         Ok(Message::from_parts(bytes, &mut Vec::new())?)
     }
 
-    fn is_kept(&self, message: &Message) -> bool {
-        message
-            .header()
-            .member()
-            .is_some_and(|name| name.as_str() == self.kept.0)
-    }
-
     pub async fn call(&mut self, call: Message) -> Result<Message> {
         self.stream.write_all(call.data()).await?;
         loop {
@@ -75,20 +77,20 @@ impl Peer {
                     _ => Ok(message),
                 };
             }
-            if self.is_kept(&message) {
-                self.kept.1.push_back(message);
+            if is_job_removed(&message) {
+                self.removed_jobs.push_back(message);
             }
         }
     }
 
-    /// The oldest signal that has not been taken.
-    pub async fn signal(&mut self) -> Result<Message> {
-        if let Some(signal) = self.kept.1.pop_front() {
+    /// The oldest `JobRemoved` signal that has not been taken.
+    pub async fn removed_job(&mut self) -> Result<Message> {
+        if let Some(signal) = self.removed_jobs.pop_front() {
             return Ok(signal);
         }
         loop {
             let message = self.receive().await?;
-            if self.is_kept(&message) {
+            if is_job_removed(&message) {
                 return Ok(message);
             }
         }

@@ -41,10 +41,10 @@ pub async fn run(user: &mut AuthInfo) -> Result<()> {
         request["spec"]["cluster"] = serde_json::to_value(cluster)?;
     }
     let request = request.to_string();
-    let arguments = Vec::from_iter(plugin.args.iter().flatten().map(String::as_str));
+    let arguments: Vec<_> = plugin.args.iter().flatten().map(String::as_str).collect();
     let given = plugin.env.iter().flatten();
     let given = given.filter_map(|pair| Some((&**pair.get("name")?, &**pair.get("value")?)));
-    let variables = Vec::from_iter(given.chain([("KUBERNETES_EXEC_INFO", &*request)]));
+    let variables: Vec<_> = given.chain([("KUBERNETES_EXEC_INFO", &*request)]).collect();
     let output = program::output(&name, &arguments, &variables, TIMEOUT).await?;
     // Neither error quotes the output, which may hold a credential.
     ensure!(

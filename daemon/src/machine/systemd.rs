@@ -20,6 +20,7 @@ use crate::{
 
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
+const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 const WATCHDOG: &str = "RuntimeWatchdogUSec";
 
 /// A reload reruns every generator, which is slow on a loaded node.
@@ -98,7 +99,7 @@ async fn with_timeout<T>(asking: impl Future<Output = Result<T>>) -> Result<T> {
 impl Systemd {
     pub async fn connect(root: &Path) -> Result<Self> {
         let socket = root.join("run/systemd/private");
-        let peer = with_timeout(Peer::connect(&socket, "JobRemoved")).await;
+        let peer = with_timeout(Peer::connect(&socket)).await;
         let peer = peer.with_context(|| format!("cannot reach systemd at {}", socket.display()))?;
         Ok(Self(Mutex::new(peer)))
     }
@@ -124,6 +125,11 @@ impl Systemd {
         self.call((MANAGER_PATH, MANAGER), method, body).await
     }
 
+    async fn property(&self, name: &str) -> Result<OwnedVariant> {
+        let object = (MANAGER_PATH, PROPERTIES);
+        self.call(object, "Get", &(MANAGER, name)).await
+    }
+
     pub async fn reload(&self) -> Result<()> {
         let reloaded = self.manager("Reload", &()).await;
         reloaded.context("cannot reload systemd")
@@ -131,31 +137,25 @@ impl Systemd {
 
     /// `initializing`, `starting`, `running`, `degraded`, `maintenance` or `stopping`.
     pub async fn system_state(&self) -> Result<String> {
-        let object = (MANAGER_PATH, "org.freedesktop.DBus.Properties");
-        let state: OwnedVariant = self.call(object, "Get", &(MANAGER, "SystemState")).await?;
-        Ok(state.try_into()?)
+        Ok(self.property("SystemState").await?.try_into()?)
     }
 
     /// When systemd started, by the wall clock.
     pub async fn boot_time(&self) -> Result<SystemTime> {
-        let object = (MANAGER_PATH, "org.freedesktop.DBus.Properties");
-        let time: OwnedVariant = self
-            .call(object, "Get", &(MANAGER, "UserspaceTimestamp"))
-            .await?;
+        let time = self.property("UserspaceTimestamp").await?;
         Ok(SystemTime::UNIX_EPOCH + Duration::from_micros(time.try_into()?))
     }
 
-    /// After how long without systemd's sign of life the hardware watchdog resets the node.
+    /// How long the hardware watchdog waits for systemd before it resets the node.
     /// Zero means that systemd does not use it.
     pub async fn watchdog_timeout(&self) -> Result<Duration> {
-        let object = (MANAGER_PATH, "org.freedesktop.DBus.Properties");
-        let time: OwnedVariant = self.call(object, "Get", &(MANAGER, WATCHDOG)).await?;
+        let time = self.property(WATCHDOG).await?;
         Ok(Duration::from_micros(time.try_into()?))
     }
 
-    /// It holds until the next boot, and for a device that has yet to appear.
+    /// The timeout lasts until the next boot, and also applies to a device that appears later.
     pub async fn set_watchdog_timeout(&self, timeout: Duration) -> Result<()> {
-        let object = (MANAGER_PATH, "org.freedesktop.DBus.Properties");
+        let object = (MANAGER_PATH, PROPERTIES);
         let time = OwnedVariant::from(u64::try_from(timeout.as_micros())?);
         self.call(object, "Set", &(MANAGER, WATCHDOG, time)).await
     }
@@ -191,7 +191,7 @@ impl Systemd {
     pub async fn unit(&self, name: &str) -> Result<UnitState> {
         let read = async {
             let path: OwnedObjectPath = self.manager("LoadUnit", &name).await?;
-            let object = (path.as_str(), "org.freedesktop.DBus.Properties");
+            let object = (path.as_str(), PROPERTIES);
             self.call(object, "GetAll", &"").await.map(Properties)
         };
         let mut all = read
@@ -222,7 +222,6 @@ impl Systemd {
 
     /// Queues a job and waits for its result.
     pub async fn job(&self, job: Job, unit: &str, timeout: Duration) -> Result<()> {
-        let verb = job.verb();
         let method = match job {
             Job::Start => "StartUnit",
             Job::Stop => "StopUnit",
@@ -240,12 +239,12 @@ impl Systemd {
         }
         let waiting = tokio::time::timeout(timeout, self.result_of(method, unit, mode));
         let Ok(result) = watchdog::during(waiting).await else {
-            bail!("{unit} did not {verb} within {} s", timeout.as_secs());
+            bail!("{unit} did not {job} within {} s", timeout.as_secs());
         };
-        let result = result.with_context(|| format!("cannot {verb} {unit}"))?;
+        let result = result.with_context(|| format!("cannot {job} {unit}"))?;
         ensure!(
             matches!(result.as_str(), "done" | "skipped"),
-            "{unit} did not {verb}: systemd's result is \"{result}\""
+            "{unit} did not {job}: systemd's result is \"{result}\""
         );
         if job == Job::Stop {
             // Only now: the reset unloads a unit whose file is gone, and then it cannot be stopped.
@@ -263,7 +262,7 @@ impl Systemd {
     async fn result_of(&self, method: &str, unit: &str, mode: &str) -> Result<String> {
         let queued: OwnedObjectPath = self.manager(method, &(unit, mode)).await?;
         loop {
-            let signal = self.0.lock().await.signal().await?;
+            let signal = self.0.lock().await.removed_job().await?;
             let (_, job, _, result): (u32, OwnedObjectPath, String, String) =
                 signal.body().deserialize()?;
             if job == queued {

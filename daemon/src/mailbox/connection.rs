@@ -13,7 +13,7 @@ impl Mailbox {
     /// Says that this process is connected, until the result is dropped.
     pub fn connect(&self) -> Result<File> {
         let file = self.open_lock(LOCK)?;
-        // Others hold it only for the moment of a test.
+        // Other processes hold the lock only for a moment, in `is_connected`.
         file.lock().context("cannot mark the connection")?;
         Ok(file)
     }

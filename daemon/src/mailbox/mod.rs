@@ -94,9 +94,10 @@ impl Mailbox {
     /// Writes only what is new, so that a node at rest writes nothing.
     fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
         let bytes = serde_json::to_vec(value)?;
-        match fs::read(self.0.join(name)).is_ok_and(|old| old == bytes) {
-            true => Ok(()),
-            false => self.replace(name, &bytes),
+        if fs::read(self.0.join(name)).is_ok_and(|old| old == bytes) {
+            Ok(())
+        } else {
+            self.replace(name, &bytes)
         }
     }
 

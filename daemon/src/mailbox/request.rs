@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use refit_proto::{
     api::{DriftMode, MachineConfigPoolSpec, NodeDisruptionPolicy, Trial, Withdrawn},
-    config::{Bytes, Download, Entry, NodeConfig, Source},
+    config::{Bytes, Download, Entry, NodeConfig, Owner, Source},
     node::{Assignment, GoBack},
     secret::SecretRef,
 };
@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use crate::{
     download,
-    store::{Config, Objects, Owner},
+    store::{Config, Objects},
 };
 
 /// A desired state: reading it twice does no more than reading it once.
@@ -180,22 +180,14 @@ impl Pending {
             let download = download.with_context(|| {
                 format!("{path} has no download for this node; add one with `arch: {arch}`")
             })?;
-            let credentials = download
-                .secret
-                .as_ref()
-                .map(|it| value(it).with_context(|| format!("{path}: the {it} has no value")));
+            let credentials = download.secret.as_ref().map(|secret| {
+                value(secret).with_context(|| format!("{path}: the {secret} has no value"))
+            });
             let job = download::Job {
                 credentials: credentials.transpose()?,
                 download,
             };
-            downloads.insert(
-                path.to_string(),
-                PendingFile {
-                    job,
-                    mode,
-                    owner: owner.into(),
-                },
-            );
+            downloads.insert(path.to_string(), PendingFile { job, mode, owner });
         }
         Ok(Self {
             downloads,
@@ -206,7 +198,7 @@ impl Pending {
 }
 
 impl Resolved {
-    /// Ask before the values take the place of the references.
+    /// The files that come from Secrets. Call this before the values replace the references.
     pub fn secret_paths(declared: &NodeConfig) -> BTreeSet<String> {
         declared
             .secret_files()
@@ -220,10 +212,8 @@ impl Resolved {
         secrets: BTreeSet<String>,
         value: impl Fn(&SecretRef) -> Option<Bytes>,
     ) -> Result<Self> {
-        let (mut contents, pending) = (
-            Objects::default(),
-            Pending::take_from(&mut declared, value)?,
-        );
+        let pending = Pending::take_from(&mut declared, value)?;
+        let mut contents = Objects::default();
         let config = Config {
             secrets,
             ..Config::resolve(declared, &mut contents)?

@@ -77,7 +77,9 @@ fn contents_travel_beside_the_request_and_go_with_it() {
     let mailbox = Mailbox::open(root.path()).unwrap();
     let contents = || {
         let files = fs::read_dir(mailbox.0.join(CONTENTS)).unwrap();
-        Vec::from_iter(files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()))
+        files
+            .map(|file| fs::read_to_string(file.unwrap().path()).unwrap())
+            .collect::<Vec<_>>()
     };
     let mut sent = request(fixture("messages-2/request.json"));
     for text in ["one text", "another"] {

@@ -52,12 +52,14 @@ impl RowEdit {
                         && self.is_in(&["/group", "/gshadow"]) =>
                 {
                     let [mut members, from, to] = [live, from, to].map(|all| {
-                        Vec::from_iter(all.split(|byte| *byte == b',').filter(|it| !it.is_empty()))
+                        all.split(|byte| *byte == b',')
+                            .filter(|member| !member.is_empty())
+                            .collect::<Vec<_>>()
                     });
-                    members.retain(|it| to.contains(it) || !from.contains(it));
+                    members.retain(|member| to.contains(member) || !from.contains(member));
                     let new = to
                         .iter()
-                        .filter(|it| !from.contains(it) && !members.contains(it));
+                        .filter(|member| !from.contains(member) && !members.contains(member));
                     [members.clone(), new.copied().collect()]
                         .concat()
                         .join(&b',')
@@ -66,7 +68,7 @@ impl RowEdit {
                 _ => live.to_vec(),
             }
         });
-        Vec::from_iter(each).join(&b':')
+        each.collect::<Vec<_>>().join(&b':')
     }
 }
 
@@ -94,7 +96,7 @@ fn edited(table: &[u8], mut edits: Vec<&RowEdit>, direction: Direction) -> Vec<u
 
 impl Accounts {
     fn tables(&self) -> Vec<&str> {
-        let mut tables = Vec::from_iter(self.rows.iter().map(|edit| &*edit.table));
+        let mut tables: Vec<_> = self.rows.iter().map(|edit| &*edit.table).collect();
         tables.dedup();
         tables
     }
@@ -106,7 +108,7 @@ impl Accounts {
         for edit in self
             .rows
             .iter()
-            .filter(|it| it.is_in(&["/passwd", "/group"]))
+            .filter(|edit| edit.is_in(&["/passwd", "/group"]))
         {
             let ((Some(own), None) | (None, Some(own))) = edit.ends(direction) else {
                 continue;
@@ -114,11 +116,12 @@ impl Accounts {
             let is_edited = |row: &[u8]| {
                 self.rows
                     .iter()
-                    .any(|it| it.table == edit.table && it.is_about(row))
+                    .any(|other| other.table == edit.table && other.is_about(row))
             };
-            let clashes = |row: &Vec<u8>| match edit.is_about(row) {
-                true => id(row) != id(own),
-                false => {
+            let clashes = |row: &Vec<u8>| {
+                if edit.is_about(row) {
+                    id(row) != id(own)
+                } else {
                     direction == Direction::Apply
                         && edit.before.is_none()
                         && id(row) == id(own)
@@ -153,14 +156,18 @@ impl Kind for Accounts {
             "something else has just taken the name or the id of {}; retry",
             refit_proto::text::some_of(&taken, 3)
         );
-        for table in self.tables().into_iter().filter(|it| writer.can_reach(it)) {
+        for table in self
+            .tables()
+            .into_iter()
+            .filter(|table| writer.can_reach(table))
+        {
             let old = tree
                 .read(table)?
                 .with_context(|| format!("{table} is gone"))?;
             let own = self
                 .rows
                 .iter()
-                .filter(|it| it.table == table && !taken.contains(&*it.name));
+                .filter(|edit| edit.table == table && !taken.contains(&*edit.name));
             let new = edited(&old, own.collect(), direction);
             if new == old {
                 // An earlier attempt may have died before its flush.

@@ -1,22 +1,20 @@
-//! Removing the state of the kubelet's CPU and memory managers.
-//!
-//! The kubelet does not start while that state disagrees with its settings or
-//! with the machine. Too much can cause that to list it: reservations, flags,
-//! huge pages. On a drained node the state is worth nothing, so it always goes.
+//! Removing and restoring the kubelet's checkpoints, while the kubelet is stopped.
 
 use anyhow::Result;
 
 use super::{Direction, Kind, Node};
 use crate::{
+    disk::{self, Meta, parent},
     machine::Machine,
-    store::operations::{Checkpoints, Job},
+    store::{Checkpoints, operations::Job},
 };
-
-const FILES: [&str; 2] = ["cpu_manager_state", "memory_manager_state"];
 
 impl Kind for Checkpoints {
     fn directories_while_stopped(&self) -> Vec<&str> {
-        vec![&self.before, &self.after]
+        [&*self.before]
+            .into_iter()
+            .chain(self.after.as_deref())
+            .collect()
     }
 
     fn jobs(&self, _: Direction) -> Vec<(Job, &str)> {
@@ -24,9 +22,22 @@ impl Kind for Checkpoints {
     }
 
     fn while_stopped(&self, node: &Node<impl Machine>) -> Result<()> {
-        tracing::info!("reset the CPU and memory managers' state");
-        let directory = node.direction.pick(&self.before, &self.after);
-        let delete = |name| node.tree.delete(&format!("{directory}/{name}"));
-        FILES.into_iter().try_for_each(delete)
+        let tree = node.store.tree;
+        if self.saved.is_none() {
+            tracing::info!("reset the CPU and memory managers' state");
+        }
+        for (path, contents) in &self.files_after(node.direction) {
+            match contents {
+                Some(contents) if tree.kind(parent(path))? == Some(disk::Kind::Directory) => {
+                    tree.rewrite(path, contents, Meta::root(0o600))?;
+                }
+                _ => tree.delete(path)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn is_in_boot(&self, _: &impl Machine, _: bool) -> Result<bool> {
+        Ok(self.saved.is_some())
     }
 }

@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::{Checks, Kind, Node};
 use crate::{
-    layout::View,
     machine::Machine,
     store::{Kubelet, operations::DaemonReload},
+    view::View,
 };
 
 impl Kind for DaemonReload {

@@ -4,19 +4,24 @@ use anyhow::{Result, ensure};
 
 use super::{Direction, Kind, Node, Writer, packages};
 use crate::{
-    boot::{self, Boot},
     machine::Machine,
+    platform::{
+        boot::{self, Boot},
+        packages::{CHANGED_DIRECTORIES, image_in_boot},
+    },
     store::operations::Kernel,
 };
 
 impl Kernel {
     /// While a kernel that failed is still installed, the old one stays chosen.
     async fn restore_choice(&self, node: &Node<'_, impl Machine>) -> Result<()> {
-        let image = format!("/boot/vmlinuz-{}", self.after);
-        if node.direction == Direction::Apply || self.is_new && node.tree.stat(&image)?.is_some() {
+        let image = image_in_boot(&self.after);
+        if node.direction == Direction::Apply
+            || self.is_new && node.store.tree.stat(&image)?.is_some()
+        {
             return Ok(());
         }
-        let boot = Boot::new(node.tree, node.machine);
+        let boot = Boot::new(node.store.tree, node.machine);
         boot.restore_kernel_choice(self.old_choice.as_deref()).await
     }
 }
@@ -27,10 +32,10 @@ impl Kind for Kernel {
     }
 
     fn directories(&self) -> Vec<&str> {
-        packages::DIRECTORIES.into()
+        CHANGED_DIRECTORIES.into()
     }
 
-    /// Either way dpkg is about to change the kernels, and the next boot must be the old one's.
+    /// Either way the kernels are about to change, and the next boot must use the old kernel.
     async fn write(&self, writer: &Writer<'_, impl Machine>) -> Result<()> {
         let Some(machine) = writer.machine.filter(|_| writer.unmounted.is_empty()) else {
             return Ok(());
@@ -38,7 +43,7 @@ impl Kind for Kernel {
         let boot = Boot::new(writer.store.tree, machine);
         boot.cancel_kernel_trial().await?;
         if writer.direction == Direction::Undo && !writer.commit_began {
-            // The old kernel is chosen still, or dpkg has never run.
+            // The old kernel is chosen still, or no package has changed.
             return Ok(());
         }
         if writer.commit_began && !self.removals.is_empty() {
@@ -74,7 +79,7 @@ impl Kind for Kernel {
     }
 
     async fn commit(&self, node: &Node<'_, impl Machine>) -> Result<()> {
-        let boot = Boot::new(node.tree, node.machine);
+        let boot = Boot::new(node.store.tree, node.machine);
         boot.choose_kernel_with(&self.after, &self.arguments)
             .await?;
         if !self.removals.is_empty() {
@@ -84,12 +89,13 @@ impl Kind for Kernel {
     }
 
     fn notes(&self, node: &Node<impl Machine>) -> Vec<String> {
-        let choice = Boot::new(node.tree, node.machine).kernel_choice();
+        let choice = Boot::new(node.store.tree, node.machine).kernel_choice();
         let note = format!(
             "GRUB would not choose the kernel {} by itself, so Refit names it as the default; a \
              kernel that is installed by other means will not boot",
             self.after
         );
-        Vec::from_iter(choice.is_ok_and(|it| it.is_some()).then_some(note))
+        let is_chosen = choice.is_ok_and(|choice| choice.is_some());
+        is_chosen.then_some(note).into_iter().collect()
     }
 }

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::{Direction, Kind, Node, Writer};
 use crate::{
-    boot::{self, Boot},
     machine::Machine,
+    platform::boot::{self, Boot},
     store::operations::KernelArguments,
 };
 
@@ -23,15 +23,15 @@ impl Kind for KernelArguments {
         };
         let boot = Boot::new(writer.store.tree, machine);
         boot.disarm(self).await?;
-        match writer.commit_began {
-            true => boot.set_default(self, &self.before).await,
-            false => Ok(()),
+        if writer.commit_began {
+            boot.set_default(self, &self.before).await?;
         }
+        Ok(())
     }
 
     async fn before_reboot(&self, node: &Node<'_, impl Machine>) -> Result<()> {
         match node.direction {
-            Direction::Apply => Boot::new(node.tree, node.machine).arm(self).await,
+            Direction::Apply => Boot::new(node.store.tree, node.machine).arm(self).await,
             Direction::Undo => Ok(()),
         }
     }
@@ -50,7 +50,7 @@ impl Kind for KernelArguments {
     }
 
     async fn commit(&self, node: &Node<'_, impl Machine>) -> Result<()> {
-        let boot = Boot::new(node.tree, node.machine);
+        let boot = Boot::new(node.store.tree, node.machine);
         boot.disarm(self).await?;
         boot.set_default(self, &self.after).await
     }

@@ -3,36 +3,24 @@
 //! What the rules have made stays when they go: a module, an account, a path.
 
 use anyhow::Result;
+use refit_proto::plan::Rules;
 
 use super::{Checks, Direction, Kind, Node};
 use crate::{
-    layout::View,
     machine::Machine,
-    store::{
-        Kubelet,
-        operations::{Load, Rules},
-    },
+    store::{Kubelet, operations::Load},
+    view::View,
 };
 
-impl Rules {
-    pub fn program(self) -> &'static str {
-        match self {
-            Self::Libraries => "ldconfig",
-            Self::Modules => "systemd-modules-load",
-            Self::Sysusers => "systemd-sysusers",
-            Self::Tmpfiles => "systemd-tmpfiles",
-            Self::Udev => "udevadm",
-            Self::Audit => "augenrules",
-        }
-    }
-
-    /// The unit that must be running for the rules to be loaded.
-    pub fn daemon(self) -> Option<&'static str> {
-        match self {
-            Self::Udev => Some("systemd-udevd.service"),
-            Self::Audit => Some("auditd.service"),
-            Self::Libraries | Self::Modules | Self::Sysusers | Self::Tmpfiles => None,
-        }
+/// The program that loads the rules, and the unit that must be running for that.
+pub fn loader(rules: Rules) -> (&'static str, Option<&'static str>) {
+    match rules {
+        Rules::Libraries => ("ldconfig", None),
+        Rules::Modules => ("systemd-modules-load", None),
+        Rules::Sysusers => ("systemd-sysusers", None),
+        Rules::Tmpfiles => ("systemd-tmpfiles", None),
+        Rules::Udev => ("udevadm", Some("systemd-udevd.service")),
+        Rules::Audit => ("augenrules", Some("auditd.service")),
     }
 }
 
@@ -46,7 +34,7 @@ impl Load {
                 vec!["trigger", "--action=change"],
             ],
             Rules::Audit => vec![vec!["--load"]],
-            // With no file named, these would act on all of the node's.
+            // With no file named, the other programs would act on all of the node's.
             _ if files.is_empty() => vec![],
             Rules::Modules | Rules::Sysusers => vec![files],
             Rules::Tmpfiles => vec![[vec!["--create"], files].concat()],
@@ -66,16 +54,16 @@ impl Kind for Load {
     async fn activate(&self, node: &Node<'_, impl Machine>) -> Result<()> {
         let mut files = Vec::new();
         for path in &self.files {
-            files.extend(node.tree.read(path)?.map(|_| path.as_str()));
+            files.extend(node.store.tree.read(path)?.map(|_| path.as_str()));
         }
         for arguments in self.runs(files) {
-            tracing::info!("run {}", self.rules.program());
-            node.machine.run(self.rules.program(), &arguments).await?;
+            tracing::info!("run {}", loader(self.rules).0);
+            node.machine.run(loader(self.rules).0, &arguments).await?;
         }
         Ok(())
     }
 
-    /// A boot does these two only after an upgrade of `/usr`.
+    /// A boot loads libraries and sysusers only after an upgrade of `/usr`.
     async fn before_reboot(&self, node: &Node<'_, impl Machine>) -> Result<()> {
         match (self.rules, node.direction) {
             (Rules::Libraries, _) | (Rules::Sysusers, Direction::Apply) => {

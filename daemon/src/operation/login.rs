@@ -4,7 +4,7 @@
 use anyhow::{Context, Result, bail};
 use refit_proto::block::lines;
 
-use super::{Direction, Kind, Writer, selinux};
+use super::{Direction, Kind, Writer};
 use crate::{
     disk::{self, Body, Digest, Meta, Tree, authorized_keys, block::Split},
     machine::Machine,
@@ -24,15 +24,9 @@ fn set_owner(tree: Tree, path: &str, (uid, gid): (u32, u32)) -> Result<()> {
     let Some((stat, bytes)) = tree.stat(path)?.zip(tree.read(path)?) else {
         return Ok(());
     };
-    tree.replace(
-        path,
-        Body::File(&mut &*bytes),
-        &Meta {
-            uid,
-            gid,
-            ..stat.meta
-        },
-    )
+    let mut meta = stat.meta;
+    (meta.uid, meta.gid) = (uid, gid);
+    tree.replace(path, Body::File(&mut &*bytes), &meta)
 }
 
 impl Kind for LoginEdit {
@@ -57,14 +51,12 @@ impl Kind for LoginEdit {
             let only_over = (writer.direction == Direction::Undo).then_some(&self.after);
             self.login.replace(tree, text, unmarked, only_over)?;
             if let Some([before, after]) = self.owners {
-                set_owner(
-                    writer.store.tree,
-                    path,
-                    writer.direction.pick(before, after),
-                )?;
+                set_owner(tree, path, writer.direction.pick(before, after))?;
             }
         }
-        selinux::label(writer, self.before.is_none().then_some(path).as_slice()).await
+        writer
+            .label(self.before.is_none().then_some(path).as_slice())
+            .await
     }
 }
 
@@ -138,8 +130,8 @@ impl Login {
         self.replace(tree, value, &unmarked, None)
     }
 
-    /// The `unmarked` keys leave the rest of their file. With `only_over`, any other
-    /// password than that one is someone's newer choice, and stays.
+    /// The `unmarked` keys leave the rest of their file. With `only_over`, a password
+    /// that differs from it is someone's newer choice, and stays.
     fn replace(
         &self,
         tree: Tree,

@@ -9,51 +9,33 @@ mod checkpoints;
 mod daemon_reload;
 mod kernel;
 mod kernel_arguments;
-pub mod kubelet_upgrade;
-mod load;
+pub mod load;
 pub mod login;
 mod marks;
 mod packages;
 mod paths;
 pub mod schedule;
-mod selinux;
 mod service;
 pub mod sysctls;
-pub mod trust;
+mod trust;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
+use ambassador::{delegatable_trait, delegate_remote};
 use anyhow::Result;
 use refit_proto::paths::is_within;
 
+pub use crate::store::operations::Direction;
 use crate::{
-    disk::{Digest, Tree},
-    layout::View,
+    disk::Digest,
     machine::Machine,
-    store::{
-        Kubelet, Store,
-        operations::{Job, Operation},
-    },
+    platform::os,
+    store::{Checkpoints, Kubelet, Store, operations::*},
+    view::View,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Apply,
-    Undo,
-}
-
-impl Direction {
-    /// The side of a change that this direction leads to.
-    pub fn pick<T>(self, before: T, after: T) -> T {
-        match self {
-            Self::Apply => after,
-            Self::Undo => before,
-        }
-    }
-}
 
 /// What [`Kind::write`] works with.
 pub struct Writer<'a, M> {
@@ -67,7 +49,15 @@ pub struct Writer<'a, M> {
     pub commit_began: bool,
 }
 
-impl<M> Writer<'_, M> {
+impl<M: Machine> Writer<'_, M> {
+    /// Gives the paths that the update creates their SELinux labels.
+    async fn label(&self, paths: &[&str]) -> Result<()> {
+        match (self.machine, self.direction) {
+            (Some(machine), Direction::Apply) => os::label(machine, paths).await,
+            _ => Ok(()),
+        }
+    }
+
     fn can_reach(&self, path: &str) -> bool {
         !self.unmounted.iter().any(|mount| is_within(path, mount))
     }
@@ -76,7 +66,6 @@ impl<M> Writer<'_, M> {
 /// The running node, for all that follows the writing.
 pub struct Node<'a, M> {
     pub store: &'a Store<'a>,
-    pub tree: Tree<'a>,
     pub machine: &'a M,
     pub direction: Direction,
 }
@@ -109,6 +98,7 @@ impl Checks {
 /// A kind of operation. A kind implements only the methods that concern it.
 /// Each effect must be safe to repeat, since the guard can die at any point.
 #[allow(unused_variables, reason = "the defaults do nothing")]
+#[delegatable_trait]
 pub trait Kind {
     /// The paths that [`Kind::write`] replaces, with their contents in the store.
     fn files(&self, direction: Direction) -> Vec<(&str, Option<&Digest>)> {
@@ -199,95 +189,21 @@ pub trait Kind {
     }
 }
 
-/// Evaluates the expression for whichever kind the operation is.
-macro_rules! dispatch {
-    ($operation:expr, $kind:ident => $call:expr) => {
-        match $operation {
-            Operation::Paths($kind) => $call,
-            Operation::Login($kind) => $call,
-            Operation::DaemonReload($kind) => $call,
-            Operation::Trust($kind) => $call,
-            Operation::Sysctls($kind) => $call,
-            Operation::Service($kind) => $call,
-            Operation::Checkpoints($kind) => $call,
-            Operation::KernelArguments($kind) => $call,
-            Operation::Load($kind) => $call,
-            Operation::Accounts($kind) => $call,
-            Operation::Packages($kind) => $call,
-            Operation::Marks($kind) => $call,
-            Operation::Kernel($kind) => $call,
-            Operation::KubeletUpgrade($kind) => $call,
-        }
-    };
-}
-
-impl Kind for Operation {
-    fn files(&self, direction: Direction) -> Vec<(&str, Option<&Digest>)> {
-        dispatch!(self, kind => kind.files(direction))
-    }
-
-    fn changes_packages(&self) -> bool {
-        dispatch!(self, kind => kind.changes_packages())
-    }
-
-    fn directories(&self) -> Vec<&str> {
-        dispatch!(self, kind => kind.directories())
-    }
-
-    fn directories_while_stopped(&self) -> Vec<&str> {
-        dispatch!(self, kind => kind.directories_while_stopped())
-    }
-
-    fn tried_after_boot(&self) -> Vec<&str> {
-        dispatch!(self, kind => kind.tried_after_boot())
-    }
-
-    fn jobs(&self, direction: Direction) -> Vec<(Job, &str)> {
-        dispatch!(self, kind => kind.jobs(direction))
-    }
-
-    fn add_checks(
-        &self,
-        checks: &mut Checks,
-        view: &View,
-        kubelet: Option<&Kubelet>,
-    ) -> Result<()> {
-        dispatch!(self, kind => kind.add_checks(checks, view, kubelet))
-    }
-
-    async fn write(&self, writer: &Writer<'_, impl Machine>) -> Result<()> {
-        dispatch!(self, kind => kind.write(writer).await)
-    }
-
-    fn while_stopped(&self, node: &Node<impl Machine>) -> Result<()> {
-        dispatch!(self, kind => kind.while_stopped(node))
-    }
-
-    async fn activate(&self, node: &Node<'_, impl Machine>) -> Result<()> {
-        dispatch!(self, kind => kind.activate(node).await)
-    }
-
-    async fn before_reboot(&self, node: &Node<'_, impl Machine>) -> Result<()> {
-        dispatch!(self, kind => kind.before_reboot(node).await)
-    }
-
-    fn verify(&self, machine: &impl Machine) -> Result<()> {
-        dispatch!(self, kind => kind.verify(machine))
-    }
-
-    fn is_in_boot(&self, machine: &impl Machine, commit_began: bool) -> Result<bool> {
-        dispatch!(self, kind => kind.is_in_boot(machine, commit_began))
-    }
-
-    fn needs_commit(&self) -> bool {
-        dispatch!(self, kind => kind.needs_commit())
-    }
-
-    async fn commit(&self, node: &Node<'_, impl Machine>) -> Result<()> {
-        dispatch!(self, kind => kind.commit(node).await)
-    }
-
-    fn notes(&self, node: &Node<impl Machine>) -> Vec<String> {
-        dispatch!(self, kind => kind.notes(node))
-    }
+/// An operation does what its kind does.
+#[delegate_remote]
+#[delegate(Kind)]
+enum Operation {
+    Paths(Paths),
+    Login(LoginEdit),
+    DaemonReload(DaemonReload),
+    Trust(Trust),
+    Sysctls(Sysctls),
+    Service(Service),
+    Checkpoints(Checkpoints),
+    KernelArguments(KernelArguments),
+    Load(Load),
+    Accounts(Accounts),
+    Packages(Packages),
+    Marks(Marks),
+    Kernel(Kernel),
 }

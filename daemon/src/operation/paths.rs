@@ -3,41 +3,28 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use refit_proto::{block::Damaged, paths::is_within, plan::Component};
+use refit_proto::{block::Damaged, paths::is_within};
 use serde_json::Value;
 
-use super::{Checks, Direction, Kind, Writer, selinux};
+use super::{Checks, Direction, Kind, Writer};
 use crate::{
-    disk::{Digest, Item, OnError, Tree, block, converge},
+    disk::{Digest, Item, OnError, Tree, block, converge, file_name},
     health::static_pod_check,
-    layout::{
-        View,
-        control_plane::{MAX_MANIFEST, was_upgraded_meanwhile},
-        units,
-    },
+    layout::units,
     machine::Machine,
+    platform::{
+        kubernetes::control_plane::{MAX_MANIFEST, was_upgraded_meanwhile},
+        runtime,
+    },
     store::{
         Kubelet,
         operations::{PathEdit, Paths},
     },
+    view::View,
 };
 
 /// The kubelet rereads static pods every 20 s, and asks for the network's state every 5 s.
 const UNTIL_REREAD: Duration = Duration::from_secs(25);
-
-/// Registries' settings are read for each pull, so no wait would show a mistake in them.
-fn affects_pod_network(path: &str) -> bool {
-    [
-        "/etc/cni",
-        "/opt/cni",
-        "/etc/crio/crio.conf",
-        "/etc/crio/crio.conf.d",
-    ]
-    .iter()
-    .any(|dir| is_within(path, dir))
-        || Component::at_path(path) == Some(Component::CniPlugin)
-        || is_within(path, "/etc/containerd") && !is_within(path, "/etc/containerd/certs.d")
-}
 
 fn parsed(view: &View, path: &str) -> Result<Option<Value>> {
     let text = view.text(path)?;
@@ -52,7 +39,12 @@ fn is_as_prepared(tree: Tree, edit: &PathEdit) -> Result<bool> {
 
 fn write_blocks(tree: Tree, edit: &PathEdit, direction: Direction) -> Result<()> {
     let blocks = edit.blocks.iter();
-    let blocks = blocks.map(|it| (&*it.name, direction.pick(&it.before, &it.after).as_deref()));
+    let blocks = blocks.map(|block| {
+        (
+            &*block.name,
+            direction.pick(&block.before, &block.after).as_deref(),
+        )
+    });
     match block::rewrite(tree, &edit.path, blocks) {
         // No attempt would do better, and the file is then reported as drifted.
         Err(error) if direction == Direction::Undo && error.is::<Damaged>() => {
@@ -83,7 +75,7 @@ impl Kind for Paths {
         let Some(kubelet) = kubelet else {
             return Ok(());
         };
-        if paths().any(affects_pod_network) {
+        if paths().any(runtime::affects_pod_network) {
             checks.hold_for(UNTIL_REREAD);
             checks.workloads = true;
         }
@@ -102,10 +94,8 @@ impl Kind for Paths {
             }
             // The kubelet replaces a pod only if its manifest changes in meaning.
             if size > MAX_MANIFEST || parsed(&live, path)? != parsed(view, path)? {
-                let file = path.rsplit('/').next().unwrap_or(path);
-                checks
-                    .replaced
-                    .insert(static_pod_check(file), String::new());
+                let check = static_pod_check(file_name(path));
+                checks.replaced.insert(check, String::new());
                 checks.hold_for(UNTIL_REREAD);
             }
         }
@@ -135,6 +125,8 @@ impl Kind for Paths {
         }
         let is_new = |e: &&PathEdit| e.before == Item::Absent && e.after != Item::Absent;
         let new = self.edits.iter().filter(is_new);
-        selinux::label(writer, &Vec::from_iter(new.map(|e| &*e.path))).await
+        writer
+            .label(&new.map(|edit| &*edit.path).collect::<Vec<_>>())
+            .await
     }
 }

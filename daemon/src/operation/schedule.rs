@@ -22,15 +22,17 @@ fn jobs(operations: &[Operation], direction: Direction) -> impl Iterator<Item = 
 /// so that a config's files have the last word. An undo writes the files before the
 /// packages too, because their scripts restart services.
 pub fn writes(operations: &[Operation], direction: Direction) -> Vec<&Operation> {
-    let (first, mut rest): (Vec<_>, Vec<_>) =
-        operations.iter().partition(|it| it.changes_packages());
+    let (first, mut rest): (Vec<_>, Vec<_>) = operations
+        .iter()
+        .partition(|operation| operation.changes_packages());
     if direction == Direction::Apply {
         return [first, rest].concat();
     }
     rest.reverse();
-    match first.is_empty() {
-        true => rest,
-        false => [rest.clone(), first, rest].concat(),
+    if first.is_empty() {
+        rest
+    } else {
+        [rest.clone(), first, rest].concat()
     }
 }
 

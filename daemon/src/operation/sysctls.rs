@@ -7,9 +7,9 @@ use refit_proto::{plan::sysctl_settings, text};
 
 use super::{Checks, Direction, Kind, Node};
 use crate::{
-    layout::View,
     machine::Machine,
     store::{Kubelet, operations::Sysctls},
+    view::View,
 };
 
 fn is_pattern(key: &str) -> bool {
@@ -31,7 +31,12 @@ fn expand(machine: &impl Machine, pattern: &str) -> Vec<String> {
             }
             _ => vec![part.to_owned()],
         };
-        let below = |key: &String| Vec::from_iter(names(key).iter().map(|name| join(key, name)));
+        let below = |key: &String| {
+            names(key)
+                .iter()
+                .map(|name| join(key, name))
+                .collect::<Vec<_>>()
+        };
         keys = keys.iter().flat_map(below).collect();
     }
     // As a prefix, the empty key would stand for all.
@@ -66,7 +71,7 @@ fn set_all<'a>(
 impl Sysctls {
     /// Notes the present value of every key that the update will set.
     pub fn read_present(&mut self, machine: &impl Machine, view: &View) -> Result<()> {
-        let mut all = BTreeSet::from_iter(self.reset.keys().cloned());
+        let mut all: BTreeSet<_> = self.reset.keys().cloned().collect();
         for path in &self.files {
             all.extend(keys(machine, view, path)?);
         }
@@ -97,8 +102,12 @@ impl Kind for Sysctls {
             // First, since a file of the node's own may set such a key too.
             set_all(node.machine, self.reset.iter())?;
         }
-        let prefixes = Vec::from_iter(self.before.keys().map(|key| format!("--prefix=/{key}")));
-        let prefixes = Vec::from_iter(prefixes.iter().map(String::as_str));
+        let prefixes: Vec<_> = self
+            .before
+            .keys()
+            .map(|key| format!("--prefix=/{key}"))
+            .collect();
+        let prefixes: Vec<_> = prefixes.iter().map(String::as_str).collect();
         let loaded = node
             .machine
             .run("systemd-sysctl", &prefixes)
@@ -120,7 +129,7 @@ impl Kind for Sysctls {
     /// that is missing or read-only, and a later file wins without a message.
     fn notes(&self, node: &Node<impl Machine>) -> Vec<String> {
         let note = |path: &String| {
-            let text = node.tree.text(path).ok()??;
+            let text = node.store.tree.text(path).ok()??;
             let settings = sysctl_settings(&text).into_iter();
             let plain = settings.filter(|(key, _)| !is_pattern(key) && !key.contains(".."));
             let unmet = plain.filter_map(|(key, wanted)| match node.machine.sysctl(&key) {

@@ -4,16 +4,11 @@ use anyhow::Result;
 
 use super::{Checks, Kind, Node};
 use crate::{
-    layout::View,
     machine::Machine,
+    platform::os,
     store::{Kubelet, operations::Trust},
+    view::View,
 };
-
-/// The program that rebuilds the bundle, if the node has one.
-pub fn program(machine: &impl Machine) -> Option<&'static str> {
-    let programs = ["update-ca-trust", "update-ca-certificates"];
-    programs.into_iter().find(|name| machine.has_program(name))
-}
 
 impl Kind for Trust {
     fn add_checks(&self, checks: &mut Checks, _: &View, _: Option<&Kubelet>) -> Result<()> {
@@ -23,7 +18,7 @@ impl Kind for Trust {
 
     async fn activate(&self, node: &Node<'_, impl Machine>) -> Result<()> {
         tracing::info!("update the trusted certificates");
-        match program(node.machine) {
+        match os::trust_program(node.machine) {
             Some(program) => node.machine.run(program, &[]).await.map(drop),
             None => Ok(()),
         }

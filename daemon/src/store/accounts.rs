@@ -1,50 +1,8 @@
-//! The users and groups of a config, and what Refit has done to the node's.
+//! What Refit has done to the node's users and groups.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use refit_proto::config as declared;
 use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct UserAccount {
-    pub uid: Option<u32>,
-    pub gecos: Option<String>,
-    pub home_dir: Option<String>,
-    pub primary_group: Option<String>,
-    pub groups: BTreeSet<String>,
-    pub shell: Option<String>,
-    pub no_create_home: Option<bool>,
-    pub no_user_group: Option<bool>,
-    pub system: Option<bool>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Group {
-    pub gid: Option<u32>,
-    pub system: Option<bool>,
-}
-
-/// Converts both ways, and fails to compile when one type has a field that the other lacks.
-macro_rules! same_fields {
-    ($name:ident: $($field:ident),*) => {
-        impl From<declared::$name> for $name {
-            fn from(declared::$name { $($field),* }: declared::$name) -> Self {
-                Self { $($field),* }
-            }
-        }
-
-        impl From<$name> for declared::$name {
-            fn from($name { $($field),* }: $name) -> Self {
-                Self { $($field),* }
-            }
-        }
-    };
-}
-
-same_fields!(UserAccount: uid, gecos, home_dir, primary_group, groups, shell, no_create_home, no_user_group, system);
-same_fields!(Group: gid, system);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ManagedAccounts {

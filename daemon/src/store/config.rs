@@ -1,14 +1,22 @@
 //! A config as a node keeps it: resolved, with a digest in place of every
 //! file's contents. The guard is also sent its work in this form, and refuses a
 //! field that it does not know.
+//!
+//! The parts that hold no contents have the types of the declared config. A test pins their stored form.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
-use refit_proto::config::{self as declared, Bytes, NodeConfig};
+use refit_proto::{
+    config::{
+        self as declared, Attributes, Group, NodeConfig, OnChange, Owner, Package, User,
+        UserAccount,
+    },
+    plan::reads_contents,
+};
 use serde::{Deserialize, Serialize};
 
-use super::{Group, Objects, Package, Subject, UserAccount};
+use super::{Objects, Store, Subject};
 use crate::disk::Digest;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,15 +51,6 @@ pub struct Block {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct OnChange {
-    pub restart: Vec<String>,
-    pub reload: Vec<String>,
-    pub drain: bool,
-    pub reboot: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, tag = "type", rename_all = "camelCase")]
 pub enum Entry {
     File {
@@ -68,27 +67,7 @@ pub enum Entry {
         owner: Owner,
     },
     Absent,
-    /// A file or directory of which all else stays as the node has it.
-    Attributes {
-        directory: bool,
-        mode: Option<u32>,
-        user: Option<Account>,
-        group: Option<Account>,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Owner {
-    pub user: Account,
-    pub group: Account,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Account {
-    Id(u32),
-    Name(String),
+    Attributes(Attributes),
 }
 
 /// What is unset is left as the node has it.
@@ -103,13 +82,6 @@ pub struct Unit {
     /// Whether it is started and stopped with no reboot.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub live: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct User {
-    pub ssh_keys: Vec<String>,
-    pub password_hash: Option<Bytes>,
 }
 
 impl Config {
@@ -164,7 +136,7 @@ impl Config {
             Ok((path.to_string(), each.collect::<Result<_>>()?))
         });
         let (blocks, on_change) = (blocks.collect::<Result<_>>()?, on_change.into_iter());
-        let (paths, units, users) = (paths.into_iter(), units.into_iter(), users.into_iter());
+        let (paths, units) = (paths.into_iter(), units.into_iter());
         Ok(Self {
             paths: paths
                 .map(|(path, entry)| Ok((path.to_string(), Entry::resolve(entry, objects)?)))
@@ -172,26 +144,94 @@ impl Config {
             units: units
                 .map(|(name, unit)| Ok((name.to_string(), Unit::resolve(unit, objects)?)))
                 .collect::<Result<_>>()?,
-            accounts: accounts
-                .into_iter()
-                .map(|(name, it)| (name, it.into()))
-                .collect(),
-            groups: groups
-                .into_iter()
-                .map(|(name, it)| (name, it.into()))
+            on_change: on_change
+                .map(|(path, on_change)| (path.to_string(), on_change))
                 .collect(),
             secrets: BTreeSet::new(),
-            packages: packages
-                .into_iter()
-                .map(|(name, it)| (name, it.into()))
-                .collect(),
-            users: users.map(|(name, user)| (name, user.into())).collect(),
+            accounts,
+            groups,
+            packages,
+            users,
             kernel_arguments,
             blocks,
-            on_change: on_change
-                .map(|(path, it)| (path.to_string(), it.into()))
-                .collect(),
         })
+    }
+
+    /// The config in the form that a plan compares. A digest stands in for its contents, which compares
+    /// the same. Only units, and the few files whose contents decide the cost, are read.
+    pub fn comparable(&self, store: &Store, pending: &Objects) -> Result<NodeConfig> {
+        let mut config = NodeConfig {
+            kernel_arguments: self.kernel_arguments.clone(),
+            accounts: self.accounts.clone(),
+            groups: self.groups.clone(),
+            users: self.users.clone(),
+            packages: self.packages.clone(),
+            ..NodeConfig::default()
+        };
+        for (path, entry) in self.paths.clone() {
+            let entry = match entry {
+                Entry::File {
+                    contents,
+                    mode,
+                    owner,
+                } => {
+                    let contents = if reads_contents(&path) {
+                        store.read(&contents, pending)?.into()
+                    } else {
+                        contents.as_str().into()
+                    };
+                    declared::Entry::File {
+                        contents,
+                        mode,
+                        owner,
+                    }
+                }
+                Entry::Directory { mode, owner } => declared::Entry::Directory { mode, owner },
+                Entry::Link { target, owner } => declared::Entry::Link { target, owner },
+                Entry::Absent => declared::Entry::Absent,
+                Entry::Attributes(attributes) => declared::Entry::Attributes(attributes),
+            };
+            config.paths.insert(path.parse()?, entry);
+        }
+        for (path, on_change) in &self.on_change {
+            config.on_change.insert(path.parse()?, on_change.clone());
+        }
+        for (path, blocks) in self.blocks.clone() {
+            let blocks = blocks.into_iter().map(|(name, Block { text, on_change })| {
+                let text = text.map(|digest| digest.to_string());
+                (
+                    name,
+                    declared::Block {
+                        text,
+                        is_template: false,
+                        on_change,
+                    },
+                )
+            });
+            config.blocks.insert(path.parse()?, blocks.collect());
+        }
+        let text = |digest: &Option<Digest>| {
+            let bytes = digest
+                .as_ref()
+                .map(|digest| store.read(digest, pending))
+                .transpose()?;
+            anyhow::Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+        };
+        for (name, unit) in &self.units {
+            let drop_ins = unit.drop_ins.iter();
+            let drop_ins = drop_ins
+                .map(|(name, digest)| Ok((name.clone(), text(digest)?.unwrap_or_default())));
+            let unit = declared::Unit {
+                contents: text(&unit.contents)?,
+                enabled: unit.enabled,
+                mask: unit.mask,
+                drop_ins: drop_ins.collect::<Result<_>>()?,
+                live: unit.live,
+                is_template: false,
+            };
+            config.units.insert(name.parse()?, unit);
+        }
+        Ok(config)
     }
 
     /// Every digest that it refers to.
@@ -220,42 +260,8 @@ impl Block {
         ensure!(!is_template, UNRESOLVED);
         Ok(Self {
             text: text.map(|text| objects.add(text.into_bytes())),
-            on_change: on_change.map(Into::into),
-        })
-    }
-}
-
-impl From<declared::OnChange> for OnChange {
-    fn from(on_change: declared::OnChange) -> Self {
-        let declared::OnChange {
-            restart,
-            reload,
-            drain,
-            reboot,
-        } = on_change;
-        let [restart, reload] =
-            [restart, reload].map(|units| units.iter().map(ToString::to_string).collect());
-        Self {
-            restart,
-            reload,
-            drain,
-            reboot,
-        }
-    }
-}
-
-impl From<declared::Package> for Package {
-    fn from(package: declared::Package) -> Self {
-        let declared::Package {
-            version,
-            absent,
             on_change,
-        } = package;
-        Self {
-            version,
-            absent,
-            on_change: on_change.map(Into::into),
-        }
+        })
     }
 }
 
@@ -270,28 +276,12 @@ impl Entry {
             } => Self::File {
                 contents: objects.add(contents),
                 mode,
-                owner: owner.into(),
+                owner,
             },
-            declared::Entry::Directory { mode, owner } => Self::Directory {
-                mode,
-                owner: owner.into(),
-            },
-            declared::Entry::Link { target, owner } => Self::Link {
-                target,
-                owner: owner.into(),
-            },
+            declared::Entry::Directory { mode, owner } => Self::Directory { mode, owner },
+            declared::Entry::Link { target, owner } => Self::Link { target, owner },
             declared::Entry::Absent => Self::Absent,
-            declared::Entry::Attributes(declared::Attributes {
-                directory,
-                mode,
-                user,
-                group,
-            }) => Self::Attributes {
-                directory,
-                mode,
-                user: user.map(Into::into),
-                group: group.map(Into::into),
-            },
+            declared::Entry::Attributes(attributes) => Self::Attributes(attributes),
         })
     }
 }
@@ -321,31 +311,53 @@ impl Unit {
     }
 }
 
-impl From<declared::Account> for Account {
-    fn from(account: declared::Account) -> Self {
-        match account {
-            declared::Account::Id(id) => Self::Id(id),
-            declared::Account::Name(name) => Self::Name(name),
-        }
-    }
-}
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
 
-impl From<declared::Owner> for Owner {
-    fn from(declared::Owner { user, group }: declared::Owner) -> Self {
-        let (user, group) = (user.into(), group.into());
-        Self { user, group }
-    }
-}
+    use super::Config;
 
-impl From<declared::User> for User {
-    fn from(user: declared::User) -> Self {
-        let declared::User {
-            ssh_keys,
-            password_hash,
-        } = user;
-        Self {
-            ssh_keys,
-            password_hash,
+    /// A config of format 2 with every field.
+    fn stored() -> Value {
+        let digest = "0".repeat(64);
+        let owner = json!({"user": 0, "group": "adm"});
+        let on_change = json!({"restart": ["a.service"], "reload": ["b.service"], "drain": true, "reboot": false});
+        json!({
+            "paths": {
+                "/a": {"type": "file", "contents": digest, "mode": 420, "owner": owner},
+                "/b": {"type": "directory", "mode": 493, "owner": owner},
+                "/c": {"type": "link", "target": "/a", "owner": owner},
+                "/d": {"type": "absent"},
+                "/e": {"type": "attributes", "directory": false, "mode": 384, "user": "a", "group": null},
+            },
+            "units": {"a.service": {"contents": digest, "enabled": true, "mask": null, "dropIns": {"1.conf": null}, "live": true}},
+            "users": {"a": {"sshKeys": ["ssh-ed25519 AAAA"], "passwordHash": "IQ=="}},
+            "kernelArguments": ["quiet"],
+            "blocks": {"/f": {"b": {"text": digest, "onChange": on_change}}},
+            "onChange": {"/a": on_change},
+            "accounts": {"a": {
+                "uid": 1, "gecos": "A", "homeDir": "/h", "primaryGroup": "a", "groups": ["adm"],
+                "shell": "/bin/sh", "noCreateHome": true, "noUserGroup": null, "system": true,
+            }},
+            "groups": {"a": {"gid": 1, "system": null}},
+            "secrets": ["/a"],
+            "packages": {"p": {"version": "1", "absent": false, "onChange": on_change}},
+        })
+    }
+
+    #[test]
+    fn the_stored_form_stays_as_it_is() {
+        let config: Config = serde_json::from_value(stored()).unwrap();
+        assert_eq!(serde_json::to_value(config).unwrap(), stored());
+    }
+
+    #[test]
+    fn an_unknown_field_is_refused_at_any_depth() {
+        let places = "/paths/~1a /paths/~1a/owner /paths/~1e /units/a.service /users/a /blocks/~1f/b /onChange/~1a /accounts/a /groups/a /packages/p";
+        for place in places.split(' ') {
+            let mut stored = stored();
+            stored.pointer_mut(place).unwrap()["unknown"] = json!(1);
+            assert!(serde_json::from_value::<Config>(stored).is_err(), "{place}");
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AtVerdict, EarlierConfig, Experiment, FORMAT, Fallback, RecoveryState, Suspicion, Unrestored,
-    Watch, protocol,
+    Watch,
 };
 use crate::disk::Digest;
 
@@ -135,15 +135,24 @@ pub struct Current {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ended {
-    #[serde(with = "protocol::assignment")]
     pub assignment: Assignment,
-    #[serde(with = "protocol::StoredOutcome")]
     pub outcome: Outcome,
     /// What the user should know although it stopped nothing.
     pub notes: Vec<String>,
     /// The finding for which the watch took the node back, if the config had passed its trial.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blame: Option<String>,
+}
+
+impl Ended {
+    pub fn new(assignment: Assignment, outcome: Outcome, notes: Vec<String>) -> Self {
+        Self {
+            assignment,
+            outcome,
+            notes,
+            blame: None,
+        }
+    }
 }
 
 /// A time on the monotonic clock of one boot.
@@ -163,7 +172,6 @@ impl Moment {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Update {
-    #[serde(with = "protocol::assignment")]
     pub assignment: Assignment,
     /// A [`super::Transaction`].
     pub transaction: Digest,

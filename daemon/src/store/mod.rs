@@ -9,11 +9,12 @@
 //! sync-in-pod, originals-lost   see [`Marker`]
 //! ```
 //!
-//! The types of this module are the stored format, and none of them takes its
-//! form from an API type, but for the names of checks. A field may be added with a default. Anything else
+//! The types of this module are the stored format. Some of their parts have types of `refit_proto`, and
+//! the fixtures pin the stored form of those too. A field may be added with a default. Anything else
 //! needs a new [`FORMAT`] and a migration, such as `format1`.
 
 mod accounts;
+mod checkpoints;
 mod config;
 mod downloads;
 mod fallback;
@@ -24,7 +25,6 @@ mod markers;
 mod objects;
 pub mod operations;
 mod packages;
-mod protocol;
 mod record;
 mod transaction;
 mod watch;
@@ -40,6 +40,7 @@ use refit_proto::paths::STATE_DIR;
 use serde::Deserialize;
 
 pub use accounts::*;
+pub use checkpoints::Checkpoints;
 pub use config::*;
 pub use fallback::*;
 pub use journal::*;
@@ -174,6 +175,10 @@ impl<'a> Store<'a> {
         self.config_at(record.config.as_ref())
     }
 
+    pub fn current_config(&self, journal: &Journal) -> Result<Config> {
+        self.config(&self.record(journal)?)
+    }
+
     /// `None` is the empty config.
     pub fn config_at(&self, digest: Option<&Digest>) -> Result<Config> {
         digest.map_or_else(|| Ok(Config::default()), |digest| self.value(digest))
@@ -203,13 +208,9 @@ impl<'a> Store<'a> {
         let (mut configs, mut packages) = (Vec::new(), Vec::<PackageFallback>::new());
         for earlier in journal.earlier_configs() {
             configs.push(self.config_at(earlier.config.as_ref())?);
-            packages.extend(
-                earlier
-                    .packages
-                    .as_ref()
-                    .map(|digest| self.value(digest))
-                    .transpose()?,
-            );
+            if let Some(digest) = &earlier.packages {
+                packages.push(self.value(digest)?);
+            }
         }
         let earlier = journal.earlier_configs();
         let mut needed: BTreeSet<_> = record
@@ -242,7 +243,7 @@ impl<'a> Store<'a> {
             .map(Digest::as_str)
             .collect();
         let downloads =
-            self.retain_downloads(|it| keep_downloads || needed.contains(it.as_str()))?;
+            self.retain_downloads(|digest| keep_downloads || needed.contains(digest.as_str()))?;
         needed.extend(downloads.iter().map(Digest::as_str));
         let directory = self.path("objects");
         for name in self.tree.list(&directory)? {

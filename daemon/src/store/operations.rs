@@ -3,12 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use refit_proto::{config::Bytes, plan};
 use serde::{Deserialize, Serialize};
 
-use super::{Kubelet, Login, LoginText, PackageChange};
-use crate::disk::{Item, Tree};
+use super::{Checkpoints, Login, LoginText, PackageChange};
+use crate::disk::Item;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,6 +18,7 @@ pub enum Operation {
     Trust(Trust),
     Sysctls(Sysctls),
     Service(Service),
+    #[serde(alias = "kubeletUpgrade")]
     Checkpoints(Checkpoints),
     KernelArguments(KernelArguments),
     Load(Load),
@@ -26,7 +26,22 @@ pub enum Operation {
     Packages(Packages),
     Marks(Marks),
     Kernel(Kernel),
-    KubeletUpgrade(KubeletUpgrade),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Apply,
+    Undo,
+}
+
+impl Direction {
+    /// The side of a change that this direction leads to.
+    pub fn pick<T>(self, before: T, after: T) -> T {
+        match self {
+            Self::Apply => after,
+            Self::Undo => before,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,22 +78,9 @@ pub struct Kernel {
     pub removals: Vec<PackageChange>,
 }
 
-/// Another version of the kubelet.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct KubeletUpgrade {
-    pub unit: String,
-    /// The kubelet's `--root-dir`, with no links in it.
-    pub root_dir: String,
-    /// Whether the new kubelet is of an earlier minor version.
-    pub is_downgrade: bool,
-    /// By path, as the old kubelet left them.
-    pub checkpoints: BTreeMap<String, Option<Bytes>>,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Accounts {
-    /// Those of one table are together.
+    /// The rows of one table are together.
     pub rows: Vec<RowEdit>,
 }
 
@@ -122,33 +124,9 @@ pub struct BlockEdit {
 /// Has a program put the files of one of its directories into effect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Load {
-    pub rules: Rules,
-    /// Those that the update changes.
+    pub rules: plan::Rules,
+    /// The files that the update changes.
     pub files: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Rules {
-    Libraries,
-    Modules,
-    Sysusers,
-    Tmpfiles,
-    Udev,
-    Audit,
-}
-
-impl From<plan::Rules> for Rules {
-    fn from(rules: plan::Rules) -> Self {
-        match rules {
-            plan::Rules::Libraries => Self::Libraries,
-            plan::Rules::Modules => Self::Modules,
-            plan::Rules::Sysusers => Self::Sysusers,
-            plan::Rules::Tmpfiles => Self::Tmpfiles,
-            plan::Rules::Udev => Self::Udev,
-            plan::Rules::Audit => Self::Audit,
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -177,7 +155,7 @@ pub struct Sysctls {
     /// The keys to set, as paths below `/proc/sys`, with their values before
     /// the update. `None` where that cannot be read.
     pub before: BTreeMap<String, Option<String>>,
-    /// Those of the keys that no file sets any more, with the values that they go back to.
+    /// The keys that no file sets any more, with the values that they go back to.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub reset: BTreeMap<String, String>,
 }
@@ -193,34 +171,16 @@ pub struct Service {
 }
 
 /// A systemd job. Of two that start a unit, the greater does the work of both.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Job {
     Stop,
     Start,
     Reload,
     Restart,
-}
-
-impl Job {
-    pub fn verb(self) -> &'static str {
-        match self {
-            Self::Stop => "stop",
-            Self::Start => "start",
-            Self::Reload => "reload",
-            Self::Restart => "restart",
-        }
-    }
-}
-
-/// The state files of the kubelet's CPU and memory managers.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Checkpoints {
-    /// The kubelet's unit.
-    pub unit: String,
-    /// The kubelet's `--root-dir` before the update and after it, with no links in it.
-    pub before: String,
-    pub after: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -275,23 +235,5 @@ impl Sysctls {
     pub fn files_in(edits: &[PathEdit]) -> Vec<String> {
         let paths = edits.iter().map(|edit| edit.path.clone());
         paths.filter(|path| plan::is_sysctl_file(path)).collect()
-    }
-}
-
-impl Checkpoints {
-    /// `None` on a node that has no kubelet.
-    pub fn of(
-        tree: Tree,
-        before: Option<&Kubelet>,
-        after: Option<&Kubelet>,
-    ) -> Result<Option<Self>> {
-        let Some(after) = after else {
-            return Ok(None);
-        };
-        Ok(Some(Self {
-            unit: after.unit.clone(),
-            before: tree.resolve(&before.unwrap_or(after).root_dir)?,
-            after: tree.resolve(&after.root_dir)?,
-        }))
     }
 }

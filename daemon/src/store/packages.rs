@@ -1,24 +1,15 @@
-//! Packages: what a config asks for, what an update changes, and what the node had.
+//! Packages: what an update changes, and what the node had.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{OnChange, operations::Packages};
+use super::operations::Packages;
 use crate::disk::{Digest, Item};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Package {
-    /// `None` is any version.
-    pub version: Option<String>,
-    pub absent: bool,
-    pub on_change: Option<OnChange>,
-}
 
 /// One version of a package, and its file in the store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Deb {
+pub struct PackageFile {
     pub version: String,
     pub file: Digest,
 }
@@ -27,8 +18,8 @@ pub struct Deb {
 #[serde(rename_all = "camelCase")]
 pub struct PackageChange {
     pub name: String,
-    pub before: Option<Deb>,
-    pub after: Option<Deb>,
+    pub before: Option<PackageFile>,
+    pub after: Option<PackageFile>,
     /// Whether the node had not even its config files, so that an undo removes those too.
     pub is_new: bool,
     /// apt's marks, which hold for whichever version is installed.
@@ -47,15 +38,15 @@ pub type Displaced = BTreeMap<String, Item>;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ManagedPackage {
-    pub original: Option<Deb>,
+    pub original: Option<PackageFile>,
     /// The version before the last change of its entry, for `refit undo`. `None` is the original.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub previous: Option<Deb>,
+    pub previous: Option<PackageFile>,
     /// For a dependency, the packages of the config that changed in the same update.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub changed_with: BTreeSet<String>,
     /// What Refit left. The next update's undo needs it, and the repository may have dropped it by then.
-    pub present: Option<Deb>,
+    pub present: Option<PackageFile>,
     /// Whether Refit installed it only as a dependency.
     pub is_automatic: bool,
     /// The node's own files at its paths. Each comes back once no package has that path.
@@ -82,50 +73,37 @@ pub struct Unrestored {
     pub excused: BTreeSet<String>,
 }
 
-impl Deb {
-    pub fn version_of(deb: Option<&Self>) -> Option<&str> {
-        deb.map(|deb| &*deb.version)
+impl PackageFile {
+    pub fn version_of(file: Option<&Self>) -> Option<&str> {
+        file.map(|file| &*file.version)
     }
 }
 
 impl PackageChange {
     pub fn files(&self) -> impl Iterator<Item = &Digest> {
-        let debs = self.before.iter().chain(&self.after).map(|deb| &deb.file);
+        let files = self.before.iter().chain(&self.after).map(|file| &file.file);
         let displaced = self.displaced.iter().flat_map(Displaced::values);
-        debs.chain(displaced.filter_map(Item::contents))
-    }
-
-    /// Whether it is a kernel, its modules or its headers, or stands for those.
-    pub fn is_of_kernel(&self) -> bool {
-        [
-            "linux-base-",
-            "linux-binary",
-            "linux-headers",
-            "linux-image",
-            "linux-modules",
-        ]
-        .iter()
-        .any(|start| self.name.starts_with(start))
+        files.chain(displaced.filter_map(Item::contents))
     }
 }
 
 impl ManagedPackage {
     /// Whether the installed version is the one that Refit left.
     pub fn is_as_left(&self, installed: Option<&str>) -> bool {
-        installed == Deb::version_of(self.present.as_ref())
+        installed == PackageFile::version_of(self.present.as_ref())
     }
 
     /// The versions that the store has besides the present one, the latest first.
-    pub fn earlier_versions(&self) -> impl Iterator<Item = &Deb> {
+    pub fn earlier_versions(&self) -> impl Iterator<Item = &PackageFile> {
         self.previous.iter().chain(&self.original)
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Digest> {
-        let debs = self
+        let files = self
             .earlier_versions()
             .chain(&self.present)
-            .map(|deb| &deb.file);
-        debs.chain(self.displaced.values().filter_map(Item::contents))
+            .map(|file| &file.file);
+        files.chain(self.displaced.values().filter_map(Item::contents))
     }
 }
 
@@ -143,11 +121,15 @@ impl PackageFallback {
                 displaced: [after, before],
                 ..change.clone()
             };
-            if let Some(at) = self.changes.iter().position(|it| it.name == change.name) {
+            if let Some(at) = self
+                .changes
+                .iter()
+                .position(|earlier| earlier.name == change.name)
+            {
                 let earlier = self.changes.remove(at);
                 // A version that someone else installed between the two updates is as far back as the package goes.
-                if Deb::version_of(earlier.before.as_ref())
-                    == Deb::version_of(change.before.as_ref())
+                if PackageFile::version_of(earlier.before.as_ref())
+                    == PackageFile::version_of(change.before.as_ref())
                 {
                     let [_, displaced] = earlier.displaced;
                     back.after = earlier.after;

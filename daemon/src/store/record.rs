@@ -1,9 +1,6 @@
 //! What Refit manages on a node, and what was there before.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use refit_proto::{config::Bytes, plan};
 use serde::{Deserialize, Serialize};
@@ -84,10 +81,10 @@ impl Record {
                 .into_iter()
                 .chain(&path.previous)
         });
-        let debs = self.packages.values().flat_map(ManagedPackage::files);
+        let files = self.packages.values().flat_map(ManagedPackage::files);
         items
             .filter_map(Item::contents)
-            .chain(debs)
+            .chain(files)
             .chain(&self.config)
     }
 }
@@ -105,50 +102,41 @@ pub struct ManagedPath {
 }
 
 /// A part of a config.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
+)]
 #[serde(tag = "type", content = "name", rename_all = "camelCase")]
 pub enum Subject {
     Path(String),
+    #[display("unit {_0}")]
     Unit(String),
+    #[display("user {_0}")]
     User(String),
+    #[display("kubelet setting {_0}")]
     KubeletSetting(String),
+    #[display("kernel arguments")]
     KernelArguments,
+    #[display("account {_0}")]
     Account(String),
+    #[display("group {_0}")]
     Group(String),
+    #[display("package {_0}")]
     Package(String),
 }
 
-impl From<&plan::Subject> for Subject {
-    fn from(subject: &plan::Subject) -> Self {
-        match subject {
-            plan::Subject::Path(path) => Self::Path(path.to_string()),
-            plan::Subject::Unit(name) => Self::Unit(name.to_string()),
-            plan::Subject::User(name) => Self::User(name.clone()),
-            plan::Subject::KubeletSetting(key) => Self::KubeletSetting(key.clone()),
-            plan::Subject::Account(name) => Self::Account(name.clone()),
-            plan::Subject::Group(name) => Self::Group(name.clone()),
-            plan::Subject::Package(name) => Self::Package(name.clone()),
-            // A node has turned these into packages before it compares configs.
-            plan::Subject::Extension(_) | plan::Subject::KernelType => {
-                Self::Package(subject.to_string())
-            }
-            plan::Subject::KernelArguments => Self::KernelArguments,
-        }
-    }
-}
-
-impl fmt::Display for Subject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Path(path) => f.write_str(path),
-            Self::Unit(name) => write!(f, "unit {name}"),
-            Self::User(name) => write!(f, "user {name}"),
-            Self::KubeletSetting(key) => write!(f, "kubelet setting {key}"),
-            Self::Account(name) => write!(f, "account {name}"),
-            Self::Group(name) => write!(f, "group {name}"),
-            Self::Package(name) => write!(f, "package {name}"),
-            Self::KernelArguments => f.write_str("kernel arguments"),
-        }
+impl Subject {
+    /// `None` for a name that no config can have.
+    pub fn in_plan(&self) -> Option<plan::Subject> {
+        Some(match self.clone() {
+            Self::Path(path) => plan::Subject::Path(path.parse().ok()?),
+            Self::Unit(name) => plan::Subject::Unit(name.parse().ok()?),
+            Self::User(name) => plan::Subject::User(name),
+            Self::KubeletSetting(key) => plan::Subject::KubeletSetting(key),
+            Self::Account(name) => plan::Subject::Account(name),
+            Self::Group(name) => plan::Subject::Group(name),
+            Self::Package(name) => plan::Subject::Package(name),
+            Self::KernelArguments => plan::Subject::KernelArguments,
+        })
     }
 }
 

@@ -22,7 +22,7 @@ pub struct Transaction {
     pub disruption: Disruption,
     /// The mount points that the operations write to.
     pub mounts: BTreeSet<String>,
-    /// Those that they need only while units are stopped.
+    /// The mount points that the operations need only while units are stopped.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub activation_mounts: BTreeSet<String>,
     /// `None` under `--root`.
@@ -275,6 +275,13 @@ pub struct Kubelet {
     pub version: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credential_providers: Option<CredentialProviders>,
+}
+
+impl Kubelet {
+    /// Whether the unit is the kubelet's or its runtime's.
+    pub fn has_unit(&self, unit: &str) -> bool {
+        self.unit == unit || self.runtime_unit.as_deref() == Some(unit)
+    }
 }
 
 /// Where the kubelet's plugins for registries' logins are configured, and where their programs are.

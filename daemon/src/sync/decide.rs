@@ -3,7 +3,8 @@
 
 use refit_proto::{
     node::{
-        Assignment, Drain, DrainRequest, NodeView, Outcome, Phase, State, Transition, Unhealthy,
+        Assignment, Drain, DrainRequest, Feature, NodeView, Outcome, Phase, State, Transition,
+        Unhealthy,
     },
     render::changes_nothing,
 };
@@ -28,6 +29,7 @@ pub fn decide(node: &NodeView, cordoned: bool, report: &Report) -> Decision {
         .and_then(|assignment| report.end_of(assignment)?.blame.clone())
         .map(Unhealthy::Blamed);
     let mut writes = vec![
+        Transition::Features(Feature::ALL.into()),
         Transition::Drift(report.drift.clone()),
         Transition::RebootRequired(report.reboot_required.clone()),
         Transition::Unhealthy(report.unhealthy.clone().or(blamed)),
@@ -38,6 +40,13 @@ pub fn decide(node: &NodeView, cordoned: bool, report: &Report) -> Decision {
         .clone()
         .filter(|_| report.repaired == node.pending_repair);
     writes.extend(repaired.map(Transition::Repaired));
+    let checked = report
+        .checked
+        .iter()
+        .filter(|checked| Some(&checked.token) == node.pending_check.as_ref());
+    writes.extend(checked.cloned().map(Transition::Checked));
+    let last = report.last.iter().filter(|_| report.activity.is_none());
+    writes.extend(last.map(|last| Transition::Notes(last.notes.clone())));
     let current = report.current.clone();
     if node.state.is_none() {
         let current = current.clone();

@@ -3,7 +3,7 @@
 use refit_proto::node::{Outcome, Phase, State};
 use refit_support::metrics::{Counter, Gauge, Labelled, Registry};
 
-use crate::mailbox::Report;
+use crate::{mailbox::Report, platform::os::Os};
 
 pub struct Metrics {
     state: Labelled<Gauge, 2>,
@@ -19,8 +19,8 @@ fn now() -> i64 {
     k8s_openapi::jiff::Timestamp::now().as_second()
 }
 
-/// Leaves one sample, which holds the time since when it has been the one.
-fn only(metric: &Labelled<Gauge, 2>, labels: [&str; 2]) {
+/// Keeps only the sample with these labels. Its value is the time when the labels last changed.
+fn set_only(metric: &Labelled<Gauge, 2>, labels: [&str; 2]) {
     if metric.with(labels).get() == 0 {
         metric.clear();
         metric.with(labels).set(now());
@@ -62,13 +62,8 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn show_os(&self, os_release: &str) {
-        let settings = refit_proto::unit_file::parse(os_release);
-        let value = |name: &str| {
-            let setting = settings.iter().find(|(_, key, _)| key == name);
-            setting.map_or("", |(.., value)| value.trim_matches(['"', '\'']))
-        };
-        self.os.with([value("ID"), value("VERSION_ID")]).set(1);
+    pub(crate) fn show_os(&self, os: &Os) {
+        self.os.with([&*os.id, &*os.version]).set(1);
     }
 
     pub(crate) fn show(&self, report: &Report) {
@@ -83,7 +78,7 @@ impl Metrics {
         // Anyone can read metrics, so they name the failed check and quote no log.
         let reason = reason.split(": ").next().unwrap_or_default();
         if let Some(last) = &report.last {
-            only(
+            set_only(
                 &self.update_state,
                 [
                     refit_proto::node::config_name(&last.assignment.config),
@@ -94,8 +89,8 @@ impl Metrics {
         let failed = matches!(outcome, Some(Outcome::UndoFailed { .. }));
         let phase = report.activity.as_ref().map(|(_, phase)| *phase);
         match phase {
-            Some(_) => only(&self.state, [State::Working.as_str(), ""]),
-            None => only(&self.state, [ended.as_str(), reason]),
+            Some(_) => set_only(&self.state, [State::Working.as_str(), ""]),
+            None => set_only(&self.state, [ended.as_str(), reason]),
         }
         let phase = phase.or(failed.then_some(Phase::UndoFailed));
         for known in Phase::ALL {

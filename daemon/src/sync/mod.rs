@@ -31,11 +31,13 @@ use self::{cluster::Cluster, metrics::Metrics, relay::Relay};
 use crate::{
     disk::{RealDisk, Tree},
     guard::install,
-    layout::{Settings, View, kubelet},
     machine::credentials,
     mailbox::Mailbox,
+    platform::{kubernetes, os::Os},
+    settings::Settings,
     store::{Kubelet, Store},
     sys::{watch::Watcher, watchdog},
+    view::View,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -96,7 +98,7 @@ pub async fn run(mut args: Args) -> Result<()> {
 
     let (mut registry, readiness) = (Registry::default(), Readiness::default());
     let metrics = Metrics::register(&mut registry);
-    metrics.show_os(&Tree(&disk).text("/etc/os-release")?.unwrap_or_default());
+    metrics.show_os(&Os::of(Tree(&disk))?);
     if let Some(address) = args.listen.or(settings.listen).filter(|_| !args.standby) {
         monitoring::serve(address, registry, readiness.clone()).await?;
     }
@@ -121,7 +123,7 @@ pub async fn run(mut args: Args) -> Result<()> {
 
 fn kubelet(disk: &RealDisk) -> Result<Kubelet> {
     let (settings, store) = (Settings::load(Tree(disk))?, Store::at(Tree(disk))?);
-    kubelet::present(&View::live(&store), &settings.kubelet, |_| None)?
+    kubernetes::present(&View::live(&store), &settings.kubelet, |_| None)?
         .context("this node has no kubelet to take credentials from; pass --kubeconfig")
 }
 
@@ -144,7 +146,7 @@ async fn serve(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) {
             Err(error)
                 if error
                     .chain()
-                    .filter_map(|it| it.downcast_ref())
+                    .filter_map(|cause| cause.downcast_ref())
                     .any(is_away) =>
             {
                 tracing::warn!("waiting for the API server: {}", error.root_cause());
@@ -152,9 +154,10 @@ async fn serve(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) {
             Err(error) => tracing::warn!("{error:#}"),
         }
         readiness.set(false);
-        pause = match began.elapsed() > LONGEST_RETRY {
-            true => FIRST_RETRY,
-            false => LONGEST_RETRY.min(pause * 2),
+        pause = if began.elapsed() > LONGEST_RETRY {
+            FIRST_RETRY
+        } else {
+            LONGEST_RETRY.min(pause * 2)
         };
         tokio::time::sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
     }
@@ -169,8 +172,18 @@ async fn follow(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) -> Re
             .filter(|path| path != Path::new(""))
             .collect(),
     };
-    let files = || Vec::from_iter(kubeconfigs.iter().flat_map(|path| credentials::files(path)));
-    let contents = || Vec::from_iter(files().iter().map(|file| std::fs::read(file).ok()));
+    let files = || {
+        kubeconfigs
+            .iter()
+            .flat_map(|path| credentials::files(path))
+            .collect::<Vec<_>>()
+    };
+    let contents = || {
+        files()
+            .iter()
+            .map(|file| std::fs::read(file).ok())
+            .collect::<Vec<_>>()
+    };
     let (mut rotation, in_use) = (Watcher::new(files()), contents());
     let mut reports = relay.mailbox.watch_report();
 
@@ -184,10 +197,7 @@ async fn follow(relay: &mut Relay<'_>, args: &Args, readiness: &Readiness) -> Re
             () = reports.changed() => {}
             () = relay.memory.soak.due() => {}
             () = tokio::time::sleep(PAUSE_POLL), if relay.memory.may_go_back => {}
-            () = rotation.changed() => match contents() == in_use {
-                true => continue,
-                false => return Ok(()),
-            },
+            () = rotation.changed() => if contents() == in_use { continue } else { return Ok(()) },
         }
         relay.pass(&cluster).await?;
         readiness.set(true);

@@ -10,8 +10,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use refit_proto::{
     api::names,
-    node::{Assignment, Feature, NodeView, Patch, Phase, PoolStamp, Transition, config_name},
-    text,
+    node::{Assignment, NodeView, Patch, Phase, PoolStamp, Transition, config_name, keys},
 };
 
 use super::{
@@ -49,12 +48,12 @@ pub struct Relay<'a> {
 pub struct Memory {
     /// The stamp that the policy was read for.
     stamp: Option<Option<PoolStamp>>,
-    /// A config that cannot be had, and since when.
+    /// A config that cannot be fetched, and since when.
     missing: Option<(String, Instant)>,
     pub soak: Soak,
     /// Whether the guard may be about to go back, and so must hear of a pause, which changes no stamp.
     pub may_go_back: bool,
-    /// Those that have had their Event.
+    /// The notes of the watch that have had their Event.
     watch_notes: Vec<String>,
 }
 
@@ -77,7 +76,6 @@ impl Relay<'_> {
             // The guard ends this process when it sees that.
             return self.set_marker(Marker::SyncInPod, false);
         }
-        announce(cluster, &node, Transition::Features(Feature::ALL.into())).await;
         let idle = |report: &Report| report.activity.is_none();
         if self
             .mailbox
@@ -110,27 +108,11 @@ impl Relay<'_> {
             return self.send();
         }
 
-        if let Some(last) = report.last.as_ref().filter(|_| idle(&report)) {
-            // The end of an assignment has the Events for its notes. The watch and the check of a boot add notes later.
-            let shown = view.notes.as_deref().unwrap_or_default();
-            let is_later = view.ended.as_ref() == Some(&last.assignment)
-                && last.notes.len() > shown.lines().count();
-            if announce(cluster, &node, Transition::Notes(last.notes.clone())).await && is_later {
-                for note in last.notes.iter().skip(shown.lines().count()) {
-                    publish(cluster, &node, note).await;
-                }
-            }
-        }
-        let checked = report.checked.clone();
-        if let Some(checked) =
-            checked.filter(|checked| Some(&checked.token) == view.pending_check.as_ref())
-        {
-            announce(cluster, &node, Transition::Checked(checked)).await;
-        }
         let decision = decide(&view, cluster::is_cordoned(&node), &report);
         self.write(cluster, &node, &decision.writes, &report)
             .await?;
 
+        let pool = view.pool.as_ref().map(|stamp| stamp.name.as_str());
         let earlier = self.request.order.as_ref().map(|order| &order.assignment);
         let is_new = decision
             .order
@@ -143,7 +125,6 @@ impl Relay<'_> {
             || view.pending_check.is_some()
             || self.memory.stamp.as_ref() != Some(&view.pool)
         {
-            let pool = view.pool.as_ref().map(|stamp| stamp.name.as_str());
             self.request.policy = cluster.policy(pool).await?;
             self.request.policy.is_paused |= view.paused;
             self.request.policy.withdrawn = resolve::withdrawn_here(
@@ -159,13 +140,11 @@ impl Relay<'_> {
             }
         }
         // An experiment does not interrupt a soak.
-        let at_rest =
-            report.activity.is_none() && decision.order.is_none() || report.unhealthy.is_some();
+        let at_rest = idle(&report) && decision.order.is_none() || report.unhealthy.is_some();
         let config = report
             .current
             .as_deref()
             .filter(|_| at_rest && self.request.policy.has_soak);
-        let pool = view.pool.as_ref().map(|stamp| stamp.name.as_str());
         let is_soaking = self
             .memory
             .soak
@@ -198,9 +177,10 @@ impl Relay<'_> {
     }
 
     fn send(&self) -> Result<()> {
-        match self.guard_is_current {
-            true => self.mailbox.write_request(&self.request),
-            false => self.mailbox.write_request(&self.request.without_config()),
+        if self.guard_is_current {
+            self.mailbox.write_request(&self.request)
+        } else {
+            self.mailbox.write_request(&self.request.without_config())
         }
     }
 
@@ -216,15 +196,22 @@ impl Relay<'_> {
             return Ok(());
         }
         cluster.annotate(&patch).await?;
-        let ended = writes.iter().find_map(|write| match write {
-            Transition::End { assignment, .. } => report.end_of(assignment),
-            _ => None,
-        });
-        let Some(ended) = ended.filter(|e| view.ended.as_ref() != Some(&e.assignment)) else {
+        let Some(last) = report.last.as_ref().filter(|_| report.activity.is_none()) else {
             return Ok(());
         };
-        tracing::info!(config = %ended.assignment, "ended: {:?}", ended.outcome);
-        for note in &ended.notes {
+        let ends = |write: &Transition| matches!(write, Transition::End { assignment, .. } if *assignment == last.assignment);
+        // The watch and the check of a boot add notes after the end of an assignment.
+        let published = match view.ended.as_ref() == Some(&last.assignment) {
+            true if patch.contains_key(keys::NOTES) => {
+                view.notes.as_deref().unwrap_or_default().lines().count()
+            }
+            false if writes.iter().any(ends) => {
+                tracing::info!(config = %last.assignment, "ended: {:?}", last.outcome);
+                0
+            }
+            _ => return Ok(()),
+        };
+        for note in last.notes.iter().skip(published) {
             publish(cluster, node, note).await;
         }
         Ok(())
@@ -288,26 +275,9 @@ impl Relay<'_> {
     }
 }
 
-/// This is a write of its own, and may fail: the admission policy of an earlier
-/// release refuses the annotation, and the node must still be able to report.
-/// Returns whether it has written anything.
-async fn announce(cluster: &Cluster, node: &Node, write: Transition) -> bool {
-    let patch = unwritten(node, &[write]);
-    if patch.is_empty() {
-        return false;
-    }
-    let written = cluster.annotate(&patch).await;
-    if let Err(error) = &written {
-        let keys = text::some_of(patch.keys(), 2);
-        tracing::warn!("cannot write {keys}; upgrade Refit's manifests: {error:#}");
-    }
-    written.is_ok()
-}
-
-/// What of the transitions the Node does not show yet.
+/// The annotations of these transitions that the Node does not have yet.
 fn unwritten(node: &Node, writes: &[Transition]) -> Patch {
-    let view = NodeView::read(node.annotations());
-    let mut patch: Patch = writes.iter().flat_map(|write| write.patch(&view)).collect();
+    let mut patch: Patch = writes.iter().flat_map(Transition::patch).collect();
     patch.retain(|key, value| node.annotations().get(*key) != value.as_ref());
     patch
 }

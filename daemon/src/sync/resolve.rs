@@ -21,7 +21,8 @@ use crate::{
     mailbox::{Order, Origin, Resolved, Target},
 };
 
-/// With the values that the agent sent. The Node's own may have changed since, and that waits for its turn.
+/// Expands the templates with the values that the agent sent. The Node's own values may have
+/// changed since, but that change needs a new assignment.
 fn expanded(machine_config: &Value, node: &Node) -> Result<NodeConfig> {
     let mut config = render::decode_json(machine_config)?;
     if Feature::needed_by(&config).contains(&Feature::Templates) {
@@ -50,12 +51,15 @@ pub async fn for_node(machine_config: &Value, node: &Node, host_root: &Path) -> 
         Err(error) => return Ok(target(Err(error))),
     };
     let paths = Resolved::secret_paths(&config);
-    let copies = Vec::from_iter(config.secrets().filter_map(|(_, it)| it.copy_name()));
+    let copies: Vec<_> = config
+        .secrets()
+        .filter_map(|(_, secret)| secret.copy_name())
+        .collect();
     let values = secrets::fetch(host_root, &copies).await.context(
         "the kubelet's credentials cannot read the config's Secrets; check that they are those of \
          system:node:NAME, and see the agent's log",
     )?;
-    let value = |it: &SecretRef| values.get(&it.copy_name()?).cloned();
+    let value = |secret: &SecretRef| values.get(&secret.copy_name()?).cloned();
     let inserted = config.insert_secrets(value);
     Ok(target(
         inserted
@@ -64,7 +68,7 @@ pub async fn for_node(machine_config: &Value, node: &Node, host_root: &Path) -> 
     ))
 }
 
-/// What of the pool's withdrawn software this node has, going by the rendered config that it runs.
+/// The pool's withdrawn software that is in this node's current rendered config.
 pub async fn withdrawn_here(
     cluster: &Cluster,
     of_pool: &Withdrawn,
@@ -96,7 +100,7 @@ pub fn first_order(root: &Path) -> Option<Order> {
     let is_partial = config.as_mut().is_ok_and(NodeConfig::drop_unresolved);
     let resolved = config
         .map_err(Into::into)
-        .and_then(|it| Resolved::of(it, Default::default(), |_| None));
+        .and_then(|config| Resolved::of(config, Default::default(), |_| None));
     Some(Order {
         assignment: Assignment {
             config: with_template_hash(name, is_partial.then_some(FIRST_BOOT_HASH)),

@@ -70,10 +70,8 @@ pub async fn print(args: Args) -> Result<()> {
     }
     let kubelet = super::kubelet(&RealDisk::open(Path::new("/"))?)?;
     let client = credentials::kubelet_client(&kubelet).await?;
-    let (api, mut values) = (
-        Api::<Secret>::namespaced(client, names::NAMESPACE),
-        Values::new(),
-    );
+    let api = Api::<Secret>::namespaced(client, names::NAMESPACE);
+    let mut values = Values::new();
     for name in args.copies {
         let copy = api.get(&name).await.map_err(credentials::redact)?;
         let value = copy.data.unwrap_or_default().remove(COPY_KEY);

@@ -13,7 +13,7 @@ const POLL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Soak {
-    /// The pool and the config that the rest is about.
+    /// The pool and the config that the other fields describe.
     of: Option<(String, String)>,
     is_on: bool,
     ask_again: Option<Instant>,

@@ -1,8 +1,8 @@
 //! The file that takes a program's output.
 //!
-//! A pipe would not do. A child that the program leaves running holds a pipe open, and a
-//! program that outlives this process dies of writing to one. The file is in memory, so it
-//! also works on a full or read-only disk, and no credential reaches a disk through it.
+//! A pipe has two faults: a child that the program leaves running holds it open, and a
+//! program that outlives this process dies at its next write. The file is in memory, so it
+//! works on a full or read-only disk, and keeps credentials off the disk.
 
 use std::{
     fs::{self, File},

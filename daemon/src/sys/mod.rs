@@ -9,7 +9,17 @@ pub mod watchdog;
 
 use std::io::{self, ErrorKind};
 
-pub use version::Version;
+use nix::libc;
+pub use version::{Upgrade, Version};
+
+/// For `fcntl`: a lock for writing, on all of a file.
+pub const WHOLE_FILE: libc::flock = libc::flock {
+    l_type: libc::F_WRLCK as _,
+    l_whence: libc::SEEK_SET as _,
+    l_start: 0,
+    l_len: 0,
+    l_pid: 0,
+};
 
 /// The error for a deadline that has passed.
 pub fn timed_out(message: impl Into<String>) -> anyhow::Error {

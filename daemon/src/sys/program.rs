@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::{
     sys::signal::{Signal, kill, killpg},
     unistd::Pid,
@@ -18,7 +18,7 @@ use tokio::{process::Command, time::timeout};
 use super::{capture::Capture, timed_out, watchdog};
 
 /// How much of a program's standard output is kept, counted from its end.
-pub const ANSWER_LIMIT: u64 = 16 << 20;
+const ANSWER_LIMIT: u64 = 16 << 20;
 /// The same for output that only explains a failure.
 const LOG_LIMIT: u64 = 256 << 10;
 const TRIM_INTERVAL: Duration = Duration::from_millis(20);
@@ -127,11 +127,11 @@ impl Call<'_> {
     }
 }
 
-/// A program that an earlier `refitd` started, and did not live to see end.
+/// A program that has outlived the `refitd` that started it.
 pub struct Orphan(Running);
 
 impl Orphan {
-    /// `None` if the process is no such program.
+    /// `None` if no `refitd` started the process.
     pub fn adopt(pid: i32) -> Option<Self> {
         let group = Pid::from_raw(pid);
         nix::unistd::getpgid(Some(group))
@@ -181,13 +181,17 @@ pub async fn run(name: &str, arguments: &[&str], timeout: Duration) -> Result<St
         let stderr = String::from_utf8_lossy(&output.stderr);
         let mut lines = stdout.lines().chain(stderr.lines()).map(str::trim);
         let last = lines.rfind(|line| !line.is_empty());
-        let said = last.map(|line| format!(": {}", text::quoted(&text::truncate(line, 300))));
+        let printed = last.map(|line| format!(": {}", text::excerpt(line, 300)));
         bail!(
             "{name} ended with {}{}",
             output.status,
-            said.unwrap_or_default()
+            printed.unwrap_or_default()
         );
     }
+    ensure!(
+        (stdout.len() as u64) < ANSWER_LIMIT,
+        "the answer of {name} is past the limit of 16 MiB"
+    );
     Ok(stdout)
 }
 

@@ -1,60 +1,55 @@
-//! What long work says of itself while it runs, and a way to end it early.
+//! The progress of long-running work, and a way to cancel the work.
 //!
-//! The work may run on another thread. The guard reads this beside it, and reports it.
+//! The work may run on another thread. The guard reads the progress meanwhile, and reports it.
 
-use std::{
-    io,
-    sync::{
-        Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{io, sync::LazyLock};
 
-const POLL: Duration = Duration::from_millis(500);
+use tokio::sync::watch;
 
-static DETAIL: Mutex<Option<String>> = Mutex::new(None);
-static CANCELLED: AtomicBool = AtomicBool::new(false);
-
-fn set(text: Option<String>) {
-    if let Ok(mut detail) = DETAIL.lock() {
-        *detail = text;
-    }
+#[derive(Default)]
+struct Work {
+    detail: Option<String>,
+    is_cancelled: bool,
 }
 
+static WORK: LazyLock<watch::Sender<Work>> = LazyLock::new(Default::default);
+
 pub fn say(text: impl Into<String>) {
-    set(Some(text.into()));
+    WORK.send_modify(|work| work.detail = Some(text.into()));
 }
 
 pub fn detail() -> Option<String> {
-    DETAIL.lock().ok()?.clone()
+    WORK.borrow().detail.clone()
 }
 
-/// The work is over, and the next has not been cancelled.
+/// Clears the progress and the cancellation once the work is over.
 pub fn reset() {
-    set(None);
-    CANCELLED.store(false, Ordering::Relaxed);
+    WORK.send_replace(Work::default());
 }
 
 pub fn cancel() {
-    CANCELLED.store(true, Ordering::Relaxed);
+    WORK.send_modify(|work| work.is_cancelled = true);
+}
+
+fn cancelled() -> io::Error {
+    super::unavailable("the node was given other work")
 }
 
 /// Fails once the work has been cancelled.
 pub fn check() -> io::Result<()> {
-    match CANCELLED.load(Ordering::Relaxed) {
-        true => Err(super::unavailable("the node was given other work")),
-        false => Ok(()),
+    if WORK.borrow().is_cancelled {
+        Err(cancelled())
+    } else {
+        Ok(())
     }
 }
 
 /// For work that is safe to drop at any point.
 pub async fn unless_cancelled<T>(work: impl Future<Output = T>) -> io::Result<T> {
-    let mut work = std::pin::pin!(work);
-    loop {
-        check()?;
-        if let Ok(result) = tokio::time::timeout(POLL, &mut work).await {
-            return Ok(result);
-        }
+    let mut changes = WORK.subscribe();
+    tokio::select! {
+        biased;
+        _ = changes.wait_for(|work| work.is_cancelled) => Err(cancelled()),
+        result = work => Ok(result),
     }
 }

@@ -1,8 +1,7 @@
 //! A program's version, found in what the program or its package says.
 
-use std::fmt;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{major}.{minor}.{patch}")]
 pub struct Version {
     pub major: u32,
     pub minor: u32,
@@ -29,9 +28,19 @@ impl Version {
     }
 }
 
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
+/// A change of a program's version.
+#[derive(Clone, Copy, Debug)]
+pub struct Upgrade {
+    /// `None` if the old program does not run.
+    pub before: Option<Version>,
+    pub after: Version,
+}
+
+impl Upgrade {
+    /// Whether the program goes back to an earlier minor version.
+    pub fn is_downgrade(self) -> bool {
+        self.before
+            .is_some_and(|before| before.series() > self.after.series())
     }
 }
 
@@ -55,7 +64,9 @@ mod tests {
             ("usage: kubelet", None),
         ] {
             assert_eq!(
-                Version::find(text).map(|it| it.to_string()).as_deref(),
+                Version::find(text)
+                    .map(|version| version.to_string())
+                    .as_deref(),
                 expected
             );
         }

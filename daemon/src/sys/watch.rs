@@ -58,7 +58,7 @@ impl Watches {
         // From the top down, so that a directory made meanwhile is either seen or watched.
         let steps = paths
             .iter()
-            .flat_map(|path| Vec::from_iter(path.ancestors()).into_iter().rev());
+            .flat_map(|path| path.ancestors().collect::<Vec<_>>().into_iter().rev());
         for (directory, name) in steps.filter(|p| seen.insert(*p)).filter_map(split) {
             match inotify
                 .watches()

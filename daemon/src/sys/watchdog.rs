@@ -32,7 +32,7 @@ pub fn beat() {
     {
         *last = Instant::now();
         notify(NotifyState::Watchdog);
-        // dpkg may run before the guard is ready, and take longer than a start may.
+        // A package manager may run before the guard is ready, and take longer than a start may.
         notify(NotifyState::ExtendTimeoutUsec(START_EXTENSION_MICROS));
     }
 }

@@ -5,13 +5,11 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 use refit_proto::text;
 
-use super::{
-    Fetched, Host, Prepared, Purpose,
-    fetch::{PackageWork, relations},
-};
+use super::{Fetched, Host, Prepared, Purpose, Redactor, fetch::PackageWork};
 use crate::{
     machine::Machine,
     mailbox::{Request, Resolved},
+    platform::packages::{self, PackageManager},
     store::{
         Config, EarlierConfig, Journal, PackageFallback, SecretValues, Store, Subject,
         operations::Operation,
@@ -29,8 +27,23 @@ use crate::{
 fn configs(store: &Store, journal: &Journal, earlier: &EarlierConfig) -> Result<[Config; 2]> {
     Ok([
         store.config_at(earlier.config.as_ref())?,
-        store.config(&store.record(journal)?)?,
+        store.current_config(journal)?,
     ])
+}
+
+/// The way from the current config's packages back to those of the earlier config.
+pub fn package_fallback(
+    store: &Store,
+    journal: &Journal,
+    earlier: &EarlierConfig,
+) -> Result<PackageFallback> {
+    match &earlier.packages {
+        Some(digest) => store.value(digest),
+        None => Ok(PackageFallback {
+            managed: store.record(journal)?.packages,
+            ..PackageFallback::default()
+        }),
+    }
 }
 
 pub fn secrets_have_changed(
@@ -44,7 +57,7 @@ pub fn secrets_have_changed(
     Ok(present != old)
 }
 
-/// What is to go back, as it is narrowed down.
+/// The config and the packages to go back to. Entries that must stay are taken out one by one.
 struct Attempt<'a, M> {
     host: &'a Host<'a, M>,
     journal: &'a Journal,
@@ -102,10 +115,12 @@ impl<M: Machine> Attempt<'_, M> {
             let Some(machine) = self.host.machine else {
                 break;
             };
-            let files = match machine
-                .run("dpkg-query", &["--listfiles", &change.name])
-                .await
-            {
+            let listing = async {
+                packages::manager(self.host.store, machine)?
+                    .paths_of(&change.name)
+                    .await
+            };
+            let files = match listing.await {
                 Err(error) if sys::is_transient(&error) => return Err(error),
                 files => files.unwrap_or_default(),
             };
@@ -125,7 +140,7 @@ impl<M: Machine> Attempt<'_, M> {
         Ok(())
     }
 
-    /// If dpkg cannot say what is installed, all packages go back: one of them may be why it cannot.
+    /// If the package manager cannot say what is installed, all packages go back: one of them may have broken the package manager.
     async fn leave_others_packages(&mut self) -> Result<()> {
         let Some(machine) = self
             .host
@@ -135,14 +150,15 @@ impl<M: Machine> Attempt<'_, M> {
             return Ok(());
         };
         let found = async {
-            let installed = machine.installed_packages().await?;
+            let manager = packages::manager(self.host.store, machine)?;
+            let installed = manager.installed().await?;
             let changed = changed_by_others(&self.packages.changes, &installed);
             let back = self.packages.changes.iter();
             let back = back.filter(|change| {
                 !changed.contains(&change.name) && !self.staying_packages.contains(&change.name)
             });
             let back = back.map(|change| (&change.name, change.after.as_ref()));
-            let needed = relations::needed(self.host.store, machine, &installed, back).await?;
+            let needed = manager.needed(&installed, back.collect()).await?;
             anyhow::Ok((changed, needed))
         };
         match found.await {
@@ -200,7 +216,9 @@ fn downgraded_kubelet(prepared: &Prepared) -> Option<&str> {
         .operations
         .iter()
         .find_map(|operation| match operation {
-            Operation::KubeletUpgrade(upgrade) if upgrade.is_downgrade => Some(&*upgrade.unit),
+            Operation::Checkpoints(checkpoints) if checkpoints.is_downgrade => {
+                Some(&*checkpoints.unit)
+            }
             _ => None,
         })
 }
@@ -212,17 +230,11 @@ pub async fn prepare<M: Machine>(
     earlier: &EarlierConfig,
     (request, purpose): (&Request, Purpose),
     secrets: &mut SecretValues,
-    redact: impl Fn(&str) -> String,
+    redactor: &Redactor,
 ) -> Result<Prepared> {
     let store = host.store;
     let [old, current] = configs(store, journal, earlier)?;
-    let packages = match &earlier.packages {
-        Some(digest) => store.value(digest)?,
-        None => PackageFallback {
-            managed: store.record(journal)?.packages,
-            ..PackageFallback::default()
-        },
-    };
+    let packages = package_fallback(store, journal, earlier)?;
     let changes_nothing =
         |values| packages.changes.is_empty() && config_to_try(&old, &current, values).0 == current;
     if changes_nothing(*secrets) {
@@ -237,7 +249,7 @@ pub async fn prepare<M: Machine>(
         "access and secrets stay as they are now: {}",
         text::some_of(&kept, 5)
     );
-    let notes = Vec::from_iter((!kept.is_empty()).then_some(note));
+    let notes = (!kept.is_empty()).then_some(note).into_iter().collect();
     let mut attempt = Attempt {
         host,
         journal,
@@ -269,7 +281,7 @@ pub async fn prepare<M: Machine>(
                 }
                 attempt
                     .notes
-                    .push(redact(&format!("one entry did not go back: {error:#}")));
+                    .push(redactor.redact(&format!("one entry did not go back: {error:#}")));
             }
         }
     }

@@ -23,7 +23,12 @@ pub use prepare::{Prepared, prepare};
 pub use purpose::Purpose;
 pub use redact::Redactor;
 
-use crate::{disk::Tree, store::Store};
+use crate::{disk::Tree, health::Observe, platform::packages::Repositories, store::Store};
+
+/// All effects that an update has on a running node, but for those on its disk.
+pub trait Effects: Observe + Repositories {}
+
+impl<M: Observe + Repositories> Effects for M {}
 
 /// What an update works on.
 pub struct Host<'a, M> {

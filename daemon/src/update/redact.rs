@@ -42,7 +42,7 @@ fn short_words(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let is_gap = |at: usize| !text.get(at).is_some_and(u8::is_ascii_alphanumeric);
     let starts = (0..text.len()).filter(move |at| at.checked_sub(1).is_none_or(is_gap));
     let all = starts.flat_map(|at| (WORD..RUN).map(move |length| at..at + length));
-    all.filter(move |it| it.end <= text.len() && is_gap(it.end))
+    all.filter(move |range| range.end <= text.len() && is_gap(range.end))
 }
 
 fn mark(hidden: &mut [bool], text: &[u8], needle: &[u8], value: bool) {
@@ -73,7 +73,7 @@ fn readable_forms(value: &[u8]) -> Vec<String> {
     let decoded =
         encoded.filter_map(|word| String::from_utf8(STANDARD_NO_PAD.decode(word).ok()?).ok());
     decoded
-        .filter(|it| it.len() >= WORD)
+        .filter(|bytes| bytes.len() >= WORD)
         .chain([String::from_utf8_lossy(value).into_owned()])
         .collect()
 }
@@ -85,9 +85,11 @@ impl Redactor {
             return Ok(());
         }
         let on_change = config.on_change.values();
-        let units = on_change.flat_map(|it| it.restart.iter().chain(&it.reload));
-        let names = units.chain(config.units.keys()).chain(config.paths.keys());
-        self.public.extend(names.cloned());
+        let units =
+            on_change.flat_map(|on_change| on_change.restart.iter().chain(&on_change.reload));
+        self.public.extend(units.map(ToString::to_string));
+        self.public
+            .extend(config.units.keys().chain(config.paths.keys()).cloned());
         let mut result = Ok(());
         for entry in config
             .secrets
@@ -158,7 +160,7 @@ impl Redactor {
         for (cut, _) in text
             .windows(3)
             .enumerate()
-            .filter(|(_, it)| *it == "…".as_bytes())
+            .filter(|(_, window)| *window == "…".as_bytes())
         {
             hidden[cut.saturating_sub(RUN)..cut].fill(true);
         }

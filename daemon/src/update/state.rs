@@ -6,7 +6,10 @@ use refit_proto::node::{Assignment, Outcome, Phase};
 use crate::{
     disk::Digest,
     operation::Direction,
-    store::{BootedOn, Cause, Moment, Reached, Restored, State, Step, Undo, UndoReboot, Update},
+    store::{
+        BootedOn, Cause, Experiment, Journal, Moment, Reached, Restored, State, Step, Undo,
+        UndoReboot, Update,
+    },
 };
 
 /// One boot is planned. The others allow for power cuts, and end a reboot loop.
@@ -15,6 +18,18 @@ const MAX_BOOTS: u32 = 4;
 const MAX_STARTS: u32 = 10;
 /// Further attempts at a config that may have failed only for an outage.
 const MAX_RETRIES: u32 = 2;
+
+impl Journal {
+    pub fn current_is_mixed(&self) -> bool {
+        self.current
+            .as_ref()
+            .is_some_and(|current| current.is_mixed)
+    }
+
+    pub fn experiment(&self) -> Option<&Experiment> {
+        self.update.as_ref()?.experiment.as_ref()
+    }
+}
 
 impl Update {
     pub fn begin(assignment: Assignment, transaction: Digest, now: Moment) -> Self {
@@ -91,7 +106,7 @@ impl Update {
         self.boots < MAX_BOOTS
     }
 
-    /// The reboot that an undo goes on to when the old files have not helped, if it may still.
+    /// The state in which an undo reboots because the old files have not helped. `None` if it may not reboot.
     pub fn undo_by_reboot(&self, undo: &Undo, reboot: UndoReboot) -> Option<State> {
         let is_untried = undo.reboot.is_none() && self.boots == 0 && undo.reached_services(false);
         (is_untried && undo.cause != Cause::Superseded).then(|| State::Undoing {
@@ -129,7 +144,7 @@ impl Update {
     }
 
     /// The result if the update ends in its present state, on a node whose
-    /// config is `current`. `None` for one that other work took the place of.
+    /// config is `current`. `None` if other work replaces the update.
     pub fn outcome(&self, current: Option<&str>) -> Option<Outcome> {
         let is_current = current == Some(&self.assignment.config) && !self.assignment.is_reboot();
         let reason = match &self.state {
@@ -179,6 +194,11 @@ impl State {
             *step = next;
         }
         self
+    }
+
+    /// Whether the undo is over, and the node only waits to become healthy.
+    pub fn only_waits(&self) -> bool {
+        matches!(self, Self::AwaitingServer { .. } | Self::UndoFailed { .. })
     }
 
     /// Whether a boot must wait for this state's work before it starts services.

@@ -11,12 +11,12 @@ use refit_proto::{
 use crate::{
     health::{Baseline, Evaluator, Level},
     operation::Direction,
-    store::{Cause, Probes, State, Trial, Update, Workloads},
+    store::{Cause, OldPod, Probes, State, Trial, Update, Workloads},
 };
 
 impl Trial {
     /// Whether this node makes the check. A whole fleet that pulled images would use up a
-    /// registry's rate limit, and one that asked to be reached would keep the agent busy.
+    /// registry's rate limit, and a fleet that asked to be reached would keep the agent busy.
     pub fn makes(&self, id: CheckId) -> bool {
         use CheckId::{ImagePull, KubeletReached, LargeAnswer, PodReached};
         let is_costly = matches!(id, ImagePull | KubeletReached | PodReached | LargeAnswer);
@@ -89,6 +89,10 @@ impl Trial {
             .workloads
             .map(|workloads| workloads.for_watch(starts_pods));
         self
+    }
+
+    pub fn old_pod(&self) -> Option<&OldPod> {
+        self.workloads.as_ref()?.old_pod.as_ref()
     }
 
     pub fn probes(&self, update: &Update) -> &Probes {

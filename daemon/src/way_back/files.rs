@@ -1,7 +1,7 @@
 //! What a path gets when its entry leaves the config.
 
 use super::Leaving;
-use crate::{apt::Listed, disk::Item, store::ManagedPath};
+use crate::{disk::Item, platform::packages::Listed, store::ManagedPath};
 
 /// The MD5 sums that tell whose file a path has. `None` stands for no regular file.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +24,7 @@ pub enum Gets {
     Nothing,
 }
 
-/// The path gets what dpkg would have left there, had Refit never taken it.
+/// The path gets what its package would have left there, had Refit never taken it.
 pub fn on_drop(sums: Checksums) -> Gets {
     let was_unedited = sums.original == sums.listed_when_taken;
     let Some(listed) = sums.listed else {
@@ -35,7 +35,7 @@ pub fn on_drop(sums: Checksums) -> Gets {
             Gets::Original
         };
     };
-    let present = Some(&*listed.md5);
+    let present = Some(&*listed.checksum);
     if sums.original == present {
         Gets::Original
     } else if sums.live == present && !sums.is_untouched {
@@ -67,7 +67,7 @@ mod tests {
     use super::{Gets::*, *};
 
     #[test]
-    fn a_path_gets_what_dpkg_would_have_left_there() {
+    fn a_path_gets_what_its_package_would_have_left_there() {
         let sum = |text: &'static str| Some(text).filter(|text| !text.is_empty());
         #[rustfmt::skip]
         let cases = [
@@ -87,9 +87,9 @@ mod tests {
             ("", false, "v1", "edited", "", Original),
         ];
         for case @ (now, is_config, then, original, live, expected) in cases {
-            let listed = sum(now).map(|md5| Listed {
+            let listed = sum(now).map(|checksum| Listed {
                 package: None,
-                md5: md5.into(),
+                checksum: checksum.into(),
                 is_config,
             });
             let sums = Checksums {

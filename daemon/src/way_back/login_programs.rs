@@ -40,12 +40,11 @@ impl LoginPrograms {
         self.0.contains(file_name(path))
     }
 
-    /// `files` is the package's list of paths, one a line.
-    pub fn need_package(&self, name: &str, files: &str) -> bool {
-        let is_program = |path: &&str| {
+    pub fn need_package(&self, name: &str, files: &[String]) -> bool {
+        let is_program = |path: &&String| {
             path.contains("bin/") || path.contains("/libexec/") || path.ends_with(".so")
         };
         LOGIN_PACKAGES.iter().any(|start| name.starts_with(start))
-            || files.lines().filter(is_program).any(|path| self.has(path))
+            || files.iter().filter(is_program).any(|path| self.has(path))
     }
 }

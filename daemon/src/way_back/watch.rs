@@ -167,7 +167,10 @@ impl Problems {
         } else {
             CLUSTER_INTERVAL
         };
-        let ages = self.open.iter().map(|it| now.saturating_sub(it.since));
+        let ages = self
+            .open
+            .iter()
+            .map(|problem| now.saturating_sub(problem.since));
         match ages.max() {
             None => usual,
             Some(_) if starts_pods => INTERVAL,

@@ -67,7 +67,7 @@ fn accounts_come_with_the_nodes_own_ranges_and_go_without_a_trace() {
     let owner = |path| {
         root.path(path)
             .metadata()
-            .map(|it| (it.uid(), it.gid()))
+            .map(|metadata| (metadata.uid(), metadata.gid()))
             .unwrap()
     };
     assert_eq!(

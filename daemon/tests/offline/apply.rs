@@ -136,7 +136,7 @@ fn no_link_leads_out_of_the_root_or_to_what_is_protected() {
 #[test]
 fn a_killed_apply_is_recovered_whole() {
     let root = Root::new();
-    let paths = Vec::from_iter((0..60).map(|n| format!("/etc/many/{n:02}")));
+    let paths: Vec<_> = (0..60).map(|n| format!("/etc/many/{n:02}")).collect();
     let version = |text| files(paths.iter().map(String::as_str), text);
     let states = ["new", "old"].map(|text| {
         root.apply(&version(text));

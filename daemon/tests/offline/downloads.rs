@@ -34,7 +34,10 @@ impl Server {
         std::thread::spawn(move || {
             for mut caller in listener.incoming().flatten() {
                 let lines = BufReader::new(&caller).lines().map_while(Result::ok);
-                let head = Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\n");
+                let head = lines
+                    .take_while(|line| !line.is_empty())
+                    .collect::<Vec<_>>()
+                    .join("\n");
                 let response = responses
                     .lock()
                     .unwrap()
@@ -98,10 +101,10 @@ fn file(path: &str, download: Value) -> Value {
 
 fn stored(root: &Root) -> Vec<String> {
     let objects = std::fs::read_dir(root.path("var/lib/refit/objects")).unwrap();
-    let texts = objects.map(|it| {
-        String::from_utf8_lossy(&std::fs::read(it.unwrap().path()).unwrap()).into_owned()
+    let texts = objects.map(|entry| {
+        String::from_utf8_lossy(&std::fs::read(entry.unwrap().path()).unwrap()).into_owned()
     });
-    let mut texts = Vec::from_iter(texts.filter(|it| !it.starts_with('{')));
+    let mut texts: Vec<_> = texts.filter(|text| !text.starts_with('{')).collect();
     texts.sort();
     texts
 }
@@ -113,11 +116,10 @@ fn an_archive_is_fetched_once_and_only_what_a_config_needs_stays() {
         ("bin/b", EntryType::Regular, 1, "b"),
     ]);
     // As with zstd:chunked: a frame for each file, and frames to skip.
-    let frames = Vec::from_iter(
-        plain
-            .chunks(1024)
-            .map(|it| compress_to_vec(it, CompressionLevel::Fastest)),
-    );
+    let frames: Vec<_> = plain
+        .chunks(1024)
+        .map(|chunk| compress_to_vec(chunk, CompressionLevel::Fastest))
+        .collect();
     for archive in [
         gzip(&plain),
         frames.join(&b"\x50\x2a\x4d\x18\x01\0\0\0x"[..]),
@@ -263,7 +265,7 @@ fn credentials_go_to_the_first_server_alone() {
         server
             .requests()
             .iter()
-            .filter(|it| it.contains("Bearer hunter2"))
+            .filter(|request| request.contains("Bearer hunter2"))
             .count()
     };
     assert_eq!([sent(first), sent(second)], [2, 0]);

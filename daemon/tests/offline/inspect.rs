@@ -13,10 +13,10 @@ fn a_tree_that_refit_never_touched_is_refused_and_stays_untouched() {
     let root = Root::new();
     for command in ["status", "diff"] {
         let output = root.refitd(command).output().unwrap();
-        let said = String::from_utf8_lossy(&output.stderr);
+        let printed = String::from_utf8_lossy(&output.stderr);
         assert!(
-            !output.status.success() && said.contains("has no state of Refit"),
-            "{said}"
+            !output.status.success() && printed.contains("has no state of Refit"),
+            "{printed}"
         );
     }
     assert!(!root.path("var").exists() && !root.path("run").exists());

@@ -119,7 +119,7 @@ fn machine_config(spec: Value) -> Value {
 
 fn files<'a>(paths: impl IntoIterator<Item = &'a str>, text: &str) -> Value {
     let file = |path| json!({"path": path, "mode": 0o600, "contents": {"source": format!("data:,{text}")}});
-    config(json!({"storage": {"files": Vec::from_iter(paths.into_iter().map(file))}}))
+    config(json!({"storage": {"files": paths.into_iter().map(file).collect::<Vec<_>>()}}))
 }
 
 /// A KubeletConfig or a ContainerRuntimeConfig.

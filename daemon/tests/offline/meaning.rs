@@ -40,8 +40,8 @@ impl Root {
     #[track_caller]
     fn assert_notes(&self, manifest: &Value, words: &str) {
         let output = ends_with(0, &mut self.applying(manifest));
-        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        assert!(said.contains(words), "{said}");
+        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(printed.contains(words), "{printed}");
     }
 }
 

@@ -12,7 +12,10 @@ fn api_server(version: &str, flag: &str) -> String {
 }
 
 fn managing(manifest: &str) -> Value {
-    let escaped = String::from_iter(manifest.bytes().map(|byte| format!("%{byte:02X}")));
+    let escaped: String = manifest
+        .bytes()
+        .map(|byte| format!("%{byte:02X}"))
+        .collect();
     files([&*format!("/{MANIFEST}")], &escaped)
 }
 

@@ -72,30 +72,21 @@ pub struct SshKeyPolicy {
 
 pub(super) const UNIT_NAME: &str = r"^[a-zA-Z0-9:._\\@-]+\.(service|socket|device|mount|automount|swap|target|path|timer|slice|scope)$";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(inline, schema_with = "actions_schema", description = "")]
 pub struct PolicyActions(pub Vec<PolicyAction>);
 
-impl JsonSchema for PolicyActions {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> std::borrow::Cow<'static, str> {
-        "PolicyActions".into()
-    }
-
-    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        schemars::json_schema!({
-            "type": "array",
-            "maxItems": 10,
-            "items": PolicyAction::json_schema(generator),
-            "x-kubernetes-validations": [{
-                "rule": "self.size() < 2 || !self.exists(a, a.type == 'Reboot' || a.type == 'None')",
-                "message": "Reboot and None must each stand alone",
-            }],
-        })
-    }
+fn actions_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({
+        "type": "array",
+        "maxItems": 10,
+        "items": PolicyAction::json_schema(generator),
+        "x-kubernetes-validations": [{
+            "rule": "self.size() < 2 || !self.exists(a, a.type == 'Reboot' || a.type == 'None')",
+            "message": "Reboot and None must each stand alone",
+        }],
+    })
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]

@@ -76,8 +76,9 @@ pub fn crds() -> [CustomResourceDefinition; 10] {
 /// kstatus takes an object with no status for a finished one.
 fn unobserved_at_first(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     let versions = crd.spec.versions.iter_mut();
-    let schemas = versions.filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut());
-    for status in schemas.filter_map(|it| it.properties.as_mut()?.get_mut("status")) {
+    let schemas =
+        versions.filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
+    for status in schemas.filter_map(|schema| schema.properties.as_mut()?.get_mut("status")) {
         status.default = Some(JSON(json!({"observedGeneration": -1})));
     }
     crd

@@ -65,3 +65,9 @@ pub fn is_object_name(text: &str) -> bool {
     };
     text.len() <= 253 && text.split('.').all(is_label)
 }
+
+/// The pool in the name of a rendered config, which is `rendered-POOL-HASH`.
+pub fn pool_of_config(config: &str) -> Option<&str> {
+    let (pool, _hash) = config.strip_prefix("rendered-")?.rsplit_once('-')?;
+    Some(pool)
+}

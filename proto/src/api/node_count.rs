@@ -1,16 +1,18 @@
 //! Budgets and waves, as Kubernetes writes them: `2` or `"10%"`.
 
-use std::{borrow::Cow, fmt};
-
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 /// A number of nodes, or a share of a pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display, JsonSchema,
+)]
 #[serde(try_from = "IntOrString", into = "IntOrString")]
+#[schemars(inline, schema_with = "schema", description = "")]
 pub enum NodeCount {
     Nodes(u32),
+    #[display("{_0}%")]
     Percent(u16),
 }
 
@@ -56,31 +58,12 @@ impl From<NodeCount> for IntOrString {
     }
 }
 
-impl fmt::Display for NodeCount {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Nodes(count) => count.fmt(f),
-            Self::Percent(share) => write!(f, "{share}%"),
-        }
-    }
-}
-
-impl JsonSchema for NodeCount {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        "NodeCount".into()
-    }
-
-    /// The bounds apply to numbers only, and the pattern to strings only.
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({
-            "x-kubernetes-int-or-string": true,
-            "minimum": 0,
-            "maximum": i32::MAX,
-            "pattern": "^[0-9]{1,3}%$",
-        })
-    }
+/// The bounds apply to numbers only, and the pattern to strings only.
+fn schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "x-kubernetes-int-or-string": true,
+        "minimum": 0,
+        "maximum": i32::MAX,
+        "pattern": "^[0-9]{1,3}%$",
+    })
 }

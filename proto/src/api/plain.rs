@@ -73,7 +73,7 @@ impl PlainFile {
         let downloads = self.download.iter().flatten();
         self.secret
             .iter()
-            .chain(downloads.flat_map(|it| &it.secret))
+            .chain(downloads.flat_map(|download| &download.secret))
     }
 }
 

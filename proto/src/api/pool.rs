@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Drift, MachineConfigPoolStatus, NodeCount, PoolConfiguration, Rollout, schema::is_default,
+    Condition, Drift, FailedTarget, HistoryEntry, MachineConfigPoolStatus, NodeCount,
+    PoolConfiguration, Rollout, schema::is_default,
 };
 
 /// A set of nodes, and the configs that they run.
@@ -77,6 +78,20 @@ impl MachineConfigPool {
     /// The rendered config that the nodes are to run, once there is one.
     pub fn target(&self) -> Option<&str> {
         Some(self.spec.configuration.name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    /// The pool's condition of that kind, if it is true.
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        Condition::holding(&self.status.as_ref()?.conditions, kind)
+    }
+
+    pub fn failed_target(&self) -> Option<&FailedTarget> {
+        self.status.as_ref()?.failed_target.as_ref()
+    }
+
+    /// The recent targets, newest first.
+    pub fn history(&self) -> &[HistoryEntry] {
+        self.status.as_ref().map_or(&[], |status| &status.history)
     }
 
     /// The last target that reached the whole pool, but for members that are down or paused.

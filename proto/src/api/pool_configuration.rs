@@ -64,11 +64,14 @@ impl PoolConfiguration {
     }
 
     pub fn source_names(&self) -> impl Iterator<Item = &str> {
-        let plain = self.source.iter().filter_map(|it| it.name.as_deref());
+        let plain = self
+            .source
+            .iter()
+            .filter_map(|source| source.name.as_deref());
         plain.chain(
             self.packed_sources
                 .iter()
-                .flat_map(|it| it.split(SOURCE_SEPARATOR)),
+                .flat_map(|packed| packed.split(SOURCE_SEPARATOR)),
         )
     }
 

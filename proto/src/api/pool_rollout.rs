@@ -1,7 +1,5 @@
 //! A pool's `spec.rollout`.
 
-use std::fmt;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -55,6 +53,13 @@ pub struct Rollout {
     pub trial: Trial,
 }
 
+impl Rollout {
+    /// How long a wave must stay healthy. Zero if the pool has no soak.
+    pub fn soak_time(&self) -> std::time::Duration {
+        self.soak.map(|soak| soak.0).unwrap_or_default()
+    }
+}
+
 /// One gate. Set exactly one of `workload`, `prometheus` and `pods`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -77,7 +82,8 @@ pub struct Gate {
     pub pods: Option<PodGate>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, derive_more::Display)]
+#[display("{kind:?} {namespace}/{name}")]
 pub struct WorkloadGate {
     /// `Deployment`, `StatefulSet` or `DaemonSet`.
     pub kind: WorkloadKind,
@@ -87,12 +93,6 @@ pub struct WorkloadGate {
     /// Its name.
     #[schemars(pattern(OBJECT_NAME))]
     pub name: String,
-}
-
-impl fmt::Display for WorkloadGate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {}/{}", self.kind, self.namespace, self.name)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

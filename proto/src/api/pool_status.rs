@@ -308,7 +308,7 @@ impl HistoryEntry {
         plain.chain(
             self.packed_sources
                 .iter()
-                .flat_map(|it| it.split(SOURCE_SEPARATOR)),
+                .flat_map(|packed| packed.split(SOURCE_SEPARATOR)),
         )
     }
 }

@@ -45,9 +45,10 @@ impl Readiness {
             Self::Stalled { reason, message } => (Self::STALLED, &**reason, &**message),
         };
         [Self::READY, Self::RECONCILING, Self::STALLED].map(|kind| {
-            match kind == holding || kind == Self::READY {
-                true => Condition::new(kind, kind == holding, reason, message),
-                false => Condition::new(kind, false, "", ""),
+            if kind == holding || kind == Self::READY {
+                Condition::new(kind, kind == holding, reason, message)
+            } else {
+                Condition::new(kind, false, "", "")
             }
         })
     }

@@ -1,6 +1,6 @@
 //! Sources by kind and name, and SourceRevision: what one of them said at one time.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{collections::BTreeMap, str::FromStr};
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -20,8 +20,11 @@ pub enum SourceKind {
 }
 
 /// An object that a pool's target is made from. It is written as `KIND/NAME`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
+)]
 #[serde(try_from = "String", into = "String")]
+#[display("{kind:?}/{name}")]
 pub struct SourceRef {
     pub kind: SourceKind,
     pub name: String,
@@ -35,12 +38,6 @@ impl SourceRef {
 
     pub fn is_secret(&self) -> bool {
         self.kind == SourceKind::Secret
-    }
-}
-
-impl fmt::Display for SourceRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}/{}", self.kind, self.name)
     }
 }
 

@@ -132,24 +132,19 @@ pub struct ContainerRuntimeSettings {
 }
 
 /// A number of bytes, or a quantity such as `10Gi`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     untagged,
     expecting = "expected a number of bytes, or a quantity such as 10Gi"
 )]
+#[schemars(inline, schema_with = "size_schema", description = "")]
 pub enum Size {
     Int(i64),
     String(String),
 }
 
-impl JsonSchema for Size {
-    fn schema_name() -> std::borrow::Cow<'static, str> {
-        "Size".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "x-kubernetes-int-or-string": true })
-    }
+fn size_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "x-kubernetes-int-or-string": true })
 }
 
 /// Whether the settings were taken.

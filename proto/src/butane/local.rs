@@ -20,19 +20,6 @@ pub enum LocalEntry {
     Link { target: String },
 }
 
-/// For input that comes from no directory.
-pub struct NoLocalFiles;
-
-impl LocalFiles for NoLocalFiles {
-    fn read(&self, _: &str, _: usize) -> Result<Vec<u8>, String> {
-        Err("this input has no directory".to_owned())
-    }
-
-    fn tree(&self, _: &str, _: usize) -> Result<BTreeMap<String, LocalEntry>, String> {
-        Err("this input has no directory".to_owned())
-    }
-}
-
 const REMEDY: &str = "give a path within the Butane file's directory, or within --files-dir";
 const TOO_MUCH: &str = "ship large files and trees in a package or an image";
 

@@ -8,7 +8,7 @@ mod local;
 
 use serde_json::{Map, Value, json};
 
-pub use local::{LocalEntry, LocalFiles, NoLocalFiles};
+pub use local::{LocalEntry, LocalFiles};
 
 use self::local::Reader;
 use crate::{

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// A user with `shouldExist: true`. What is unset is the node's default, or stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(deny_unknown_fields, default, rename_all = "camelCase")]
 pub struct UserAccount {
     pub uid: Option<u32>,
     pub gecos: Option<String>,
@@ -22,7 +22,7 @@ pub struct UserAccount {
 
 /// A group with `shouldExist: true`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(deny_unknown_fields, default)]
 pub struct Group {
     pub gid: Option<u32>,
     pub system: Option<bool>,
@@ -46,15 +46,14 @@ impl UserAccount {
     }
 
     /// Once configs are merged, `false` means the same as nothing.
-    pub(crate) fn normalized(mut self) -> Self {
+    pub(crate) fn normalize(&mut self) {
         for flag in [
             &mut self.no_create_home,
             &mut self.no_user_group,
             &mut self.system,
         ] {
-            flag.take_if(|it| !*it);
+            flag.take_if(|is_set| !*is_set);
         }
-        self
     }
 }
 
@@ -63,8 +62,7 @@ impl Group {
         (self.gid, self.system) = (later.gid.or(self.gid), later.system.or(self.system));
     }
 
-    pub(crate) fn normalized(mut self) -> Self {
-        self.system.take_if(|it| !*it);
-        self
+    pub(crate) fn normalize(&mut self) {
+        self.system.take_if(|is_set| !*is_set);
     }
 }

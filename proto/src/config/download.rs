@@ -40,16 +40,19 @@ pub struct Url {
 }
 
 /// In lower-case hex.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "camelCase")]
 pub enum Checksum {
+    #[display("sha256-{_0}")]
     Sha256(String),
+    #[display("sha512-{_0}")]
     Sha512(String),
 }
 
 /// An image by digest. A tag beside the digest has no effect, and is not kept.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(deny_unknown_fields)]
+#[display("{registry}/{repository}@sha256:{sha256}")]
 pub struct Image {
     pub registry: String,
     pub repository: String,
@@ -77,16 +80,6 @@ impl Checksum {
     }
 }
 
-/// As Ignition writes it.
-impl fmt::Display for Checksum {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Sha256(digits) => write!(f, "sha256-{digits}"),
-            Self::Sha512(digits) => write!(f, "sha512-{digits}"),
-        }
-    }
-}
-
 impl FromStr for Image {
     /// The remedy.
     type Err = &'static str;
@@ -103,7 +96,7 @@ impl FromStr for Image {
         let path = path.split(':').next().unwrap_or(path);
         let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-".contains(c);
         let is_component =
-            |it: &str| it.starts_with(char::is_alphanumeric) && it.chars().all(is_plain);
+            |part: &str| part.starts_with(char::is_alphanumeric) && part.chars().all(is_plain);
         let is_host = !registry.contains('@') && registry.parse::<http::uri::Authority>().is_ok();
         if !is_host || !path.split('/').all(is_component) {
             return Err("write REGISTRY/NAME@sha256:HEX, in lower case and with no https://");
@@ -114,17 +107,6 @@ impl FromStr for Image {
             repository: format!("{}{path}", if is_official { "library/" } else { "" }),
             sha256,
         })
-    }
-}
-
-impl fmt::Display for Image {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            registry,
-            repository,
-            sha256,
-        } = self;
-        write!(f, "{registry}/{repository}@sha256:{sha256}")
     }
 }
 
@@ -141,8 +123,10 @@ impl fmt::Display for Location {
 impl Download {
     /// The entry for a node with this processor.
     pub fn for_arch<'a>(all: &'a [Self], arch: &str) -> Option<&'a Self> {
-        let own = all.iter().find(|it| it.arch.as_deref() == Some(arch));
-        own.or_else(|| all.iter().find(|it| it.arch.is_none()))
+        let own = all
+            .iter()
+            .find(|download| download.arch.as_deref() == Some(arch));
+        own.or_else(|| all.iter().find(|download| download.arch.is_none()))
     }
 
     /// Equal for two entries that give the same bytes, from whichever server.

@@ -55,17 +55,20 @@ impl NodeConfig {
         let downloads = self.downloads();
         let credentials = downloads.flat_map(|(path, all)| {
             all.iter()
-                .filter_map(move |it| Some((path, it.secret.as_ref()?)))
+                .filter_map(move |download| Some((path, download.secret.as_ref()?)))
         });
         self.secret_files().chain(credentials)
     }
 
+    /// The files whose contents each node finds for itself.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = (&HostPath, &Source)> {
+        let paths = self.paths.iter();
+        paths.filter_map(|(path, entry)| Some((path, entry.source()?)))
+    }
+
     pub fn downloads(&self) -> impl Iterator<Item = (&HostPath, &[Download])> {
-        self.paths.iter().filter_map(|(path, entry)| match entry {
-            Entry::Unresolved {
-                source: Source::Download(all),
-                ..
-            } => Some((path, &all[..])),
+        self.sources().filter_map(|(path, source)| match source {
+            Source::Download(all) => Some((path, &all[..])),
             _ => None,
         })
     }
@@ -77,11 +80,8 @@ impl NodeConfig {
 
     /// The files whose contents come from a Secret.
     pub fn secret_files(&self) -> impl Iterator<Item = (&HostPath, &SecretRef)> {
-        self.paths.iter().filter_map(|(path, entry)| match entry {
-            Entry::Unresolved {
-                source: Source::Secret(secret),
-                ..
-            } => Some((path, secret)),
+        self.sources().filter_map(|(path, source)| match source {
+            Source::Secret(secret) => Some((path, secret)),
             _ => None,
         })
     }
@@ -136,6 +136,7 @@ pub enum Source {
 /// A file with no given contents, or a directory with no given mode or owner. It is
 /// created if it is missing. Otherwise all that is unset stays as the node has it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Attributes {
     pub directory: bool,
     pub mode: Option<u32>,
@@ -157,6 +158,7 @@ pub struct Block {
 
 /// What puts a change of a file into effect.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct OnChange {
     pub restart: Vec<UnitName>,
     pub reload: Vec<UnitName>,
@@ -171,6 +173,13 @@ impl Entry {
             contents: contents.into().into(),
             mode: 0o644,
             owner: Owner::default(),
+        }
+    }
+
+    pub(crate) fn source(&self) -> Option<&Source> {
+        match self {
+            Self::Unresolved { source, .. } => Some(source),
+            _ => None,
         }
     }
 
@@ -195,6 +204,7 @@ impl Entry {
 
 /// A path's user and group. The default is root's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Owner {
     pub user: Account,
     pub group: Account,
@@ -241,7 +251,7 @@ impl Unit {
 
 /// Login settings of an account.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(deny_unknown_fields, default, rename_all = "camelCase")]
 pub struct User {
     /// One line each.
     pub ssh_keys: Vec<String>,

@@ -1,6 +1,6 @@
 //! Paths and unit names that are known to be well formed.
 
-use std::{borrow::Borrow, fmt, ops::Deref, str::FromStr};
+use std::{borrow::Borrow, ops::Deref, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,7 @@ macro_rules! checked_string {
     ($(#[$doc:meta])* $name:ident, $check:ident) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(derive_more::Display)]
         #[serde(try_from = "String")]
         pub struct $name(String);
 
@@ -49,12 +50,6 @@ macro_rules! checked_string {
         impl Borrow<str> for $name {
             fn borrow(&self) -> &str {
                 &self.0
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
             }
         }
     };

@@ -9,7 +9,10 @@ mod spelling;
 
 use serde_json::Value;
 
-pub use self::{report::Report, spelling::closest};
+pub use self::{
+    report::Report,
+    spelling::{closest, suggestion},
+};
 use crate::problem::Problem;
 
 /// Keys that are often written in the wrong place, each with its remedy.
@@ -62,7 +65,11 @@ impl<'a> Field<'a> {
 
     /// Whether nothing in this object may be ignored.
     pub(crate) fn is_strict(&self) -> bool {
-        self.report.is_strict()
+        self.report.strict
+    }
+
+    pub(crate) fn listed_twice(&self) {
+        self.error("listed twice in this config", "keep one entry");
     }
 
     /// Refuses the field unless it is empty.
@@ -182,11 +189,8 @@ impl<'a> Field<'a> {
         if choices.contains(&text) {
             return Some(text);
         }
-        let named = || choices.iter().copied().filter(|choice| !choice.is_empty());
-        let remedy = match closest(text, named()) {
-            Some(choice) => format!("did you mean {choice}?"),
-            None => format!("use one of {}", named().collect::<Vec<_>>().join(", ")),
-        };
+        let named: Vec<_> = choices.iter().copied().filter(|c| !c.is_empty()).collect();
+        let remedy = suggestion(text, &named);
         self.error(format!("{text:?} is not a known value"), remedy);
         None
     }

@@ -15,7 +15,7 @@ const UPGRADE: &str = "upgrade refitd on this node to the agent's version";
 /// The problems of one object.
 pub struct Report {
     object: ObjectRef,
-    strict: bool,
+    pub(super) strict: bool,
     problems: RefCell<Vec<Problem>>,
     errors: Cell<usize>,
     others: Cell<usize>,
@@ -38,10 +38,6 @@ impl Report {
             strict: true,
             ..Self::new(object)
         }
-    }
-
-    pub(crate) fn is_strict(&self) -> bool {
-        self.strict
     }
 
     pub fn object(&self) -> &ObjectRef {

@@ -1,5 +1,13 @@
 //! Guessing what a misspelt word was meant to be.
 
+/// The remedy for a word that is none of the `known` words.
+pub fn suggestion(word: &str, known: &[&str]) -> String {
+    match closest(word, known.iter().copied()) {
+        Some(meant) => format!("did you mean {meant}?"),
+        None => format!("use one of {}", known.join(", ")),
+    }
+}
+
 /// The known word that `word` is most likely a typo of.
 pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     if word.len() > 80 {

@@ -33,7 +33,8 @@ pub fn encode(config: &NodeConfig) -> Value {
         };
         let replacing = |Owner { user, group }: &Owner, mut own: Vec<(&str, Value)>| {
             own.push(("overwrite", json!(true)));
-            let owner = [user, group].map(|it| Some(it).filter(|it| **it != Account::Id(0)));
+            let owner = [user, group]
+                .map(|account| Some(account).filter(|account| **account != Account::Id(0)));
             node(owner, own)
         };
         match entry {
@@ -88,7 +89,7 @@ pub fn encode(config: &NodeConfig) -> Value {
         ("links", links.into()),
     ];
     let units = config.units.iter().map(|(name, spec)| unit(name, spec));
-    let names = BTreeSet::from_iter(config.users.keys().chain(config.accounts.keys()));
+    let names: BTreeSet<_> = config.users.keys().chain(config.accounts.keys()).collect();
     let users = names
         .into_iter()
         .map(|name| user(name, config.users.get(name), config.accounts.get(name)));
@@ -152,27 +153,18 @@ fn unit(name: &str, unit: &Unit) -> Value {
 }
 
 fn user(name: &str, user: Option<&User>, account: Option<&UserAccount>) -> Value {
-    let hash = user.and_then(|it| it.password_hash.as_deref());
+    let hash = user.and_then(|user| user.password_hash.as_deref());
     let logins = [
         ("name", json!(name)),
-        ("sshAuthorizedKeys", json!(user.map(|it| &it.ssh_keys))),
+        ("sshAuthorizedKeys", json!(user.map(|user| &user.ssh_keys))),
         ("passwordHash", json!(hash.map(String::from_utf8_lossy))),
+        ("shouldExist", json!(account.map(|_| true))),
     ];
-    let account = account.map(|account| {
-        [
-            ("shouldExist", json!(true)),
-            ("uid", json!(account.uid)),
-            ("gecos", json!(account.gecos)),
-            ("homeDir", json!(account.home_dir)),
-            ("primaryGroup", json!(account.primary_group)),
-            ("groups", json!(account.groups)),
-            ("shell", json!(account.shell)),
-            ("noCreateHome", json!(account.no_create_home)),
-            ("noUserGroup", json!(account.no_user_group)),
-            ("system", json!(account.system)),
-        ]
-    });
-    object(logins.into_iter().chain(account.into_iter().flatten()))
+    // An account serializes with Ignition's own keys.
+    let account = json!(account);
+    let members = account.as_object().into_iter().flatten();
+    let members = members.map(|(key, value)| (key.as_str(), value.clone()));
+    object(logins.into_iter().chain(members))
 }
 
 fn group(name: &str, Group { gid, system }: &Group) -> Value {

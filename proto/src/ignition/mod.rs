@@ -15,7 +15,7 @@ pub use source::Budget;
 
 use crate::{
     config::{
-        Account, Block, Bytes, Group, HostPath, OnChange, Package, Source, UnitName, User,
+        Account, Block, Bytes, Group, HostPath, OnChange, Package, Source, Unit, UnitName, User,
         UserAccount,
     },
     field::{Field, Strays},
@@ -25,7 +25,7 @@ use crate::{
 #[derive(Clone, Default)]
 pub struct Fragment {
     pub paths: BTreeMap<HostPath, Declared<PathSpec>>,
-    pub units: BTreeMap<UnitName, Declared<UnitSpec>>,
+    pub units: BTreeMap<UnitName, Declared<Unit>>,
     pub users: BTreeMap<String, User>,
     pub accounts: BTreeMap<String, Declared<UserAccount>>,
     pub groups: BTreeMap<String, Declared<Group>>,
@@ -60,16 +60,6 @@ pub enum PathKind {
     Link(Option<String>),
     Absent,
     Unresolved(Source),
-}
-
-#[derive(Clone, Default)]
-pub struct UnitSpec {
-    pub contents: Option<String>,
-    pub enabled: Option<bool>,
-    pub mask: Option<bool>,
-    pub drop_ins: BTreeMap<String, String>,
-    pub live: bool,
-    pub is_template: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -197,6 +187,6 @@ fn header(ignition: &Field) -> Version {
 fn repeated(field: &Field, version: Version) {
     match version {
         Version::V2 => field.ignored("listed twice; the last entry wins", "remove the other"),
-        Version::V3 => field.error("listed twice in this config", "keep one entry"),
+        Version::V3 => field.listed_twice(),
     }
 }

@@ -59,12 +59,10 @@ fn name<'a>(entry: &Field<'a>) -> Option<&'a str> {
     account_name(&field)
 }
 
-fn id(field: &Field) -> Option<u32> {
+pub(crate) fn id(field: &Field) -> Option<u32> {
     // The highest id means "leave unchanged" to chown.
-    field
-        .integer_in(0, i64::from(u32::MAX - 1))?
-        .try_into()
-        .ok()
+    let id = field.integer_in(0, i64::from(u32::MAX - 1))?;
+    id.try_into().ok()
 }
 
 fn add_group(entry: &Field, fragment: &mut Fragment) -> Option<()> {
@@ -79,14 +77,10 @@ fn add_group(entry: &Field, fragment: &mut Fragment) -> Option<()> {
         gid: id(&entry.get("gid")),
         system: entry.get("system").boolean(),
     };
-    let name = name(Some(entry).filter(|it| !it.is_empty())?)?.to_owned();
+    let name = name(Some(entry).filter(|field| !field.is_empty())?)?.to_owned();
     let field = entry.path.clone();
     let earlier = fragment.groups.insert(name, Declared { field, spec });
-    earlier.map(|_| {
-        entry
-            .get("name")
-            .error("listed twice in this config", "keep one entry")
-    })
+    earlier.map(|_| entry.get("name").listed_twice())
 }
 
 fn add_user(entry: &Field, fragment: &mut Fragment) -> Option<()> {
@@ -144,7 +138,7 @@ fn account(entry: &Field) -> UserAccount {
         home_dir: path(&entry.get("homeDir")),
         primary_group: account_name(&entry.get("primaryGroup")).map(Into::into),
         groups: groups
-            .filter_map(|it| account_name(&it))
+            .filter_map(|field| account_name(&field))
             .map(Into::into)
             .collect(),
         shell: path(&entry.get("shell")),

@@ -32,7 +32,7 @@ impl Budget {
         self.left
     }
 
-    /// Spends only what there is room for, and says whether it did.
+    /// Spends the bytes only if that many are left, and says whether it did.
     pub(crate) fn try_spend(&mut self, bytes: usize) -> bool {
         let left = self.left.and_then(|left| left.checked_sub(bytes));
         self.left = left.or(self.left);
@@ -79,7 +79,8 @@ pub(super) fn read(contents: &Field, budget: &mut Budget) -> Option<PathKind> {
         };
         return Some(PathKind::Unresolved(Source::Download(vec![download])));
     }
-    let mut bytes = from_url(url, &source)?;
+    let refuse = |(message, remedy): &(&str, &str)| source.error(message, remedy);
+    let mut bytes = parse_url(url).inspect_err(refuse).ok()?;
     if !contents.get("httpHeaders").is_empty() {
         let headers = contents.get("httpHeaders");
         headers.ignored("headers have no effect on a data: URL", "remove them");
@@ -147,18 +148,12 @@ pub(crate) fn remote_url(text: &str, field: &Field) -> Option<String> {
     None
 }
 
-fn from_url(url: &str, field: &Field) -> Option<Vec<u8>> {
-    if url.is_empty() {
-        return Some(Vec::new());
-    }
-    let decoded = parse_url(url);
-    let report = |(message, remedy): &(_, _)| field.error(message, remedy);
-    decoded.inspect_err(report).ok()
-}
-
 /// Refuses wherever a browser's forgiving rules would change the file unseen.
 fn parse_url(url: &str) -> Result<Vec<u8>, (&'static str, &'static str)> {
     const FORM: &str = "write data:,PERCENT-ENCODED-TEXT or data:;base64,BASE64";
+    if url.is_empty() {
+        return Ok(Vec::new());
+    }
     let parsed = DataUrl::process(url).map_err(|error| match error {
         DataUrlError::NoComma => ("the data URL is malformed: it has no comma", FORM),
         DataUrlError::NotADataUrl if url.contains("://") => (

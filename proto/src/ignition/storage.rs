@@ -154,13 +154,8 @@ fn account(field: &Field) -> Option<Account> {
         return None;
     }
     field.expect_keys("id name", STRAYS);
-    account_id(&field.get("id")).or_else(|| named_account(&field.get("name")))
-}
-
-pub(crate) fn account_id(field: &Field) -> Option<Account> {
-    // The highest id means "leave unchanged" to chown.
-    let id = field.integer_in(0, i64::from(u32::MAX - 1))?;
-    u32::try_from(id).ok().map(Account::Id)
+    let id = passwd::id(&field.get("id")).map(Account::Id);
+    id.or_else(|| named_account(&field.get("name")))
 }
 
 pub(crate) fn named_account(field: &Field) -> Option<Account> {

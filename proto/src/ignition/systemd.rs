@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Budget, Declared, STRAYS, UnitSpec, Version, repeated, storage, unit_syntax};
+use super::{Budget, Declared, STRAYS, Version, repeated, storage, unit_syntax};
 use crate::{
-    config::{HostPath, UnitName},
+    config::{HostPath, Unit, UnitName},
     field::{Field, closest},
     paths::{self, UNIT_DIR},
     unit_file::Settings,
@@ -14,9 +14,9 @@ pub(super) fn read(
     systemd: &Field,
     version: Version,
     budget: &mut Budget,
-) -> BTreeMap<UnitName, Declared<UnitSpec>> {
+) -> BTreeMap<UnitName, Declared<Unit>> {
     systemd.expect_keys("units", STRAYS);
-    let mut units = BTreeMap::<UnitName, Declared<UnitSpec>>::new();
+    let mut units = BTreeMap::<UnitName, Declared<Unit>>::new();
     for unit in systemd.get("units").items() {
         let unit = unit.named_by("name");
         unit.expect_keys("name enabled enable mask contents dropins", STRAYS);
@@ -26,12 +26,12 @@ pub(super) fn read(
         let Some(name) = name(&unit.get("name")) else {
             continue;
         };
-        let mut spec = UnitSpec {
+        let mut spec = Unit {
             contents: text(&unit.get("contents"), &name, budget).filter(|text| !text.is_empty()),
             enabled: enabled(&unit, version),
             mask: unit.get("mask").boolean(),
             drop_ins: drop_ins(&unit.get("dropins"), &name, version, budget),
-            ..UnitSpec::default()
+            ..Unit::default()
         };
         check_enablement(&unit, &name, &spec);
         check_early_boot(&unit.get("contents"), &format!("{UNIT_DIR}/{name}"));
@@ -87,7 +87,7 @@ const USUAL_TARGETS: &str = "basic.target default.target graphical.target local-
     multi-user.target network-online.target network.target paths.target remote-fs.target \
     sockets.target sysinit.target timers.target";
 
-pub(crate) fn check_enablement(unit: &Field, name: &UnitName, spec: &UnitSpec) {
+pub(crate) fn check_enablement(unit: &Field, name: &UnitName, spec: &Unit) {
     if spec.enabled != Some(true) {
         return;
     }
@@ -95,10 +95,10 @@ pub(crate) fn check_enablement(unit: &Field, name: &UnitName, spec: &UnitSpec) {
         let message = "a masked unit never starts, though it is enabled";
         return unit.get("mask").warn(message, "remove one of the two");
     }
-    let Some(contents) = &spec.contents else {
+    if spec.contents.is_none() {
         return;
-    };
-    let settings = Settings::of([contents].into_iter().chain(spec.drop_ins.values()));
+    }
+    let settings = Settings::of(spec.texts());
     let field = unit.get("enabled");
     if let Some((message, remedy)) = settings.enabling_problem(name) {
         return field.warn(message, remedy);

@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     api::KubeletConfigSpec,
     field::{Field, Report},
+    problem::Problem,
     quantity::seconds,
 };
 
@@ -76,22 +77,12 @@ fn warn_of_surprises(settings: &Map<String, Value>, field: &Field) {
     }
 }
 
-/// A setting that the kubelet would not start with, given the others.
-pub struct Conflict {
-    pub key: &'static str,
-    pub message: String,
-    pub remedy: &'static str,
-}
-
+/// The settings that the kubelet would not start with, given the others, each by its key.
 /// Checks only what is set. What depends on a node's own config is left to the trial.
-pub fn conflicts(settings: &Value) -> Vec<Conflict> {
+pub fn conflicts(settings: &Value) -> Vec<(&'static str, Problem)> {
     let mut found = Vec::new();
-    let mut refuse = |broken: bool, key, message: &str, remedy| {
-        found.extend(broken.then(|| Conflict {
-            key,
-            message: message.to_owned(),
-            remedy,
-        }));
+    let mut refuse = |broken: bool, key: &'static str, message: &str, remedy: &str| {
+        found.extend(broken.then(|| (key, Problem::error(message, remedy))));
     };
     let text = |key: &str| settings[key].as_str().filter(|text| !text.is_empty());
     let number = |key: &str| settings[key].as_i64();

@@ -7,7 +7,7 @@ use super::{
     tls,
 };
 use crate::{
-    field::{Field, Strays, closest},
+    field::{Field, Strays, closest, suggestion},
     quantity::{quantity, seconds},
 };
 
@@ -108,10 +108,7 @@ fn value(field: &Field, kind: Type) -> Option<Value> {
 fn map(field: &Field, keys: &[&str], kind: Type) -> Map<String, Value> {
     let entries = field.entries().filter_map(|(key, entry)| {
         if !keys.is_empty() && !keys.contains(&key) {
-            let remedy = match closest(key, keys.iter().copied()) {
-                Some(meant) => format!("did you mean {meant}?"),
-                None => format!("use one of {}", keys.join(", ")),
-            };
+            let remedy = suggestion(key, keys);
             entry.error(format!("the kubelet does not know {key} here"), remedy);
         }
         let read = match kind {

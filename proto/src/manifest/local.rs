@@ -2,7 +2,7 @@
 //!
 //! Each is parsed only when a config needs it. A repository may hold others, encrypted or for other uses.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::api::core::v1::Node;
@@ -26,16 +26,12 @@ pub(super) struct Document {
 }
 
 impl Document {
-    pub fn new(value: Value, file: Rc<str>, lines: super::Lines) -> Self {
+    pub fn new(value: Value, origin: Origin) -> Self {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (kind, name) = (text(&value["kind"]), text(&value["metadata"]["name"]));
         Self {
             object: ObjectRef { kind, name },
-            origin: Origin {
-                file,
-                lines,
-                butane: false,
-            },
+            origin,
             value,
         }
     }
@@ -47,7 +43,7 @@ impl Document {
     fn foreign_namespace(&self) -> Option<&str> {
         self.value["metadata"]["namespace"]
             .as_str()
-            .filter(|it| *it != NAMESPACE)
+            .filter(|namespace| *namespace != NAMESPACE)
     }
 
     /// As the API server would store it: `stringData` wins.
@@ -60,7 +56,7 @@ impl Document {
         );
         for (key, field) in secret.get("data").entries() {
             let lines = field.text().unwrap_or_default().split(['\r', '\n']);
-            match STANDARD.decode(String::from_iter(lines)) {
+            match STANDARD.decode(lines.collect::<String>()) {
                 Ok(bytes) => drop(data.insert(key.to_owned(), bytes.into())),
                 Err(_) => field.error("this is not base64", "encode it, or move it to stringData"),
             }
@@ -68,7 +64,10 @@ impl Document {
         for (key, field) in secret.get("stringData").entries() {
             data.insert(key.to_owned(), field.text().unwrap_or_default().into());
         }
-        let problems = report.finish().into_iter().map(|it| self.origin.locate(it));
+        let problems = report
+            .finish()
+            .into_iter()
+            .map(|problem| self.origin.locate(problem));
         Problems::check(problems.collect()).map(|_| data)
     }
 
@@ -85,18 +84,20 @@ impl Document {
 
 impl Manifests {
     fn documents(&self, kind: &str) -> impl Iterator<Item = &Document> {
-        self.local.iter().filter(move |it| it.object.kind == kind)
+        self.local
+            .iter()
+            .filter(move |document| document.object.kind == kind)
     }
 
     fn secrets_named(&self, name: &str) -> impl Iterator<Item = &Document> {
         self.documents("Secret")
-            .filter(move |it| it.object.name == name)
+            .filter(move |document| document.object.name == name)
     }
 
     /// Whether the files have a Secret of this name, for Refit's namespace or for none.
     pub fn has_secret(&self, name: &str) -> bool {
         self.secrets_named(name)
-            .any(|it| it.foreign_namespace().is_none())
+            .any(|document| document.foreign_namespace().is_none())
     }
 
     /// The value that the files' Secrets give to a reference.
@@ -104,7 +105,7 @@ impl Manifests {
         let configs = self.objects.inputs().machine_configs;
         let mut found = self
             .secrets_named(&secret.name)
-            .filter(|it| it.foreign_namespace().is_none());
+            .filter(|document| document.foreign_namespace().is_none());
         let Some(document) = found.next() else {
             let message = format!("these files have no Secret {} for {NAMESPACE}", secret.name);
             let problem = Problem::error(
@@ -128,10 +129,10 @@ impl Manifests {
 
     /// The only Node, or else the one of this name.
     fn node(&self, name: &str) -> Result<&Document, Problems> {
-        let nodes = Vec::from_iter(self.documents("Node"));
+        let nodes: Vec<_> = self.documents("Node").collect();
         let named = nodes
             .iter()
-            .find(|it| nodes.len() == 1 || it.object.name == name);
+            .find(|document| nodes.len() == 1 || document.object.name == name);
         if let Some(node) = named {
             return Ok(node);
         }
@@ -141,7 +142,7 @@ impl Manifests {
                 "pass a Node manifest with -f",
             )
         } else {
-            let names = some_of(nodes.iter().map(|it| &it.object.name), 5);
+            let names = some_of(nodes.iter().map(|document| &document.object.name), 5);
             Problem::error(
                 format!("this node is {name}, and these files have the Nodes {names}"),
                 "pass only its own",
@@ -174,13 +175,13 @@ impl Manifests {
         let configs = self.objects.inputs().machine_configs;
         let files = || configs.iter().flat_map(|config| &config.spec.files);
         let mut units = configs.iter().flat_map(|config| &config.spec.units);
-        let has_templates =
-            files().any(|it| it.template.is_some()) || units.any(|it| it.template.is_some());
+        let has_templates = files().any(|file| file.template.is_some())
+            || units.any(|unit| unit.template.is_some());
         let problem = |document: &Document| {
             let ObjectRef { kind, name } = &document.object;
             let is_named = files()
-                .flat_map(|it| it.secrets())
-                .any(|it| it.name == *name);
+                .flat_map(|file| file.secrets())
+                .any(|secret| secret.name == *name);
             let problem = match (&**kind, document.foreign_namespace()) {
                 ("Node", _) if has_templates => return None,
                 ("Secret", Some(other)) if is_named && !self.has_secret(name) => {

@@ -120,11 +120,14 @@ impl Manifests {
                     self.add_document(file, item, local);
                 }
             }
-            DocumentType::Known(kind) => self.add_object(kind, value, origin(lines, false)),
+            DocumentType::Known(kind) => {
+                let report = self.report(kind, &value);
+                self.add_object(kind, Some(value), report, origin(lines, false));
+            }
             DocumentType::Butane => self.add_butane(&value, origin(lines, true), local),
             DocumentType::Local => {
-                self.local
-                    .push(local::Document::new(value, file.clone(), lines))
+                let document = local::Document::new(value, origin(lines, false));
+                self.local.push(document);
             }
             DocumentType::Other(problem) => {
                 let problem = problem.in_file(file).on_line(lines.find("kind"));
@@ -151,21 +154,16 @@ impl Manifests {
         };
         let report = self.report(kind, document);
         let translated = butane::translate(&report.field("", Some(document)), local);
-        translated.iter().for_each(|it| warn_if_large(it, &report));
         self.converted.extend(translated.clone());
-        let object = translated.and_then(|config| kind.read(config, &self.checker, &report));
-        self.keep(object, report, origin);
-    }
-
-    fn add_object(&mut self, kind: &Kind, document: Value, origin: Origin) {
-        let report = self.report(kind, &document);
-        warn_if_large(&document, &report);
-        let object = kind.read(document, &self.checker, &report);
-        self.keep(object, report, origin);
+        self.add_object(kind, translated, report, origin);
     }
 
     /// Refuses a second object of one name, since the order of the files would decide between them.
-    fn keep(&mut self, object: Option<Object>, report: Report, origin: Origin) {
+    fn add_object(&mut self, kind: &Kind, document: Option<Value>, report: Report, origin: Origin) {
+        let object = document.and_then(|document| {
+            warn_if_large(&document, &report);
+            kind.read(document, &self.checker, &report)
+        });
         let reference = report.object().clone();
         let earlier = self
             .objects

@@ -202,13 +202,13 @@ fn unselected<'a>(inputs: &Inputs<'a>) -> Vec<&'a MachineConfig> {
 
 /// The MachineConfigs that reach no pool.
 fn unused(inputs: &Inputs) -> Vec<Problem> {
-    let standing: Vec<_> = inputs
+    let in_use: Vec<_> = inputs
         .pools
         .iter()
         .filter_map(|p| rendered_without_sources(inputs, p))
         .collect();
     let generated = inputs.machine_configs.iter().copied();
-    let generated = generated.filter(|c| !render::is_source(c) && !standing.contains(c));
+    let generated = generated.filter(|c| !render::is_source(c) && !in_use.contains(c));
     let skipped = generated.map(|config| {
         let message = "skipped, since a generated config is never a source";
         Problem::new(Severity::Note, message, "").at(&ObjectRef::of(config), "")

@@ -43,7 +43,7 @@ fn integer(text: &str) -> Option<Value> {
     }
 }
 
-/// A whole one reaches the API server as an integer.
+/// A whole number reaches the API server as an integer.
 fn float(text: &str) -> Option<Value> {
     let number = text.parse::<f64>().ok().filter(|n| n.is_finite())?;
     let whole = number.fract() == 0.0 && number.abs() < 1e15;

@@ -162,7 +162,7 @@ fn unknown(field: &Field, key: &str, schema: &Schema, parent: Option<&Schema>) {
         (_, true) => plain::STRAYS,
         _ if property(schema, "sha256").is_some() => plain::DOWNLOAD_STRAYS,
         _ if property(schema, "absent").is_some() => plain::packages::PACKAGE_STRAYS,
-        _ if parent.is_some_and(|it| property(it, "secret").is_some())
+        _ if parent.is_some_and(|parent| property(parent, "secret").is_some())
             && property(schema, "key").is_some() =>
         {
             plain::SECRET_STRAYS
@@ -172,8 +172,9 @@ fn unknown(field: &Field, key: &str, schema: &Schema, parent: Option<&Schema>) {
     let below = members().find(|(name, member)| {
         property(member, key).is_some() || *name == "kubeletConfig" && kubelet::is_setting(key)
     });
+    let is_stray = strays.iter().any(|(stray, _)| *stray == key);
     let remedy = match below {
-        _ if strays.iter().any(|(stray, _)| *stray == key) => None,
+        _ if is_stray => None,
         Some((name, _)) => Some(format!("move it under {name}")),
         None => parent
             .and_then(|p| property(p, key))
@@ -184,8 +185,7 @@ fn unknown(field: &Field, key: &str, schema: &Schema, parent: Option<&Schema>) {
         Some(remedy) => field.error(format!("{key} would have no effect here"), remedy),
         None => {
             let known: Vec<_> = members().map(|(name, _)| name.as_str()).collect();
-            let has_advice = strays.iter().any(|(stray, _)| *stray == key)
-                || closest(key, known.iter().copied()).is_some();
+            let has_advice = is_stray || closest(key, known.iter().copied()).is_some();
             if !has_advice && (is_plain || parent.is_some_and(has_text)) {
                 let remedy = format!("use {}", known.join(", "));
                 field.error(format!("unknown key {key}"), remedy);

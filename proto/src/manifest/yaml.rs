@@ -208,7 +208,7 @@ impl<'t> Reader<'t, '_> {
                     && style == ScalarStyle::Plain
                     && tag
                         .as_ref()
-                        .is_some_and(|it| it.suffix_in_namespace(YAML_TAGS).is_none())
+                        .is_some_and(|tag| tag.suffix_in_namespace(YAML_TAGS).is_none())
                 {
                     let message =
                         "YAML reads a word that begins with ! as a tag, so this value is empty";

@@ -1,15 +1,23 @@
 //! What a daemon can apply, and what a config needs of it.
 
-use std::fmt;
-
 use crate::config::{Entry, NodeConfig};
 
-/// Stands for the empty list, since an empty annotation reads as absent.
-const NONE: &str = "none";
-
 /// A part of a config that a daemon may or may not be able to apply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[non_exhaustive]
+#[strum(serialize_all = "kebab-case")]
 pub enum Feature {
     /// Files, directories and links.
     Files,
@@ -36,39 +44,11 @@ pub enum Feature {
 
 impl Feature {
     /// Everything that this release can apply.
-    pub const ALL: &[Self] = &[
-        Self::Files,
-        Self::Units,
-        Self::Users,
-        Self::KernelArguments,
-        Self::PlainText,
-        Self::Attributes,
-        Self::EmptyDropIns,
-        Self::Accounts,
-        Self::Secrets,
-        Self::Templates,
-        Self::Downloads,
-        Self::Packages,
-        Self::Repair,
-    ];
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
     /// The name in annotations. It never changes.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Files => "files",
-            Self::Units => "units",
-            Self::Users => "users",
-            Self::KernelArguments => "kernel-arguments",
-            Self::PlainText => "plain-text",
-            Self::Attributes => "attributes",
-            Self::EmptyDropIns => "empty-drop-ins",
-            Self::Accounts => "accounts",
-            Self::Secrets => "secrets",
-            Self::Templates => "templates",
-            Self::Downloads => "downloads",
-            Self::Packages => "packages",
-            Self::Repair => "repair",
-        }
+        self.into()
     }
 
     /// What a daemon must support to apply the whole of `config`.
@@ -117,35 +97,20 @@ impl Feature {
     }
 }
 
-impl fmt::Display for Feature {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
-
 /// Feature names as an annotation lists them, separated by commas. Names that
 /// this release does not know are kept, so that it can still compare what a
 /// newer config needs with what a newer daemon supports.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, derive_more::Display)]
 pub struct Features(Box<str>);
 
 impl Features {
-    /// What a daemon that announces nothing supports, and all that a config
-    /// which lists nothing can need. Never add to it.
-    const BASELINE: &str = "files,units,users,kernel-arguments";
-
     pub fn of(features: &[Feature]) -> Self {
         let names: Vec<_> = features.iter().map(|feature| feature.as_str()).collect();
-        match names.as_slice() {
-            [] => Self(NONE.into()),
-            names => Self(names.join(",").into()),
-        }
+        Self(names.join(",").into())
     }
 
-    /// Reads an annotation. An absent or empty one means the baseline.
     pub fn read(annotation: Option<&str>) -> Self {
-        let listed = annotation.filter(|text| !text.is_empty());
-        Self(listed.unwrap_or(Self::BASELINE).into())
+        Self(annotation.unwrap_or_default().into())
     }
 
     /// The names in this list that `supported` lacks.
@@ -165,19 +130,7 @@ impl Features {
 
     fn names(&self) -> impl Iterator<Item = &str> {
         let names = self.0.split(',').map(str::trim);
-        names.filter(|name| !["", NONE].contains(name))
-    }
-}
-
-/// The baseline.
-impl Default for Features {
-    fn default() -> Self {
-        Self::read(None)
-    }
-}
-
-impl fmt::Display for Features {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        // Rendered configs of earlier releases have `none` for the empty list.
+        names.filter(|name| !["", "none"].contains(name))
     }
 }

@@ -50,9 +50,7 @@ keys!(
             "Present while the node's `karpenter.sh/do-not-disrupt` is Refit's own.";
         REBOOTED = "refit/rebooted",
             "The token of the last `refit reboot` that the node was assigned.";
-        STALE_FAILURE = "refit/stale-failure",
-            "For a daemon that writes no `refit/ended`: a hash of the `reason` that it showed before its present assignment.";
-        CURE = "refit/cure",
+        WAS_UNAVAILABLE = "refit/cure",
             "Present if the node was already out when it got its assignment, and so is no canary. `Condition` or `Failure` says why it was out.";
         FIRST = "refit/first",
             "Present if the node got its assignment as the first of a rollout, and so makes every check.";
@@ -93,7 +91,7 @@ keys!(
         NOTES = "refit/notes",
             "What the last update found that stopped nothing, such as a file that has no effect on this node. One note a line, in at most 2,000 characters.";
         FEATURES = "refit/features",
-            "What the daemon can apply, separated by commas. Absent means `files,units,users,kernel-arguments`.";
+            "What the daemon can apply, separated by commas.";
         REPAIRED = "refit/repaired",
             "The last `refit/repair` that was carried out.";
         CHECKED = "refit/checked",

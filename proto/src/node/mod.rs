@@ -6,8 +6,6 @@
 mod check_report;
 mod feature;
 pub mod keys;
-#[cfg(any(test, feature = "simulated-daemon"))]
-pub mod simulated;
 mod template_hash;
 mod transition;
 mod view;
@@ -18,8 +16,8 @@ pub use feature::{Feature, Features};
 pub use template_hash::{FIRST_BOOT_HASH, config_name, template_hash, with_template_hash};
 pub use transition::{Patch, Transition};
 pub use view::{
-    Assignment, Attempt, Cure, Drain, DrainRequest, GoBack, NodeView, Outcome, Phase, PoolStamp,
-    Progress, State, Unhealthy,
+    Assignment, Attempt, Drain, DrainRequest, GoBack, NodeView, Outcome, Phase, PoolStamp,
+    Progress, State, Unavailability, Unhealthy,
 };
 
 #[cfg(test)]

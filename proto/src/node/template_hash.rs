@@ -1,5 +1,5 @@
 //! A config with templates means something else on each node. Wherever the protocol's
-//! types name a config, such a one is `NAME@HASH`, with a hash of the templates' output.
+//! types name a config, a config with templates is `NAME@HASH`, with a hash of the templates' output.
 //! So two equal names always mean the same files. On the Node, the hash has an annotation of its own.
 
 const SEPARATOR: char = '@';

@@ -49,32 +49,17 @@ fn a_node_is_busy_from_each_assignment_until_its_own_end() {
 }
 
 #[test]
-fn an_old_failure_of_an_upstream_daemon_does_not_condemn_a_new_target() {
-    let node = &mut BTreeMap::from(
-        [
-            (keys::DESIRED_CONFIG, "b"),
-            (keys::CURRENT_CONFIG, "a"),
-            (keys::STATE, "Degraded"),
-            (keys::REASON, "b is bad"),
-        ]
-        .map(|(key, value)| (key.to_owned(), value.to_owned())),
-    );
-    assert_eq!(NodeView::read(node).progress(), Progress::Failed);
-    let assign = Transition::Assign(Some(Assignment::to("c")));
-    assert_eq!(after(node, assign), Progress::Busy);
-    node.insert(keys::REASON.into(), "c is bad".into());
-    assert_eq!(NodeView::read(node).progress(), Progress::Failed);
-}
-
-#[test]
-fn a_daemon_supports_what_it_announces_or_else_the_baseline() {
+fn a_daemon_supports_what_it_announces_and_nothing_else() {
     let needed = Features::read(Some("files,units,users,kernel-arguments,later"));
     let missing = |node: &BTreeMap<_, _>| {
         let supported = NodeView::read(node).features;
-        Vec::from_iter(needed.missing_from(&supported)).join(" ")
+        needed
+            .missing_from(&supported)
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     let node = &mut BTreeMap::new();
-    assert_eq!(missing(node), "later");
+    assert_eq!(missing(node), "files units users kernel-arguments later");
 
     Transition::Features(vec![Feature::Files, Feature::Users]).apply(node);
     let written = [(keys::FEATURES.to_owned(), "files,users".to_owned())];

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Assignment, CheckReport, Cure, DrainRequest, Feature, Features, GoBack, NodeView, Outcome,
-    Phase, PoolStamp, State, Unhealthy, config_name, keys, template_hash,
+    Assignment, CheckReport, DrainRequest, Feature, Features, GoBack, Outcome, Phase, PoolStamp,
+    State, Unavailability, Unhealthy, config_name, keys, template_hash,
 };
 use crate::text;
 
@@ -23,8 +23,8 @@ pub enum Transition {
     Policy(Option<PoolStamp>),
     /// Agent: new work, or with `None` the end of a first assignment.
     Assign(Option<Assignment>),
-    /// Agent, after `Assign` and in the same write: the node was already out.
-    Cure(Cure),
+    /// Agent, after `Assign` and in the same write: the node was already unavailable.
+    WasUnavailable(Unavailability),
     /// Agent, after `Assign` and in the same write: the values for the config's templates, as JSON.
     TemplateValues(String),
     /// Agent, after `Assign` and in the same write: the node is the first of its rollout.
@@ -79,6 +79,10 @@ fn shown<T: ToString>(value: Option<T>) -> Option<String> {
     value.map(|value| value.to_string())
 }
 
+fn flag(is_set: bool) -> Option<String> {
+    shown(is_set.then_some(true))
+}
+
 fn bounded(message: &str) -> String {
     text::truncate(&text::printable(message), REASON_LIMIT)
 }
@@ -102,8 +106,8 @@ fn running(config: Option<&str>) -> Patch {
 }
 
 impl Transition {
-    /// What to write on a node that now looks like `node`.
-    pub fn patch(&self, node: &NodeView) -> Patch {
+    /// The annotations to write.
+    pub fn patch(&self) -> Patch {
         let one = |key, value| Patch::from([(key, value)]);
         match self {
             Self::Announce { current } => {
@@ -116,8 +120,6 @@ impl Transition {
                 stamp.as_ref().map(|s| format!("{}/{}", s.name, s.policy)),
             ),
             Self::Assign(assignment) => {
-                let failed = matches!(node.state, Some(State::Degraded | State::Unreconcilable));
-                let stale = (failed && node.ended.is_none()).then(|| node.failure_hash());
                 let assignment = assignment.as_ref();
                 let attempt = assignment.and_then(|a| a.attempt.as_ref());
                 let config = assignment.map(|a| a.config.as_str());
@@ -129,33 +131,29 @@ impl Transition {
                     ),
                     (keys::TEMPLATE_VALUES, None),
                     (keys::ATTEMPT, shown(attempt)),
-                    (keys::STALE_FAILURE, stale),
-                    (keys::CURE, None),
+                    (keys::WAS_UNAVAILABLE, None),
                     (keys::FIRST, None),
                     (keys::GO_BACK, None),
                 ])
             }
             Self::TemplateValues(json) => one(keys::TEMPLATE_VALUES, Some(json.clone())),
-            Self::First => one(keys::FIRST, shown(Some(true))),
+            Self::First => one(keys::FIRST, flag(true)),
             Self::GoBack(permission) => one(keys::GO_BACK, shown(*permission)),
             Self::Checked(report) => one(keys::CHECKED, serde_json::to_string(report).ok()),
-            Self::Cure(cause) => one(keys::CURE, shown(Some(cause))),
-            Self::ExcludeFromLoadBalancers(set) => one(
-                keys::EXCLUDED_FROM_LOAD_BALANCERS,
-                shown(set.then_some(true)),
-            ),
-            Self::ExcludeFromRemediation(set) => {
-                one(keys::EXCLUDED_FROM_REMEDIATION, shown(set.then_some(true)))
+            Self::WasUnavailable(cause) => one(keys::WAS_UNAVAILABLE, shown(Some(cause))),
+            Self::ExcludeFromLoadBalancers(set) => {
+                one(keys::EXCLUDED_FROM_LOAD_BALANCERS, flag(*set))
             }
+            Self::ExcludeFromRemediation(set) => one(keys::EXCLUDED_FROM_REMEDIATION, flag(*set)),
             Self::Work(phase) => report(State::Working, Some(*phase), None),
             Self::Request(request) => one(keys::DESIRED_DRAIN, shown(Some(request))),
-            Self::Cordon(set) => one(keys::CORDONED, shown(set.then_some(true))),
+            Self::Cordon(set) => one(keys::CORDONED, flag(*set)),
             Self::Protect(set) => [keys::SCALE_DOWN_DISABLED, keys::PROTECTED]
-                .map(|key| (key, shown(set.then_some(true))))
+                .map(|key| (key, flag(*set)))
                 .into(),
             Self::ProtectFromKarpenter(set) => {
                 [keys::DO_NOT_DISRUPT, keys::PROTECTED_FROM_KARPENTER]
-                    .map(|key| (key, shown(set.then_some(true))))
+                    .map(|key| (key, flag(*set)))
                     .into()
             }
             Self::Rebooted(token) => one(keys::REBOOTED, token.clone()),
@@ -181,7 +179,7 @@ impl Transition {
             }
             Self::PhaseDetail(text) => one(keys::PHASE_DETAIL, text.as_deref().map(bounded)),
             Self::Repaired(token) => one(keys::REPAIRED, Some(token.clone())),
-            Self::Pause(set) => one(keys::PAUSED, shown(set.then_some(true))),
+            Self::Pause(set) => one(keys::PAUSED, flag(*set)),
             Self::Drift(paths) => one(keys::DRIFT, paths.as_deref().map(bounded)),
             Self::RebootRequired(token) => one(keys::REBOOT_REQUIRED, token.clone()),
             Self::Unhealthy(found) => {
@@ -189,7 +187,7 @@ impl Transition {
                 one(keys::UNHEALTHY, text.as_deref().map(bounded))
             }
             Self::Notes(notes) => {
-                let lines = Vec::from_iter(notes.iter().map(|note| text::printable(note)));
+                let lines: Vec<_> = notes.iter().map(|note| text::printable(note)).collect();
                 let all = text::truncate(&lines.join("\n"), REASON_LIMIT);
                 one(keys::NOTES, Some(all).filter(|all| !all.is_empty()))
             }
@@ -204,12 +202,12 @@ impl Transition {
             Self::ExcludeFromRemediation(set) => (keys::EXCLUDE_FROM_REMEDIATION_LABEL, set),
             _ => return None,
         };
-        Some((key, shown(set.then_some(true))))
+        Some((key, flag(*set)))
     }
 
     /// Makes the write on annotations in memory, as the API server would.
     pub fn apply(&self, annotations: &mut BTreeMap<String, String>) {
-        for (key, value) in self.patch(&NodeView::read(annotations)) {
+        for (key, value) in self.patch() {
             match value {
                 Some(value) => annotations.insert(key.to_owned(), value),
                 None => annotations.remove(key),

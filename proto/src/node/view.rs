@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::{CheckReport, Features, keys, with_template_hash};
 use crate::{api::CheckId, named_enum::named_enum};
@@ -35,9 +34,19 @@ named_enum!(
     }
 );
 
+impl GoBack {
+    /// For people to read.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Experiment => "may go back, to find out whether its config is to blame",
+            Self::Follow => "may go back, since its config has failed on another node",
+        }
+    }
+}
+
 named_enum!(
-    /// Why a node is out, and so may take a new target outside its pool's budget.
-    Cure {
+    /// Why a node is unavailable, and so may take a new target outside its pool's budget.
+    Unavailability {
         /// One of the Node's conditions, which may pass by itself.
         Condition,
         /// Its undo or its soak failed, or it fell silent.
@@ -46,11 +55,13 @@ named_enum!(
 );
 
 /// A reason to act on a config that the node has been given before.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "camelCase")]
 pub enum Attempt {
+    #[display("retry-{_0}")]
     Retry(String),
     /// Drain and reboot, even if the config changes nothing.
+    #[display("reboot-{_0}")]
     Reboot(String),
 }
 
@@ -59,15 +70,6 @@ impl Attempt {
         match text.strip_prefix("reboot-") {
             Some(token) => Self::Reboot(token.to_owned()),
             None => Self::Retry(text.strip_prefix("retry-").unwrap_or(text).to_owned()),
-        }
-    }
-}
-
-impl fmt::Display for Attempt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Retry(token) => write!(f, "retry-{token}"),
-            Self::Reboot(token) => write!(f, "reboot-{token}"),
         }
     }
 }
@@ -175,18 +177,23 @@ pub enum Outcome {
 }
 
 /// What a node's watch has found since its update. Each text is `CHECK: DETAIL`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "camelCase")]
 pub enum Unhealthy {
     /// A check fails, and may yet pass.
+    #[display("Failing: {_0}")]
     Failing(String),
     /// The failure has lasted, and the node asks for a [`GoBack`].
+    #[display("Suspect: {_0}")]
     Suspect(String),
     /// The check still fails, and it failed on the earlier config too.
+    #[display("Excused: {_0}")]
     Excused(String),
     /// The failure has lasted, its cause is on the node, and the node has nothing to go back to.
+    #[display("Failed: {_0}")]
     Failed(String),
     /// The node has gone back for good, because the failure came and went with the config.
+    #[display("Blamed: {_0}")]
     Blamed(String),
 }
 
@@ -234,19 +241,6 @@ impl Unhealthy {
     }
 }
 
-impl fmt::Display for Unhealthy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let state = match self {
-            Self::Failing(_) => "Failing",
-            Self::Suspect(_) => "Suspect",
-            Self::Excused(_) => "Excused",
-            Self::Failed(_) => "Failed",
-            Self::Blamed(_) => "Blamed",
-        };
-        write!(f, "{state}: {}", self.text())
-    }
-}
-
 /// Where a node stands with its assignment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
@@ -276,9 +270,8 @@ pub struct NodeView {
     pub karpenter_marked_by_refit: bool,
     pub excluded_from_load_balancers: bool,
     pub excluded_from_remediation: bool,
-    pub cure: Option<Cure>,
+    pub was_unavailable: Option<Unavailability>,
     pub rebooted: Option<String>,
-    pub stale_failure: Option<String>,
     pub current: Option<String>,
     pub state: Option<State>,
     pub reason: Option<String>,
@@ -334,9 +327,8 @@ impl NodeView {
             karpenter_marked_by_refit: get(keys::PROTECTED_FROM_KARPENTER).is_some(),
             excluded_from_load_balancers: get(keys::EXCLUDED_FROM_LOAD_BALANCERS).is_some(),
             excluded_from_remediation: get(keys::EXCLUDED_FROM_REMEDIATION).is_some(),
-            cure: get(keys::CURE).and_then(Cure::parse),
+            was_unavailable: get(keys::WAS_UNAVAILABLE).and_then(Unavailability::parse),
             rebooted: owned(keys::REBOOTED),
-            stale_failure: owned(keys::STALE_FAILURE),
             current: config(keys::CURRENT_CONFIG, keys::CURRENT_TEMPLATE_HASH),
             state: get(keys::STATE).and_then(State::parse),
             reason: owned(keys::REASON),
@@ -350,7 +342,7 @@ impl NodeView {
             notes: owned(keys::NOTES),
             features: Features::read(get(keys::FEATURES)),
             paused: get(keys::PAUSED) == Some("true"),
-            pending_repair: owned(keys::REPAIR).filter(|it| get(keys::REPAIRED) != Some(it)),
+            pending_repair: owned(keys::REPAIR).filter(|token| get(keys::REPAIRED) != Some(token)),
             is_first: get(keys::FIRST).is_some(),
             go_back: get(keys::GO_BACK).and_then(GoBack::parse),
             pending_check: owned(keys::CHECK).filter(|token| {
@@ -362,6 +354,11 @@ impl NodeView {
     /// The rendered config that the node is to run.
     pub fn desired(&self) -> Option<&str> {
         self.assignment.as_ref().map(|a| a.config.as_str())
+    }
+
+    /// The rendered config that the node runs, without the hash of its templates' output.
+    pub fn current_name(&self) -> Option<&str> {
+        self.current.as_deref().map(super::config_name)
     }
 
     /// The drain or uncordon that the agent has yet to carry out.
@@ -379,8 +376,7 @@ impl NodeView {
         let answered = match (&self.assignment, &self.ended) {
             (None, _) => true,
             (Some(assignment), Some(ended)) => assignment == ended,
-            (Some(_), None) if state == State::Done => true,
-            (Some(_), None) => self.stale_failure != Some(self.failure_hash()),
+            (Some(_), None) => state == State::Done,
         };
         let arrived = self.assignment.is_none() || self.desired() == self.current.as_deref();
         match state {
@@ -417,10 +413,5 @@ impl NodeView {
             self.state == Some(State::Working)
                 || self.watch_report().is_some_and(Unhealthy::is_undecided)
         })
-    }
-
-    pub(super) fn failure_hash(&self) -> String {
-        let digest = Sha256::digest(self.reason.as_deref().unwrap_or_default());
-        hex::encode(&digest[..8])
     }
 }

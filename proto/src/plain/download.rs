@@ -1,6 +1,6 @@
 //! A file's `download`.
 
-use super::{SECRET_STRAYS, secret_ref};
+use super::secret_ref;
 use crate::{
     config::{Checksum, Download, Location, Url},
     field::{Field, Strays},
@@ -18,14 +18,6 @@ pub const DOWNLOAD_STRAYS: Strays = &[
     ("path", "write `member`"),
     ("mode", "move it next to the file's path"),
 ];
-
-pub(super) fn check_keys(download: &Field) {
-    for entry in download.items() {
-        entry.expect_keys("arch url sha256 image member secret", DOWNLOAD_STRAYS);
-        let secret = entry.get("secret");
-        secret.expect_keys("name key version", SECRET_STRAYS);
-    }
-}
 
 pub(super) fn read(download: &Field) -> Option<Vec<Download>> {
     let mut all: Vec<Download> = Vec::new();
@@ -46,9 +38,10 @@ pub(super) fn read(download: &Field) -> Option<Vec<Download>> {
 fn entry(field: &Field) -> Option<Download> {
     let (secret, member) = (field.get("secret"), field.get("member"));
     let location = location(field)?;
-    let secret = match secret.value.is_null() {
-        true => None,
-        false => Some(secret_ref(&secret)?),
+    let secret = if secret.value.is_null() {
+        None
+    } else {
+        Some(secret_ref(&secret)?)
     };
     if let Location::Url(Url { url, .. }) = &location {
         if secret.is_some() && url.starts_with("http:") {
@@ -58,7 +51,7 @@ fn entry(field: &Field) -> Option<Download> {
         let is_archive = |name: &str| {
             [".tar", ".tar.gz", ".tgz"]
                 .iter()
-                .any(|it| name.ends_with(it))
+                .any(|suffix| name.ends_with(suffix))
         };
         if member.value.is_null() && is_archive(url) && !field.subject_is(is_archive) {
             let message = "the file will be the whole archive";
@@ -116,7 +109,10 @@ fn arch<'a>(field: &Field<'a>) -> Option<&'a str> {
 }
 
 fn member_name(name: &str, field: &Field) -> Option<String> {
-    let parts = Vec::from_iter(name.split('/').filter(|part| !["", "."].contains(part)));
+    let parts: Vec<_> = name
+        .split('/')
+        .filter(|part| !["", "."].contains(part))
+        .collect();
     if parts.is_empty()
         || parts.contains(&"..")
         || name.ends_with('/')

@@ -143,7 +143,7 @@ fn whole_file(path: &HostPath, entry: &Entry, on_change: Option<&OnChange>) -> O
         } => {
             match source.clone() {
                 Source::Template(text) => plain.template = Some(text),
-                Source::Secret(it) => plain.secret = Some(secret(it)),
+                Source::Secret(reference) => plain.secret = Some(secret(reference)),
                 Source::Download(all) if Download::ignition_url(&all).is_some() => return None,
                 Source::Download(all) => {
                     plain.download = Some(all.into_iter().map(download).collect())

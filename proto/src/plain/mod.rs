@@ -4,18 +4,16 @@ mod download;
 mod encode;
 pub mod packages;
 
-use std::collections::btree_map::Entry;
-
 pub use download::DOWNLOAD_STRAYS;
 pub use encode::encode;
 
 use crate::{
     api::names,
     block,
-    config::{Account, Block, HostPath, OnChange, Source, UnitName},
+    config::{Account, Block, HostPath, OnChange, Source, Unit, UnitName},
     field::{Field, Strays},
     ignition::{
-        Budget, Declared, Fragment, PathKind, PathSpec, UnitSpec, storage, systemd, unit_syntax,
+        Budget, Declared, Fragment, PathKind, PathSpec, passwd, storage, systemd, unit_syntax,
     },
     paths::{KUBELET_DROP_IN, UNIT_DIR},
     plan::unit_of_file,
@@ -72,23 +70,27 @@ pub const SECRET_STRAYS: Strays = &[(
     "remove it: Refit reads Secrets only in refit-system",
 )];
 
-/// Reports the keys that the typed form would drop.
+/// Reports the keys that the typed form would drop. A strict report has no use for strays.
 pub fn check_keys(spec: &Field) {
+    let check = |field: &Field, known: &str| field.expect_keys(known, &[]);
+    let (secret, on_change) = ("name key version", "restart reload drain reboot");
     for file in spec.get("files").items() {
-        file.expect_keys(
-            "path text template secret download absent block mode user group onChange",
-            STRAYS,
-        );
-        file.get("secret")
-            .expect_keys("name key version", SECRET_STRAYS);
-        download::check_keys(&file.get("download"));
-        let on_change = file.get("onChange");
-        on_change.expect_keys("restart reload drain reboot", STRAYS);
+        let known = "path text template secret download absent block mode user group onChange";
+        check(&file, known);
+        check(&file.get("secret"), secret);
+        for download in file.get("download").items() {
+            check(&download, "arch url sha256 image member secret");
+            check(&download.get("secret"), secret);
+        }
+        check(&file.get("onChange"), on_change);
     }
     for unit in spec.get("units").items() {
-        unit.expect_keys("name text template enabled", STRAYS);
+        check(&unit, "name text template enabled");
     }
-    packages::check_keys(&spec.get("packages"));
+    for package in spec.get("packages").items() {
+        check(&package, "name version absent onChange");
+        check(&package.get("onChange"), on_change);
+    }
 }
 
 /// Adds the entries to what the same config's Ignition part declares.
@@ -101,16 +103,12 @@ pub fn read(files: &Field, units: &Field, fragment: &mut Fragment, budget: &mut 
     }
 }
 
-fn listed_twice(field: &Field) {
-    field.error("listed twice in this config", "keep one entry");
-}
-
 /// What the entry puts at its path, if it says exactly one thing.
 fn contents(file: &Field, path: &HostPath, budget: &mut Budget) -> Option<PathKind> {
     let [text, source, secret] = ["text", "template", "secret"].map(|key| file.get(key));
     let is_absent = file.get("absent").boolean() == Some(true);
     let download = file.get("download");
-    let kinds = [&text, &source, &secret, &download].map(|it| !it.value.is_null());
+    let kinds = [&text, &source, &secret, &download].map(|field| !field.value.is_null());
     if kinds
         .into_iter()
         .chain([is_absent])
@@ -208,7 +206,7 @@ fn add_file(file: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Optio
             check_block(file, &path, name, text.or(source));
             let spec = Block {
                 text: text
-                    .map(|it| block::whole_lines(it.into()))
+                    .map(|text| block::whole_lines(text.into()))
                     .or(source.map(Into::into)),
                 is_template: source.is_some(),
                 on_change,
@@ -230,7 +228,7 @@ fn add_file(file: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Optio
             earlier.is_some()
         }
     };
-    is_repeated.then(|| listed_twice(&file.get("path")))
+    is_repeated.then(|| file.get("path").listed_twice())
 }
 
 fn check_block(file: &Field, path: &HostPath, name: &str, text: Option<&str>) {
@@ -261,12 +259,12 @@ fn check_block(file: &Field, path: &HostPath, name: &str, text: Option<&str>) {
 
 /// Ignition takes the decimal number too. Here `440` or `"440"` is far more likely to lack its zero.
 fn mode(field: &Field) -> Option<u32> {
-    let as_text = field.value.as_str().filter(|it| !it.starts_with('0'));
+    let as_text = field.value.as_str().filter(|text| !text.starts_with('0'));
     let as_number = field
         .value
         .as_i64()
-        .filter(|it| storage::LIKELY_OCTAL.contains(it));
-    let Some(digits) = as_text.and_then(|it| it.parse().ok()).or(as_number) else {
+        .filter(|number| storage::LIKELY_OCTAL.contains(number));
+    let Some(digits) = as_text.and_then(|text| text.parse().ok()).or(as_number) else {
         return storage::mode(field, false);
     };
     let remedy = format!("write it in octal and in quotes, as in \"0{digits}\"");
@@ -276,7 +274,7 @@ fn mode(field: &Field) -> Option<u32> {
 
 fn account(field: &Field) -> Option<Account> {
     match field.value.as_str().map(str::parse::<u32>) {
-        None => storage::account_id(field),
+        None => passwd::id(field).map(Account::Id),
         Some(Ok(id)) if id < u32::MAX => Some(Account::Id(id)),
         Some(_) => {
             field.required_text("give a name or a number")?;
@@ -307,11 +305,11 @@ fn on_change(field: &Field) -> Option<OnChange> {
 
 fn add_unit(unit: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Option<()> {
     let (name, text) = (systemd::name(&unit.get("name"))?, unit.get("text"));
-    let mut spec = UnitSpec {
+    let mut spec = Unit {
         contents: systemd::text(&text, &name, budget),
         enabled: unit.get("enabled").boolean(),
         live: true,
-        ..UnitSpec::default()
+        ..Unit::default()
     };
     if let Some(source) = unit.get("template").text() {
         text.refuse("this has both `text` and `template`", "keep one of the two");
@@ -323,10 +321,9 @@ fn add_unit(unit: &Field, fragment: &mut Fragment, budget: &mut Budget) -> Optio
     }
     systemd::check_early_boot(&text, &format!("{UNIT_DIR}/{name}"));
     // Only Ignition has fields for drop-ins and masks, so it may add those.
-    if let Entry::Occupied(other) = fragment.units.entry(name.clone()) {
-        let other = other.remove().spec;
+    if let Some(Declared { spec: other, .. }) = fragment.units.remove(&name) {
         if other.contents.is_some() || other.enabled.is_some() {
-            listed_twice(&unit.get("name"));
+            unit.get("name").listed_twice();
         }
         (spec.drop_ins, spec.mask) = (other.drop_ins, other.mask);
     }

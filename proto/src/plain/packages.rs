@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{ON_CHANGE, STRAYS, listed_twice, on_change};
+use super::{ON_CHANGE, on_change};
 use crate::{
     config::Package,
     field::{Field, Strays},
@@ -29,17 +29,9 @@ pub const PACKAGE_STRAYS: Strays = &[
     ("drain", ON_CHANGE),
 ];
 
-pub(super) fn check_keys(packages: &Field) {
-    for package in packages.items() {
-        package.expect_keys("name version absent onChange", PACKAGE_STRAYS);
-        let on_change = package.get("onChange");
-        on_change.expect_keys("restart reload drain reboot", STRAYS);
-    }
-}
-
 pub fn read(packages: &Field) -> BTreeMap<String, Declared<Package>> {
     let mut all = BTreeMap::new();
-    for entry in packages.items().map(|it| it.named_by("name")) {
+    for entry in packages.items().map(|item| item.named_by("name")) {
         let Some(name) = name(&entry.get("name")) else {
             continue;
         };
@@ -56,7 +48,7 @@ pub fn read(packages: &Field) -> BTreeMap<String, Declared<Package>> {
         }
         let field = entry.path.clone();
         if all.insert(name, Declared { field, spec }).is_some() {
-            listed_twice(&entry.get("name"));
+            entry.get("name").listed_twice();
         }
     }
     all

@@ -1,14 +1,25 @@
 //! What a node can do to put a change into effect.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use crate::config::UnitName;
 
 /// How much an update disturbs a node, least first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+)]
 #[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Disruption {
     #[default]
     None,
@@ -19,49 +30,69 @@ pub enum Disruption {
 }
 
 /// A service, by its role where distributions name it differently.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "camelCase")]
 pub enum Service {
+    #[display("the kubelet")]
     Kubelet,
     /// containerd or CRI-O, whichever the kubelet uses.
+    #[display("the container runtime")]
     ContainerRuntime,
     /// The first of these units that is running. None need be.
+    #[display("{} if running", _0.join(" or "))]
     Running(Vec<String>),
     /// A unit that the user named, which must exist.
     Unit(UnitName),
     /// The pod of the manifest with this name. The kubelet restarts it unasked.
+    #[display("the static pod in {_0}")]
     StaticPod(String),
 }
 
 /// A directory of rules that a program puts into effect, in the order in which a boot does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
+)]
 #[serde(rename_all = "camelCase")]
 pub enum Rules {
+    #[display("rebuild the cache of libraries")]
     Libraries,
+    #[display("load the kernel modules")]
     Modules,
+    #[display("create the accounts of sysusers.d")]
     Sysusers,
+    #[display("create the paths of tmpfiles.d")]
     Tmpfiles,
+    #[display("apply the udev rules")]
     Udev,
+    #[display("load the audit rules")]
     Audit,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "camelCase")]
 pub enum Action {
+    #[display("drain")]
     Drain,
+    #[display("reload systemd")]
     DaemonReload,
-    /// Rebuild the system's bundle of trusted certificates.
+    #[display("update the trusted certificates")]
     UpdateTrust,
-    /// Load the sysctl files.
+    #[display("apply the sysctls")]
     ApplySysctls,
+    #[display("reload {_0}")]
     Reload(Service),
+    #[display("restart {_0}")]
     Restart(Service),
     /// Remove the CPU and memory managers' state while the kubelet is stopped.
+    #[display("reset the CPU and memory managers' state")]
     ResetKubeletState,
     /// Drain, then reboot.
+    #[display("reboot")]
     Reboot,
     Load(Rules),
+    #[display("start {_0}")]
     Start(UnitName),
+    #[display("stop {_0}")]
     Stop(UnitName),
 }
 
@@ -123,55 +154,6 @@ impl Service {
             Self::Unit(own) => own == unit,
             Self::Running(names) => *names == [&**unit],
             _ => false,
-        }
-    }
-}
-
-impl fmt::Display for Disruption {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::None => "none",
-            Self::Reload => "reload",
-            Self::Restart => "restart",
-            Self::Drain => "drain",
-            Self::Reboot => "reboot",
-        })
-    }
-}
-
-impl fmt::Display for Service {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Kubelet => f.write_str("the kubelet"),
-            Self::ContainerRuntime => f.write_str("the container runtime"),
-            Self::Running(units) => write!(f, "{} if running", units.join(" or ")),
-            Self::Unit(name) => name.fmt(f),
-            Self::StaticPod(file) => write!(f, "the static pod in {file}"),
-        }
-    }
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Drain => f.write_str("drain"),
-            Self::DaemonReload => f.write_str("reload systemd"),
-            Self::UpdateTrust => f.write_str("update the trusted certificates"),
-            Self::ApplySysctls => f.write_str("apply the sysctls"),
-            Self::Reload(service) => write!(f, "reload {service}"),
-            Self::Restart(service) => write!(f, "restart {service}"),
-            Self::ResetKubeletState => f.write_str("reset the CPU and memory managers' state"),
-            Self::Reboot => f.write_str("reboot"),
-            Self::Start(unit) => write!(f, "start {unit}"),
-            Self::Stop(unit) => write!(f, "stop {unit}"),
-            Self::Load(rules) => f.write_str(match rules {
-                Rules::Libraries => "rebuild the cache of libraries",
-                Rules::Modules => "load the kernel modules",
-                Rules::Sysusers => "create the accounts of sysusers.d",
-                Rules::Tmpfiles => "create the paths of tmpfiles.d",
-                Rules::Udev => "apply the udev rules",
-                Rules::Audit => "load the audit rules",
-            }),
         }
     }
 }

@@ -19,7 +19,7 @@ const UNKNOWN: &str = "Refit does not know what reads it; in spec.files give it 
 const ANY_SETTING: &str = "it may change how cgroups are set up; if it does not, give it \
     `onChange: {}` in spec.files";
 
-/// How the names of the programs begin that the kubelet and the runtime are, or run.
+/// Prefixes of the names of the kubelet, the runtimes and the programs that they run.
 const NODE_PROGRAMS: &str = "conmon containerd cri-dockerd crio crun k3s kubelet rke2 runc";
 
 /// Whether anything depends on what this file says, and not only on whether it
@@ -57,7 +57,7 @@ impl Comparison<'_> {
     pub fn is_program(&self, path: &HostPath) -> bool {
         let is_executable = |entry: &Entry| entry.mode().is_some_and(|mode| mode & 0o111 != 0);
         path.parent()
-            .is_some_and(|it| paths::is_program_directory(&it))
+            .is_some_and(|directory| paths::is_program_directory(&directory))
             || path.ends_with(".sh")
             || self.entries(path).any(is_executable)
     }
@@ -68,7 +68,10 @@ impl Comparison<'_> {
         let [before, after] = [old, new].map(|config| config.paths.get(path));
         if before != after && !is_same_download(before, after) {
             // What put a file into effect also puts its removal into effect.
-            let is_gone = new.paths.get(path).is_none_or(|it| *it == Entry::Absent);
+            let is_gone = new
+                .paths
+                .get(path)
+                .is_none_or(|entry| *entry == Entry::Absent);
             let earlier = old.on_change.get(path).filter(|_| is_gone);
             asked.push(new.on_change.get(path).or(earlier));
         }
@@ -82,10 +85,13 @@ impl Comparison<'_> {
                 asked.push(both.find_map(|block| block.on_change.as_ref()));
             }
         }
-        asked.into_iter().map(|it| self.asked(path, it)).collect()
+        asked
+            .into_iter()
+            .map(|on_change| self.cost_of_edit(path, on_change))
+            .collect()
     }
 
-    fn asked(&self, path: &HostPath, on_change: Option<&OnChange>) -> Cost {
+    fn cost_of_edit(&self, path: &HostPath, on_change: Option<&OnChange>) -> Cost {
         let listed = table::lookup(path);
         let rules = self.policy.files.iter();
         let own = rules.filter(|rule| is_within(path, &rule.path));
@@ -93,7 +99,8 @@ impl Comparison<'_> {
         let listed_length = listed.map_or(0, |(_, directory)| directory.len());
         // A policy for a directory above does not undo what the table knows to be needed.
         let own = own.filter(|rule| {
-            rule.path.len() >= listed_length || listed.is_some_and(|(it, _)| it.yields_to_policy())
+            rule.path.len() >= listed_length
+                || listed.is_some_and(|(row, _)| row.yields_to_policy())
         });
         match (on_change, own) {
             (Some(on_change), _) => {
@@ -164,7 +171,7 @@ impl Comparison<'_> {
     /// The units that run the file, or take their variables from it.
     fn users(&self, path: &HostPath) -> Vec<UnitName> {
         let [mut users, on_node] =
-            [&self.uses, &self.node.uses].map(|it| it.of(path, self.is_program(path)));
+            [&self.uses, &self.node.uses].map(|uses| uses.of(path, self.is_program(path)));
         users.retain(|unit| !self.is_started_anew(unit));
         [users, on_node].concat()
     }

@@ -4,6 +4,7 @@
 mod action;
 mod files;
 mod kubelet;
+mod node;
 mod policy;
 mod preview;
 mod software;
@@ -12,16 +13,14 @@ mod table;
 mod units;
 mod uses;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 pub use action::{Action, Disruption, Rules, Service};
 pub use files::{reads_contents, unit_of_file};
 pub use kubelet::kubelet_settings;
+pub use node::{OnNode, Software};
 pub use preview::{Effect, Preview, SoftwareEffect};
 pub use software::Component;
 pub use sysctl::sysctl_settings;
@@ -37,37 +36,31 @@ use crate::{
 };
 
 /// The thing that changes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
+)]
 #[serde(tag = "type", content = "name", rename_all = "camelCase")]
 pub enum Subject {
     Path(HostPath),
+    #[display("unit {_0}")]
     Unit(UnitName),
+    #[display("credentials of user {_0}")]
     User(String),
     /// A top-level key of the kubelet's drop-in.
+    #[display("kubelet setting {_0}")]
     KubeletSetting(String),
+    #[display("kernel arguments")]
     KernelArguments,
+    #[display("account {_0}")]
     Account(String),
+    #[display("group {_0}")]
     Group(String),
+    #[display("package {_0}")]
     Package(String),
+    #[display("extension {_0}")]
     Extension(String),
+    #[display("the real-time kernel")]
     KernelType,
-}
-
-impl fmt::Display for Subject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Path(path) => path.fmt(f),
-            Self::Unit(name) => write!(f, "unit {name}"),
-            Self::User(name) => write!(f, "credentials of user {name}"),
-            Self::KubeletSetting(key) => write!(f, "kubelet setting {key}"),
-            Self::Account(name) => write!(f, "account {name}"),
-            Self::Group(name) => write!(f, "group {name}"),
-            Self::Package(name) => write!(f, "package {name}"),
-            Self::Extension(name) => write!(f, "extension {name}"),
-            Self::KernelType => f.write_str("the real-time kernel"),
-            Self::KernelArguments => f.write_str("kernel arguments"),
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -172,19 +165,6 @@ pub fn plan(old: &NodeConfig, new: &NodeConfig, policy: &NodeDisruptionPolicy) -
     Comparison::new(old, new, policy, &OnNode::default()).plan()
 }
 
-/// What only a node can know of the paths and units that change.
-#[derive(Clone, Debug, Default)]
-pub struct OnNode {
-    /// What the node's own units use.
-    pub uses: Uses,
-    /// The units that belong to this node's boot, and why.
-    pub boot_units: BTreeMap<UnitName, String>,
-    /// The paths that need more here than the table says, and why.
-    pub needs_reboot: BTreeMap<HostPath, String>,
-    /// The paths that nothing reads here.
-    pub unread: BTreeSet<HostPath>,
-}
-
 /// The actions for one change.
 #[derive(Default)]
 struct Cost {
@@ -254,7 +234,8 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    pub fn plan(&self) -> Plan {
+    /// All differences between the two configs.
+    fn changes(&self) -> Vec<Change> {
         let (old, new) = (self.old, self.new);
         let mut changes = Vec::new();
         let mut note = |subject, kind, actions| {
@@ -298,8 +279,8 @@ impl<'a> Comparison<'a> {
             };
             note(Subject::KernelArguments, kind, vec![Action::Reboot]);
         }
-        changes.extend(software::changes(old, new));
-        Plan { changes }
+        software::note_changes(old, new, note);
+        changes
     }
 
     /// Why a change of the subject reboots, and how to avoid that where it can be avoided.
@@ -314,7 +295,7 @@ impl<'a> Comparison<'a> {
     /// The paths at which an entry or a block differs.
     fn changed_paths(&self) -> BTreeMap<&HostPath, ChangeKind> {
         let (old, new) = (self.old, self.new);
-        let mut paths = BTreeMap::from_iter(differences(&old.paths, &new.paths));
+        let mut paths: BTreeMap<_, _> = differences(&old.paths, &new.paths).collect();
         for (path, kind) in &mut paths {
             if new.paths.get(*path) == Some(&Entry::Absent) {
                 *kind = ChangeKind::Removed;

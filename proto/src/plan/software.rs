@@ -1,6 +1,6 @@
 //! The programs that make a machine a node, and what a change of one costs.
 
-use super::{Action, Change, ChangeKind, Service, Subject, differences, policy::from_on_change};
+use super::{Action, ChangeKind, Service, Subject, differences, policy::from_on_change};
 use crate::config::{Download, Entry, NodeConfig, Source};
 
 const PROGRAM_DIRECTORIES: &str =
@@ -34,10 +34,11 @@ impl Component {
 
     pub fn at_path(path: &str) -> Option<Self> {
         let (directory, name) = path.rsplit_once('/')?;
-        let is_among = |list: &str| list.split(' ').any(|it| it == directory);
-        match is_among(CNI_DIRECTORIES) {
-            true => Some(Self::CniPlugin),
-            false => Self::named(name).filter(|_| is_among(PROGRAM_DIRECTORIES)),
+        let is_among = |list: &str| list.split(' ').any(|listed| listed == directory);
+        if is_among(CNI_DIRECTORIES) {
+            Some(Self::CniPlugin)
+        } else {
+            Self::named(name).filter(|_| is_among(PROGRAM_DIRECTORIES))
         }
     }
 
@@ -73,31 +74,30 @@ pub(super) fn is_same_download(old: Option<&Entry>, new: Option<&Entry>) -> bool
         } => {
             let each = all
                 .iter()
-                .map(|it: &Download| (it.arch.clone(), it.identity()));
-            Some((Vec::from_iter(each), *mode, owner.clone()))
+                .map(|download: &Download| (download.arch.clone(), download.identity()));
+            Some((each.collect::<Vec<_>>(), *mode, owner.clone()))
         }
         _ => None,
     };
     meaning(old).is_some_and(|old| Some(old) == meaning(new))
 }
 
-/// The differences in packages, extensions and the kind of kernel.
-pub(super) fn changes(old: &NodeConfig, new: &NodeConfig) -> Vec<Change> {
-    let mut changes = Vec::new();
-    let mut note = |subject, kind, actions| {
-        changes.push(Change {
-            subject,
-            kind,
-            actions,
-        })
-    };
+/// Notes the differences in packages, extensions and the kind of kernel.
+pub(super) fn note_changes(
+    old: &NodeConfig,
+    new: &NodeConfig,
+    mut note: impl FnMut(Subject, ChangeKind, Vec<Action>),
+) {
     for (name, kind) in differences(&old.packages, &new.packages) {
         let [before, after] = [old, new].map(|config| config.packages.get(name));
-        let [asked_before, asked_after] =
-            [before, after].map(|it| it.map(|it| (&it.version, it.absent)));
         let mut actions = Vec::new();
-        if asked_before != asked_after {
-            let on_change = after.or(before).and_then(|it| it.on_change.as_ref());
+        if !before
+            .zip(after)
+            .is_some_and(|(before, after)| before.asks_the_same(after))
+        {
+            let on_change = after
+                .or(before)
+                .and_then(|package| package.on_change.as_ref());
             actions.extend(
                 Component::of_package(name)
                     .into_iter()
@@ -133,5 +133,4 @@ pub(super) fn changes(old: &NodeConfig, new: &NodeConfig) -> Vec<Change> {
             Component::Kernel.actions(),
         );
     }
-    changes
 }

@@ -19,7 +19,7 @@ pub(super) enum Rule {
     /// It may set anything for the kubelet, even what needs a reboot.
     AnyKubeletSetting,
     Containerd,
-    /// The same for the runtime.
+    /// It may set anything for the runtime, even what needs a reboot.
     AnyRuntimeSetting,
     Program(Component),
 }
@@ -119,7 +119,7 @@ pub fn is_containerd_file(path: &str) -> bool {
     matches!(lookup(path), Some((Rule::Containerd, _)))
 }
 
-/// The rules that the file is one of.
+/// The kind of rules that the file holds.
 pub fn rules_of(path: &str) -> Option<Rules> {
     match lookup(path)? {
         (Rule::Load(rules), _) => Some(rules),
@@ -147,9 +147,7 @@ impl Rule {
             Self::Reload(units) => vec![Action::Reload(running(units))],
             Self::Restart(units) => vec![Action::Restart(running(units))],
             Self::Kubelet => vec![Action::Restart(Service::Kubelet)],
-            Self::DrainKubelet | Self::AnyKubeletSetting => {
-                vec![Action::Drain, Action::Restart(Service::Kubelet)]
-            }
+            Self::DrainKubelet | Self::AnyKubeletSetting => Component::Kubelet.actions(),
             Self::Containerd | Self::AnyRuntimeSetting => vec![runtime],
             Self::Program(component) => component.actions(),
         }

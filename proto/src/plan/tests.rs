@@ -117,7 +117,7 @@ fn units_and_the_files_that_they_use_need_no_reboot_unless_the_boot_does() {
         (directory(0o755), directory(0o750), ""),
     ] {
         let plan = plan(&config(old), &config(new), &Default::default());
-        let found = Vec::from_iter(plan.actions().iter().map(Action::to_string));
+        let found: Vec<_> = plan.actions().iter().map(Action::to_string).collect();
         assert_eq!(found.join(", "), steps, "{plan:?}");
     }
 }

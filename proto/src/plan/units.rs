@@ -100,8 +100,12 @@ impl Comparison<'_> {
     fn is_timed(&self, name: &UnitName) -> bool {
         let (stem, kind) = name.split();
         let (timer, configs) = (format!("{stem}.timer"), [self.old, self.new]);
-        let is_enabled =
-            |it: &&NodeConfig| it.units.get(name).is_some_and(|u| u.enabled == Some(true));
+        let is_enabled = |config: &&NodeConfig| {
+            config
+                .units
+                .get(name)
+                .is_some_and(|u| u.enabled == Some(true))
+        };
         kind == "service"
             && configs
                 .iter()
@@ -117,7 +121,8 @@ impl Comparison<'_> {
 
     /// Whether the update adds the unit and starts it, so that it reads all its files anyway.
     pub(super) fn is_started_anew(&self, name: &UnitName) -> bool {
-        let is_whole = |it: &Unit| it.live && it.enabled == Some(true) && it.contents.is_some();
+        let is_whole =
+            |unit: &Unit| unit.live && unit.enabled == Some(true) && unit.contents.is_some();
         !self.old.units.contains_key(name)
             && self.new.units.get(name).is_some_and(is_whole)
             && self.for_boot(name).is_none()
@@ -144,11 +149,11 @@ impl Comparison<'_> {
         }
         // An enabled one-shot is inactive at rest, and only a run tries its new files.
         let service = |unit: UnitName| match self.new.units.get(&unit) {
-            Some(it) if it.live && it.enabled == Some(true) => Service::Unit(unit),
+            Some(own) if own.live && own.enabled == Some(true) => Service::Unit(unit),
             _ => Service::Running(vec![unit.to_string()]),
         };
         let services = self.instances(name).into_iter().map(service);
-        Vec::from_iter(services.map(Action::Restart)).into()
+        services.map(Action::Restart).collect::<Vec<_>>().into()
     }
 
     pub(super) fn unit(&self, name: &UnitName) -> Cost {

@@ -21,7 +21,13 @@ impl Uses {
         let mut uses = Self::default();
         for config in configs {
             let of_files = config.paths.keys().filter_map(|path| unit_of_file(path));
-            for name in BTreeSet::from_iter(config.units.keys().cloned().chain(of_files)) {
+            for name in config
+                .units
+                .keys()
+                .cloned()
+                .chain(of_files)
+                .collect::<BTreeSet<_>>()
+            {
                 uses.add(&name, &units::settings(config, &name));
             }
         }
@@ -46,12 +52,15 @@ impl Uses {
     pub(super) fn of(&self, path: &HostPath, is_program: bool) -> Vec<UnitName> {
         let is_in_path = path
             .parent()
-            .is_some_and(|it| paths::is_program_directory(&it));
+            .is_some_and(|directory| paths::is_program_directory(&directory));
         let names = [
             is_program.then_some(&**path),
             is_in_path.then(|| path.file_name()),
         ];
-        let running = names.into_iter().flatten().map(|it| self.commands.get(it));
+        let running = names
+            .into_iter()
+            .flatten()
+            .map(|name| self.commands.get(name));
         let all = running.chain([self.environments.get(&**path)]);
         all.flatten().flatten().cloned().collect()
     }

@@ -6,8 +6,9 @@ use kube::ResourceExt;
 use serde_json::from_value;
 
 use super::{
-    Change, DecodeCache, Inputs, Parts, Rendered, decode, examine, render_with, revert::revert,
-    revisions::restored_machine_config, secret_revisions, selected,
+    Change, DecodeCache, Inputs, Parts, Rendered, decode, examine, render, render_with,
+    revert::revert, revisions::restored_machine_config, secret_revisions, selected,
+    set_secret_versions,
 };
 use crate::{
     api::{
@@ -15,8 +16,8 @@ use crate::{
         SourceRevisionSpec,
     },
     config::NodeConfig,
+    hold::{self, Hold},
     problem::{ObjectRef, Problem, Problems},
-    rollout::hold::{self, Hold},
     secret::SecretRef,
 };
 
@@ -27,7 +28,7 @@ pub type Versions<'a> = &'a dyn Fn(&SecretRef) -> Option<String>;
 #[derive(Clone, Debug, Default)]
 pub struct Earlier {
     pub revisions: BTreeMap<Revision, SourceRevisionSpec>,
-    /// The pin's undone config, and the one that it goes back to.
+    /// The pin's undone config, and the config that the pin goes back to.
     pub pinned: Option<(NodeConfig, NodeConfig)>,
 }
 
@@ -56,7 +57,7 @@ pub fn standing_holds(inputs: &Inputs, pool: &MachineConfigPool, versions: Versi
         .filter(|hold| !hold.source.is_secret() && seen.insert(&hold.source));
     let unedited: BTreeSet<_> = firsts
         .filter(is_unedited)
-        .map(|it| it.source.clone())
+        .map(|hold| hold.source.clone())
         .collect();
     let mut held_versions = BTreeMap::new();
     holds.retain(|hold| {
@@ -129,7 +130,8 @@ pub fn render_held(
     let steps = secret_steps(holds, earlier);
     let held_version = |secret: &SecretRef| {
         let own = steps.iter().filter(|step| step.applies_to(secret));
-        Some(own.fold(versions(secret)?, |version, step| step.back(version)))
+        let back = own.map(|step| (&step.from, &step.to));
+        Some(follow(versions(secret)?, back))
     };
     let holds_a_value = rendered.config.secrets().any(|(_, secret)| {
         let mut of_pin = steps
@@ -152,7 +154,8 @@ pub fn unheld_version(
 ) -> Option<String> {
     let steps = secret_steps(&hold::holds(pool), earlier);
     let own = steps.iter().rev().filter(|step| step.applies_to(held));
-    Some(own.fold(held.version.clone()?, |version, step| step.forward(version)))
+    let forward = own.map(|step| (&step.to, &step.from));
+    Some(follow(held.version.clone()?, forward))
 }
 
 fn unusable(pool: &MachineConfigPool, what: &str, why: &str) -> Problem {
@@ -216,7 +219,7 @@ fn render_earlier(
         ),
     };
     // The pools' shared cache knows sources by name alone.
-    render_with(&inputs, pool, &mut DecodeCache::default())
+    render(&inputs, pool)
 }
 
 fn replaced<'a, K: ResourceExt>(
@@ -242,10 +245,9 @@ fn apply_pin(
     rendered: &mut Rendered,
 ) -> Result<Option<BTreeSet<SourceRef>>, Problems> {
     // Values of Secrets are held apart from the entries that name them.
-    let [from, to] = [from, to].map(|config| {
-        let rendered = Rendered::of(pool, config.clone());
-        rendered.with_secret_versions(pool, |_| None).config
-    });
+    let (mut from, mut to) = (from.clone(), to.clone());
+    set_secret_versions(&mut from, |_| None);
+    set_secret_versions(&mut to, |_| None);
     let misfit = || {
         unusable(
             pool,
@@ -258,13 +260,9 @@ fn apply_pin(
         return Ok(None);
     }
     let lost = Change::between(&Parts::of(&reverted), &Parts::of(&rendered.config));
-    let Rendered {
-        name,
-        machine_config,
-        ..
-    } = Rendered::of(pool, reverted);
-    rendered.config = decode(&machine_config).map_err(|_| misfit())?;
-    (rendered.name, rendered.machine_config) = (name, machine_config);
+    let reverted = Rendered::of(pool, reverted);
+    rendered.config = decode(&reverted.machine_config).map_err(|_| misfit())?;
+    (rendered.name, rendered.machine_config) = (reverted.name, reverted.machine_config);
     let losers = selected(inputs, pool).into_iter().filter(|config| {
         let own = Parts::of(&examine(config).0);
         Change::between(&Parts::default(), &own).overlaps(&lost)
@@ -286,22 +284,17 @@ impl SecretStep {
     fn applies_to(&self, secret: &SecretRef) -> bool {
         self.name == secret.name && self.key == secret.key
     }
+}
 
-    fn back(&self, version: String) -> String {
-        if version == self.from {
-            self.to.clone()
+/// Follows each step that starts at the version reached so far.
+fn follow<'a>(version: String, steps: impl Iterator<Item = (&'a String, &'a String)>) -> String {
+    steps.fold(version, |version, (start, end)| {
+        if version == *start {
+            end.clone()
         } else {
             version
         }
-    }
-
-    fn forward(&self, version: String) -> String {
-        if version == self.to {
-            self.from.clone()
-        } else {
-            version
-        }
-    }
+    })
 }
 
 fn secret_steps(holds: &[Hold], earlier: &Earlier) -> Vec<SecretStep> {

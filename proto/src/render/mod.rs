@@ -85,8 +85,8 @@ pub fn render(inputs: &Inputs, pool: &MachineConfigPool) -> Result<Rendered, Pro
     render_with(inputs, pool, &mut DecodeCache::default())
 }
 
-/// The same for one of several pools.
-pub fn render_with(
+/// Like [`render`], with a cache that several pools share.
+fn render_with(
     inputs: &Inputs,
     pool: &MachineConfigPool,
     cache: &mut DecodeCache,
@@ -130,7 +130,10 @@ pub fn render_with(
     }
 
     let (config, mut problems) = merge.finish();
-    for (_, secret) in config.secrets().filter(|(_, it)| it.version.is_some()) {
+    for (_, secret) in config
+        .secrets()
+        .filter(|(_, secret)| secret.version.is_some())
+    {
         let problem = Problem::error("only a rendered config has a secret's version", "remove it");
         problems.push(secret.locate(problem, &written));
     }
@@ -167,7 +170,7 @@ pub fn examine(config: &MachineConfig) -> (NodeConfig, Vec<Problem>) {
 }
 
 impl Rendered {
-    /// The same with the copy that each reference to a Secret stands for, where `version` knows it.
+    /// Gives each reference to a Secret the version of its copy, where `version` knows one.
     #[must_use]
     pub fn with_secret_versions(
         mut self,
@@ -177,33 +180,12 @@ impl Rendered {
         if self.config.secrets().next().is_none() {
             return self;
         }
-        for entry in self.config.paths.values_mut() {
-            let secrets = match entry {
-                Entry::Unresolved {
-                    source: Source::Secret(secret),
-                    ..
-                } => vec![secret],
-                Entry::Unresolved {
-                    source: Source::Download(all),
-                    ..
-                } => all.iter_mut().flat_map(|it| &mut it.secret).collect(),
-                _ => continue,
-            };
-            for secret in secrets {
-                secret.version = version(secret);
-            }
-        }
-        let Self {
-            name,
-            machine_config,
-            config,
-            ..
-        } = Self::of(pool, self.config);
+        set_secret_versions(&mut self.config, version);
         Self {
-            name,
-            machine_config,
-            config,
-            ..self
+            sources: self.sources,
+            generated: self.generated,
+            warnings: self.warnings,
+            ..Self::of(pool, self.config)
         }
     }
 
@@ -224,7 +206,24 @@ impl Rendered {
     }
 }
 
-/// `worker`'s by name, then the others by name, so that a custom pool's own configs win.
+fn set_secret_versions(config: &mut NodeConfig, version: impl Fn(&SecretRef) -> Option<String>) {
+    for entry in config.paths.values_mut() {
+        let Entry::Unresolved { source, .. } = entry else {
+            continue;
+        };
+        match source {
+            Source::Secret(secret) => secret.version = version(secret),
+            Source::Download(all) => {
+                for secret in all.iter_mut().flat_map(|download| &mut download.secret) {
+                    secret.version = version(secret);
+                }
+            }
+            Source::Template(_) => {}
+        }
+    }
+}
+
+/// `worker`'s configs by name, then the others by name, so that a custom pool's own configs win.
 fn selected<'a>(inputs: &Inputs<'a>, pool: &MachineConfigPool) -> Vec<&'a MachineConfig> {
     let selector = pool.spec.machine_config_selector.as_ref();
     let mut configs = inputs.machine_configs.clone();

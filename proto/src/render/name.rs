@@ -40,7 +40,7 @@ impl Records {
         }
     }
 
-    pub fn user_account(&mut self, name: &str, account: &UserAccount) {
+    fn user_account(&mut self, name: &str, account: &UserAccount) {
         let UserAccount {
             uid,
             gecos,
@@ -64,7 +64,7 @@ impl Records {
         self.flag("system", *system);
     }
 
-    pub fn group(&mut self, name: &str, Group { gid, system }: &Group) {
+    fn group(&mut self, name: &str, Group { gid, system }: &Group) {
         self.put("group", name);
         self.text("gid", *gid);
         self.flag("system", *system);
@@ -98,7 +98,7 @@ impl Records {
         group.iter().for_each(|group| self.account("group", group));
     }
 
-    pub fn on_change(&mut self, path: &str, on_change: &OnChange) {
+    fn on_change(&mut self, path: &str, on_change: &OnChange) {
         let OnChange {
             restart,
             reload,
@@ -112,22 +112,16 @@ impl Records {
         self.flag("reboot", reboot.then_some(true));
     }
 
-    pub fn block(
-        &mut self,
-        path: &str,
-        name: &str,
-        Block {
+    fn block(&mut self, path: &str, name: &str, block: &Block) {
+        let Block {
             text,
             is_template,
             on_change,
-        }: &Block,
-    ) {
+        } = block;
         self.put("block", path);
         self.put("name", name);
         self.flag("template", is_template.then_some(true));
-        if let Some(text) = text {
-            self.put("contents", text);
-        }
+        self.text("contents", text.as_ref());
         if let Some(on_change) = on_change {
             self.on_change("", on_change);
         }
@@ -167,7 +161,7 @@ impl Records {
         secret.iter().for_each(|secret| self.secret(secret));
     }
 
-    pub fn package(&mut self, name: &str, package: &Package) {
+    fn package(&mut self, name: &str, package: &Package) {
         let Package {
             version,
             absent,
@@ -176,7 +170,9 @@ impl Records {
         self.put("package", name);
         self.text("version", version.as_ref());
         self.flag("absent", absent.then_some(true));
-        on_change.iter().for_each(|it| self.on_change("", it));
+        on_change
+            .iter()
+            .for_each(|actions| self.on_change("", actions));
     }
 
     pub fn path(&mut self, path: &str, entry: &Entry) {
@@ -210,7 +206,9 @@ impl Records {
                 match source {
                     Source::Template(text) => self.put("template", text),
                     Source::Secret(secret) => self.secret(secret),
-                    Source::Download(all) => all.iter().for_each(|it| self.download(it)),
+                    Source::Download(all) => {
+                        all.iter().for_each(|download| self.download(download))
+                    }
                 }
                 self.put("mode", mode.to_be_bytes());
                 self.owner(owner);
@@ -220,7 +218,7 @@ impl Records {
         }
     }
 
-    pub fn unit(&mut self, name: &str, unit: &Unit) {
+    fn unit(&mut self, name: &str, unit: &Unit) {
         let Unit {
             contents,
             enabled,
@@ -230,9 +228,7 @@ impl Records {
             is_template,
         } = unit;
         self.put("unit", name);
-        if let Some(contents) = contents {
-            self.put("contents", contents);
-        }
+        self.text("contents", contents.as_ref());
         self.flag("enabled", *enabled);
         self.flag("mask", *mask);
         self.flag("live", live.then_some(true));
@@ -245,7 +241,7 @@ impl Records {
         }
     }
 
-    pub fn user(&mut self, name: &str, user: &User) {
+    fn user(&mut self, name: &str, user: &User) {
         let User {
             ssh_keys,
             password_hash,
@@ -260,11 +256,11 @@ impl Records {
     }
 }
 
-/// `rendered-<pool>-<32 hex digits>`.
-pub fn rendered_name(pool: &str, config: &NodeConfig) -> String {
+/// Hands over the writer of each part that counts alike in a name and in [`Parts`](super::Parts).
+pub(super) fn each_common_part(config: &NodeConfig, mut part: impl FnMut(&dyn Fn(&mut Records))) {
     // Spelt out in full, so that a new field does not compile until it is hashed.
     let NodeConfig {
-        paths,
+        paths: _,
         units,
         users,
         kernel_arguments,
@@ -274,42 +270,47 @@ pub fn rendered_name(pool: &str, config: &NodeConfig) -> String {
         groups,
         packages,
         extensions,
-        realtime_kernel,
+        realtime_kernel: _,
     } = config;
-    let mut records = Records::default();
-    for (path, entry) in paths {
-        records.path(path, entry);
-    }
     for (name, unit) in units {
-        records.unit(name, unit);
+        part(&|records| records.unit(name, unit));
     }
     for (name, user) in users {
-        records.user(name, user);
+        part(&|records| records.user(name, user));
     }
     for argument in kernel_arguments {
-        records.put("kernel-argument", argument);
+        part(&|records| records.put("kernel-argument", argument));
     }
     for (path, blocks) in blocks {
         for (name, block) in blocks {
-            records.block(path, name, block);
+            part(&|records| records.block(path, name, block));
         }
     }
     for (path, on_change) in on_change {
-        records.on_change(path, on_change);
+        part(&|records| records.on_change(path, on_change));
     }
     for (name, account) in accounts {
-        records.user_account(name, account);
+        part(&|records| records.user_account(name, account));
     }
     for (name, group) in groups {
-        records.group(name, group);
+        part(&|records| records.group(name, group));
     }
     for (name, package) in packages {
-        records.package(name, package);
+        part(&|records| records.package(name, package));
     }
     for name in extensions {
-        records.put("extension", name);
+        part(&|records| records.put("extension", name));
     }
-    records.flag("realtime-kernel", realtime_kernel.then_some(true));
+}
+
+/// `rendered-<pool>-<32 hex digits>`.
+pub fn rendered_name(pool: &str, config: &NodeConfig) -> String {
+    let mut records = Records::default();
+    for (path, entry) in &config.paths {
+        records.path(path, entry);
+    }
+    each_common_part(config, |write| write(&mut records));
+    records.flag("realtime-kernel", config.realtime_kernel.then_some(true));
     let digest = records.0.finalize();
     format!("rendered-{pool}-{}", hex::encode(&digest[..16]))
 }

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, fmt};
 use serde_json::{Map, Value};
 use sha2::Digest;
 
-use super::name::Records;
+use super::name::{Records, each_common_part};
 use crate::{
     config::{Entry, NodeConfig},
     paths::KUBELET_DROP_IN,
@@ -40,22 +40,8 @@ fn kubelet_settings(path: &str, entry: &Entry) -> Option<Map<String, Value>> {
 
 impl Parts {
     pub fn of(config: &NodeConfig) -> Self {
-        // Spelt out in full, so that a new field does not compile until it has parts.
-        let NodeConfig {
-            paths,
-            units,
-            users,
-            kernel_arguments,
-            blocks,
-            on_change,
-            accounts,
-            groups,
-            packages,
-            extensions,
-            realtime_kernel,
-        } = config;
         let mut parts = BTreeSet::new();
-        for (path, entry) in paths {
+        for (path, entry) in &config.paths {
             match kubelet_settings(path, entry) {
                 Some(settings) => parts.extend(settings.iter().map(|(key, value)| {
                     hash(|records| records.put("kubelet-setting", format!("{key}={value}")))
@@ -63,44 +49,10 @@ impl Parts {
                 None => parts.extend([hash(|records| records.path(path, entry))]),
             }
         }
-        parts.extend(
-            units
-                .iter()
-                .map(|(name, unit)| hash(|r| r.unit(name, unit))),
-        );
-        parts.extend(
-            users
-                .iter()
-                .map(|(name, user)| hash(|r| r.user(name, user))),
-        );
-        parts.extend(
-            kernel_arguments
-                .iter()
-                .map(|a| hash(|r| r.put("kernel-argument", a))),
-        );
-        for (path, blocks) in blocks {
-            let each = blocks.iter();
-            parts.extend(each.map(|(name, block)| hash(|r| r.block(path, name, block))));
+        each_common_part(config, |write| parts.extend([hash(write)]));
+        if config.realtime_kernel {
+            parts.insert(hash(|records| records.put("realtime-kernel", "")));
         }
-        let on_change = on_change.iter();
-        parts.extend(on_change.map(|(path, actions)| hash(|r| r.on_change(path, actions))));
-        parts.extend(
-            accounts
-                .iter()
-                .map(|(name, it)| hash(|r| r.user_account(name, it))),
-        );
-        parts.extend(groups.iter().map(|(name, it)| hash(|r| r.group(name, it))));
-        parts.extend(
-            packages
-                .iter()
-                .map(|(name, it)| hash(|r| r.package(name, it))),
-        );
-        parts.extend(
-            extensions
-                .iter()
-                .map(|name| hash(|r| r.put("extension", name))),
-        );
-        parts.extend(realtime_kernel.then(|| hash(|r| r.put("realtime-kernel", ""))));
         Self(parts.into_iter().take(LIMIT).collect())
     }
 

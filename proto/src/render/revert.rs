@@ -46,7 +46,7 @@ fn revert_value(live: &Value, from: &Value, to: &Value, depth: u8) -> Value {
     }
     let all = [live, from, to];
     if all.iter().any(|value| value.is_array()) {
-        let [mut items, from, to] = all.map(|it| it.as_array().cloned().unwrap_or_default());
+        let [mut items, from, to] = all.map(|value| value.as_array().cloned().unwrap_or_default());
         // Once someone has replaced what the undone change added, the items that it removed are no longer wanted.
         let mut added = from.iter().filter(|item| !to.contains(item));
         let is_unedited =

@@ -19,7 +19,7 @@ use crate::{
 fn named(kind: SourceKind, objects: &[&impl ResourceExt]) -> Vec<SourceRef> {
     let objects = objects.iter();
     objects
-        .map(|it| SourceRef::new(kind, it.name_any()))
+        .map(|object| SourceRef::new(kind, object.name_any()))
         .collect()
 }
 
@@ -120,7 +120,9 @@ fn satisfy(selector: &LabelSelector, labels: &mut BTreeMap<String, String>) {
         );
         let is_listed = labels.get(key).is_some_and(|value| values.contains(value));
         match expression.operator.as_str() {
-            "In" if !is_listed => labels.extend(values.first().map(|it| (key.clone(), it.clone()))),
+            "In" if !is_listed => {
+                labels.extend(values.first().map(|value| (key.clone(), value.clone())))
+            }
             "Exists" => drop(labels.entry(key.clone()).or_default()),
             "NotIn" if is_listed => drop(labels.remove(key)),
             "DoesNotExist" => drop(labels.remove(key)),

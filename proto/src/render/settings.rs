@@ -40,10 +40,9 @@ impl Settings for KubeletConfig {
 
     fn conflicts(layers: &Layers) -> Vec<Problem> {
         let mut problems = Vec::new();
-        for conflict in kubelet::conflicts(&layers.merged().into()) {
-            let problem = Problem::error(conflict.message, conflict.remedy);
-            let field = format!("{}.{}", Self::FIELD, conflict.key);
-            let setters = layers.setters(conflict.key).into_iter();
+        for (key, problem) in kubelet::conflicts(&layers.merged().into()) {
+            let field = format!("{}.{key}", Self::FIELD);
+            let setters = layers.setters(key).into_iter();
             problems.extend(setters.map(|object| problem.clone().at(object, &field)));
         }
         problems

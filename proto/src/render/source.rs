@@ -66,12 +66,12 @@ struct Decoded {
 pub struct DecodeCache {
     /// Each with the size of its contents.
     sources: HashMap<String, (Decoded, usize)>,
-    /// Together they hold no more than one pool's may.
-    room: Budget,
+    /// The cache holds no more content than one pool's sources may.
+    capacity: Budget,
 }
 
 impl DecodeCache {
-    /// The same as [`add`].
+    /// Like [`add`], but decodes the config only if it is not cached.
     pub(super) fn add(&mut self, config: &MachineConfig, merge: &mut Merge, budget: &mut Budget) {
         let name = config.name_any();
         if let Some((decoded, bytes)) = self.sources.get(&name)
@@ -84,7 +84,7 @@ impl DecodeCache {
         let bytes = before
             .zip(budget.left())
             .map(|(before, after)| before - after);
-        if let Some(bytes) = bytes.filter(|bytes| self.room.try_spend(*bytes)) {
+        if let Some(bytes) = bytes.filter(|bytes| self.capacity.try_spend(*bytes)) {
             self.sources.insert(name, (decoded.clone(), bytes));
         }
         decoded.add_to(merge);

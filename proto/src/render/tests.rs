@@ -15,7 +15,11 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha512};
 
 use super::*;
-use crate::{butane::NoLocalFiles, manifest::Manifests, node::Feature};
+use crate::{
+    butane::{LocalEntry, LocalFiles},
+    manifest::Manifests,
+    node::Feature,
+};
 
 const API: &str = "machineconfiguration.openshift.io/v1";
 const VERSIONS: &[&str] = &[
@@ -332,4 +336,21 @@ fn names_are_the_same_in_every_release() {
         "rendered-worker-14fec7637ea45a12a7902d8e8b827c97",
     ];
     assert_eq!(names, expected);
+}
+
+/// For input that comes from no directory.
+struct NoLocalFiles;
+
+impl LocalFiles for NoLocalFiles {
+    fn read(&self, _: &str, _: usize) -> Result<Vec<u8>, String> {
+        Err("this input has no directory".to_owned())
+    }
+
+    fn tree(
+        &self,
+        _: &str,
+        _: usize,
+    ) -> Result<std::collections::BTreeMap<String, LocalEntry>, String> {
+        Err("this input has no directory".to_owned())
+    }
 }

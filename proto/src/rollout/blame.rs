@@ -34,7 +34,12 @@ pub(super) fn source_at_fault(pool: &MachineConfigPool, reason: &str) -> Option<
     let words: Vec<_> = words.map(|word| word.trim_end_matches('.')).collect();
     let mut suspects: Vec<_> = pool.spec.configuration.changed.iter().collect();
     if suspects.len() > 1 {
-        suspects.retain(|suspect| suspect.entries.iter().any(|it| words.contains(&&**it)));
+        suspects.retain(|suspect| {
+            suspect
+                .entries
+                .iter()
+                .any(|entry| words.contains(&&**entry))
+        });
     }
     match *suspects {
         [only] => Some(only.source.clone()),

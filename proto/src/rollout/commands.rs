@@ -9,17 +9,15 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::hold::{self, Hold};
 use crate::{
     api::{HistoryEntry, MachineConfigPool, PoolConfiguration, SourceRef},
+    hold::{self, HOLDS, Hold, UNDO},
     node::keys::Key,
     text,
 };
 
 pub const RETRY: &str = "refit/retry";
 pub const REBOOT: &str = "refit/reboot";
-pub const UNDO: &str = "refit/undo";
-pub const HOLDS: &str = "refit/holds";
 
 pub const START: &str = "refit/start";
 pub const ABORT: &str = "refit/abort";
@@ -112,11 +110,12 @@ impl<'a> Start<'a> {
         self.is_for_all() || self.names(node)
     }
 
-    /// Whom it is for.
+    /// The nodes that the command covers.
     pub fn describe(&self) -> String {
-        match self.is_for_all() {
-            true => "all nodes".to_owned(),
-            false => text::some_of(&self.0, 5),
+        if self.is_for_all() {
+            "all nodes".to_owned()
+        } else {
+            text::some_of(&self.0, 5)
         }
     }
 }
@@ -165,10 +164,6 @@ pub(super) fn target(pool: &MachineConfigPool) -> Result<&str, Refusal> {
     target.ok_or_else(|| Refusal::NoTarget(pool.name().to_owned()))
 }
 
-pub(super) fn history(pool: &MachineConfigPool) -> &[HistoryEntry] {
-    pool.status.as_ref().map_or(&[], |status| &status.history)
-}
-
 /// The token of the latest retry of the present target.
 pub fn retry_token(pool: &MachineConfigPool) -> Option<&str> {
     let (config, token) = annotation(pool, RETRY)?.split_once('/')?;
@@ -198,11 +193,8 @@ pub fn start(pool: &MachineConfigPool, nodes: &[String]) -> Result<Value, Refusa
     all.extend(nodes.iter().map(String::as_str));
     all.extend(nodes.is_empty().then_some(EVERY_NODE));
     let suffix = if pool.spec.paused { PAST_PAUSE } else { "" };
-    let value = format!(
-        "{}/{}{suffix}",
-        target(pool)?,
-        Vec::from_iter(all).join(",")
-    );
+    let names = all.into_iter().collect::<Vec<_>>().join(",");
+    let value = format!("{}/{names}{suffix}", target(pool)?);
     Ok(if_unchanged(pool, json!({ START: value })))
 }
 
@@ -227,7 +219,7 @@ pub fn retry(
     user: Option<&str>,
     now: Timestamp,
 ) -> Result<Retry, Refusal> {
-    let failed = pool.status.as_ref().and_then(|s| s.failed_target.as_ref());
+    let failed = pool.failed_target();
     let failed = failed.filter(|failed| Some(&*failed.name) == pool.target());
     let again = |config: &str| format!("{config}/{}", now.as_millisecond());
     let rollout = pool.status.as_ref().map(|status| &status.rollout);
@@ -247,9 +239,7 @@ pub fn retry(
         .map(|hold| hold.source.clone())
         .collect();
     // A retry that is given twice is not meant to bring back what was undone weeks ago.
-    let is_repeated = pool
-        .annotations()
-        .get(RETRY)
+    let is_repeated = annotation(pool, RETRY)
         .and_then(|retry| retry.split_once('/'))
         .is_some_and(|(config, _)| Some(config) == pool.target());
     let chosen = match (source, &*held) {
@@ -257,7 +247,7 @@ pub fn retry(
         (None, _) if pin.is_some() || held.is_empty() => None,
         (None, [only]) if !is_repeated => Some(only),
         (None, _) => {
-            let (pool, held) = (pool.name().to_owned(), crate::text::some_of(&held, 5));
+            let (pool, held) = (pool.name().to_owned(), text::some_of(&held, 5));
             return Err(Refusal::WhichHold { pool, held });
         }
     };
@@ -306,14 +296,9 @@ pub fn reboot(
     Ok(if_unchanged(pool, json!({ REBOOT: value })))
 }
 
-/// Withdraws the reboots that have not started.
-pub fn end_reboots(pool: &MachineConfigPool) -> Value {
-    end(pool, &[REBOOT])
-}
-
 /// A past target, with the sources that the history has for it.
 pub fn recorded(pool: &MachineConfigPool, name: &str) -> PoolConfiguration {
-    let entry = history(pool).iter().find(|entry| entry.name == name);
+    let entry = pool.history().iter().find(|entry| entry.name == name);
     PoolConfiguration::new(name, entry.into_iter().flat_map(HistoryEntry::source_names))
 }
 
@@ -363,7 +348,7 @@ pub fn retarget(
 /// The rendered configs that must not be pruned for this pool's sake.
 pub fn referenced_configs(pool: &MachineConfigPool) -> BTreeSet<String> {
     let updated = pool.status.iter().map(|s| s.configuration.name.as_str());
-    let past = history(pool).iter().map(|entry| entry.name.as_str());
+    let past = pool.history().iter().map(|entry| entry.name.as_str());
     let own = updated
         .chain(past)
         .chain(pool.target())

@@ -3,13 +3,13 @@
 use super::{
     commands::{self, Start},
     decision::{NAMED, bounded},
-    hold,
     input::{Input, Render},
     member::Member,
     record, silence, verdict,
 };
 use crate::{
     api::{Condition, MachineConfigPoolStatus, pool_condition as kind},
+    hold,
     node::{Progress, State},
     render::{Change, Parts},
     text,
@@ -38,7 +38,7 @@ pub(super) fn write(
         .conditions
         .extend(verdict::readiness(status, finished).conditions());
     let dated = status.conditions.drain(..);
-    let dated = dated.map(|it| it.since(&input.previous.conditions, input.now));
+    let dated = dated.map(|condition| condition.since(&input.previous.conditions, input.now));
     status.conditions = dated.collect();
 }
 
@@ -78,14 +78,17 @@ fn of_rollout(
 
     let nodes = findings(members, |member| {
         let reason = member.node.view.reason.as_deref();
-        is_degraded(member).then(|| match member.silent {
-            true => silence::describe(pool, member.node),
-            false => reason.unwrap_or("it gave no reason").to_owned(),
+        is_degraded(member).then(|| {
+            if member.silent {
+                silence::describe(pool, member.node)
+            } else {
+                reason.unwrap_or("it gave no reason").to_owned()
+            }
         })
     });
     let render = match input.render {
         Render::Failed(why) => why.as_str(),
-        Render::Waiting(_) | Render::Done => "",
+        Render::Waiting(_) | Render::Outdated | Render::Done => "",
     };
     let failed = status.failed_target.as_ref().filter(|failed| failed.halted);
     let degraded = match failed {
@@ -156,7 +159,10 @@ fn of_commands(
     let mut history = &status.history[..];
     let mut replaced = hold::replaced_targets(pool).into_iter();
     if replaced.any(|(_, restored)| restored == target) {
-        let before = history.iter().skip(1).position(|it| it.name == target);
+        let before = history
+            .iter()
+            .skip(1)
+            .position(|entry| entry.name == target);
         history = before
             .and_then(|at| history.get(at + 1..))
             .unwrap_or_default();
@@ -182,8 +188,11 @@ fn of_commands(
             "updates that had not changed their node are called off, until `refit resume {name}`"
         )
     });
-    let paused = members.iter().map(|it| it.node).filter(|it| it.view.paused);
-    let paused = text::some_of(paused.map(|it| &it.name), NAMED);
+    let paused = members
+        .iter()
+        .map(|member| member.node)
+        .filter(|node| node.view.paused);
+    let paused = text::some_of(paused.map(|node| &node.name), NAMED);
     [
         (kind::PINNED, "Undone", pinned),
         (kind::UNDONE_CHANGE_RETURNED, "SourcesChanged", returned),

@@ -9,8 +9,8 @@ use crate::node::{Progress, State};
 #[derive(Clone, Debug, Default)]
 pub struct ControlPlane {
     size: usize,
-    pub(super) out: BTreeSet<String>,
-    /// Those that have an assignment to work on.
+    pub(super) unavailable: BTreeSet<String>,
+    /// The nodes that have an assignment to work on.
     busy: BTreeSet<String>,
 }
 
@@ -20,7 +20,8 @@ impl ControlPlane {
         let mut all = Self::default();
         for node in nodes {
             all.size += 1;
-            all.out.extend(node.is_out().then(|| node.name.clone()));
+            all.unavailable
+                .extend(node.is_unavailable().then(|| node.name.clone()));
             let moves = node.desired() != node.view.current.as_deref();
             let works = node.view.state == Some(State::Working);
             let is_busy = node.progress() == Progress::Busy && (moves || works);
@@ -29,20 +30,21 @@ impl ControlPlane {
         all
     }
 
-    /// Whether a majority stays without this node. One may always go when all are there.
+    /// Whether a majority stays without this node. One node may always go when all are available.
     pub(super) fn can_spare(&self, node: &NodeState) -> bool {
-        let others_out = || self.out.len() - usize::from(self.out.contains(&node.name));
-        !node.is_control_plane() || others_out() < (self.size.saturating_sub(1) / 2).max(1)
+        let others_unavailable =
+            || self.unavailable.len() - usize::from(self.unavailable.contains(&node.name));
+        !node.is_control_plane() || others_unavailable() < (self.size.saturating_sub(1) / 2).max(1)
     }
 
-    /// Whether no other of its nodes is being updated.
+    /// Whether no other control-plane node is being updated.
     pub(super) fn is_idle_but_for(&self, node: &NodeState) -> bool {
         self.busy.iter().all(|name| *name == node.name)
     }
 
     pub(super) fn take(&mut self, node: &NodeState) {
         if node.is_control_plane() {
-            self.out.insert(node.name.clone());
+            self.unavailable.insert(node.name.clone());
             self.busy.insert(node.name.clone());
         }
     }

@@ -1,18 +1,18 @@
 //! One decision for each pool: what to write on its nodes, and its next status.
 
-use std::slice;
-
 use kube::ResourceExt;
 
 use super::{
-    admission, commands,
+    admission::{self, Block},
+    after::{describe_cycle, describe_unknown},
+    commands,
     control_plane::ControlPlane,
     decision::{Decision, NAMED},
     edit::Edit,
     input::{Input, Render},
     losses,
     member::{Goal, Member, Work},
-    order::{Block, Order, Standing, describe_cycle, describe_unknown},
+    order::{Order, PoolProgress},
     reconcile::drain_to_run,
     record, report, silence,
     time::after,
@@ -21,16 +21,9 @@ use super::{
 };
 use crate::{
     api::{OnTimeout, WaitReason},
-    node::Cure,
+    node::Unavailability,
     render::Parts,
 };
-
-/// Decides for one pool, as if it shared its change with no other.
-pub fn decide<'a>(input: &Input<'a>, control_plane: &mut ControlPlane) -> Decision<'a> {
-    let (inputs, parts) = (slice::from_ref(input), |_: &str| Parts::default());
-    let decisions = decide_among(inputs, &parts, &|_| None, control_plane);
-    decisions.into_iter().next().unwrap_or_default()
-}
 
 /// Decides for all pools, and returns the decisions in the order of `inputs`.
 /// `parts` says what the rendered config of a name consists of.
@@ -39,51 +32,36 @@ pub fn decide_all<'a>(
     parts: &dyn Fn(&str) -> Parts,
     control_plane: &mut ControlPlane,
 ) -> Vec<Decision<'a>> {
-    let unknown = |input: &Input| describe_unknown(input.pool, inputs.iter().map(|i| i.pool));
-    decide_among(inputs, parts, &unknown, control_plane)
-}
-
-/// `unknown` names the pools that one should follow, and that do not exist.
-fn decide_among<'a>(
-    inputs: &[Input<'a>],
-    parts: &dyn Fn(&str) -> Parts,
-    unknown: &dyn Fn(&Input) -> Option<String>,
-    control_plane: &mut ControlPlane,
-) -> Vec<Decision<'a>> {
-    let mut pools: Vec<_> = inputs.iter().map(take_stock).collect();
+    let mut pools: Vec<_> = inputs.iter().map(assess).collect();
     let mut watches = Watches::default();
     for pool in &pools {
         watches.add(&pool.members, &pool.decision.status);
     }
-    let standings = inputs.iter().zip(&pools);
-    let standings = standings
-        .map(|(input, pool)| Standing::of(input, &pool.members, &pool.decision.status, &watches));
-    let mut order = Order::new(standings.collect(), parts);
+    let progress = inputs.iter().zip(&pools);
+    let progress = progress.map(|(input, pool)| {
+        PoolProgress::of(input, &pool.members, &pool.decision.status, &watches)
+    });
+    let mut order = Order::new(progress.collect(), parts);
     for at in order.sequence() {
         let (Some(input), Some(pool)) = (inputs.get(at), pools.get_mut(at)) else {
             continue;
         };
-        let Stock {
+        let AssessedPool {
             goal,
             members,
             decision,
         } = pool;
-        let unknown = unknown(input);
+        let unknown = describe_unknown(input.pool, inputs.iter().map(|input| input.pool));
         if input.enabled && input.pool.target().is_some() {
-            let mut turn = order.turn(at);
-            turn.block = turn.block.or(unknown.clone().map(Block::After));
-            if let Some(end) = turn.wake_at {
-                decision.wake(end);
-            }
-            // A failure that is about to be forgotten has a time to wake at.
-            let failed_elsewhere =
-                matches!(turn.block, Some(Block::Failed(_))) && turn.wake_at.is_none();
+            let mut allowance = order.allowance(at);
+            allowance.block = allowance.block.or(unknown.clone().map(Block::After));
+            let failed_elsewhere = matches!(allowance.block, Some(Block::Failed(_)));
             let is_stopped = failed_elsewhere || record::is_halted(&decision.status);
             let admitted = admission::admit(
                 input,
                 goal,
                 members,
-                turn,
+                allowance,
                 control_plane,
                 &mut watches,
                 decision,
@@ -112,13 +90,17 @@ fn end_commands(
     decision: &mut Decision,
 ) {
     let members = || members.iter().filter(|member| !member.is_left_out());
-    let reboots = |it: &Member| it.is_rebooting() || goal.requested_reboot(it.node).is_some();
-    decision.reboots_ended = !goal.reboots.is_empty() && !members().any(reboots);
-    let updates = |it: &Member| it.work == Some(Work::Update) || it.is_busy() && !it.is_rebooting();
+    let reboots =
+        |member: &Member| member.is_rebooting() || goal.requested_reboot(member.node).is_some();
+    let reboots_ended = !goal.reboots.is_empty() && !members().any(reboots);
+    let updates = |member: &Member| {
+        member.work == Some(Work::Update) || member.is_busy() && !member.is_rebooting()
+    };
     // After a failure, a retry days later must not go past the windows.
-    let is_starting = !is_stopped && members().any(|it| goal.starts(it.node) && updates(it));
+    let is_starting =
+        !is_stopped && members().any(|member| goal.starts(member.node) && updates(member));
     let ended = [
-        (commands::REBOOT, decision.reboots_ended),
+        (commands::REBOOT, reboots_ended),
         (commands::START, !is_starting),
         (commands::ABORT, !input.pool.spec.paused),
     ];
@@ -130,14 +112,14 @@ fn end_commands(
 }
 
 /// A pool before any work is handed out.
-struct Stock<'a> {
+struct AssessedPool<'a> {
     goal: Goal<'a>,
     members: Vec<Member<'a>>,
     decision: Decision<'a>,
 }
 
 /// Records what has happened in one pool, which needs no look at the others.
-fn take_stock<'a>(input: &Input<'a>) -> Stock<'a> {
+fn assess<'a>(input: &Input<'a>) -> AssessedPool<'a> {
     let mut decision = Decision {
         status: input.previous.clone(),
         ..Decision::default()
@@ -145,14 +127,14 @@ fn take_stock<'a>(input: &Input<'a>) -> Stock<'a> {
     decision.status.rollout.waiting_for.clear();
     match input.render {
         Render::Waiting(why) | Render::Failed(why) => decision.wait(WaitReason::Render, why, None),
-        Render::Done if input.pool.target().is_none() => {
+        Render::Outdated | Render::Done if input.pool.target().is_none() => {
             decision.wait(
                 WaitReason::Render,
                 "the pool has no rendered config yet",
                 None,
             );
         }
-        Render::Done => {}
+        Render::Outdated | Render::Done => {}
     }
     let goal = Goal::of(input, input.pool.target().unwrap_or_default());
     let members: Vec<_> = input
@@ -174,16 +156,16 @@ fn take_stock<'a>(input: &Input<'a>) -> Stock<'a> {
         withdraw(input, &goal, &members, &mut decision);
         drains(input, &members, &mut decision);
     }
-    Stock {
+    AssessedPool {
         goal,
         members,
         decision,
     }
 }
 
-/// Takes work back from nodes that have yet to touch their hosts: from all after a
-/// halt or an abort, since a drain may end hours later; from a paused one; and from one that
-/// got the target only because it was out, and has recovered by itself. That one now waits for its turn.
+/// Takes work back from nodes that have yet to touch their hosts. After a halt or an abort,
+/// all such nodes lose their work, since a drain may end hours later. So does a paused node.
+/// A node that got the target only because it was unavailable rejoins the queue if it recovers.
 fn withdraw<'a>(
     input: &Input<'a>,
     goal: &Goal,
@@ -196,17 +178,15 @@ fn withdraw<'a>(
     );
     for member in members.iter().filter(|member| member.is_untouched()) {
         let node = member.node;
-        let recovered = node.view.cure == Some(Cure::Condition) && member.sickness().is_none();
-        let current = node.view.current.as_deref();
+        let recovered = node.view.was_unavailable == Some(Unavailability::Condition)
+            && member.unavailability().is_none();
         // A node that has failed is at work only to try new values.
         let is_halted = halted && !record::has_failed(&decision.status, &node.name);
         // A paused pool still gives a new node its last good config.
         let is_spared = member.is_new() && node.is_given(&decision.status.configuration.name)
             || goal.starts(node) && !member.is_rebooting();
         let is_stopped = node.view.paused || aborted && !is_spared;
-        let moves = node
-            .desired()
-            .is_some_and(|given| !(input.changes_nothing)(current, given));
+        let moves = input.is_changed_by_assignment(node);
         if is_stopped && (moves || member.is_rebooting())
             || moves && member.has_target && (is_halted || recovered)
         {

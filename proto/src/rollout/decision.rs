@@ -27,8 +27,6 @@ pub struct Decision<'a> {
     pub events: Vec<Event>,
     /// Whether to read the pool's gates.
     pub gates: Option<GateNeed>,
-    /// Whether the reboots that were asked for are over.
-    pub reboots_ended: bool,
     /// The annotations of all commands that are over, for [`commands::end`](super::commands::end).
     pub ended_commands: Vec<&'static str>,
     /// When to decide again even if nothing changes.
@@ -40,6 +38,10 @@ pub(super) fn bounded(message: &str) -> String {
 }
 
 impl Decision<'_> {
+    pub(super) fn has_edit(&self, node: &str) -> bool {
+        self.edits.iter().any(|(name, _)| *name == node)
+    }
+
     pub(super) fn wait(&mut self, reason: WaitReason, message: &str, until: Option<Timestamp>) {
         self.status.rollout.waiting_for.push(Wait {
             reason: reason.to_string(),

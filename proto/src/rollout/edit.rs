@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Value, json};
 
-use super::node::NodeState;
-use crate::node::{Assignment, GoBack, Patch, Transition};
+use super::{expansion::Expansion, node::NodeState};
+use crate::node::{Assignment, Attempt, GoBack, Patch, Transition};
 
 /// Changes to a Node that are made together. The default changes nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,6 +20,20 @@ impl Edit {
             transitions: vec![transition],
             ..Self::default()
         }
+    }
+
+    /// The write that assigns the node a rendered config.
+    pub(super) fn assign(node: &NodeState, config: &str, attempt: Option<Attempt>) -> Self {
+        let assignment = Assignment {
+            config: node.name_for(config).to_owned(),
+            attempt,
+        };
+        let mut edit = Self::of(Transition::Assign(Some(assignment)));
+        if let Some(Expansion::Done { values, .. }) = node.expansion(config) {
+            edit.transitions
+                .push(Transition::TemplateValues(values.clone()));
+        }
+        edit
     }
 
     /// Takes back the node's assignment. Its daemon then abandons the update.
@@ -59,9 +73,9 @@ impl Edit {
     }
 
     /// A JSON merge patch that applies only to the version of the Node that was looked at.
-    pub fn patch(&self, node: &NodeState, resource_version: &str) -> Value {
+    pub fn patch(&self, resource_version: &str) -> Value {
         let steps = self.transitions.iter();
-        let annotations: Patch = steps.flat_map(|step| step.patch(&node.view)).collect();
+        let annotations: Patch = steps.flat_map(Transition::patch).collect();
         let mut patch = json!({
             "metadata": { "resourceVersion": resource_version, "annotations": annotations },
         });

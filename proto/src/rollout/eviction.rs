@@ -20,10 +20,6 @@ pub struct PodInfo<'a> {
     pub is_mirror: bool,
 }
 
-/// The name that earlier releases had.
-#[doc(hidden)]
-pub use PodInfo as Tenant;
-
 impl PodInfo<'_> {
     /// Pods that belong to the node stay, and Refit's own: the agent may be draining its own node.
     pub fn stays(&self) -> bool {

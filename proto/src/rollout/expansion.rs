@@ -2,12 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{edit::Edit, node::NodeState};
 use crate::{
-    node::{
-        Assignment, Attempt, FIRST_BOOT_HASH, Transition, config_name, template_hash,
-        with_template_hash,
-    },
+    node::with_template_hash,
     template::{self, Fingerprint},
     text,
 };
@@ -38,51 +34,6 @@ impl Expansion {
 
 /// By rendered config. One that is not listed has no templates.
 pub type Expansions = Vec<(Arc<str>, Expansion)>;
-
-impl NodeState {
-    pub fn expansion(&self, config: &str) -> Option<&Expansion> {
-        let found = self.expansions.iter().find(|(name, _)| **name == *config);
-        found.map(|(_, expansion)| expansion)
-    }
-
-    /// Whether it has been given all of the config, with any values.
-    pub fn is_given(&self, config: &str) -> bool {
-        self.desired().is_some_and(|given| {
-            config_name(given) == config && template_hash(given) != Some(FIRST_BOOT_HASH)
-        })
-    }
-
-    /// While its present values are not known, they are taken to be unchanged.
-    pub(super) fn is_given_with_present_values(&self, config: &str) -> bool {
-        match self.expansion(config) {
-            Some(Expansion::Done { config, .. }) => self.desired() == Some(config),
-            Some(Expansion::Pending) | None => self.is_given(config),
-            Some(Expansion::Failed(_)) => false,
-        }
-    }
-
-    /// What the rendered config is called on this node.
-    pub(super) fn name_for<'a>(&'a self, config: &'a str) -> &'a str {
-        match self.expansion(config) {
-            Some(Expansion::Done { config, .. }) => config,
-            _ => config,
-        }
-    }
-
-    /// The write that assigns it a rendered config.
-    pub(super) fn assign(&self, config: &str, attempt: Option<Attempt>) -> Edit {
-        let assignment = Assignment {
-            config: self.name_for(config).to_owned(),
-            attempt,
-        };
-        let mut edit = Edit::of(Transition::Assign(Some(assignment)));
-        if let Some(Expansion::Done { values, .. }) = self.expansion(config) {
-            edit.transitions
-                .push(Transition::TemplateValues(values.clone()));
-        }
-        edit
-    }
-}
 
 /// One line for each reason why templates fail, with the nodes that it holds for.
 pub fn describe_missing_values<'a>(

@@ -12,7 +12,7 @@ pub fn describe_missing_features<'a>(
     nodes: impl IntoIterator<Item = (&'a str, &'a Features)>,
 ) -> String {
     let nodes = nodes.into_iter().map(|(name, supported)| {
-        let missing = Vec::from_iter(required.missing_from(supported));
+        let missing: Vec<_> = required.missing_from(supported).collect();
         format!("{name} (lacks {})", missing.join(", "))
     });
     let nodes = text::some_of(nodes, NAMED);

@@ -9,8 +9,8 @@ pub struct GateReading {
     pub closed: Option<String>,
     /// Why certain nodes may not go, by node.
     pub held: BTreeMap<String, String>,
-    /// How many nodes it may let through: those that had room before it was
-    /// taken. Room that a node makes later needs a reading from after its end.
+    /// How many nodes may start on this reading: the budget that was spare before the
+    /// gates were read. Budget that a node frees later needs a new reading.
     pub slots: usize,
 }
 

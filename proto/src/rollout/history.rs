@@ -4,16 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    commands,
-    hold::{self, Hold},
-    time::whole_second,
-};
+use super::time::whole_second;
 use crate::{
     api::{
         ChangeResult, HistoryEntry, MachineConfigPool, MachineConfigPoolHistorySpec, Revision,
         RolloutOutcome, SourceAction, SourceChange, SourceRef,
     },
+    hold::{self, Hold},
     text,
 };
 
@@ -91,7 +88,9 @@ fn add_changes(history: &mut MachineConfigPoolHistorySpec, known: &Revisions, se
         .filter_map(|source| change_of(source, known, seen))
         .collect();
     // Changes that arrive together are in the order of their writes, as far as that is known.
-    found.sort_by_cached_key(|change| (seen.last_write)(&change.source).and_then(|it| it.time));
+    found.sort_by_cached_key(|change| {
+        (seen.last_write)(&change.source).and_then(|write| write.time)
+    });
     for mut change in found {
         let next = history.changes.first().map_or(0, |newest| newest.id + 1);
         change.id = next.max(seen.now.as_millisecond());
@@ -183,7 +182,7 @@ pub fn rollout_of<'a>(
 
 /// Copies the outcomes of the targets that the pool's status still lists.
 pub fn update_results(changes: &mut [SourceChange], pool: &MachineConfigPool) {
-    let targets = commands::history(pool);
+    let targets = pool.history();
     let is_open = |change: &&mut SourceChange| {
         matches!(
             change.result,
@@ -206,7 +205,7 @@ pub fn update_results(changes: &mut [SourceChange], pool: &MachineConfigPool) {
             // The agent records a change a moment before it sets the target.
             None if targets
                 .first()
-                .is_none_or(|it| it.started_at <= change.time) =>
+                .is_none_or(|target| target.started_at <= change.time) =>
             {
                 continue;
             }
@@ -271,7 +270,8 @@ pub fn kept_revisions(changes: &[SourceChange]) -> BTreeSet<&Revision> {
 /// Whether the changes account for each of the pool's targets since the last one that was completed.
 /// They do not for a pool's first target, or for one from before the history began.
 pub fn is_complete(changes: &[SourceChange], pool: &MachineConfigPool) -> bool {
-    let mut unfinished = commands::history(pool)
+    let mut unfinished = pool
+        .history()
         .iter()
         .take_while(|entry| entry.outcome != RolloutOutcome::Completed);
     unfinished.all(|entry| changes.iter().any(|change| change.target == entry.name))

@@ -15,8 +15,10 @@ use crate::{
 pub enum Render {
     /// Rendering cannot start, for this reason.
     Waiting(String),
-    /// It failed, and `spec.configuration` is the last good target, if any.
+    /// Rendering failed, and `spec.configuration` is the last good target, if any.
     Failed(String),
+    /// `spec.configuration` belongs to an earlier change of the sources, and the next pass tells more.
+    Outdated,
     /// `spec.configuration` is what the sources say.
     Done,
 }
@@ -25,7 +27,7 @@ pub enum Render {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DrainReport {
     pub since: Timestamp,
-    /// The pod, and its budget, that the last try ended on.
+    /// The pod that blocked the last eviction, with its PodDisruptionBudget.
     pub blocker: Option<String>,
 }
 
@@ -56,4 +58,13 @@ pub struct Input<'a> {
     /// Where the agent runs. That node goes last among its equals.
     pub own_node: Option<&'a str>,
     pub now: Timestamp,
+}
+
+impl Input<'_> {
+    /// Whether the node has an assignment that may change its host.
+    pub(super) fn is_changed_by_assignment(&self, node: &NodeState) -> bool {
+        let current = node.view.current.as_deref();
+        node.desired()
+            .is_some_and(|config| !(self.changes_nothing)(current, config))
+    }
 }

@@ -21,18 +21,18 @@ fn has_changed_host(phase: Phase) -> bool {
     matches!(phase, Applying | Rebooting | Verifying | RollingBack)
 }
 
-/// A node that was already out may have been deleted for that.
+/// A node that was already unavailable does not count, since it may have been deleted for that reason.
 fn was_trying(node: &NodeState, target: &str) -> bool {
     let view = &node.view;
     node.is_given(target)
         && view.state == Some(State::Working)
         && view.phase.is_some_and(has_changed_host)
-        && view.cure.is_none()
+        && view.was_unavailable.is_none()
         && !view.is_going_back()
         && !node.assignment().is_some_and(Assignment::is_reboot)
 }
 
-/// The members that were lost since the last decision, each with whether it went alone. One that
+/// The members that were lost since the last decision, each with whether it went alone. A node that
 /// was deleted while no agent led shows only as an active node that does not exist.
 fn newly_lost<'a>(input: &Input<'a>, target: &str) -> impl Iterator<Item = (&'a String, bool)> {
     let seen = input

@@ -2,13 +2,16 @@
 
 use super::{
     commands::{self, Reboots, Start},
+    deadlines,
     edit::Edit,
     input::Input,
     node::NodeState,
     reconcile::drain_to_run,
-    silence,
 };
-use crate::node::{Assignment, Attempt, Cure, Phase, Progress, State, Transition};
+use crate::{
+    api::MachineConfigPoolStatus,
+    node::{Assignment, Attempt, Phase, Progress, State, Transition, Unavailability},
+};
 
 /// In a reboot's token, this separates its cause from the retry that it belongs to.
 const RETRY_MARK: char = '+';
@@ -26,9 +29,9 @@ pub(super) struct Goal<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Work<'a> {
     Update,
-    /// Someone asked for it, with this token.
+    /// Someone asked for the reboot, with this token.
     Reboot(&'a str),
-    /// The node asked for it, or failed at it before a retry.
+    /// The node asked for the reboot, or a reboot failed before a retry.
     OwnReboot(&'a str),
 }
 
@@ -37,7 +40,7 @@ pub(super) struct Member<'a> {
     pub progress: Progress,
     /// Whether it has been given the target, with any values for its templates.
     pub has_target: bool,
-    /// Whether those are still its values.
+    /// Whether it has been given the target with its present values.
     pub on_target: bool,
     /// Whether the target failed on it since the last retry.
     pub failed: bool,
@@ -101,14 +104,24 @@ impl<'a> Goal<'a> {
             on_target,
             failed,
             work,
-            silent: silence::is_silent(input.pool, input.previous, node, input.now),
-            is_long_down: silence::long_down_at(input.pool, node).is_some_and(|at| at <= input.now),
+            silent: deadlines::is_silent(input.pool, input.previous, node, input.now),
+            is_long_down: deadlines::long_down_at(input.pool, node)
+                .is_some_and(|at| at <= input.now),
         }
+    }
+
+    /// Whether `refit start` names the node.
+    pub fn names(&self, node: &NodeState) -> bool {
+        self.start
+            .as_ref()
+            .is_some_and(|start| start.names(&node.name))
     }
 
     /// Whether `refit start` is in effect for the node.
     pub fn starts(&self, node: &NodeState) -> bool {
-        self.start.as_ref().is_some_and(|it| it.covers(&node.name))
+        self.start
+            .as_ref()
+            .is_some_and(|start| start.covers(&node.name))
     }
 
     /// The token of a reboot that someone asked for, and the node has not been given.
@@ -129,7 +142,7 @@ impl<'a> Goal<'a> {
                 )))
             }
         };
-        let mut edit = node.assign(self.target, attempt);
+        let mut edit = Edit::assign(node, self.target, attempt);
         if let Work::Reboot(token) = work {
             let served = Transition::Rebooted(Some(token.to_owned()));
             edit.transitions.push(served);
@@ -151,6 +164,11 @@ impl Member<'_> {
     /// Whether it runs the target, if perhaps with values that have since changed.
     pub fn runs_target(&self) -> bool {
         self.has_target && self.progress == Progress::Idle
+    }
+
+    /// Whether its templates' values have changed since it was given the target.
+    pub fn has_new_values(&self) -> bool {
+        self.has_target && !self.on_target
     }
 
     pub fn is_busy(&self) -> bool {
@@ -177,22 +195,22 @@ impl Member<'_> {
             && !self.node.view.is_going_back()
     }
 
-    /// Why it is out through no choice of anyone's, if it is.
-    pub fn sickness(&self) -> Option<Cure> {
+    /// Why the node is unavailable, unless the cause is a cordon or an update.
+    pub fn unavailability(&self) -> Option<Unavailability> {
         let view = &self.node.view;
         let undo_failed = view.phase == Some(Phase::UndoFailed);
         if undo_failed || self.silent || self.node.failed_workloads().is_some() {
-            Some(Cure::Failure)
+            Some(Unavailability::Failure)
         } else {
-            self.node.problem().map(|_| Cure::Condition)
+            self.node.problem().map(|_| Unavailability::Condition)
         }
     }
 
-    /// Whether it was already out when it got its assignment.
-    pub fn is_cure(&self) -> bool {
+    /// Whether it was already unavailable when it got its assignment.
+    pub fn was_unavailable(&self) -> bool {
         match self.node.sent {
-            Some(_) => self.sickness().is_some(),
-            None => self.node.view.cure.is_some(),
+            Some(_) => self.unavailability().is_some(),
+            None => self.node.view.was_unavailable.is_some(),
         }
     }
 
@@ -205,8 +223,31 @@ impl Member<'_> {
         self.is_busy() && self.node.sent.is_none() && waits && !self.node.view.is_going_back()
     }
 
-    /// A new node takes no pods yet, so the pool loses nothing while it is out.
+    /// A new node takes no pods yet, so the pool loses nothing while it is unavailable.
     pub fn holds_budget(&self) -> bool {
-        self.node.is_out() && !self.is_new()
+        self.node.is_unavailable() && !self.is_new()
     }
+}
+
+/// The member of this name. `members` are in the order of their names.
+pub(super) fn find<'m, 'a>(members: &'m [Member<'a>], name: &str) -> Option<&'m Member<'a>> {
+    let found = members.binary_search_by(|member| member.node.name.as_str().cmp(name));
+    members.get(found.ok()?)
+}
+
+/// The members whose reports on their workloads are about the target. A node that
+/// got the target because of a failure may still report the earlier failure.
+pub(super) fn checked<'m, 'a>(members: &'m [Member<'a>]) -> impl Iterator<Item = &'m Member<'a>> {
+    let updated = members.iter().filter(|member| member.runs_target());
+    updated.filter(|member| member.node.view.was_unavailable != Some(Unavailability::Failure))
+}
+
+/// Whether a member that lacks the target is paused, and the last wave has yet to begin.
+/// The rollout cannot end without it then, or a resume would skip the remaining waves and soaks.
+pub(super) fn awaits_paused(members: &[Member<'_>], status: &MachineConfigPoolStatus) -> bool {
+    let wave = status.rollout.wave.as_ref();
+    wave.is_some_and(|wave| (wave.size as usize) < members.len())
+        && members
+            .iter()
+            .any(|member| member.is_left_out() && !member.is_updated())
 }

@@ -1,6 +1,6 @@
 //! Which pool a node belongs to.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use crate::api::{
     MachineConfigPool,
@@ -17,25 +17,15 @@ pub struct Membership {
 }
 
 /// Why a pool does not get a node that it selects.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Exclusion {
+    #[display("is a control-plane node and stays in master")]
     StaysInMaster,
     /// These custom pools all select it.
+    #[display("is selected by {}, and so is in no pool", _0.join(" and "))]
     Ambiguous(Vec<String>),
+    #[display("runs Windows")]
     Windows,
-}
-
-impl fmt::Display for Exclusion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::StaysInMaster => f.write_str("is a control-plane node and stays in master"),
-            Self::Ambiguous(pools) => {
-                let pools = pools.join(" and ");
-                write!(f, "is selected by {pools}, and so is in no pool")
-            }
-            Self::Windows => f.write_str("runs Windows"),
-        }
-    }
 }
 
 /// Places a node by its labels: `master` beats one custom pool, which beats

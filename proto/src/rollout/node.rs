@@ -5,8 +5,11 @@ use std::{collections::BTreeMap, fmt};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 
-use super::expansion::Expansions;
-use crate::node::{Assignment, GoBack, NodeView, Phase, Progress, State, Unhealthy, keys};
+use super::expansion::{Expansion, Expansions};
+use crate::node::{
+    Assignment, FIRST_BOOT_HASH, GoBack, NodeView, Phase, Progress, State, Unhealthy, config_name,
+    keys, template_hash,
+};
 
 /// A node that registers with this taint is configured at once, and then loses it.
 pub const UNCONFIGURED_TAINT: &str = "refit/unconfigured";
@@ -21,10 +24,13 @@ const CONTROL_PLANE_LABELS: [&str; 2] = [
 ];
 
 /// What a node's conditions say is wrong with it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum NodeProblem {
+    #[display("not Ready")]
     NotReady,
+    #[display("under disk pressure")]
     DiskPressure,
+    #[display("without network")]
     NetworkUnavailable,
 }
 
@@ -40,16 +46,6 @@ impl NodeProblem {
     }
 }
 
-impl fmt::Display for NodeProblem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NotReady => "not Ready",
-            Self::DiskPressure => "under disk pressure",
-            Self::NetworkUnavailable => "without network",
-        })
-    }
-}
-
 /// A Node without what heartbeats change, so that a heartbeat leaves it equal.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeState {
@@ -57,8 +53,8 @@ pub struct NodeState {
     pub created: Timestamp,
     pub labels: BTreeMap<String, String>,
     pub unschedulable: bool,
-    /// Read it with [`Self::problem`]. The field keeps the name that it was released under.
-    pub ailment: Option<NodeProblem>,
+    /// Read it with [`Self::problem`].
+    pub condition: Option<NodeProblem>,
     pub not_ready_since: Option<Timestamp>,
     /// While it has [`UNCONFIGURED_TAINT`]: its other taints.
     pub unconfigured: Option<Vec<Taint>>,
@@ -74,6 +70,35 @@ pub struct NodeState {
 }
 
 impl NodeState {
+    pub fn expansion(&self, config: &str) -> Option<&Expansion> {
+        let found = self.expansions.iter().find(|(name, _)| **name == *config);
+        found.map(|(_, expansion)| expansion)
+    }
+
+    /// Whether it has been given all of the config, with any values.
+    pub fn is_given(&self, config: &str) -> bool {
+        self.desired().is_some_and(|given| {
+            config_name(given) == config && template_hash(given) != Some(FIRST_BOOT_HASH)
+        })
+    }
+
+    /// While its present values are not known, they are taken to be unchanged.
+    pub(super) fn is_given_with_present_values(&self, config: &str) -> bool {
+        match self.expansion(config) {
+            Some(Expansion::Done { config, .. }) => self.desired() == Some(config),
+            Some(Expansion::Pending) | None => self.is_given(config),
+            Some(Expansion::Failed(_)) => false,
+        }
+    }
+
+    /// What the rendered config is called on this node.
+    pub(super) fn name_for<'a>(&'a self, config: &'a str) -> &'a str {
+        match self.expansion(config) {
+            Some(Expansion::Done { config, .. }) => config,
+            _ => config,
+        }
+    }
+
     /// Whether decisions read this label, whatever the pools say.
     pub fn reads_label(key: &str) -> bool {
         key == ZONE_LABEL
@@ -93,7 +118,7 @@ impl NodeState {
 
     /// What its conditions say is wrong with it.
     pub fn problem(&self) -> Option<NodeProblem> {
-        self.ailment
+        self.condition
     }
 
     pub fn is_healthy(&self) -> bool {
@@ -134,7 +159,7 @@ impl NodeState {
     }
 
     /// Whether it is unhealthy, updating, free to go back, or not yet recovered from a failure.
-    pub fn is_out(&self) -> bool {
+    pub fn is_unavailable(&self) -> bool {
         !self.is_healthy()
             || matches!(self.progress(), Progress::Busy | Progress::UndoFailed)
             || self.go_back().is_some()
@@ -160,7 +185,7 @@ impl NodeState {
     }
 }
 
-/// Its name, and why it is out.
+/// The node's name, and why it is unavailable.
 impl fmt::Display for NodeState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)?;

@@ -78,15 +78,15 @@ fn is_same(a: &NodeResult, b: &NodeResult) -> bool {
 
 /// An update that the node had begun, and whose assignment has been replaced. The node reports no result for it.
 fn superseded(before: &NodeView, view: &NodeView) -> Option<NodeResult> {
-    let config = before.desired().filter(|it| {
+    let config = before.desired().filter(|desired| {
         before.state == Some(State::Working)
-            && view.desired() != Some(it)
-            && before.current.as_deref() != Some(it)
+            && view.desired() != Some(desired)
+            && before.current.as_deref() != Some(desired)
     })?;
     let step = before.phase?.as_str();
     let next = view
         .desired()
-        .filter(|it| view.current.as_deref() != Some(it));
+        .filter(|desired| view.current.as_deref() != Some(desired));
     Some(NodeResult {
         config: config.to_owned(),
         attempt: None,
@@ -109,9 +109,9 @@ pub fn new_result(
     now: Timestamp,
 ) -> Option<NodeResult> {
     let is_new = |new: &NodeResult| result(before).is_none_or(|old| !is_same(&old, new));
-    let own = result(view).filter(is_new).map(|it| NodeResult {
+    let own = result(view).filter(is_new).map(|result| NodeResult {
         started_at: started.map(whole_second),
-        ..it
+        ..result
     });
     Some(NodeResult {
         ended_at: Some(whole_second(now)),
@@ -143,7 +143,7 @@ fn step_conditions(node: &NodeState, previous: &[Condition]) -> impl Iterator<It
     // The annotations do not say whether an update in its trial has rebooted.
     let reboots = phase == Some(Phase::Rebooting)
         || Condition::find(previous, "RebootedNode")
-            .is_some_and(|it| it.status != ConditionStatus::False);
+            .is_some_and(|condition| condition.status != ConditionStatus::False);
     let is_done = |kind| match kind {
         "Cordoned" => node.unschedulable,
         "Drained" => view.pending_drain().is_none(),
@@ -219,7 +219,7 @@ pub fn status(
             desired: name(view.desired()),
         },
         conditions: conditions
-            .map(|it| it.since(&previous.conditions, now))
+            .map(|condition| condition.since(&previous.conditions, now))
             .collect(),
         step: is_at_work.then(|| node.phase().to_owned()),
         detail: view.phase_detail.clone(),
@@ -272,8 +272,11 @@ mod tests {
             assert_eq!(new_result(&state.view, &state.view, None, now), None);
         }
         let stored = history(&[], &seen, &state.view);
-        let configs = Vec::from_iter(stored.iter().map(|it| it.config.parse::<u8>().unwrap()));
-        assert_eq!(configs, Vec::from_iter((2..12).rev()));
+        let configs: Vec<_> = stored
+            .iter()
+            .map(|result| result.config.parse::<u8>().unwrap())
+            .collect();
+        assert_eq!(configs, (2..12).rev().collect::<Vec<_>>());
         assert_eq!(history(&stored, &seen[9..], &state.view), stored);
 
         // A new leader finds a result that nobody saw come.
@@ -303,7 +306,7 @@ mod tests {
         ] {
             let before = std::mem::replace(&mut state, node.after(&[write]));
             let found = new_result(&before.view, &state.view, None, Timestamp::UNIX_EPOCH);
-            let found = found.map(|it| format!("{}: {}", it.config, it.message));
+            let found = found.map(|result| format!("{}: {}", result.config, result.message));
             assert_eq!(found.as_deref(), expected);
         }
     }
@@ -327,9 +330,9 @@ mod tests {
             (vec![ended], "TFFFFFFFFFFF"),
         ] {
             last = status(&node.after(&writes), &last, &[], Timestamp::UNIX_EPOCH);
-            let initial = |it: &Condition| format!("{:?}", it.status).remove(0);
+            let initial = |condition: &Condition| format!("{:?}", condition.status).remove(0);
             assert_eq!(
-                String::from_iter(last.conditions.iter().map(initial)),
+                last.conditions.iter().map(initial).collect::<String>(),
                 expected
             );
         }

@@ -17,7 +17,7 @@ pub(super) fn gather(members: &[Member<'_>]) -> Vec<Note> {
             nodes.entry(note).or_default().push(&node.name);
         }
     }
-    let mut notes = Vec::from_iter(nodes);
+    let mut notes: Vec<_> = nodes.into_iter().collect();
     notes.sort_by_key(|(_, nodes)| Reverse(nodes.len()));
     let shown = notes.into_iter().take(NOTES_SHOWN);
     shown

@@ -4,7 +4,7 @@ use super::node::NodeState;
 use crate::api::Rollout;
 
 /// A node's place among those that are neither failed nor at work. Of two with the
-/// same place, the first by name goes first. `own_node` is the one that runs the agent.
+/// same place, the first by name goes first. `own_node` is the node that runs the agent.
 pub fn place_in_queue<'a>(
     policy: &Rollout,
     own_node: Option<&str>,

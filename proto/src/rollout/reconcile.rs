@@ -20,7 +20,7 @@ pub fn stamp(pool: &MachineConfigPool, cluster_policy: &str) -> PoolStamp {
     }
 }
 
-/// The daemon's request for a drain, if that is for work that it was given or allowed.
+/// The daemon's request for a drain, if the drain is for work that the node was given or allowed.
 /// Otherwise any node could have itself drained, outside every budget.
 fn granted_drain(view: &NodeView) -> Option<&DrainRequest> {
     let request = view.desired_drain.as_ref()?;
@@ -46,18 +46,13 @@ pub fn drain_to_run(node: &NodeState) -> Option<&DrainRequest> {
 pub struct Labelling {
     /// Whether a drain takes the node out of load balancers.
     pub leaves_load_balancers: bool,
-    /// Whether the node has fallen silent, so that fencing may have it.
+    /// Whether the node has fallen silent, so that it may be fenced.
     pub silent: bool,
-}
-
-/// [`reconcile_node_with`], for a pool that says nothing about labels.
-pub fn reconcile_node(node: &NodeState, stamp: Option<&PoolStamp>, drained: bool) -> Edit {
-    reconcile_node_with(node, stamp, drained, Labelling::default())
 }
 
 /// Brings a node's cordon and marks in line with its annotations. `drained`
 /// says that the pods were seen gone since the node was last schedulable.
-pub fn reconcile_node_with(
+pub fn reconcile_node(
     node: &NodeState,
     stamp: Option<&PoolStamp>,
     drained: bool,
@@ -68,7 +63,7 @@ pub fn reconcile_node_with(
     let pending = view.pending_drain();
     let uncordon = pending.filter(|request| request.verb == Drain::Uncordon);
     let asks_for_drain = view.desired_drain.iter().any(|r| r.verb == Drain::Drain);
-    let keep_out = match progress {
+    let stays_cordoned = match progress {
         Progress::UndoFailed => true,
         Progress::Busy if granted_drain(view).is_some() => true,
         Progress::Busy => view.cordoned_by_refit && uncordon.is_none(),
@@ -77,13 +72,13 @@ pub fn reconcile_node_with(
         Progress::Idle | Progress::Unannounced => false,
     };
 
-    let mut edit = if keep_out {
+    let mut edit = if stays_cordoned {
         cordon(node)
     } else {
         uncordon_node(node)
     };
     let steps = &mut edit.transitions;
-    steps.extend(labels(node, keep_out, labelling));
+    steps.extend(labels(node, stays_cordoned, labelling));
     if let Some(request) = uncordon.or(drain_to_run(node).filter(|_| drained)) {
         steps.push(Transition::Fulfil(Some(request.clone())));
     } else if reported_drained(view) && !node.unschedulable {
@@ -101,7 +96,11 @@ pub fn reconcile_node_with(
 
 /// The labels come and go with the cordon, and so cost no write of their own.
 /// An update with no drain is kept from fencing only once the node looks unhealthy.
-fn labels(node: &NodeState, keep_out: bool, pool: Labelling) -> impl Iterator<Item = Transition> {
+fn labels(
+    node: &NodeState,
+    stays_cordoned: bool,
+    pool: Labelling,
+) -> impl Iterator<Item = Transition> {
     let view = &node.view;
     let on_trial = view.state == Some(State::Working)
         && !matches!(
@@ -109,14 +108,17 @@ fn labels(node: &NodeState, keep_out: bool, pool: Labelling) -> impl Iterator<It
             Some(Phase::Downloading | Phase::Waiting | Phase::Uncordoning)
         );
     let at_risk = on_trial && (view.excluded_from_remediation || node.problem().is_some());
-    let unfenced = view.progress() == Progress::Busy && !pool.silent && (keep_out || at_risk);
+    let unfenced = view.progress() == Progress::Busy && !pool.silent && (stays_cordoned || at_risk);
     // A label that someone else set is neither taken over nor removed.
-    let change = |wanted: bool, ours: bool, label: &str| match wanted {
-        true => (!node.labels.contains_key(label)).then_some(true),
-        false => ours.then_some(false),
+    let change = |wanted: bool, ours: bool, label: &str| {
+        if wanted {
+            (!node.labels.contains_key(label)).then_some(true)
+        } else {
+            ours.then_some(false)
+        }
     };
     let balancers = change(
-        keep_out && pool.leaves_load_balancers,
+        stays_cordoned && pool.leaves_load_balancers,
         view.excluded_from_load_balancers,
         keys::EXCLUDE_FROM_LOAD_BALANCERS_LABEL,
     );

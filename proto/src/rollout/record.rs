@@ -7,25 +7,24 @@ use jiff::Timestamp;
 use super::{
     blame,
     decision::Decision,
-    hold,
     input::Input,
-    member::{Goal, Member},
+    member::{self, Goal, Member},
     time::{after, micro_time, whole_second},
-    waves,
 };
 use crate::{
     api::{
         FailedNode, FailedTarget, HistoryEntry, MachineConfigPoolStatus, PoolConfiguration,
         RolloutOutcome, RolloutStatus, Trial,
     },
-    node::{Progress, config_name, template_hash},
+    hold,
+    node::{Progress, template_hash},
     text,
 };
 
 /// Objects that are applied together arrive within this, and so cost one update.
 const SETTLE_TIME: Duration = Duration::from_secs(1);
-/// Pools get their new targets one by one. All have had theirs within this.
-const RENDER_TIME: Duration = Duration::from_secs(10);
+/// A failed change may have a copy for each pool, and whoever deletes one copy deletes the others within this.
+const SETTLE_TIME_AFTER_FAILURE: Duration = Duration::from_secs(10);
 /// How many targets are kept that a node ran, and how many that none did.
 const HISTORY_LENGTH: usize = 10;
 const NEVER_RAN_LENGTH: usize = 5;
@@ -37,6 +36,18 @@ const REASON_LIMIT: usize = 400;
 pub(super) fn settles_at(rollout: &RolloutStatus, now: Timestamp) -> Option<Timestamp> {
     let end = after(rollout.started_at.as_ref()?.0, SETTLE_TIME);
     (now < end).then_some(end)
+}
+
+/// The same for the other pools, which wait longer if the target has replaced a failed one.
+pub(super) fn others_settle_at(
+    status: &MachineConfigPoolStatus,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let delay = match status.history.get(1).map(|entry| entry.outcome) {
+        Some(RolloutOutcome::Failed) => SETTLE_TIME_AFTER_FAILURE,
+        _ => SETTLE_TIME,
+    };
+    Some(after(status.rollout.started_at.as_ref()?.0, delay)).filter(|end| now < *end)
 }
 
 /// Resets the status after a new target or a retry.
@@ -84,11 +95,11 @@ fn close_last(input: &Input<'_>, members: &[Member<'_>], status: &mut MachineCon
         return;
     };
     let in_progress = last.outcome == RolloutOutcome::InProgress;
-    let runs_it = |member: &Member<'_>| {
-        member.node.view.current.as_deref().map(config_name) == Some(&last.name)
+    let runs_last = |member: &Member<'_>| {
+        member.node.view.current_name() == Some(&last.name)
             || member.is_busy() && member.node.is_given(&last.name)
     };
-    last.never_ran = last.outcome != RolloutOutcome::Completed && !members.iter().any(runs_it);
+    last.never_ran = last.outcome != RolloutOutcome::Completed && !members.iter().any(runs_last);
     let target = input.pool.target().unwrap_or_default();
     let mut replaced = hold::replaced_targets(input.pool).into_iter();
     if replaced.any(|(undone, restored)| undone == last.name && restored == target)
@@ -96,7 +107,7 @@ fn close_last(input: &Input<'_>, members: &[Member<'_>], status: &mut MachineCon
     {
         last.outcome = RolloutOutcome::Undone;
     } else if in_progress && settles_at(&status.rollout, input.now).is_some() {
-        // No node ever saw it.
+        // No node ever saw this target.
         status.history.remove(0);
         return;
     } else if in_progress {
@@ -111,16 +122,17 @@ fn shorten(history: &mut Vec<HistoryEntry>) {
     history.retain(|entry| {
         let is_good = entry.outcome == RolloutOutcome::Completed;
         let is_last_good = is_good && !std::mem::replace(&mut has_good, true);
-        let (count, limit) = match entry.never_ran {
-            true => (&mut never_ran, NEVER_RAN_LENGTH),
-            false => (&mut ran, HISTORY_LENGTH),
+        let (count, limit) = if entry.never_ran {
+            (&mut never_ran, NEVER_RAN_LENGTH)
+        } else {
+            (&mut ran, HISTORY_LENGTH)
         };
         *count += 1;
         *count <= limit || is_last_good
     });
 }
 
-/// The config that `refit undo` took back and the one that replaced it, until a later target is replaced in turn.
+/// The config that `refit undo` took back and its replacement, until a later target is also replaced.
 /// `history` begins with the target in question.
 pub(super) fn last_undo(history: &[HistoryEntry]) -> Option<(&str, &str)> {
     let mut pairs = history.get(1..)?.windows(2);
@@ -140,7 +152,7 @@ pub(super) fn failures(input: &Input<'_>, members: &[Member<'_>], decision: &mut
         let reason = node.view.reason.as_deref().unwrap_or("it gave no reason");
         fail(input, &node.name, reason, decision);
     }
-    for member in waves::checked(members) {
+    for member in member::checked(members) {
         if let Some(why) = member.node.failed_workloads() {
             fail(input, &member.node.name, why, decision);
         }
@@ -173,17 +185,14 @@ fn revoke_completion(input: &Input<'_>, status: &mut MachineConfigPoolStatus) {
         .unwrap_or_default();
 }
 
-/// A node that has since tried the target with other values is judged by that.
+/// A node that has since tried the target with other values is judged by the later attempt.
 fn forget_failures_on_other_values(members: &[Member<'_>], status: &mut MachineConfigPoolStatus) {
     status.failed_target.take_if(|failed| {
         failed.nodes.retain(|failure| {
-            let at = members.binary_search_by(|member| member.node.name.cmp(&failure.name));
-            let ended = at
-                .ok()
-                .map(|at| &members[at])
-                .filter(|it| !failure.lost && (it.is_updated() || it.failed));
-            ended.is_none_or(|it| {
-                it.node.desired().and_then(template_hash) == failure.template_hash.as_deref()
+            let ended = member::find(members, &failure.name)
+                .filter(|member| !failure.lost && (member.is_updated() || member.failed));
+            ended.is_none_or(|member| {
+                member.node.desired().and_then(template_hash) == failure.template_hash.as_deref()
             })
         });
         failed.nodes.is_empty()
@@ -212,16 +221,6 @@ pub(super) fn baseline(status: &MachineConfigPoolStatus) -> Option<&str> {
     let mut earlier = status.history.iter().skip(1);
     let completed = earlier.find(|entry| entry.outcome == RolloutOutcome::Completed);
     completed.map(|entry| entry.name.as_str())
-}
-
-/// The failed config that the target replaced a moment ago, and when that moment ends.
-pub(super) fn just_replaced_failure(
-    status: &MachineConfigPoolStatus,
-    now: Timestamp,
-) -> Option<(&HistoryEntry, Timestamp)> {
-    let end = after(status.rollout.started_at.as_ref()?.0, RENDER_TIME);
-    let last = status.history.get(1)?;
-    (now < end && last.outcome == RolloutOutcome::Failed).then_some((last, end))
 }
 
 /// Notes one failure of the target, once.
@@ -301,7 +300,7 @@ pub(super) fn update_outcome(
     decision: &mut Decision<'_>,
 ) {
     let status = &mut decision.status;
-    let awaits_paused = waves::awaits_paused(members, status);
+    let awaits_paused = member::awaits_paused(members, status);
     let Some(entry) = status.history.first_mut() else {
         return;
     };

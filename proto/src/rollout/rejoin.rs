@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::{decision::NAMED, node::NodeState, time::after};
 use crate::{
+    api::names::pool_of_config,
     node::{FIRST_BOOT_HASH, config_name, template_hash},
     render::changes_nothing,
     text,
@@ -22,12 +23,7 @@ fn end_of_wait(node: &NodeState) -> Timestamp {
     after(node.created, LABEL_WAIT)
 }
 
-fn pool_of_config(config: &str) -> Option<&str> {
-    let name = config_name(config).strip_prefix("rendered-")?;
-    name.rsplit_once('-').map(|(pool, _hash)| pool)
-}
-
-/// Whether the node is not to get `config` yet, because missing labels may be why it would.
+/// Whether the node is not to get `config` yet, because missing labels may have chosen that config.
 ///
 /// The node has a current config only once its daemon has announced itself, and gets no work
 /// before that. Its first assignment shows that it has been placed, and ends the wait for good.
@@ -38,8 +34,8 @@ pub(super) fn awaits_labels(node: &NodeState, config: &str, now: Timestamp) -> b
     if node.assignment().is_some() || now >= end_of_wait(node) {
         return false;
     }
-    let changes_pool =
-        pool_of_config(current).is_some_and(|own| Some(own) != pool_of_config(config));
+    let changes_pool = pool_of_config(config_name(current))
+        .is_some_and(|own| Some(own) != pool_of_config(config_name(config)));
     let has_values = template_hash(current).is_some_and(|hash| hash != FIRST_BOOT_HASH);
     (changes_pool || has_values) && !changes_nothing(Some(current), node.name_for(config))
 }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    admission::cures_under_way,
+    admission::unavailable_in_update,
     conditions::{self, is_degraded},
+    deadlines,
     decision::{Decision, NAMED},
     edit::Edit,
     input::Input,
@@ -37,7 +38,7 @@ fn is_unavailable(member: &Member<'_>) -> bool {
 
 /// A node that stays cordoned or down keeps a pool from finishing for weeks, while the others have long had its target.
 fn has_reached_the_working_members(members: &[Member<'_>]) -> bool {
-    let is_out = |member: &Member<'_>| {
+    let is_unavailable = |member: &Member<'_>| {
         member.is_left_out()
             || member.progress == Progress::Unannounced
             || !member.node.is_healthy()
@@ -49,7 +50,7 @@ fn has_reached_the_working_members(members: &[Member<'_>]) -> bool {
     updated * 2 > members.len()
         && members
             .iter()
-            .all(|member| member.is_updated() || is_out(member) && !is_updating(member))
+            .all(|member| member.is_updated() || is_unavailable(member) && !is_updating(member))
 }
 
 /// Completes the decision's status.
@@ -107,13 +108,15 @@ fn active_nodes(
     decision: &Decision<'_>,
 ) -> Vec<ActiveNode> {
     let before = &input.previous.rollout.active_nodes;
-    let cure = cures_under_way(input, members).next().map(|m| &m.node.name);
+    let trying_unavailable = unavailable_in_update(input, members)
+        .next()
+        .map(|m| &m.node.name);
     let mut active: Vec<_> = members.iter().filter(|member| member.is_busy()).collect();
     active.sort_by_cached_key(|member| {
         let is_listed = before.iter().any(|known| known.name == member.node.name);
         (
-            cure != Some(&member.node.name),
-            !silence::is_awaited(member.node),
+            trying_unavailable != Some(&member.node.name),
+            !deadlines::is_awaited(member.node),
             !is_listed,
         )
     });
@@ -137,9 +140,9 @@ fn active_node(input: &Input<'_>, node: &NodeState) -> ActiveNode {
     let mut before = input.previous.rollout.active_nodes.iter();
     let before = before.find(|known| known.name == name && known.phase == phase);
     let since = before.and_then(|known| known.since.clone());
-    let awaited_since = silence::awaited_since(input.previous, node).unwrap_or(input.now);
+    let awaited_since = deadlines::awaited_since(input.previous, node).unwrap_or(input.now);
     ActiveNode {
-        awaited_since: silence::is_awaited(node).then(|| whole_second(awaited_since)),
+        awaited_since: deadlines::is_awaited(node).then(|| whole_second(awaited_since)),
         since: since.or(Some(whole_second(input.now))),
         detail: node.view.phase_detail.clone(),
         name,

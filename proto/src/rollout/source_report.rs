@@ -10,7 +10,7 @@ use std::{
 
 use super::{decision::bounded, verdict::current_status};
 use crate::{
-    api::{Condition, MachineConfigPool, Readiness, SourceRef, pool_condition},
+    api::{Condition, MachineConfigPool, Readiness, SourceRef, names, pool_condition},
     text,
 };
 
@@ -25,33 +25,33 @@ pub struct Rendering<'a> {
     pub held: &'a BTreeSet<SourceRef>,
 }
 
-enum Standing<'a> {
+enum SourceState<'a> {
     /// With this rendered config.
     Finished(&'a str),
     Pending,
     Paused,
     Stalled(&'static str, String),
-    /// The same, where the nodes lose what they had of it.
+    /// Stalled, and the nodes lose what they had of the source.
     TakenBack(&'static str, String),
 }
 
 impl<'a> Rendering<'a> {
     /// `finished` is the config with which the pool has finished the source before.
-    fn standing(&self, source: &SourceRef, finished: Option<&'a str>) -> Standing<'a> {
+    fn state(&self, source: &SourceRef, finished: Option<&'a str>) -> SourceState<'a> {
         if self.is_restoring {
             let why = "the ControllerConfig's spec.restore overrides all configs";
-            return Standing::TakenBack("Restoring", why.to_owned());
+            return SourceState::TakenBack("Restoring", why.to_owned());
         }
         if self.held.contains(source) {
             let why = format!(
                 "`refit undo` has taken back its last change, until it is edited or `refit retry {}` lifts the hold",
                 self.pool.name()
             );
-            return Standing::TakenBack("Undone", why);
+            return SourceState::TakenBack("Undone", why);
         }
         let config = match finished.map_or(self.rendered, Ok) {
             Ok(config) => config,
-            Err(why) => return Standing::Stalled("RenderFailed", why.to_owned()),
+            Err(why) => return SourceState::Stalled("RenderFailed", why.to_owned()),
         };
         let status = current_status(self.pool).filter(|_| self.pool.target() == Some(config));
         let holding = |kind| Condition::holding(&status?.conditions, kind);
@@ -59,12 +59,12 @@ impl<'a> Rendering<'a> {
         let stalled = holding(Readiness::STALLED)
             .filter(|_| holding(pool_condition::RENDER_DEGRADED).is_none());
         match stalled {
-            Some(stalled) => Standing::Stalled("RolloutFailed", stalled.message.clone()),
+            Some(stalled) => SourceState::Stalled("RolloutFailed", stalled.message.clone()),
             None if finished.is_some() || holding(Readiness::READY).is_some() => {
-                Standing::Finished(config)
+                SourceState::Finished(config)
             }
-            None if self.pool.spec.paused => Standing::Paused,
-            None => Standing::Pending,
+            None if self.pool.spec.paused => SourceState::Paused,
+            None => SourceState::Pending,
         }
     }
 }
@@ -78,28 +78,25 @@ pub fn assess(
 ) -> (Readiness, Vec<Arc<str>>) {
     let (mut finished, mut pending, mut stalled) = (Vec::new(), Vec::new(), None);
     let mut all_paused = true;
-    let by_pool = rolled_out_in.iter().filter_map(|config| {
-        let (pool, _hash) = config.strip_prefix("rendered-")?.rsplit_once('-')?;
-        Some((pool, config))
-    });
-    let by_pool = BTreeMap::from_iter(by_pool);
+    let by_pool = rolled_out_in
+        .iter()
+        .filter_map(|config| Some((names::pool_of_config(config)?, config)));
+    let by_pool: BTreeMap<_, _> = by_pool.collect();
     for rendering in pools {
         let name = rendering.pool.name();
         let before = by_pool.get(name).copied();
-        let standing = rendering.standing(source, before.map(|it| &**it));
-        finished.extend(
-            before
-                .filter(|_| matches!(standing, Standing::Stalled(..)))
-                .cloned(),
-        );
-        match standing {
-            Standing::Finished(config) => finished.push(config.into()),
-            Standing::Stalled(reason, why) | Standing::TakenBack(reason, why) => {
+        let state = rendering.state(source, before.map(|before| &**before));
+        if matches!(state, SourceState::Stalled(..)) {
+            finished.extend(before.cloned());
+        }
+        match state {
+            SourceState::Finished(config) => finished.push(config.into()),
+            SourceState::Stalled(reason, why) | SourceState::TakenBack(reason, why) => {
                 let message = || bounded(&format!("pool {name}: {why}"));
                 stalled.get_or_insert_with(|| Readiness::stalled(reason, message()));
             }
-            standing => {
-                all_paused &= matches!(standing, Standing::Paused);
+            state => {
+                all_paused &= matches!(state, SourceState::Paused);
                 pending.push(name);
             }
         }

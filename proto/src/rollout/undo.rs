@@ -3,13 +3,15 @@
 use serde_json::{Value, json};
 
 use super::{
-    commands::{self, HOLDS, Refusal, UNDO},
+    commands::{self, Refusal},
     history,
-    hold::{self, Hold},
 };
-use crate::api::{
-    ChangeResult, HistoryEntry, MachineConfigPool, MachineConfigPoolHistory, Revision,
-    RolloutOutcome, SourceAction, SourceChange, SourceKind, SourceRef,
+use crate::{
+    api::{
+        ChangeResult, HistoryEntry, MachineConfigPool, MachineConfigPoolHistory, Revision,
+        RolloutOutcome, SourceAction, SourceChange, SourceKind, SourceRef,
+    },
+    hold::{self, HOLDS, Hold, UNDO},
 };
 
 /// Keeps the annotation far below the 256 KiB that an object's annotations may hold.
@@ -33,7 +35,7 @@ pub fn undo(
 ) -> Result<Undo, Refusal> {
     let mut holds = hold::holds(pool);
     let mut changes = history
-        .map(|it| it.spec.changes.clone())
+        .map(|history| history.spec.changes.clone())
         .unwrap_or_default();
     history::update_results(&mut changes, pool);
     for change in &mut changes {
@@ -98,12 +100,14 @@ fn choose<'a>(changes: &'a [SourceChange], source: Option<&SourceRef>) -> Vec<&'
         let all = changes.iter();
         all.filter(|change| !change.undone && change.action != SourceAction::Held)
     };
-    let of_source = |source: &'a SourceRef| standing().filter(move |it| it.source == *source);
+    let of_source =
+        |source: &'a SourceRef| standing().filter(move |change| change.source == *source);
     let has_effect = |change: &&'a SourceChange| {
         let present = of_source(&change.source).next().map(|newest| &newest.after);
         change.result != ChangeResult::NoEffect && present != Some(&change.before)
     };
-    let mut wanted = standing().filter(|it| source.is_none_or(|source| it.source == *source));
+    let mut wanted =
+        standing().filter(|change| source.is_none_or(|source| change.source == *source));
     let Some(last) = wanted.find(has_effect) else {
         return Vec::new();
     };
@@ -131,7 +135,7 @@ fn unfinished_addition(
     let mut completed = pool
         .status
         .iter()
-        .flat_map(|it| it.configuration.source_names());
+        .flat_map(|status| status.configuration.source_names());
     if source.kind != SourceKind::MachineConfig || completed.any(|name| name == source.name) {
         return None;
     }
@@ -165,7 +169,7 @@ fn pin_earlier_target(
 fn earlier_target(pool: &MachineConfigPool) -> Option<&HistoryEntry> {
     let mut passed_over = vec![pool.target()?];
     passed_over.extend(hold::pin(pool).map(|pin| pin.from));
-    commands::history(pool).iter().find(|entry| {
+    pool.history().iter().find(|entry| {
         if entry.outcome == RolloutOutcome::Undone {
             passed_over.push(&entry.name);
         }

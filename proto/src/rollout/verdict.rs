@@ -1,12 +1,12 @@
 //! Reading a pool's status as done, failed or on its way.
 
-use super::{
-    commands::{Reboots, retry_token},
+use super::commands::{Reboots, retry_token};
+use crate::{
+    api::{
+        Condition, MachineConfigPool, MachineConfigPoolStatus, Readiness, Wait, WaitReason,
+        pool_condition,
+    },
     hold,
-};
-use crate::api::{
-    Condition, MachineConfigPool, MachineConfigPoolStatus, Readiness, Wait, WaitReason,
-    pool_condition,
 };
 
 /// Where a pool stands, for someone who waits for it.
@@ -14,9 +14,9 @@ use crate::api::{
 pub enum Verdict {
     /// Every member that is not paused is ready on the target, and no `refit reboot` is outstanding.
     Done,
-    /// It may yet get there. The text says what it waits for.
+    /// The pool may yet finish. The text says what it waits for.
     Pending(String),
-    /// It will not get there unaided.
+    /// The pool will not finish unless someone acts.
     Failed(String),
 }
 
@@ -49,17 +49,15 @@ fn waits_for(status: &MachineConfigPoolStatus, reason: WaitReason) -> Option<&Wa
 /// What to tell GitOps tools, given the pool's other conditions.
 pub(super) fn readiness(status: &MachineConfigPoolStatus, finished: bool) -> Readiness {
     let waiting = Condition::holding(&status.conditions, pool_condition::WAITING);
-    // One that ends by itself is about a target which has just been replaced, perhaps by the fix.
-    let elsewhere = waits_for(status, WaitReason::FailedElsewhere).filter(|it| it.until.is_none());
     if let Some(degraded) = failure(status) {
         Readiness::stalled(&degraded.reason, &degraded.message)
-    } else if let Some(wait) = elsewhere {
+    } else if let Some(wait) = waits_for(status, WaitReason::FailedElsewhere) {
         Readiness::stalled(&wait.reason, &wait.message)
     } else if finished && waits_for(status, WaitReason::Render).is_none() {
         Readiness::Ready
     } else {
         let (done, all) = (status.updated_machine_count, status.machine_count);
-        let reason = waiting.map_or(WaitReason::Nodes.as_str(), |it| &it.reason);
+        let reason = waiting.map_or(WaitReason::Nodes.as_str(), |wait| &wait.reason);
         Readiness::reconciling(reason, format!("{done} of {all} nodes run the target"))
     }
 }
@@ -71,14 +69,10 @@ pub fn verdict(pool: &MachineConfigPool) -> Verdict {
     };
     let holding = |kind| Condition::holding(&status.conditions, kind);
     let waiting = holding(pool_condition::WAITING);
-    // An agent of an earlier release writes only `Updated`.
-    let finished = holding(pool_condition::UPDATED)
-        .or(holding(Readiness::READY))
-        .is_some();
-    let rendered = waiting.is_none_or(|waiting| waiting.reason != WaitReason::Render.as_str());
+    let finished = holding(Readiness::READY).is_some();
     match failure(status) {
         Some(degraded) => Verdict::Failed(degraded.message.clone()),
-        None if finished && rendered && Reboots::of(pool).is_empty() => Verdict::Done,
+        None if finished && Reboots::of(pool).is_empty() => Verdict::Done,
         None => Verdict::Pending(waiting.map(|w| w.message.clone()).unwrap_or_default()),
     }
 }

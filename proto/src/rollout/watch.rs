@@ -6,11 +6,11 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
+    deadlines,
     decision::Decision,
     input::Input,
     member::Member,
     node::NodeState,
-    silence,
     time::{after, whole_second},
 };
 use crate::{
@@ -60,7 +60,7 @@ pub(super) fn describe(node: &NodeState, report: &Unhealthy) -> String {
 pub(super) fn note(input: &Input<'_>, members: &[Member<'_>], decision: &mut Decision<'_>) {
     let reporting = members.iter().filter(|member| report(member).is_some());
     if let Some(next) = reporting
-        .filter_map(|it| silence::long_down_at(input.pool, it.node))
+        .filter_map(|member| deadlines::long_down_at(input.pool, member.node))
         .min()
     {
         decision.wake(next);

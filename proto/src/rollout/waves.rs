@@ -6,7 +6,7 @@ use super::{
     commands::Start,
     decision::{Decision, NAMED},
     input::Input,
-    member::Member,
+    member::{Member, checked},
     record,
     time::{after, micro_time},
     watch,
@@ -15,14 +15,14 @@ use crate::{
     api::{
         MachineConfigPool, MachineConfigPoolStatus, Rollout, RolloutOutcome, WaitReason, WaveStatus,
     },
-    node::{Cure, Progress, Unhealthy},
+    node::{Progress, Unhealthy},
     text,
 };
 
 /// Whether a node that runs `config` should go on checking its workloads:
-/// that is the pool's target, and a wave that a soak follows is being filled or is soaking.
+/// `config` is the pool's target, and the present wave is soaking or will soak.
 pub fn is_soaking(pool: &MachineConfigPool, config: &str) -> bool {
-    let soaks = pool.spec.rollout.soak.is_some_and(|soak| !soak.0.is_zero());
+    let soaks = !pool.spec.rollout.soak_time().is_zero();
     let is_open = |status: &MachineConfigPoolStatus| {
         let wave = status.rollout.wave.as_ref();
         status.rollout.target == config
@@ -42,7 +42,7 @@ pub(super) fn counted<'m, 'a>(
         member.has_target
             && matches!(member.progress, Progress::Idle | Progress::Busy)
             && !member.is_new()
-            && !member.is_cure()
+            && !member.was_unavailable()
             && !record::has_failed(status, &member.node.name)
     })
 }
@@ -54,7 +54,7 @@ fn size(policy: &Rollout, number: u32, members: usize) -> u32 {
     size.map_or(members, |size| size.min(members)) as u32
 }
 
-/// The first wave that has room for more than `joined` nodes. So a pool that
+/// The first wave that has room for more than `counted` nodes. So a pool that
 /// goes back to a config which most of its nodes never left does not soak it.
 fn first_open(policy: &Rollout, counted: usize, members: usize) -> u32 {
     let last = policy.waves.len() as u32 + 1;
@@ -64,8 +64,7 @@ fn first_open(policy: &Rollout, counted: usize, members: usize) -> u32 {
 
 /// When the wave's soak ends, once it has begun.
 pub(super) fn soak_end(policy: &Rollout, wave: &WaveStatus) -> Option<Timestamp> {
-    let soak = policy.soak.map(|soak| soak.0).unwrap_or_default();
-    Some(after(wave.soaking_since.as_ref()?.0, soak))
+    Some(after(wave.soaking_since.as_ref()?.0, policy.soak_time()))
 }
 
 /// How many soaks have yet to begin.
@@ -135,31 +134,14 @@ pub(super) fn advance(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
     decision.status.rollout.wave = Some(wave);
 }
 
-/// The members whose word on their workloads is about the target. One that
-/// got the target for a failure may still show that failure.
-pub(super) fn checked<'m, 'a>(members: &'m [Member<'a>]) -> impl Iterator<Item = &'m Member<'a>> {
-    let updated = members.iter().filter(|member| member.runs_target());
-    updated.filter(|member| member.node.view.cure != Some(Cure::Failure))
-}
-
 /// The members whose failing checks keep a soak from ending, each with what it found.
 fn failing(policy: &Rollout, members: &[Member<'_>]) -> impl Iterator<Item = String> {
-    let soaks = policy.soak.is_some_and(|soak| !soak.0.is_zero());
+    let soaks = !policy.soak_time().is_zero();
     let nodes = checked(members).filter(move |_| soaks);
     nodes.filter_map(|member| match watch::report(member)? {
         Unhealthy::Failed(_) => None,
         report => Some(watch::describe(member.node, report)),
     })
-}
-
-/// Whether a member that lacks the target is paused, and the last wave has yet to begin.
-/// The rollout cannot end without it then, or a resume would skip the remaining waves and soaks.
-pub(super) fn awaits_paused(members: &[Member<'_>], status: &MachineConfigPoolStatus) -> bool {
-    let wave = status.rollout.wave.as_ref();
-    wave.is_some_and(|wave| (wave.size as usize) < members.len())
-        && members
-            .iter()
-            .any(|it| it.is_left_out() && !it.is_updated())
 }
 
 /// Whether the first wave has yet to end a soak.
@@ -168,7 +150,7 @@ pub(super) fn awaits_first_soak(
     status: &MachineConfigPoolStatus,
     members: usize,
 ) -> bool {
-    let soaks = pool.spec.rollout.soak.is_some_and(|soak| !soak.0.is_zero());
+    let soaks = !pool.spec.rollout.soak_time().is_zero();
     let wave = status.rollout.wave.as_ref();
     soaks && wave.is_some_and(|wave| wave.number == 1 && (wave.size as usize) < members)
 }
@@ -208,9 +190,9 @@ pub(super) fn explain(input: &Input<'_>, members: &[Member<'_>], decision: &mut 
     if !failing.is_empty() {
         let message = format!("wave {number} soaks for as long as a check fails on {failing}");
         decision.wait(WaitReason::Soak, &message, None);
-        end.into_iter()
-            .filter(|end| input.now < *end)
-            .for_each(|end| decision.wake(end));
+        if let Some(end) = end.filter(|end| input.now < *end) {
+            decision.wake(end);
+        }
         return;
     }
     let unfinished = unfinished(members, wave, &decision.status).map(|member| member.node);

@@ -16,7 +16,10 @@ use super::{
     shape::Shape,
     values::{Input, is_written_by_refit},
 };
-use crate::{field::closest, limits::TEMPLATE_BYTES};
+use crate::{
+    field::{closest, suggestion},
+    limits::TEMPLATE_BYTES,
+};
 
 const VALUES: [&str; 5] = ["name", "address", "arch", "labels", "annotations"];
 const USE_VALUES: &str = "use node.name, node.address, node.arch, node.labels[\"KEY\"] or \
@@ -113,35 +116,36 @@ fn text_as_number(at: &Expr) -> Fault {
 
 fn arguments<'e, 't>(all: &'e [CallArg<'t>]) -> impl Iterator<Item = &'e Expr<'t>> {
     all.iter().map(
-        |(CallArg::Pos(it)
-         | CallArg::Kwarg(_, it)
-         | CallArg::PosSplat(it)
-         | CallArg::KwargSplat(it))| it,
+        |(CallArg::Pos(argument)
+         | CallArg::Kwarg(_, argument)
+         | CallArg::PosSplat(argument)
+         | CallArg::KwargSplat(argument))| argument,
     )
 }
 
-fn unknown(at: &Expr, what: &str, name: &str, known: &[&str], otherwise: &str) -> Fault {
+fn unknown(at: &Expr, what: &str, name: &str, known: &[&str]) -> Fault {
     let remedy = match closest(name, known.iter().copied()) {
         Some(meant) => format!("did you mean {meant}?"),
-        None => otherwise.to_owned(),
+        None => USE_VALUES.to_owned(),
     };
     Fault::new(line(at), format!("unknown {what}{name}"), remedy)
 }
 
 fn require_known(at: &Expr, what: &str, name: &str, known: &str) -> Result<(), Fault> {
-    let known = Vec::from_iter(known.split_whitespace());
-    match known.contains(&name) {
-        true => Ok(()),
-        false => {
-            let remedy = format!("use one of {}", known.join(", "));
-            Err(unknown(at, what, name, &known, &remedy))
-        }
+    let known: Vec<_> = known.split_whitespace().collect();
+    if known.contains(&name) {
+        Ok(())
+    } else {
+        let message = format!("unknown {what}{name}");
+        Err(Fault::new(line(at), message, suggestion(name, &known)))
     }
 }
 
 impl<'t> Checker<'t> {
     fn body(&mut self, statements: &[Stmt<'t>]) -> Result<(), Fault> {
-        statements.iter().try_for_each(|it| self.statement(it))
+        statements
+            .iter()
+            .try_for_each(|statement| self.statement(statement))
     }
 
     fn statement(&mut self, statement: &Stmt<'t>) -> Result<(), Fault> {
@@ -175,12 +179,12 @@ impl<'t> Checker<'t> {
                 self.is_in_loop = was_in_loop;
                 return self.body(&each.else_body);
             }
-            Stmt::ForLoop(it) => it.span(),
-            Stmt::WithBlock(it) => it.span(),
-            Stmt::SetBlock(it) => it.span(),
-            Stmt::AutoEscape(it) => it.span(),
-            Stmt::FilterBlock(it) => it.span(),
-            Stmt::Do(it) => it.span(),
+            Stmt::ForLoop(syntax) => syntax.span(),
+            Stmt::WithBlock(syntax) => syntax.span(),
+            Stmt::SetBlock(syntax) => syntax.span(),
+            Stmt::AutoEscape(syntax) => syntax.span(),
+            Stmt::FilterBlock(syntax) => syntax.span(),
+            Stmt::Do(syntax) => syntax.span(),
         };
         let remedy = "use if, for, raw and `set NAME = VALUE`";
         let line = span.start_line.into();
@@ -197,7 +201,7 @@ impl<'t> Checker<'t> {
             Expr::List(list) => list
                 .items
                 .iter()
-                .try_for_each(|it| self.assign(it, shape.item())),
+                .try_for_each(|item| self.assign(item, shape.item())),
             _ => {
                 let remedy = "choose a plain name other than node";
                 Err(Fault::new(line(target), "this cannot be set", remedy))
@@ -208,7 +212,7 @@ impl<'t> Checker<'t> {
     /// What a loop or a filter goes through. Only those take a `range`.
     fn items(&mut self, expression: &Expr<'t>) -> Result<Shape, Fault> {
         match expression {
-            Expr::Call(call) if matches!(&call.expr, Expr::Var(it) if it.id == "range") => {
+            Expr::Call(call) if matches!(&call.expr, Expr::Var(syntax) if syntax.id == "range") => {
                 self.operands(arguments(&call.args)).map(|_| Shape::NUMBER)
             }
             _ => self.expression(expression),
@@ -229,7 +233,9 @@ impl<'t> Checker<'t> {
     where
         't: 'e,
     {
-        all.into_iter().map(|it| self.expression(it)).collect()
+        all.into_iter()
+            .map(|expression| self.expression(expression))
+            .collect()
     }
 
     /// Values that one step reads whole.
@@ -241,7 +247,7 @@ impl<'t> Checker<'t> {
         't: 'e,
     {
         let shapes = self.each(all)?;
-        self.charge(shapes.iter().map(|it| it.bytes).sum());
+        self.charge(shapes.iter().map(|shape| shape.bytes).sum());
         Ok(shapes)
     }
 
@@ -292,81 +298,92 @@ impl<'t> Checker<'t> {
             "arch" => (Some(Input::Arch), Shape::text(63)),
             "labels" => (Some(Input::Label(None)), mapping),
             "annotations" => (Some(Input::Annotation(None)), mapping),
-            _ => return Err(unknown(expression, "name node.", name, &VALUES, USE_VALUES)),
+            _ => return Err(unknown(expression, "name node.", name, &VALUES)),
         };
         self.found
             .inputs
-            .extend(input.map(|it| (line(expression), it)));
+            .extend(input.map(|input| (line(expression), input)));
         Ok(Some(shape))
     }
 
     fn computed(&mut self, at: &Expr<'t>) -> Result<Shape, Fault> {
         match at {
-            Expr::Const(it) => Ok(it
+            Expr::Const(syntax) => Ok(syntax
                 .value
                 .as_str()
-                .map_or(Shape::NUMBER, |it| Shape::text(it.len()))),
-            Expr::Var(it) if it.id == "node" => {
+                .map_or(Shape::NUMBER, |text| Shape::text(text.len()))),
+            Expr::Var(syntax) if syntax.id == "node" => {
                 Err(Fault::new(line(at), "node is not a value", USE_VALUES))
             }
-            Expr::Var(it) => self.variables.get(it.id).copied().ok_or_else(|| {
-                let known = Vec::from_iter(self.variables.keys().copied().chain(["node"]));
-                unknown(at, "name ", it.id, &known, USE_VALUES)
+            Expr::Var(syntax) => self.variables.get(syntax.id).copied().ok_or_else(|| {
+                let known: Vec<_> = self.variables.keys().copied().chain(["node"]).collect();
+                unknown(at, "name ", syntax.id, &known)
             }),
-            Expr::GetAttr(it) => self.expression(&it.expr).map(Shape::item),
-            Expr::GetItem(it) => {
-                self.operands([&it.subscript_expr])?;
-                Ok(Shape::any_of(self.operands([&it.expr])?).item())
+            Expr::GetAttr(syntax) => self.expression(&syntax.expr).map(Shape::item),
+            Expr::GetItem(syntax) => {
+                self.operands([&syntax.subscript_expr])?;
+                Ok(Shape::any_of(self.operands([&syntax.expr])?).item())
             }
-            Expr::Slice(it) => {
-                self.operands([&it.start, &it.stop, &it.step].into_iter().flatten())?;
-                let whole = Shape::any_of(self.operands([&it.expr])?);
+            Expr::Slice(syntax) => {
+                self.operands(
+                    [&syntax.start, &syntax.stop, &syntax.step]
+                        .into_iter()
+                        .flatten(),
+                )?;
+                let whole = Shape::any_of(self.operands([&syntax.expr])?);
                 Ok(whole.derived(whole.bytes))
             }
-            Expr::UnaryOp(it) => self.expression(&it.expr).map(|_| Shape::NUMBER),
-            Expr::Compare(it) => {
-                let all = self.operands(it.ops.iter().map(|op| &op.expr).chain([&it.expr]))?;
-                let mut kinds = it.ops.iter().map(|it| it.op);
+            Expr::UnaryOp(syntax) => self.expression(&syntax.expr).map(|_| Shape::NUMBER),
+            Expr::Compare(syntax) => {
+                let all =
+                    self.operands(syntax.ops.iter().map(|op| &op.expr).chain([&syntax.expr]))?;
+                let mut kinds = syntax.ops.iter().map(|comparison| comparison.op);
                 let is_of_members =
-                    kinds.any(|it| matches!(it, CompareOpKind::In | CompareOpKind::NotIn));
-                match is_of_members || all.iter().all(|it| it.is_number == all[0].is_number) {
-                    true => Ok(Shape::NUMBER),
-                    false => Err(text_as_number(at)),
+                    kinds.any(|kind| matches!(kind, CompareOpKind::In | CompareOpKind::NotIn));
+                if is_of_members || all.iter().all(|shape| shape.is_number == all[0].is_number) {
+                    Ok(Shape::NUMBER)
+                } else {
+                    Err(text_as_number(at))
                 }
             }
-            Expr::BinOp(it) => self.operator(&it.op, &it.left, &it.right),
-            Expr::IfExpr(it) => {
-                self.expression(&it.test_expr)?;
-                let both = self.each([&it.true_expr].into_iter().chain(&it.false_expr))?;
+            Expr::BinOp(syntax) => self.operator(&syntax.op, &syntax.left, &syntax.right),
+            Expr::IfExpr(syntax) => {
+                self.expression(&syntax.test_expr)?;
+                let both = self.each([&syntax.true_expr].into_iter().chain(&syntax.false_expr))?;
                 Ok(Shape::any_of(both))
             }
-            Expr::List(it) => Ok(Shape::collection(&self.each(&it.items)?)),
-            Expr::Map(it) => {
-                let map = Shape::collection(&self.each(it.keys.iter().chain(&it.values))?);
+            Expr::List(syntax) => Ok(Shape::collection(&self.each(&syntax.items)?)),
+            Expr::Map(syntax) => {
+                let map = Shape::collection(&self.each(syntax.keys.iter().chain(&syntax.values))?);
                 self.charge(map.bytes);
                 Ok(map)
             }
-            Expr::Test(it) => {
-                require_known(at, "test ", it.name, TESTS)?;
-                self.operands(arguments(&it.args).chain([&it.expr]))
+            Expr::Test(syntax) => {
+                require_known(at, "test ", syntax.name, TESTS)?;
+                self.operands(arguments(&syntax.args).chain([&syntax.expr]))
                     .map(|_| Shape::NUMBER)
             }
-            Expr::Filter(it) if matches!(it.name, "default" | "d") => {
-                let both = self.each(it.expr.iter().chain(arguments(&it.args)))?;
+            Expr::Filter(syntax) if matches!(syntax.name, "default" | "d") => {
+                let both = self.each(syntax.expr.iter().chain(arguments(&syntax.args)))?;
                 Ok(Shape::any_of(both))
             }
             // The engine limits what a filter reads and returns.
-            Expr::Filter(it) => {
-                require_known(at, "filter ", it.name, &format!("default {FILTERS}"))?;
-                let given = it.expr.as_ref().map(|it| self.items(it)).transpose()?;
+            Expr::Filter(syntax) => {
+                require_known(at, "filter ", syntax.name, &format!("default {FILTERS}"))?;
+                let given = syntax
+                    .expr
+                    .as_ref()
+                    .map(|subject| self.items(subject))
+                    .transpose()?;
                 let widest =
-                    Shape::any_of(self.each(arguments(&it.args))?.into_iter().chain(given));
-                Ok(match NUMERIC_FILTERS.contains(&it.name) {
-                    true => Shape::NUMBER,
-                    false => Shape {
+                    Shape::any_of(self.each(arguments(&syntax.args))?.into_iter().chain(given));
+                Ok(if NUMERIC_FILTERS.contains(&syntax.name) {
+                    Shape::NUMBER
+                } else {
+                    Shape {
                         depth: widest.depth + 1,
                         ..Shape::VALUE
-                    },
+                    }
                 })
             }
             Expr::Call(_) => {
@@ -409,8 +426,11 @@ impl<'t> Checker<'t> {
             BinOpKind::Concat => Shape::text(both),
             BinOpKind::Add if !either.is_number => either.derived(both),
             BinOpKind::Mul if !either.is_number => {
-                let count = |it: &Expr, shape: Shape| {
-                    Some(it).filter(|_| shape.is_number)?.as_const()?.as_usize()
+                let count = |operand: &Expr, shape: Shape| {
+                    Some(operand)
+                        .filter(|_| shape.is_number)?
+                        .as_const()?
+                        .as_usize()
                 };
                 let repeated = count(b, right)
                     .zip(Some(left))

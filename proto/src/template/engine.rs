@@ -72,7 +72,7 @@ fn environment() -> Environment<'static> {
 
 /// Roughly the bytes in a value. It fails for one that is or holds an undefined value.
 fn measure(value: &Value, allow_refused: bool) -> Result<usize, Error> {
-    let inner = |it: Value| Ok(8 + measure(&it, allow_refused)?);
+    let inner = |item: Value| Ok(8 + measure(&item, allow_refused)?);
     match value.kind() {
         ValueKind::Undefined => Err(ErrorKind::UndefinedError.into()),
         ValueKind::Invalid if !allow_refused => {
@@ -93,7 +93,7 @@ fn growth(argument: &Value) -> usize {
     match argument.kind() {
         ValueKind::Map => named
             .flat_map(|key| argument.get_item(&key))
-            .map(|it| growth(&it))
+            .map(|value| growth(&value))
             .sum(),
         ValueKind::Number => argument.as_usize().unwrap_or(usize::MAX).min(FILTER_WORK),
         _ => argument.to_string().len(),
@@ -114,7 +114,7 @@ fn switch(text: &str) -> Result<Value, Error> {
 
 fn filter(name: &str, state: &State, arguments: &[Value]) -> Result<Value, Error> {
     static BUILT_IN: LazyLock<Environment> = LazyLock::new(Environment::new);
-    let is_among = |names: &str| names.split(' ').any(|it| it == name);
+    let is_among = |names: &str| names.split(' ').any(|listed| listed == name);
     let size = |value: &Value| measure(value, is_among(STRUCTURAL_FILTERS));
     let mut cost = arguments.iter().map(size).sum::<Result<usize, _>>()?;
     if is_among(EXPANDING_FILTERS) {
@@ -171,10 +171,11 @@ pub fn context(node: &NodeValues, in_unit: bool) -> Value {
                 text(&format!("the {what} {key}"), value, in_unit),
             )
         });
-        Value::from_iter(each)
+        each.collect::<Value>()
     };
-    let optional =
-        |what, value: Option<&String>| value.map_or(Value::UNDEFINED, |it| text(what, it, in_unit));
+    let optional = |what, value: Option<&String>| {
+        value.map_or(Value::UNDEFINED, |value| text(what, value, in_unit))
+    };
     let node = Value::from_iter([
         ("name", text("the name", &node.name, in_unit)),
         ("address", optional("the address", node.address.as_ref())),
@@ -189,9 +190,10 @@ struct Limited(Vec<u8>);
 
 impl io::Write for Limited {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match self.0.len() + bytes.len() <= TEMPLATE_BYTES {
-            true => self.0.write(bytes),
-            false => Err(io::ErrorKind::FileTooLarge.into()),
+        if self.0.len() + bytes.len() <= TEMPLATE_BYTES {
+            self.0.write(bytes)
+        } else {
+            Err(io::ErrorKind::FileTooLarge.into())
         }
     }
 

@@ -16,7 +16,7 @@ pub use values::{Inputs, Keys, NodeValues};
 
 use self::{check::Analysis, values::Input};
 use crate::{
-    config::{Entry, NodeConfig, Source},
+    config::{NodeConfig, Source},
     field::Field,
     limits,
     plan::unit_of_file,
@@ -104,25 +104,22 @@ pub struct Fingerprint {
 
 /// Each template with its place and whether systemd reads it: files, then blocks, then units.
 fn sources(config: &NodeConfig) -> impl Iterator<Item = (String, bool, &str)> {
-    let files = config.paths.iter().filter_map(|(path, entry)| match entry {
-        Entry::Unresolved {
-            source: Source::Template(text),
-            ..
-        } => Some((path.to_string(), unit_of_file(path).is_some(), &**text)),
+    let files = config.sources().filter_map(|(path, source)| match source {
+        Source::Template(text) => Some((path.to_string(), unit_of_file(path).is_some(), &**text)),
         _ => None,
     });
     let blocks = config.blocks.iter().flat_map(|(path, blocks)| {
         blocks
             .iter()
-            .filter(|(_, it)| it.is_template)
-            .filter_map(move |(name, it)| {
+            .filter(|(_, block)| block.is_template)
+            .filter_map(move |(name, block)| {
                 let place = format!("the block {name} in {path}");
-                Some((place, unit_of_file(path).is_some(), it.text.as_deref()?))
+                Some((place, unit_of_file(path).is_some(), block.text.as_deref()?))
             })
     });
-    let units = config.units.iter().filter(|(_, it)| it.is_template);
+    let units = config.units.iter().filter(|(_, unit)| unit.is_template);
     let units = units
-        .filter_map(|(name, it)| Some((format!("unit {name}"), true, it.contents.as_deref()?)));
+        .filter_map(|(name, unit)| Some((format!("unit {name}"), true, unit.contents.as_deref()?)));
     files.chain(blocks).chain(units)
 }
 
@@ -148,8 +145,11 @@ pub(crate) fn validate(source: &str, field: &Field) {
                 .map(|(_, fault)| fault)
                 .filter(|fault| fault.is_limit)
         });
-    let mut inputs = templates.compiled.iter().flat_map(|it| &it.analysis.inputs);
-    if inputs.any(|(_, it)| *it == Input::Annotation(None)) {
+    let mut inputs = templates
+        .compiled
+        .iter()
+        .flat_map(|template| &template.analysis.inputs);
+    if inputs.any(|(_, input)| *input == Input::Annotation(None)) {
         let message = "this reads all annotations, and each that an add-on rewrites may update the node again";
         field.warn(message, "read them by their keys");
     }
@@ -189,7 +189,7 @@ impl Templates {
         analysis
             .inputs
             .iter()
-            .for_each(|(_, it)| self.inputs.insert(it));
+            .for_each(|(_, input)| self.inputs.insert(input));
         self.compiled.push(Compiled {
             place,
             in_unit,
@@ -269,7 +269,9 @@ impl Compiled {
         let line = error.line().unwrap_or(1);
         let missing = |is_near: &dyn Fn(usize) -> bool| {
             let near = self.analysis.inputs.iter().filter(|(at, _)| is_near(*at));
-            let mut names = Vec::from_iter(near.filter_map(|(_, it)| it.missing_from(node)));
+            let mut names: Vec<_> = near
+                .filter_map(|(_, input)| input.missing_from(node))
+                .collect();
             names.dedup();
             (!names.is_empty()).then(|| format!("the node has no {}", names.join(", and no ")))
         };

@@ -58,7 +58,7 @@ impl Shape {
 
     pub fn collection(items: &[Self]) -> Self {
         let widest = items.iter().copied().fold(Self::text(0), Self::or);
-        let bytes = ITEM + items.iter().map(|it| it.bytes + ITEM).sum::<usize>();
+        let bytes = ITEM + items.iter().map(|item| item.bytes + ITEM).sum::<usize>();
         Self {
             nesting: widest.nesting + 1,
             ..widest.derived(bytes)

@@ -19,18 +19,20 @@ fn compiled(source: &str, in_unit: bool) -> Result<Templates, Error> {
 }
 
 fn expand(source: &str, in_unit: bool) -> Result<String, String> {
-    let outputs = compiled(source, in_unit).and_then(|it| it.expand(node()));
-    outputs.map(|all| all.concat()).map_err(|it| it.to_string())
+    let outputs = compiled(source, in_unit).and_then(|templates| templates.expand(node()));
+    outputs
+        .map(|all| all.concat())
+        .map_err(|error| error.to_string())
 }
 
 #[track_caller]
 fn assert_refused(cases: &[(&str, &str)], in_unit: bool) {
     let wrong = cases.iter().filter_map(|(source, words)| {
-        let result = expand(source, in_unit).map(|it| truncate(&it, 80));
+        let result = expand(source, in_unit).map(|output| truncate(&output, 80));
         let is_right = result.as_ref().is_err_and(|error| error.contains(words));
         (!is_right).then(|| format!("{source:.80}: {result:?}"))
     });
-    assert_eq!(Vec::from_iter(wrong), [""; 0]);
+    assert_eq!(wrong.collect::<Vec<_>>(), [""; 0]);
 }
 
 #[test]
@@ -82,8 +84,8 @@ fn a_missing_value_never_becomes_a_blank() {
         "{% for it in [X] %}{{ it }}{% endfor %}",
         "{% set a = X %}\n{{ a }}",
     ];
-    let uses = uses.map(|it| it.replace('X', "node.labels.zone"));
-    assert_refused(&uses.each_ref().map(|it| (&**it, missing)), false);
+    let uses = uses.map(|source| source.replace('X', "node.labels.zone"));
+    assert_refused(&uses.each_ref().map(|source| (&**source, missing)), false);
     assert_refused(
         &[(
             "a\n\n{{ node.annotations.b }}",

@@ -38,9 +38,9 @@ impl NodeValues {
 
     /// The first internal address, or else the first external one.
     pub fn address_among(addresses: &[NodeAddress]) -> Option<String> {
-        let first = |kind: &str| addresses.iter().find(|it| it.type_ == kind);
+        let first = |kind: &str| addresses.iter().find(|address| address.type_ == kind);
         let found = first("InternalIP").or_else(|| first("ExternalIP"));
-        found.map(|it| it.address.clone())
+        found.map(|address| address.address.clone())
     }
 }
 
@@ -53,7 +53,7 @@ pub(super) fn is_written_by_refit(key: &str) -> bool {
         keys::EXCLUDE_FROM_REMEDIATION_LABEL,
     ];
     let mut protocol = keys::AGENT.iter().chain(keys::DAEMON);
-    marks.contains(&key) || protocol.any(|it| it.name == key)
+    marks.contains(&key) || protocol.any(|known| known.name == key)
 }
 
 /// Some keys of labels or annotations.
@@ -130,7 +130,7 @@ impl Inputs {
     /// Leaves out what is not read.
     pub fn select(&self, mut node: NodeValues) -> NodeValues {
         let by_label = || node.labels.get("kubernetes.io/arch").cloned();
-        let arch = node.arch.filter(|it| !it.is_empty()).or_else(by_label);
+        let arch = node.arch.filter(|arch| !arch.is_empty()).or_else(by_label);
         node.arch = arch.filter(|_| self.arch);
         node.address = node.address.filter(|_| self.address);
         node.labels.retain(|key, _| self.labels.has(key));

@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use refit_proto::node::{
-    NodeView, Outcome, Patch, Transition,
+use refit_proto::{
+    node::{NodeView, Outcome, Patch, Transition},
     simulated::{Daemon, Disruption, Host},
 };
 use serde_json::json;
@@ -60,13 +60,10 @@ impl DaemonTask {
         let mut changes = self.inputs.subscribe();
         loop {
             let online = changes.wait_for(|inputs| !inputs.behaviour.offline).await;
-            let Ok(view) = online.map(|inputs| inputs.view.clone()) else {
+            if online.map(drop).is_err() {
                 return;
-            };
-            let annotations: Patch = transitions
-                .iter()
-                .flat_map(|step| step.patch(&view))
-                .collect();
+            }
+            let annotations: Patch = transitions.iter().flat_map(Transition::patch).collect();
             let patch = json!({"metadata": {"annotations": annotations}});
             match self.shared.patch(&self.name, &patch).await {
                 Ok(written) => return written.send_to(&self.inputs),

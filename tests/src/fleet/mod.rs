@@ -263,7 +263,7 @@ impl Fleet {
         lock(&self.shared.members).keys().cloned().collect()
     }
 
-    /// Changes how the daemons whose nodes' names start with `prefix` set_behaviour.
+    /// Changes how the daemons whose nodes' names start with `prefix` behave.
     pub fn set_behaviour(&self, prefix: &str, change: impl Fn(&mut Behaviour)) {
         let members = lock(&self.shared.members);
         for (_, member) in members.iter().filter(|(name, _)| name.starts_with(prefix)) {
@@ -289,7 +289,7 @@ impl Fleet {
 
     /// Makes one of the protocol's writes, such as [`Transition::Drift`].
     pub async fn write(&self, name: &str, transition: Transition) -> Result<()> {
-        let annotations: node::Patch = transition.patch(&self.view(name));
+        let annotations: node::Patch = transition.patch();
         self.patch(name, json!({"metadata": {"annotations": annotations}}))
             .await
     }

@@ -15,8 +15,6 @@ pub struct SimNode {
     pub images: usize,
     /// Whether no daemon runs on it.
     pub without_daemon: bool,
-    /// Whether its daemon has announced every feature. Otherwise it counts as one of the first release.
-    pub has_all_features: bool,
 }
 
 impl SimNode {
@@ -48,7 +46,7 @@ impl SimNode {
         }
         let mut annotations =
             json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
-        if self.has_all_features {
+        if !self.without_daemon {
             annotations[keys::FEATURES] = Features::of(Feature::ALL).to_string().into();
         }
         let taint = |key| json!({"key": key, "effect": "NoSchedule"});

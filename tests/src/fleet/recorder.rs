@@ -6,7 +6,10 @@ use std::{
     time::Instant,
 };
 
-use refit_proto::node::{NodeView, Progress, simulated};
+use refit_proto::{
+    node::{NodeView, Progress},
+    simulated,
+};
 
 /// What has happened in one pool.
 #[derive(Clone, Debug, Default)]

@@ -30,7 +30,9 @@ const TOKEN: &str = "labtok.0123456789abcdef";
 const UNCHECKED: &str = "--ignore-preflight-errors=all";
 
 pub(super) fn api_servers(family: Family, count: u8) -> Vec<SocketAddr> {
-    Vec::from_iter((1..=count).map(|number| SocketAddr::new(family.node(number), 6443)))
+    (1..=count)
+        .map(|number| SocketAddr::new(family.node(number), 6443))
+        .collect::<Vec<_>>()
 }
 
 impl Lab {
@@ -153,7 +155,7 @@ async fn import_images(node: &Node, kubernetes: Kubernetes, control_plane: bool)
     let release = kubernetes.release()?;
     let tags = programs
         .iter()
-        .map(|it| format!("localhost/{it}:{release}"));
+        .map(|program| format!("localhost/{program}:{release}"));
     let tag = node
         .command("ctr")
         .args(["--namespace=k8s.io", "images", "tag", "--force"]);

@@ -18,11 +18,11 @@ fn promtool_accepts_the_rules_and_they_fire() -> Result<()> {
             .args(args)
             .current_dir(checkout())
             .output()?;
-        let said = [output.stdout, output.stderr].concat();
+        let printed = [output.stdout, output.stderr].concat();
         ensure!(
             output.status.success(),
             "{}",
-            String::from_utf8_lossy(&said)
+            String::from_utf8_lossy(&printed)
         );
     }
     Ok(())

@@ -29,10 +29,7 @@ async fn a_secret_reaches_the_nodes_of_its_pool_and_nothing_else() -> Result<()>
     lab.install().await?;
     let agent = lab.start_agent(&["--listen=127.0.0.1:8797"]).await?;
     let fleet = &Fleet::new(lab.admin().client()?);
-    let member = SimNode {
-        has_all_features: true,
-        ..SimNode::named("member")
-    };
+    let member = SimNode::named("member");
     fleet
         .add([member, SimNode::named("other").label(CONTROL_PLANE, "")])
         .await?;
@@ -64,7 +61,7 @@ async fn wait(lab: &Lab) -> Result<String> {
 /// The copy that the target refers to.
 async fn copy(lab: &Lab) -> Result<String> {
     let config = decoded(lab, &target(lab, "worker").await?).await?;
-    let copy = config.secrets().find_map(|(_, it)| it.copy_name());
+    let copy = config.secrets().find_map(|(_, secret)| secret.copy_name());
     copy.context("the target names no copy")
 }
 
@@ -230,7 +227,7 @@ async fn the_value_shows_nowhere(lab: &Lab, log: impl Fn() -> String) -> Result<
         lab.command("grep").args(["-r", "", "report"]).run().await?,
     ];
     for place in places {
-        ensure!(!TRACES.iter().any(|it| place.contains(it)), "{place}");
+        ensure!(!TRACES.iter().any(|trace| place.contains(trace)), "{place}");
     }
     Ok(())
 }

@@ -111,14 +111,18 @@ async fn valid_ignition_is_served_over_tls_and_only_with_a_token() -> Result<()>
     for version in ["3.0.0", "3.1.0", "3.2.0", "3.3.0"] {
         let (status, body) = get(lab, "/config/worker", TOKEN, &["-H", &accept(version)]).await?;
         assert_eq!(status, 200, "{body}");
-        let said = lab
+        let printed = lab
             .command(&validator)
             .arg("-")
             .stdin(body.as_str())
             .output()
             .await?;
         assert_eq!(
-            (said.code, said.stdout.as_str(), said.stderr.as_str()),
+            (
+                printed.code,
+                printed.stdout.as_str(),
+                printed.stderr.as_str()
+            ),
             (0, "", ""),
             "{version}"
         );

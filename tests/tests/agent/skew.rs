@@ -73,11 +73,10 @@ async fn a_node_waits_for_a_newer_daemon_and_the_others_go_on() -> Result<()> {
     lab.install().await?;
     let _agent = lab.start_agent(&[]).await?;
     let fleet = &Fleet::new(lab.admin().client()?);
-    // The first would be the canary. The last announces nothing.
+    // The first would be the canary.
     fleet.add([SimNode::named("a-old")]).await?;
     fleet.add(["b", "c"].map(SimNode::named)).await?;
     announce(fleet, "a-old", &[Feature::Files]).await?;
-    announce(fleet, "b", Feature::ALL).await?;
     let waves = json!({"spec": {"rollout": {"waves": [1]}}});
     patch::<MachineConfigPool>(lab, "worker", waves).await?;
     let empty = target(lab, "worker").await?;
@@ -135,7 +134,7 @@ async fn a_new_node_gets_the_last_good_config_only_if_it_can_apply_it() -> Resul
 }
 
 #[tokio::test]
-async fn a_config_from_an_older_agent_gets_its_required_features() -> Result<()> {
+async fn a_config_gets_back_its_required_features() -> Result<()> {
     let lab = &Lab::api().await?;
     lab.install().await?;
     create(lab, &with_unit()).await?;

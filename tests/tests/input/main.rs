@@ -1,152 +1,15 @@
-//! What people write: `validate`, `render`, `convert` and `plan`, offline and
-//! through a real API server.
+//! What people write, through a real API server.
 
 #![cfg(test)]
 
-mod butane;
-mod files;
-mod guard;
-mod limits;
+#[path = "../../../cli/tests/input/common/mod.rs"]
+mod common;
 mod pitfalls;
 mod plan;
-mod settings;
-mod software;
-mod validate;
-mod values;
 
-use std::{fs, path::Path, process::Command};
-
-use refit_proto::{api::MachineConfig, config::NodeConfig, render};
-use refit_tests::lab::{Output, binary};
+use common::*;
 use serde_json::Value;
-use tempfile::TempDir;
 
-/// A directory of a user's files, in which `refit` runs with no cluster.
-struct Repository(TempDir);
-
-impl Repository {
-    fn new() -> Self {
-        Self(TempDir::new().unwrap())
-    }
-
-    /// With one file, `a.yaml`.
-    fn with(manifests: impl AsRef<[u8]>) -> Self {
-        let repository = Self::new();
-        repository.write("a.yaml", manifests);
-        repository
-    }
-
-    fn path(&self) -> &Path {
-        self.0.path()
-    }
-
-    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        let path = self.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, contents).unwrap();
-    }
-
-    fn run(&self, command: &mut Command) -> Output {
-        let output = command
-            .current_dir(self.path())
-            .env_clear()
-            .output()
-            .unwrap();
-        Output {
-            code: output.status.code().unwrap_or(-1),
-            stdout: String::from_utf8(output.stdout).unwrap(),
-            stderr: String::from_utf8(output.stderr).unwrap(),
-        }
-    }
-
-    fn refit(&self, args: &str) -> Output {
-        self.run(Command::new(binary("refit")).args(args.split(' ')))
-    }
-
-    /// The name and the meaning of what `refit render` prints.
-    #[track_caller]
-    fn render(&self, args: &str) -> (String, NodeConfig) {
-        let output = self.refit(&format!("render -o json {args}"));
-        assert_eq!(output.code, 0, "{}", output.stderr);
-        let rendered: MachineConfig = serde_json::from_str(&output.stdout).unwrap();
-        let config = render::decode(&rendered).unwrap();
-        (rendered.metadata.name.unwrap(), config)
-    }
-
-    /// The problems that `refit validate` finds in the whole directory.
-    fn problems(&self) -> Vec<Value> {
-        let output = self.refit("validate -f . -o json");
-        let report: Value = serde_json::from_str(&output.stdout).unwrap();
-        assert_eq!(
-            output.code,
-            i32::from(report["valid"] != true),
-            "{output:#?}"
-        );
-        report["problems"].as_array().unwrap().clone()
-    }
-}
-
-#[track_caller]
-fn assert_says(text: &str, expected: &[&str]) {
-    for part in expected {
-        assert!(text.contains(part), "expected {part:?} in:\n{text}");
-    }
-}
-
-#[track_caller]
-fn assert_refused(output: &Output, expected: &[&str]) {
-    assert_eq!((output.code, &*output.stdout), (1, ""), "{}", output.stderr);
-    assert_says(&output.stderr, expected);
-}
-
-const HEAD: &str = "apiVersion: machineconfiguration.openshift.io/v1";
-
-/// A MachineConfig for `worker`, as text, so that its YAML stays as it is written.
-fn machine_config(name: &str, spec: &str) -> String {
-    let labels = "{machineconfiguration.openshift.io/role: worker}";
-    format!(
-        "---\n{HEAD}\nkind: MachineConfig\nmetadata: {{name: {name}, labels: {labels}}}\nspec: {{{spec}}}\n"
-    )
-}
-
-/// The same with these sections of an Ignition 3 config.
-fn ignition(name: &str, sections: &str) -> String {
-    machine_config(
-        name,
-        &format!("config: {{ignition: {{version: 3.4.0}}, {sections}}}"),
-    )
-}
-
-/// The same with the one file `/etc/a`.
-fn file(name: &str, members: &str) -> String {
-    ignition(
-        name,
-        &format!("storage: {{files: [{{path: /etc/a, {members}}}]}}"),
-    )
-}
-
-/// A KubeletConfig or a ContainerRuntimeConfig for `worker`.
-fn for_worker(kind: &str, name: &str, spec: &str) -> String {
-    let selector = "{matchLabels: {pools.operator.machineconfiguration.openshift.io/worker: ''}}";
-    format!(
-        "---\n{HEAD}\nkind: {kind}\nmetadata: {{name: {name}}}\nspec: {{machineConfigPoolSelector: {selector}, {spec}}}\n"
-    )
-}
-
-fn kubelet(name: &str, settings: &str) -> String {
-    for_worker(
-        "KubeletConfig",
-        name,
-        &format!("kubeletConfig: {{{settings}}}"),
-    )
-}
-
-/// A pool that selects the configs of its own role, with further members of its spec.
-fn pool(name: &str, spec: &str) -> String {
-    let label = format!("pools.operator.machineconfiguration.openshift.io/{name}: ''");
-    format!(
-        "---\n{HEAD}\nkind: MachineConfigPool\nmetadata: {{name: {name}, labels: {{{label}}}}}\nspec: {{\
-        machineConfigSelector: {{matchLabels: {{machineconfiguration.openshift.io/role: {name}}}}}, \
-        nodeSelector: {{matchLabels: {{node-role.kubernetes.io/{name}: ''}}}}, {spec}}}\n"
-    )
+fn program() -> std::path::PathBuf {
+    refit_tests::lab::binary("refit")
 }

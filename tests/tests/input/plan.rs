@@ -1,14 +1,17 @@
 //! `refit plan`: what it prints is what then happens.
 
 use anyhow::Result;
-use refit_proto::api::{
-    MachineConfigPool,
-    names::{AGENT, NAMESPACE, ROLE_LABEL},
+use refit_proto::{
+    api::{
+        MachineConfigPool,
+        names::{AGENT, NAMESPACE, ROLE_LABEL},
+    },
+    node::{Feature, Features, keys},
 };
 use refit_tests::{
     Cluster, Lab, eventually,
     fleet::{Fleet, POOL_LABEL, SimNode},
-    lab::Identity,
+    lab::{Identity, Output},
     manifests,
 };
 use serde_json::json;
@@ -265,7 +268,7 @@ async fn it_shows_diffs_hides_secrets_and_follows_nodes() -> Result<()> {
     let (from, _) = Repository::with(&old).render("-f .");
     let (to, _) = Repository::with(&new).render("-f .");
     wait_target(&lab, &from).await?;
-    let annotations = json!({"machineconfiguration.openshift.io/currentConfig": from, "machineconfiguration.openshift.io/state": "Done"});
+    let annotations = json!({"machineconfiguration.openshift.io/currentConfig": from, "machineconfiguration.openshift.io/state": "Done", keys::FEATURES: Features::of(Feature::ALL).to_string()});
     let metadata = json!({"name": "n1", "labels": {"node-role.kubernetes.io/gpu": ""}, "annotations": annotations});
     lab.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}).to_string())
         .await?;
@@ -369,10 +372,9 @@ Pool worker: {from} -> {to}
     assert_eq!(clash.code, 1);
     assert_says(&clash.stderr, &["<stdin>:5", "MachineConfig/all"]);
     assert_says(&clash.stdout, &[&format!("would stay on {from}")]);
-    assert_refused(
-        &planner.run("", &["--delete", "mc/none"]).await?,
-        &["no MachineConfig/none"],
-    );
+    let missing = planner.run("", &["--delete", "mc/none"]).await?;
+    assert_eq!((missing.code, &*missing.stdout), (1, ""));
+    assert_says(&missing.stderr, &["no MachineConfig/none"]);
     assert_eq!(planner.run("", &["--delete", "pod/a"]).await?.code, 2);
     software_is_kept_once_the_pool_has_it(&planner).await
 }
@@ -398,10 +400,7 @@ async fn software_is_kept_once_the_pool_has_it(planner: &Planner<'_>) -> Result<
     lab.apply(&json!(pool).to_string()).await?;
     let wait = async || lab.refit(&["wait", "pinned", "--timeout=1m"]).run().await;
     wait().await?;
-    let node = SimNode {
-        has_all_features: true,
-        ..SimNode::named("pinned-0").label(POOL_LABEL, "pinned")
-    };
+    let node = SimNode::named("pinned-0").label(POOL_LABEL, "pinned");
     fleet.add([node]).await?;
     let effects = |report: &Value| -> Vec<String> {
         let changes = report["changes"].as_array().unwrap().iter();

@@ -30,7 +30,7 @@ async fn a_second_config_arrives_during_a_reboot() -> Result<()> {
         assert!(!node.is_cordoned().await?);
     }
     let seen = witness.take();
-    ensure!(seen.most_out == 1, "{seen:#?}");
+    ensure!(seen.most_unavailable == 1, "{seen:#?}");
     Ok(())
 }
 

@@ -18,9 +18,9 @@ const VERSIONS: &str = "dpkg-query -W -f '${Version} ' needed ours theirs";
 const LARGE_MIB: u64 = 32;
 
 /// The keys, the sudo user, the token and the packages of one generation.
-async fn roll_out_generation(it: &Setting<'_>, generation: u32) -> Result<String> {
+async fn roll_out_generation(setting: &Setting<'_>, generation: u32) -> Result<String> {
     let (version, admin) = (generation.to_string(), format!("admin{generation}"));
-    let (mut files, names) = (it.repository.files(), ["needed", "ours", "theirs"]);
+    let (mut files, names) = (setting.repository.files(), ["needed", "ours", "theirs"]);
     files.push(json!({"path": format!("/etc/sudoers.d/{admin}"), "mode": "0440", "text": format!("{admin} ALL=(ALL) ALL\n")}));
     files.push(json!({"path": "/etc/token", "secret": {"name": format!("token{generation}"), "key": "token"}, "onChange": {}}));
     let users = json!([
@@ -28,17 +28,20 @@ async fn roll_out_generation(it: &Setting<'_>, generation: u32) -> Result<String
         {"name": admin, "shouldExist": true},
     ]);
     let packages = names.map(|name| json!({"name": name, "version": version}));
-    it.repository
+    setting
+        .repository
         .add(&names.map(|name| Deb::new(name, &version)))
         .await?;
-    it.cluster
+    setting
+        .cluster
         .apply(&manifests::secret(
             &format!("token{generation}"),
             json!({"token": format!("value-{generation}\n")}),
         ))
         .await?;
-    let _server = it.cluster.web_server().await?;
-    it.cluster
+    let _server = setting.cluster.web_server().await?;
+    setting
+        .cluster
         .roll_out(&plain(
             json!({"files": files, "packages": packages, "config": {"passwd": {"users": users}}}),
         ))
@@ -69,26 +72,26 @@ fn with_no_action(name: &str, path: &str) -> String {
 async fn a_node_keeps_the_last_config_that_booted() -> Result<()> {
     let cluster = &Cluster::start(1).await?;
     let node = &cluster.nodes[0];
-    let it = &Setting::new(cluster).await?;
+    let setting = &Setting::new(cluster).await?;
     let drop_in = format!(
         "[Service]\nRestartSec=1\nExecStartPre=-mv {SLOW_ONCE} /run/slow\nExecStartPre=test ! -e {HARMFUL} -a ! -e /run/slow\n"
     );
     node.write("/etc/systemd/system/kubelet.service.d/own.conf", drop_in)
         .await?;
     scenarios![
-        one_slow_boot_takes_nothing_back(it),
-        a_config_that_breaks_the_boot_goes_back_but_for_access_and_what_others_need(it),
+        one_slow_boot_takes_nothing_back(setting),
+        a_config_that_breaks_the_boot_goes_back_but_for_access_and_what_others_need(setting),
         a_boot_that_fails_for_another_cause_leaves_the_config(cluster, node),
     ]
     .until_failure()
     .await
 }
 
-async fn one_slow_boot_takes_nothing_back(it: &Setting<'_>) -> Result<()> {
-    let node = it.node;
-    roll_out_generation(it, 1).await?;
+async fn one_slow_boot_takes_nothing_back(setting: &Setting<'_>) -> Result<()> {
+    let node = setting.node;
+    roll_out_generation(setting, 1).await?;
     let large = json!({"files": [{"path": "/etc/large", "text": "small", "onChange": {}}]});
-    let target = it
+    let target = setting
         .cluster
         .roll_out(&manifests::machine_config("50-large", large))
         .await?;
@@ -118,19 +121,20 @@ async fn one_slow_boot_takes_nothing_back(it: &Setting<'_>) -> Result<()> {
 }
 
 async fn a_config_that_breaks_the_boot_goes_back_but_for_access_and_what_others_need(
-    it: &Setting<'_>,
+    setting: &Setting<'_>,
 ) -> Result<()> {
-    let (cluster, node) = (it.cluster, it.node);
+    let (cluster, node) = (setting.cluster, setting.node);
     let (before, config) = (
         node.view().await?.current,
         with_no_action("50-harmful", HARMFUL),
     );
-    roll_out_generation(it, 2).await?;
-    it.install_by_hand(&[
-        Deb::new("theirs", "3"),
-        Deb::new("tool", "1").field("Depends: needed (>= 2)"),
-    ])
-    .await?;
+    roll_out_generation(setting, 2).await?;
+    setting
+        .install_by_hand(&[
+            Deb::new("theirs", "3"),
+            Deb::new("tool", "1").field("Depends: needed (>= 2)"),
+        ])
+        .await?;
     cluster.roll_out(&config).await?;
     cluster.refit(&["pause", "worker"]).run().await?;
     node.sh("systemctl reboot").await?;

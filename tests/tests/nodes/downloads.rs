@@ -162,10 +162,12 @@ async fn a_stalled_download_gives_way_to_the_next_config(
         Faulty::config("192.0.2.1:8082"),
     );
     cluster.apply_config(&config).await?;
-    node.wait_view("the download", |it| it.phase == Some(Phase::Downloading))
-        .await?;
+    node.wait_view("the download", |view| {
+        view.phase == Some(Phase::Downloading)
+    })
+    .await?;
     let back = cluster.delete_config(&config).await?;
-    node.wait_view("the next config", |it| it.desired() == Some(&back))
+    node.wait_view("the next config", |view| view.desired() == Some(&back))
         .await?;
     cluster.wait_updated("worker").await?;
     assert_eq!(server.requests.lock().unwrap().len(), 1);
@@ -218,7 +220,7 @@ async fn an_image_gives_its_topmost_file_for_this_processor(
         let ca =
             json!({"path": "/usr/local/share/ca-certificates/lab.crt", "text": cluster.ca_pem()});
         plain(
-            json!({"files": Vec::from_iter(members.iter().map(file).chain(has_ca.then_some(ca)))}),
+            json!({"files": members.iter().map(file).chain(has_ca.then_some(ca)).collect::<Vec<_>>()}),
         )
     };
     for (config, words) in [

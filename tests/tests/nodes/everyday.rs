@@ -137,7 +137,7 @@ async fn a_block_is_reported_and_put_back_when_its_file_is_rewritten(
     node.wait_view("drift", |view| {
         view.drift
             .as_ref()
-            .is_some_and(|it| it.contains("/etc/hosts"))
+            .is_some_and(|drift| drift.contains("/etc/hosts"))
     })
     .await?;
     cluster

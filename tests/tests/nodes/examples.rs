@@ -71,7 +71,7 @@ async fn the_examples_come_and_go_with_no_reboot() -> Result<()> {
             anyhow::ensure!(
                 target
                     .source_names()
-                    .filter(|it| it.starts_with("50-") || it.contains("generated"))
+                    .filter(|name| name.starts_with("50-") || name.contains("generated"))
                     .count()
                     == sources,
                 "{target:?}"
@@ -89,7 +89,7 @@ async fn the_examples_come_and_go_with_no_reboot() -> Result<()> {
         "label nodes --all example.com/rack=r7",
     ] {
         cluster
-            .kubectl(&Vec::from_iter(line.split(' ')))
+            .kubectl(&line.split(' ').collect::<Vec<_>>())
             .run()
             .await?;
     }

@@ -81,23 +81,27 @@ impl<'a> Setting<'a> {
 #[tokio::test]
 async fn packages_come_and_go() -> Result<()> {
     let cluster = Cluster::start(1).await?;
-    let it = &Setting::new(&cluster).await?;
+    let setting = &Setting::new(&cluster).await?;
     let library = |version| Deb::new("libtool0", version);
-    it.install_by_hand(&[
-        library("1"),
-        tool("1"),
-        Deb::new("user", "1").field("Depends: tool"),
-    ])
-    .await?;
-    it.node
+    setting
+        .install_by_hand(&[
+            library("1"),
+            tool("1"),
+            Deb::new("user", "1").field("Depends: tool"),
+        ])
+        .await?;
+    setting
+        .node
         .sh("apt-mark hold tool; apt-mark auto libtool0; echo edited >/etc/tool.conf")
         .await?;
-    it.node
+    setting
+        .node
         .write("/etc/apt/apt.conf.d/99needrestart", HOOK)
         .await?;
     let needs_new_tool = Deb::new("plugin", "1").field("Depends: tool (>= 2)");
     let provider = Deb::new("provider", "1").field("Provides: virtual");
-    it.repository
+    setting
+        .repository
         .add(&[
             greeter("1"),
             Deb::new("libgreet", "1"),
@@ -107,35 +111,39 @@ async fn packages_come_and_go() -> Result<()> {
             provider,
         ])
         .await?;
-    it.node.write("/usr/bin/greeter", "from a tarball").await?;
+    setting
+        .node
+        .write("/usr/bin/greeter", "from a tarball")
+        .await?;
     let (packages, services) = (
-        it.node.sh(PACKAGES).await?,
-        it.node.sh(NODE_SERVICES).await?,
+        setting.node.sh(PACKAGES).await?,
+        setting.node.sh(NODE_SERVICES).await?,
     );
     scenarios![
-        what_the_config_does_not_say_is_refused(it),
-        a_package_comes_with_its_repository_and_its_settings(it),
-        an_undone_version_goes_back_with_no_repository(it),
-        the_nodes_own_files_come_back_once_no_package_has_them(it),
+        what_the_config_does_not_say_is_refused(setting),
+        a_package_comes_with_its_repository_and_its_settings(setting),
+        an_undone_version_goes_back_with_no_repository(setting),
+        the_nodes_own_files_come_back_once_no_package_has_them(setting),
     ]
     .until_failure()
     .await?;
-    assert_eq!(it.node.sh(PACKAGES).await?, packages);
-    assert_eq!(it.node.sh(NODE_SERVICES).await?, services);
+    assert_eq!(setting.node.sh(PACKAGES).await?, packages);
+    assert_eq!(setting.node.sh(NODE_SERVICES).await?, services);
     Ok(())
 }
 
-async fn what_the_config_does_not_say_is_refused(it: &Setting<'_>) -> Result<()> {
-    let _server = it.cluster.web_server().await?;
-    it.node
+async fn what_the_config_does_not_say_is_refused(setting: &Setting<'_>) -> Result<()> {
+    let _server = setting.cluster.web_server().await?;
+    setting
+        .node
         .sh("mount -t tmpfs -o size=1m small /boot; head -c 700k /dev/zero >/boot/initrd.img-1")
         .await?;
     let driver =
         Deb::new("driver", "1").file("DEBIAN/triggers", "activate-noawait update-initramfs\n");
-    it.repository.add(&[driver]).await?;
-    let mut unsigned = it.repository.files();
+    setting.repository.add(&[driver]).await?;
+    let mut unsigned = setting.repository.files();
     unsigned.pop();
-    let one = |package| it.config(json!([package]));
+    let one = |package| setting.config(json!([package]));
     for (config, words) in [
         (
             one(json!({"name": "tool", "absent": true})),
@@ -160,25 +168,32 @@ async fn what_the_config_does_not_say_is_refused(it: &Setting<'_>) -> Result<()>
             "not signed",
         ),
         (
-            plain(json!({"files": it.repository.files(), "extensions": ["usbguard"]})),
+            plain(json!({"files": setting.repository.files(), "extensions": ["usbguard"]})),
             "Unable to locate package usbguard",
         ),
     ] {
-        let target = it.cluster.apply_config(&config).await?;
+        let target = setting.cluster.apply_config(&config).await?;
         mentions(
-            &failure(it.cluster, &target, State::Unreconcilable).await?.1,
+            &failure(setting.cluster, &target, State::Unreconcilable)
+                .await?
+                .1,
             &[words],
         )?;
     }
-    it.node
+    setting
+        .node
         .sh("umount /boot; test -e /etc/apt/sources.list; test ! -e /var/cache/refit-apt")
         .await
         .map(drop)
 }
 
-async fn a_package_comes_with_its_repository_and_its_settings(it: &Setting<'_>) -> Result<()> {
-    let (cluster, node, _server) = (it.cluster, it.node, it.cluster.web_server().await?);
-    let mut files = it.repository.files();
+async fn a_package_comes_with_its_repository_and_its_settings(setting: &Setting<'_>) -> Result<()> {
+    let (cluster, node, _server) = (
+        setting.cluster,
+        setting.node,
+        setting.cluster.web_server().await?,
+    );
+    let mut files = setting.repository.files();
     files.push(json!({"path": "/etc/greeter/text", "text": "hello", "onChange": {"restart": ["greeter.service"]}}));
     let config = |files: &[Value], enabled: bool| {
         plain(
@@ -200,14 +215,14 @@ async fn a_package_comes_with_its_repository_and_its_settings(it: &Setting<'_>) 
     .await?;
     node.sh("systemctl stop locker").await?;
     cluster.wait_updated("worker").await?;
-    it.wait_greeting("1 hello").await?;
+    setting.wait_greeting("1 hello").await?;
     node.sh("apt-mark showauto | grep -x libgreet").await?;
 
     // The file goes back to the package's own.
     cluster
-        .roll_out(&config(&it.repository.files(), true))
+        .roll_out(&config(&setting.repository.files(), true))
         .await?;
-    it.wait_greeting("1 default").await?;
+    setting.wait_greeting("1 default").await?;
     cluster.roll_back(&config(&files, true)).await?;
     node.sh("grep tarball /usr/bin/greeter; dpkg --purge greeter; ! systemctl is-active greeter")
         .await?;
@@ -215,7 +230,7 @@ async fn a_package_comes_with_its_repository_and_its_settings(it: &Setting<'_>) 
     // The config wins over what the package's scripts create.
     node.sh("rm -f /etc/greeter-example /etc/systemd/system/*.wants/greeter.service")
         .await?;
-    let mut files = it.repository.files();
+    let mut files = setting.repository.files();
     files.push(json!({"path": "/etc/greeter-example", "absent": true, "onChange": {}}));
     cluster.roll_out(&config(&files, false)).await?;
     node.sh(
@@ -225,45 +240,54 @@ async fn a_package_comes_with_its_repository_and_its_settings(it: &Setting<'_>) 
     cluster.roll_back(&config(&files, false)).await.map(drop)
 }
 
-async fn an_undone_version_goes_back_with_no_repository(it: &Setting<'_>) -> Result<()> {
+async fn an_undone_version_goes_back_with_no_repository(setting: &Setting<'_>) -> Result<()> {
     let state = async || {
-        it.node.sh("echo $(cat /bin/tool /etc/tool.conf) $(dpkg-query -W libtool0) $(apt-mark showhold)").await
+        setting.node.sh("echo $(cat /bin/tool /etc/tool.conf) $(dpkg-query -W libtool0) $(apt-mark showhold)").await
     };
     let (server, config) = (
-        it.cluster.web_server().await?,
-        it.config(json!([{"name": "tool", "version": "2"}])),
+        setting.cluster.web_server().await?,
+        setting.config(json!([{"name": "tool", "version": "2"}])),
     );
-    it.cluster.roll_out(&config).await?;
+    setting.cluster.roll_out(&config).await?;
     assert_eq!(state().await?, "2edited libtool0 2 tool");
     drop(server);
-    undo(it.cluster, &config).await?;
+    undo(setting.cluster, &config).await?;
     assert_eq!(state().await?, "1edited libtool0 1 tool");
     Ok(())
 }
 
-async fn the_nodes_own_files_come_back_once_no_package_has_them(it: &Setting<'_>) -> Result<()> {
-    let _server = it.cluster.web_server().await?;
+async fn the_nodes_own_files_come_back_once_no_package_has_them(
+    setting: &Setting<'_>,
+) -> Result<()> {
+    let _server = setting.cluster.web_server().await?;
     let engine =
         |name, version: &str| Deb::new(name, version).file("/bin/engine", format!("{name}\n"));
-    it.repository
+    setting
+        .repository
         .add(&[
             engine("engine", "1"),
             engine("engine", "2").file("/bin/client", "engine"),
             engine("rival", "1").field("Conflicts: engine"),
         ])
         .await?;
-    it.node.sh("echo own | tee /bin/engine /bin/client").await?;
+    setting
+        .node
+        .sh("echo own | tee /bin/engine /bin/client")
+        .await?;
     let file = json!({"path": "/usr/bin/engine", "text": "config\n", "onChange": {}});
-    let package = |name, version| it.config(json!([{"name": name, "version": version}]));
+    let package = |name, version| setting.config(json!([{"name": name, "version": version}]));
     for (config, expected) in [
         (plain(json!({"files": [file]})), "config\nown"),
         (package("engine", "1"), "engine\nown"),
         (package("engine", "2"), "engine\nengine"),
         (package("rival", "1"), "rival\nown"),
-        (it.config(json!([])), "own\nown"),
+        (setting.config(json!([])), "own\nown"),
     ] {
-        it.cluster.roll_out(&config).await?;
-        assert_eq!(it.node.sh("cat /bin/engine /bin/client").await?, expected);
+        setting.cluster.roll_out(&config).await?;
+        assert_eq!(
+            setting.node.sh("cat /bin/engine /bin/client").await?,
+            expected
+        );
     }
     Ok(())
 }
@@ -271,47 +295,55 @@ async fn the_nodes_own_files_come_back_once_no_package_has_them(it: &Setting<'_>
 #[tokio::test]
 async fn a_package_that_fails_is_undone() -> Result<()> {
     let cluster = Cluster::start(1).await?;
-    let it = &Setting::new(&cluster).await?;
-    it.install_by_hand(&[Deb::new("libgreet", "1"), greeter("1")])
+    let setting = &Setting::new(&cluster).await?;
+    setting
+        .install_by_hand(&[Deb::new("libgreet", "1"), greeter("1")])
         .await?;
-    let packages = it.node.sh(PACKAGES).await?;
+    let packages = setting.node.sh(PACKAGES).await?;
     scenarios![
-        a_script_that_fails_leaves_nothing_half_configured(it),
-        a_service_that_fails_is_undone_with_the_server_stopped(it),
-        a_runc_that_starts_no_pod_is_undone(it),
-        dpkg_is_finished_after_a_power_cut(it),
+        a_script_that_fails_leaves_nothing_half_configured(setting),
+        a_service_that_fails_is_undone_with_the_server_stopped(setting),
+        a_runc_that_starts_no_pod_is_undone(setting),
+        dpkg_is_finished_after_a_power_cut(setting),
     ]
     .until_failure()
     .await?;
-    assert_eq!(it.node.sh(PACKAGES).await?, packages);
-    a_package_that_cannot_be_removed_holds_up_no_other_config(it).await
+    assert_eq!(setting.node.sh(PACKAGES).await?, packages);
+    a_package_that_cannot_be_removed_holds_up_no_other_config(setting).await
 }
 
-async fn a_package_that_cannot_be_removed_holds_up_no_other_config(it: &Setting<'_>) -> Result<()> {
-    let _server = it.cluster.web_server().await?;
-    it.repository
+async fn a_package_that_cannot_be_removed_holds_up_no_other_config(
+    setting: &Setting<'_>,
+) -> Result<()> {
+    let _server = setting.cluster.web_server().await?;
+    setting
+        .repository
         .add(&[Deb::new("stuck", "1")
             .field("Depends: early")
             .script("postinst", "exit 1")
             .script("prerm", "exit 1")])
         .await?;
     let reason = reason_against(
-        it.cluster,
-        &it.config(json!([{"name": "stuck"}])),
+        setting.cluster,
+        &setting.config(json!([{"name": "stuck"}])),
         State::Degraded,
     )
     .await?;
-    it.cluster
+    setting
+        .cluster
         .roll_out(&plain(
             json!({"files": [{"path": "/etc/motd", "text": "later"}]}),
         ))
         .await?;
-    assert_eq!(it.node.sh("cat /bin/own").await?, "own");
+    assert_eq!(setting.node.sh("cat /bin/own").await?, "own");
     mentions(&reason, &["could not all be put back", "stuck"])
 }
 
-async fn a_script_that_fails_leaves_nothing_half_configured(it: &Setting<'_>) -> Result<()> {
-    let (_server, before) = (it.cluster.web_server().await?, it.node.sh(PACKAGES).await?);
+async fn a_script_that_fails_leaves_nothing_half_configured(setting: &Setting<'_>) -> Result<()> {
+    let (_server, before) = (
+        setting.cluster.web_server().await?,
+        setting.node.sh(PACKAGES).await?,
+    );
     let full = greeter("2").field("Pre-Depends: early").script(
         "postinst",
         "echo 'cpio: No space left on device' >&2; exit 1",
@@ -320,22 +352,22 @@ async fn a_script_that_fails_leaves_nothing_half_configured(it: &Setting<'_>) ->
         .file("/etc/early", "1")
         .file("/etc/own", "1")
         .file("/bin/own", "1");
-    it.repository.add(&[full, early]).await?;
-    it.node.sh("echo own | tee /etc/own /bin/own").await?;
+    setting.repository.add(&[full, early]).await?;
+    setting.node.sh("echo own | tee /etc/own /bin/own").await?;
     let reason = reason_against(
-        it.cluster,
-        &it.config(json!([{"name": "greeter", "version": "2"}])),
+        setting.cluster,
+        &setting.config(json!([{"name": "greeter", "version": "2"}])),
         State::Degraded,
     )
     .await?;
     assert_eq!(
         (
-            it.node.sh(PACKAGES).await?,
-            it.node.exists("/etc/early").await?
+            setting.node.sh(PACKAGES).await?,
+            setting.node.exists("/etc/early").await?
         ),
         (before, false)
     );
-    assert_eq!(it.node.sh("cat /etc/own /bin/own").await?, "own\nown");
+    assert_eq!(setting.node.sh("cat /etc/own /bin/own").await?, "own\nown");
     mentions(&reason, &["No space left on device", "greeter"])
 }
 
@@ -354,20 +386,27 @@ async fn wait_held_up(node: &Node) -> Result<()> {
     .await
 }
 
-async fn a_service_that_fails_is_undone_with_the_server_stopped(it: &Setting<'_>) -> Result<()> {
-    let (cluster, node, server) = (it.cluster, it.node, it.cluster.web_server().await?);
+async fn a_service_that_fails_is_undone_with_the_server_stopped(
+    setting: &Setting<'_>,
+) -> Result<()> {
+    let (cluster, node, server) = (
+        setting.cluster,
+        setting.node,
+        setting.cluster.web_server().await?,
+    );
     let broken = greeter("3").file(
         "/usr/bin/greeter",
         "#!/bin/sh\necho fatal: no greeting\nexit 1\n",
     );
-    it.repository
+    setting
+        .repository
         .add(&[held_up(broken, "systemctl restart greeter")])
         .await?;
-    let config = it.config(json!([{"name": "greeter", "version": "3"}]));
+    let config = setting.config(json!([{"name": "greeter", "version": "3"}]));
     let target = cluster.apply_config(&config).await?;
     wait_held_up(node).await?;
-    node.wait_view("dpkg's work", |it| {
-        it.phase == Some(Phase::Applying) && it.phase_detail.is_some()
+    node.wait_view("dpkg's work", |view| {
+        view.phase == Some(Phase::Applying) && view.phase_detail.is_some()
     })
     .await?;
     drop(server);
@@ -376,45 +415,51 @@ async fn a_service_that_fails_is_undone_with_the_server_stopped(it: &Setting<'_>
         &failure(cluster, &target, State::Degraded).await?.1,
         &["greeter.service failed", "no greeting"],
     )?;
-    it.wait_greeting("1 default").await?;
+    setting.wait_greeting("1 default").await?;
     node.sh("rm /var/tmp/go").await?;
     cluster.roll_back(&config).await.map(drop)
 }
 
 /// Debian's own runc is in no repository here, so the way back is packed from the disk.
-async fn a_runc_that_starts_no_pod_is_undone(it: &Setting<'_>) -> Result<()> {
+async fn a_runc_that_starts_no_pod_is_undone(setting: &Setting<'_>) -> Result<()> {
     let (_server, before) = (
-        it.cluster.web_server().await?,
-        it.node.sh("md5sum /usr/sbin/runc").await?,
+        setting.cluster.web_server().await?,
+        setting.node.sh("md5sum /usr/sbin/runc").await?,
     );
     let runc = Deb::new("runc", "9").file(
         "/usr/sbin/runc",
         "#!/bin/sh\necho this runc is broken >&2\nexit 1\n",
     );
-    it.repository.add(&[runc]).await?;
-    crate::set_trial(it.cluster, json!({"timeout": "40s"})).await?;
+    setting.repository.add(&[runc]).await?;
+    crate::set_trial(setting.cluster, json!({"timeout": "40s"})).await?;
     let reason = reason_against(
-        it.cluster,
-        &it.config(json!([{"name": "runc", "version": "9"}])),
+        setting.cluster,
+        &setting.config(json!([{"name": "runc", "version": "9"}])),
         State::Degraded,
     )
     .await?;
-    crate::set_trial(it.cluster, json!({"timeout": null})).await?;
-    assert_eq!(it.node.sh("md5sum /usr/sbin/runc").await?, before);
-    it.cluster
+    crate::set_trial(setting.cluster, json!({"timeout": null})).await?;
+    assert_eq!(setting.node.sh("md5sum /usr/sbin/runc").await?, before);
+    setting
+        .cluster
         .apply(&manifests::deployment("web", 1, json!({})))
         .await?;
-    it.cluster.wait_available("web").await?;
+    setting.cluster.wait_available("web").await?;
     mentions(&reason, &["pod"])
 }
 
-async fn dpkg_is_finished_after_a_power_cut(it: &Setting<'_>) -> Result<()> {
-    let (cluster, node, server) = (it.cluster, it.node, it.cluster.web_server().await?);
-    it.repository
+async fn dpkg_is_finished_after_a_power_cut(setting: &Setting<'_>) -> Result<()> {
+    let (cluster, node, server) = (
+        setting.cluster,
+        setting.node,
+        setting.cluster.web_server().await?,
+    );
+    setting
+        .repository
         .add(&[held_up(greeter("4"), "systemctl restart greeter")])
         .await?;
     let (config, boot) = (
-        it.config(json!([{"name": "greeter", "version": "4"}])),
+        setting.config(json!([{"name": "greeter", "version": "4"}])),
         node.boot_id().await?,
     );
     cluster.apply_config(&config).await?;
@@ -430,6 +475,6 @@ async fn dpkg_is_finished_after_a_power_cut(it: &Setting<'_>) -> Result<()> {
     node.sh("touch /var/tmp/go").await?;
     cluster.wait_updated("worker").await?;
     assert_eq!(node.sh("dpkg --audit").await?, "");
-    it.wait_greeting("4 default").await?;
+    setting.wait_greeting("4 default").await?;
     undo(cluster, &config).await
 }

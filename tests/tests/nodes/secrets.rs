@@ -131,7 +131,7 @@ async fn a_bad_value_is_rolled_back_with_the_api_server_away(
     cluster.restart_api_server().await?;
     let (_, reason) = failure(cluster, &target, State::Degraded).await?;
     mentions(&reason, &["app.service", "error: (redacted) is rejected"])?;
-    let said = [
+    let printed = [
         cluster
             .kubectl(&["get", "-A", "-o", "yaml", "nodes,mcp,events"])
             .run()
@@ -139,7 +139,7 @@ async fn a_bad_value_is_rolled_back_with_the_api_server_away(
         node.sh("journalctl -u refit-guard; cat /var/log/pods/*refit*/*/*.log")
             .await?,
     ];
-    ensure!(!said.concat().contains("th1rd"));
+    ensure!(!printed.concat().contains("th1rd"));
     ensure!(node.sh("grep -rl th1rd /var/lib/refit").await.is_err());
     Ok(())
 }

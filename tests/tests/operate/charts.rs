@@ -53,19 +53,19 @@ fn numbers_as_floats(value: &mut Value) {
 /// By kind and name, without what each tool does for its own sake.
 async fn objects(command: Command) -> Result<BTreeMap<String, Value>> {
     let all: Vec<Value> = serde_saphyr::from_multiple(&command.run().await?)?;
-    let each = all.into_iter().map(|mut it| {
-        if it["kind"] == "Job" {
+    let each = all.into_iter().map(|mut object| {
+        if object["kind"] == "Job" {
             (
-                it["metadata"]["name"],
-                it["spec"]["ttlSecondsAfterFinished"],
+                object["metadata"]["name"],
+                object["spec"]["ttlSecondsAfterFinished"],
             ) = (json!("refit-setup"), json!(0));
         }
-        it["metadata"]["annotations"].take();
-        numbers_as_floats(&mut it);
-        it.as_object_mut().unwrap().remove("status");
+        object["metadata"]["annotations"].take();
+        numbers_as_floats(&mut object);
+        object.as_object_mut().unwrap().remove("status");
         (
-            format!("{}/{}", it["kind"], it["metadata"]["name"]).replace('"', ""),
-            it,
+            format!("{}/{}", object["kind"], object["metadata"]["name"]).replace('"', ""),
+            object,
         )
     });
     Ok(each.collect())
@@ -73,8 +73,8 @@ async fn objects(command: Command) -> Result<BTreeMap<String, Value>> {
 
 fn assert_same(found: &BTreeMap<String, Value>, expected: &BTreeMap<String, Value>) {
     assert_eq!(
-        Vec::from_iter(found.keys()),
-        Vec::from_iter(expected.keys())
+        found.keys().collect::<Vec<_>>(),
+        expected.keys().collect::<Vec<_>>()
     );
     for (name, object) in found {
         assert_eq!(*object, expected[name], "{name}");
@@ -97,7 +97,7 @@ async fn the_chart_and_the_base_have_the_objects_of_refit_manifests() -> Result<
     let mut monitoring = objects(helm(lab, monitored).await?).await?;
     monitoring.retain(|name, _| !expected.contains_key(name));
     assert_eq!(
-        Vec::from_iter(monitoring.keys()),
+        monitoring.keys().collect::<Vec<_>>(),
         ["PodMonitor/refit", "PrometheusRule/refit"]
     );
     monitoring.extend(objects(lab.refit(&["manifests", "--inline-defaults"])).await?);
@@ -130,13 +130,12 @@ async fn the_chart_and_the_base_have_the_objects_of_refit_manifests() -> Result<
         .run()
         .await?;
     let workloads = get(lab, "deploy,ds,jobs -n refit-system").await?;
-    let pods = Vec::from_iter(
-        workloads["items"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|it| &it["spec"]["template"]["spec"]),
-    );
+    let pods: Vec<_> = workloads["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|workload| &workload["spec"]["template"]["spec"])
+        .collect();
     let [agent, daemon, _setup] = *pods else {
         panic!("{workloads}")
     };

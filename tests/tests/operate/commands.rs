@@ -5,8 +5,8 @@ use std::os::unix::fs::symlink;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt, api::Patch};
-use refit_proto::node::{
-    Assignment, NodeView, Outcome, Progress,
+use refit_proto::{
+    node::{Assignment, Feature, NodeView, Outcome, Progress, Transition},
     simulated::{Daemon, Disruption, Host},
 };
 use refit_tests::{
@@ -221,7 +221,9 @@ async fn run_daemon(lab: &Lab, outcome: Outcome) -> Result<()> {
         let view = view(lab).await?;
         let write = daemon.step(&view, host, |_| outcome.clone());
         for step in write.context("the daemon has nothing to do")? {
-            let patch = json!({"metadata": {"annotations": step.patch(&view)}});
+            let mut annotations = step.patch();
+            annotations.extend(Transition::Features(Feature::ALL.to_vec()).patch());
+            let patch = json!({"metadata": {"annotations": annotations}});
             nodes
                 .patch(NODE, &Default::default(), &Patch::Merge(patch))
                 .await?;

@@ -37,9 +37,9 @@ fn patch(lab: &Lab, what: &str, patch: Value) -> Command {
 /// Runs a command that must exit 1 and say all of `expected` on standard error.
 async fn refused(command: Command, expected: &[&str]) -> Result<()> {
     let output = command.output().await?;
-    let said = expected.iter().all(|text| output.stderr.contains(text));
+    let printed = expected.iter().all(|text| output.stderr.contains(text));
     ensure!(
-        output.code == 1 && said,
+        output.code == 1 && printed,
         "expected {expected:?} of {output:#?}"
     );
     Ok(())

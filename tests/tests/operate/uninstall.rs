@@ -46,7 +46,7 @@ async fn a_restore_outlasts_a_change_of_leader() -> Result<()> {
     lab.refit(&["wait", "worker"]).run().await?;
 
     // The Lease has no holder as the command starts, and again for long in the middle of the restore.
-    fleet.set_behaviour("a", |it| it.stalled = true);
+    fleet.set_behaviour("a", |daemon| daemon.stalled = true);
     agent.terminate().await?;
     let mut restore = lab.refit(&["uninstall", "--restore"]).spawn("restore")?;
     eventually("the command to wait", async || {
@@ -71,7 +71,7 @@ async fn a_restore_outlasts_a_change_of_leader() -> Result<()> {
     })
     .await?;
     let _agent = lab.start_agent(&[]).await?;
-    fleet.set_behaviour("a", |it| it.stalled = false);
+    fleet.set_behaviour("a", |daemon| daemon.stalled = false);
     assert_eq!(restore.exited().await?, 0, "{}", restore.log());
     for resource in [
         "machineconfignodes",

@@ -216,7 +216,7 @@ async fn three_control_plane_nodes_reboot_and_etcd_keeps_its_quorum() -> Result<
         ended = rollout => ended?,
         error = quorum => return Err(error.context("etcd has lost its quorum")),
     };
-    assert_eq!(witness.take().most_out, 1);
+    assert_eq!(witness.take().most_unavailable, 1);
     for (node, boot) in cluster.nodes.iter().zip(boots) {
         assert_ne!(node.boot_id().await?, boot);
         has_quorum(cluster, node).await?;

@@ -81,7 +81,7 @@ async fn the_cli_takes_the_way_that_kubectl_takes() -> Result<()> {
         let before = count.load(Ordering::SeqCst);
         let command = variables
             .iter()
-            .fold(command, |it, (name, value)| it.env(name, value));
+            .fold(command, |command, (name, value)| command.env(name, value));
         command.run().await?;
         Ok(count.load(Ordering::SeqCst) > before)
     };

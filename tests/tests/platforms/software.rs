@@ -93,8 +93,9 @@ async fn is_undone(
         node.boot_id().await?,
     );
     let target = cluster.apply_config(&config).await?;
-    node.wait_view("its drain", |it| {
-        it.desired() == Some(&target) && it.phase.is_some_and(|it| it != Phase::Downloading)
+    node.wait_view("its drain", |view| {
+        view.desired() == Some(&target)
+            && view.phase.is_some_and(|phase| phase != Phase::Downloading)
     })
     .await?;
     drop(server);
@@ -168,7 +169,10 @@ async fn one_manifest_upgrades_the_workers(cluster: &Cluster, workers: &[Node]) 
         .roll_out(&config(json!([file("kubelet")?, file("kubeadm")?])))
         .await?;
     let seen = witness.take();
-    assert!(seen.cordoned.len() == 2 && seen.most_out == 1, "{seen:#?}");
+    assert!(
+        seen.cordoned.len() == 2 && seen.most_unavailable == 1,
+        "{seen:#?}"
+    );
     assert_eq!(workers[1].boot_id().await?, boot);
     cluster.wait_available("web").await?;
 

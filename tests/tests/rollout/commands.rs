@@ -86,7 +86,7 @@ async fn start_ends_with_a_halt(cluster: &SimCluster) -> Result<()> {
     let pool = cluster.pool_of("halt", 2, json!({})).await?;
     cluster
         .fleet
-        .set_behaviour("halt-0", |it| it.failure = rolled_back("it broke"));
+        .set_behaviour("halt-0", |daemon| daemon.failure = rolled_back("it broke"));
     pool.refit("pause", &[]).await?;
     pool.change("a").await?;
     pool.refit("start", &[]).await?;
@@ -99,7 +99,7 @@ async fn start_ends_with_a_halt(cluster: &SimCluster) -> Result<()> {
 
     cluster
         .fleet
-        .set_behaviour("halt-0", |it| it.failure = None);
+        .set_behaviour("halt-0", |daemon| daemon.failure = None);
     pool.refit("start", &["--node=halt-0"]).await?;
     pool.stops_at(&[0, 0]).await
 }
@@ -123,14 +123,14 @@ async fn abort_calls_off_what_has_not_begun(cluster: &SimCluster) -> Result<()> 
     cluster.run_pod("abort", "abort-1", slow_to_end).await?;
     cluster
         .fleet
-        .set_behaviour("abort-0", |it| it.stalled = true);
+        .set_behaviour("abort-0", |daemon| daemon.stalled = true);
     let target = pool.change("a").await?;
     pool.drained(0).await?;
     pool.waits("Drain", &["abort-1"]).await?;
 
     pool.refit("abort", &[]).await?;
-    pool.wait_view(1, "released", |it| {
-        it.desired() == Some(&before) && !it.cordoned_by_refit
+    pool.wait_view(1, "released", |view| {
+        view.desired() == Some(&before) && !view.cordoned_by_refit
     })
     .await?;
     cluster.event("abort", "Aborted", &[]).await?;
@@ -143,7 +143,7 @@ async fn abort_calls_off_what_has_not_begun(cluster: &SimCluster) -> Result<()> 
     })
     .await?;
     pool.stall(false);
-    pool.wait_view(0, "updated", |it| it.current.as_ref() == Some(&target))
+    pool.wait_view(0, "updated", |view| view.current.as_ref() == Some(&target))
         .await?;
     mentions(&pool.refit("status", &[]).await?, &["Paused", "Aborted"])?;
     ensure!(cluster.fleet.view("abort-2").desired() == Some(&*before));
@@ -157,9 +157,11 @@ async fn abort_calls_off_what_has_not_begun(cluster: &SimCluster) -> Result<()> 
             ..pool.sim(3)
         }])
         .await?;
-    pool.wait_view(3, "configured", |it| it.current.as_ref() == Some(&before))
-        .await?;
-    ensure!(pool.started().iter().filter(|it| **it == 3).count() <= 1);
+    pool.wait_view(3, "configured", |view| {
+        view.current.as_ref() == Some(&before)
+    })
+    .await?;
+    ensure!(pool.started().iter().filter(|number| **number == 3).count() <= 1);
 
     cluster.end_pod("abort").await?;
     pool.refit("resume", &[]).await?;
@@ -224,22 +226,24 @@ async fn targets_that_no_node_ran_displace_none_that_one_did(cluster: &SimCluste
         let target = pool.change(&round.to_string()).await?;
         let has_settled =
             |since: jiff::Timestamp| since.duration_until(jiff::Timestamp::now()).as_secs() >= 1;
-        pool.wait_status("the target to settle", |it| {
-            it.rollout.target == target
-                && it
+        pool.wait_status("the target to settle", |status| {
+            status.rollout.target == target
+                && status
                     .rollout
                     .started_at
                     .as_ref()
-                    .is_some_and(|it| has_settled(it.0))
+                    .is_some_and(|time| has_settled(time.0))
         })
         .await?;
         others.push(target);
     }
-    let expected = BTreeSet::from_iter(ran.into_iter().chain(others.split_off(6)));
+    let expected: BTreeSet<_> = ran.into_iter().chain(others.split_off(6)).collect();
     eventually("pruning", async || {
         let all = pool.configs().list(&Default::default()).await?;
-        let names = all.into_iter().filter_map(|it| it.metadata.name);
-        let left = BTreeSet::from_iter(names.filter(|it| it.starts_with("rendered-kept-")));
+        let names = all.into_iter().filter_map(|config| config.metadata.name);
+        let left: BTreeSet<_> = names
+            .filter(|name| name.starts_with("rendered-kept-"))
+            .collect();
         ensure!(left == expected, "{left:#?} in place of {expected:#?}");
         Ok(())
     })

@@ -6,7 +6,10 @@ use kube::{
     ResourceExt,
     api::{Patch, PatchParams},
 };
-use refit_proto::node::{Transition, Unhealthy, keys, simulated::Disruption};
+use refit_proto::{
+    node::{Transition, Unhealthy, keys},
+    simulated::Disruption,
+};
 use refit_tests::{lab::Options, manifests, scenarios};
 use serde_json::json;
 

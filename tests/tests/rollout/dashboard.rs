@@ -35,9 +35,9 @@ async fn every_panel_shows_a_troubled_rollout() -> Result<()> {
 
     cluster.pool_of("healthy", 1, json!({})).await?;
     let failing = cluster.pool_of("failing", 1, json!({})).await?;
-    cluster
-        .fleet
-        .set_behaviour("failing-", |it| it.failure = rolled_back("it broke"));
+    cluster.fleet.set_behaviour("failing-", |daemon| {
+        daemon.failure = rolled_back("it broke")
+    });
     failing.change("a").await?;
     let blocked = cluster.pool_of("blocked", 1, json!({})).await?;
     cluster.run_pod("blocked", "blocked-0", |_| {}).await?;
@@ -50,7 +50,9 @@ async fn every_panel_shows_a_troubled_rollout() -> Result<()> {
         checkout().join("deploy/monitoring/dashboard.json"),
     )?)?;
     let panels = dashboard["panels"].as_array().unwrap().iter();
-    let targets = Vec::from_iter(panels.flat_map(|it| it["targets"].as_array().unwrap()));
+    let targets: Vec<_> = panels
+        .flat_map(|panel| panel["targets"].as_array().unwrap())
+        .collect();
     assert!(!targets.is_empty());
     for target in targets {
         let expression = target["expr"].as_str().unwrap().replace("$pool", ".*");
@@ -58,7 +60,7 @@ async fn every_panel_shows_a_troubled_rollout() -> Result<()> {
             let samples: Value =
                 serde_json::from_str(&query.clone().arg(&expression).run().await?)?;
             let mut all = samples.as_array().context("no vector")?.iter();
-            ensure!(all.any(|it| it["value"][1] != "0"), "{samples}");
+            ensure!(all.any(|sample| sample["value"][1] != "0"), "{samples}");
             Ok(())
         })
         .await?;

@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use jiff::{Timestamp, ToSpan};
 use refit_proto::{
     api::{Condition, RolloutOutcome},
-    node::{Outcome, Transition, simulated::Disruption},
+    node::{Outcome, Transition},
+    simulated::Disruption,
 };
 use refit_tests::{lab::Options, scenarios};
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use kube::ResourceExt;
-use refit_proto::node::{keys, simulated::Disruption};
+use refit_proto::{node::keys, simulated::Disruption};
 use refit_tests::{lab::Options, scenarios};
 use serde_json::json;
 

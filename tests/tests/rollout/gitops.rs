@@ -58,13 +58,15 @@ async fn has_health(cluster: &SimCluster, object: &str, health: &str, message: &
                 .as_array()
                 .context("no conditions")?
                 .iter();
-            let of_kstatus = |it: &&Value| {
+            let of_kstatus = |condition: &&Value| {
                 ["Ready", "Stalled", "Reconciling"]
                     .iter()
-                    .any(|kind| it["type"] == *kind)
+                    .any(|kind| condition["type"] == *kind)
             };
-            let holding =
-                Vec::from_iter(all.filter(of_kstatus).filter(|it| it["status"] == "True"));
+            let holding: Vec<_> = all
+                .filter(of_kstatus)
+                .filter(|condition| condition["status"] == "True")
+                .collect();
             ensure!(
                 status["observedGeneration"] == found["metadata"]["generation"],
                 "{status}"
@@ -129,11 +131,11 @@ async fn a_source_is_healthy_only_once_its_nodes_have_it(cluster: &SimCluster) -
     let before = version().await?;
     cluster
         .fleet
-        .set_behaviour("flow-", |it| it.stalled = false);
+        .set_behaviour("flow-", |daemon| daemon.stalled = false);
     cluster
         .fleet
-        .set_behaviour("flow-3", |it| it.stalled = true);
-    pool.wait_status("three nodes", |it| it.ready_machine_count == 3)
+        .set_behaviour("flow-3", |daemon| daemon.stalled = true);
+    pool.wait_status("three nodes", |status| status.ready_machine_count == 3)
         .await?;
     pool.stops_at(&[0, 1, 2, 3]).await?;
     ensure!(
@@ -171,14 +173,16 @@ async fn a_rollback_and_an_undo_stall_only_the_source_that_changed(
     has_health(cluster, "mc/40-back", "Healthy", "").await?;
     let before = get(cluster, "mc/40-back").await?;
 
-    cluster
-        .fleet
-        .set_behaviour("back-", |it| it.failure = rolled_back("sshd: it is down"));
+    cluster.fleet.set_behaviour("back-", |daemon| {
+        daemon.failure = rolled_back("sshd: it is down")
+    });
     pool.change("a").await?;
     for object in ["mcp/back", "mc/50-back"] {
         has_health(cluster, object, "Degraded", "sshd: it is down").await?;
     }
-    cluster.fleet.set_behaviour("back-", |it| it.failure = None);
+    cluster
+        .fleet
+        .set_behaviour("back-", |daemon| daemon.failure = None);
     pool.refit("retry", &[]).await?;
     has_health(cluster, "mc/50-back", "Healthy", "").await?;
     pool.refit("undo", &[]).await?;

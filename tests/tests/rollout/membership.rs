@@ -7,7 +7,7 @@ use jiff::{Timestamp, ToSpan};
 use kube::api::DeleteParams;
 use refit_proto::{
     api::Condition,
-    node::{NodeView, Transition},
+    node::{Feature, NodeView, Transition},
     rollout::UNCONFIGURED_TAINT,
 };
 use refit_tests::{
@@ -135,6 +135,8 @@ async fn join_again(cluster: &SimCluster, name: &str, taints: &[&str]) -> Result
         .existing("worker")
         .waits("NoDaemon", &[name])
         .await?;
+    let features = Transition::Features(Feature::ALL.to_vec());
+    cluster.fleet.write(name, features).await?;
     let announce = Transition::Announce { current };
     cluster.fleet.write(name, announce).await
 }

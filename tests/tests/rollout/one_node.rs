@@ -66,7 +66,7 @@ async fn the_pool_goes_on_without_a_paused_node(cluster: &SimCluster) -> Result<
         &refit(cluster, "status --node hold-0").await?,
         &["Waiting, paused", &target],
     )?;
-    reported(cluster, "hold-0", |it| it.paused).await?;
+    reported(cluster, "hold-0", |status| status.paused).await?;
     let refused = pool.refit("start", &["--node=hold-0"]).await.unwrap_err();
     mentions(&format!("{refused:#}"), &["refit resume --node hold-0"])?;
 
@@ -92,12 +92,12 @@ async fn status_and_history_say_what_happened(cluster: &SimCluster) -> Result<()
     let pool = cluster.pool_of("seen", 2, json!({})).await?;
     let empty = pool.updated().await?;
     pool.stall(true);
-    cluster.fleet.set_behaviour("seen-0", |it| {
-        it.failure = rolled_back("kubelet: it is down")
+    cluster.fleet.set_behaviour("seen-0", |daemon| {
+        daemon.failure = rolled_back("kubelet: it is down")
     });
     let bad = pool.change("bad").await?;
-    let status = reported(cluster, "seen-0", |it| {
-        Condition::holding(&it.conditions, "Drained").is_some()
+    let status = reported(cluster, "seen-0", |status| {
+        Condition::holding(&status.conditions, "Drained").is_some()
     })
     .await?;
     ensure!(status.config_version.current == empty && status.config_version.desired == bad);
@@ -120,15 +120,19 @@ async fn status_and_history_say_what_happened(cluster: &SimCluster) -> Result<()
     )?;
     cluster
         .fleet
-        .set_behaviour("seen-0", |it| it.failure = None);
+        .set_behaviour("seen-0", |daemon| daemon.failure = None);
     let good = pool.change("good").await?;
     pool.updated().await?;
     cluster
         .fleet
         .write("seen-0", Transition::Drift(Some("/etc/a".into())))
         .await?;
-    let status = reported(cluster, "seen-0", |it| it.drift.is_some()).await?;
-    let results = Vec::from_iter(status.history.iter().map(|it| (&it.config, it.outcome)));
+    let status = reported(cluster, "seen-0", |status| status.drift.is_some()).await?;
+    let results: Vec<_> = status
+        .history
+        .iter()
+        .map(|result| (&result.config, result.outcome))
+        .collect();
     let expected = [
         (&good, NodeOutcome::Done),
         (&bad, NodeOutcome::RolledBack),
@@ -189,10 +193,11 @@ async fn a_rollout_needs_no_machine_config_node_and_one_goes_with_its_node() -> 
     pool.updated().await?;
 
     cluster.install().await?;
-    reported(&cluster, "gone-0", |it| {
-        it.history
+    reported(&cluster, "gone-0", |status| {
+        status
+            .history
             .first()
-            .is_some_and(|it| it.config == target && it.ended_at.is_some())
+            .is_some_and(|result| result.config == target && result.ended_at.is_some())
     })
     .await?;
     cluster.fleet.remove("gone-0").await?;

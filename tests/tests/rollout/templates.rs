@@ -34,10 +34,7 @@ async fn pool<'a>(
     labelled: usize,
 ) -> Result<Pool<'a>> {
     let customize = |n, node| {
-        let node = SimNode {
-            has_all_features: true,
-            ..node
-        };
+        let node = SimNode { ..node };
         if n < labelled {
             node.label("rack", &format!("r{n}"))
         } else {
@@ -104,7 +101,7 @@ async fn a_node_that_lacks_a_label_is_named_and_the_others_go_ahead(
         .collect::<Vec<_>>()
         .join(" ");
     ensure!(
-        words.iter().all(|it| planned.contains(it)) && planned.contains("2 nodes"),
+        words.iter().all(|word| planned.contains(word)) && planned.contains("2 nodes"),
         "{planned}"
     );
     let planned = plan(&["--node", "lacking-1"]).run().await?;
@@ -119,8 +116,10 @@ async fn a_node_that_lacks_a_label_is_named_and_the_others_go_ahead(
     );
 
     apply(cluster, &pool, template).await?;
-    pool.wait_status("two updated nodes", |it| it.updated_machine_count == 2)
-        .await?;
+    pool.wait_status("two updated nodes", |status| {
+        status.updated_machine_count == 2
+    })
+    .await?;
     pool.waits("MissingValue", &words).await?;
     assert_eq!(cluster.fleet.view("lacking-2"), before);
 
@@ -203,9 +202,9 @@ async fn a_bad_value_halts_the_pool_until_it_is_corrected(cluster: &SimCluster) 
     let pool = pool(cluster, "bad", 2, 2).await?;
     apply(cluster, &pool, "{{ node.labels.rack }}").await?;
     pool.updated().await?;
-    cluster
-        .fleet
-        .set_behaviour("bad-0", |it| it.failure = rolled_back("no such rack"));
+    cluster.fleet.set_behaviour("bad-0", |daemon| {
+        daemon.failure = rolled_back("no such rack")
+    });
     set(cluster, "bad-0", "labels", "rack", "typo").await?;
     pool.waits("Halted", &["bad-0", "no such rack"]).await?;
 
@@ -216,20 +215,24 @@ async fn a_bad_value_halts_the_pool_until_it_is_corrected(cluster: &SimCluster) 
     let wait = async |timeout| {
         pool.refit("wait", &[timeout])
             .await
-            .map_err(|it| format!("{it:#}"))
+            .map_err(|error| format!("{error:#}"))
     };
     ensure!(
         wait("--timeout=60s")
             .await
-            .is_err_and(|it| it.contains("has failed"))
+            .is_err_and(|error| error.contains("has failed"))
     );
 
-    cluster.fleet.set_behaviour("bad-0", |it| it.failure = None);
+    cluster
+        .fleet
+        .set_behaviour("bad-0", |daemon| daemon.failure = None);
     pool.stall(true);
     set(cluster, "bad-0", "labels", "rack", "r7").await?;
     let waited = wait("--timeout=2s").await;
     ensure!(
-        waited.as_ref().is_err_and(|it| it.contains("new values")),
+        waited
+            .as_ref()
+            .is_err_and(|error| error.contains("new values")),
         "{waited:?}"
     );
     pool.stall(false);
@@ -280,7 +283,9 @@ async fn a_template_that_never_ends_on_some_nodes_holds_up_no_other(
     .await?;
     pool.waits("MissingValue", &["endless-0", "500000 steps"])
         .await?;
-    pool.wait_status("two updated nodes", |it| it.updated_machine_count == 2)
-        .await
-        .map(drop)
+    pool.wait_status("two updated nodes", |status| {
+        status.updated_machine_count == 2
+    })
+    .await
+    .map(drop)
 }

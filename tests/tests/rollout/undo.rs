@@ -77,10 +77,7 @@ struct Case<'a> {
 
 impl<'a> Case<'a> {
     async fn new(cluster: &'a SimCluster, name: &str) -> Result<Self> {
-        let able = |_, node| SimNode {
-            has_all_features: true,
-            ..node
-        };
+        let able = |_, node| SimNode { ..node };
         let pool = cluster.pool_with(name, 1, json!({}), able).await?;
         Ok(Self { cluster, pool })
     }
@@ -182,7 +179,7 @@ impl<'a> Case<'a> {
             let all = all.list(&Default::default()).await?;
             let found = all
                 .iter()
-                .filter(|it| it.spec.source.name == self.name(source))
+                .filter(|revision| revision.spec.source.name == self.name(source))
                 .count();
             ensure!(found == count, "{found} in place of {count}");
             Ok(())
@@ -197,7 +194,7 @@ impl<'a> Case<'a> {
             let conditions = config.status.unwrap_or_default().conditions;
             let stalled = Condition::holding(&conditions, "Stalled");
             ensure!(
-                stalled.is_some_and(|it| it.reason == "Undone"),
+                stalled.is_some_and(|condition| condition.reason == "Undone"),
                 "{conditions:?}"
             );
             Ok(())
@@ -235,7 +232,14 @@ async fn a_renewal_does_not_bring_the_undone_file_back(cluster: &SimCluster) -> 
     let history: Value = serde_json::from_str(&history)?;
     let changes = history["changes"].as_array().context("no changes")?.iter();
     let changes: Vec<_> = changes
-        .map(|it| json!([it["source"], it["action"], it["by"], it["result"]]))
+        .map(|change| {
+            json!([
+                change["source"],
+                change["action"],
+                change["by"],
+                change["result"]
+            ])
+        })
         .collect();
     let whoami = ["auth", "whoami", "-o=jsonpath={.status.userInfo.username}"];
     let user = cluster.kubectl(&whoami).run().await?;
@@ -259,12 +263,12 @@ async fn an_undo_says_what_it_takes_back_and_source_chooses(cluster: &SimCluster
         case.pool.updated().await?;
     }
     let rotated = case.rotate("second").await?;
-    let said = case.pool.refit("undo", &["--dry-run"]).await?;
-    mentions(&said, &["the rotation of Secret/choose by cert-manager"])?;
+    let printed = case.pool.refit("undo", &["--dry-run"]).await?;
+    mentions(&printed, &["the rotation of Secret/choose by cert-manager"])?;
     ensure!(case.pool.updated().await? == rotated);
 
-    let said = case.undo("a").await?;
-    mentions(&said, &["the edit of MachineConfig/choose-a by argocd"])?;
+    let printed = case.undo("a").await?;
+    mentions(&printed, &["the edit of MachineConfig/choose-a by argocd"])?;
     ensure!(case.text("a").await?.as_deref() == Some("good"));
     ensure!(case.token().await? == "second");
     case.undo("a").await?;
@@ -297,7 +301,7 @@ async fn undoing_a_failed_source_frees_the_secrets(cluster: &SimCluster) -> Resu
     let fail = |failure| {
         cluster
             .fleet
-            .set_behaviour("typo-", |it| it.failure = Option::clone(&failure))
+            .set_behaviour("typo-", |daemon| daemon.failure = Option::clone(&failure))
     };
     fail(rolled_back("apt has no package chronyy"));
     case.config("a", json!({"packages": [{"name": "chronyy"}]}))
@@ -396,10 +400,7 @@ async fn only_undone_or_unfinished_software_is_withdrawn(cluster: &SimCluster) -
 async fn a_cordoned_node_does_not_make_a_pin_count_as_unfinished(
     cluster: &SimCluster,
 ) -> Result<()> {
-    let able = |_, node| SimNode {
-        has_all_features: true,
-        ..node
-    };
+    let able = |_, node| SimNode { ..node };
     let pool = cluster
         .pool_with("down", 3, json!({"maxUnavailable": 2}), able)
         .await?;

@@ -80,9 +80,14 @@ async fn the_real_time_kernel_is_kept_and_goes_with_its_config() -> Result<()> {
     let cluster = &cluster(0).await?;
     let (vm, server) = (&cluster.nodes[0], cluster.web_server().await?);
     let repository = &cluster.repository(&server).await?;
-    let debs = fs::read_dir(tools::debs("linux-image-rt-amd64")?)?.map(|it| it.unwrap().path());
+    let debs =
+        fs::read_dir(tools::debs("linux-image-rt-amd64")?)?.map(|entry| entry.unwrap().path());
     repository
-        .add_files(&Vec::from_iter(debs.filter(|it| it.extension().is_some())))
+        .add_files(
+            &debs
+                .filter(|path| path.extension().is_some())
+                .collect::<Vec<_>>(),
+        )
         .await?;
     // An initramfs with every driver would take an hour under emulation.
     vm.sh("printf 'MODULES=dep\\nCOMPRESSLEVEL=1\\n' >/etc/initramfs-tools/conf.d/small; mkdir -p /etc/default/grub.d").await?;

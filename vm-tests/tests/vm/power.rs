@@ -14,7 +14,7 @@ const FILES: usize = 200;
 fn config(round: u8) -> String {
     let file = |n| manifests::file(&format!("/etc/round/{n:03}"), &format!("{round}\n"));
     let spec = json!({
-        "config": {"storage": {"files": Vec::from_iter((0..FILES).map(file))}},
+        "config": {"storage": {"files": (0..FILES).map(file).collect::<Vec<_>>()}},
         "kernelArguments": [format!("round={round}")],
     });
     manifests::machine_config("50-round", spec)

@@ -46,7 +46,6 @@ pub async fn start(nodes: usize, purpose: &str) -> Result<IdleCluster> {
     let node = |n: usize| {
         let node = SimNode {
             images: IMAGES,
-            has_all_features: true,
             ..SimNode::named(format!("node-{n:05}"))
         };
         node.label("topology.kubernetes.io/zone", ["a", "b", "c"][n % 3])
@@ -95,9 +94,9 @@ pub async fn reported(lab: &Lab, nodes: usize, target: &str) -> Result<()> {
     let poll = async {
         loop {
             let all = api.list(&ListParams::default()).await?;
-            let statuses = all.iter().filter_map(|it| it.status.as_ref());
+            let statuses = all.iter().filter_map(|report| report.status.as_ref());
             if statuses
-                .filter(|it| it.config_version.current == target)
+                .filter(|status| status.config_version.current == target)
                 .count()
                 == nodes
             {

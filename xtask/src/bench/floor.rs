@@ -8,8 +8,8 @@ use std::{
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use refit_proto::node::{
-    Assignment, NodeView, Outcome, Patch, Transition,
+use refit_proto::{
+    node::{Assignment, NodeView, Outcome, Patch, Transition},
     simulated::{Daemon, Host},
 };
 use refit_tests::fleet::{CONCURRENCY, Fleet};
@@ -33,8 +33,7 @@ impl Update {
     }
 
     fn write(&mut self, steps: &[Transition], unschedulable: Option<bool>) {
-        let view = self.view();
-        let annotations: Patch = steps.iter().flat_map(|step| step.patch(&view)).collect();
+        let annotations: Patch = steps.iter().flat_map(Transition::patch).collect();
         let mut patch = json!({"metadata": {"annotations": annotations}});
         if let Some(unschedulable) = unschedulable {
             patch["spec"] = json!({"unschedulable": unschedulable});

@@ -53,9 +53,9 @@ async fn populate(lab: &Lab) -> Result<Fleet> {
     let shared = (0..CONFIGS).map(|n| config(&format!("50-shared-{n:04}"), "shared", 0));
     let own = (0..POOLS)
         .map(pool_name)
-        .map(|it| config(&format!("60-{it}"), &it, 0));
+        .map(|name| config(&format!("60-{name}"), &name, 0));
     let created = stream::iter(shared.chain(own))
-        .map(async |it| anyhow::Ok(configs.create(params, &it?).await.map(drop)?));
+        .map(async |config| anyhow::Ok(configs.create(params, &config?).await.map(drop)?));
     created.buffer_unordered(8).try_collect::<()>().await?;
     let fleet = Fleet::new(lab.admin().client()?);
     for name in (0..POOLS).map(pool_name) {
@@ -94,8 +94,10 @@ async fn retarget(lab: &Lab, name: &str, change: u32) -> Result<Duration> {
     let listed = pools.list(&ListParams::default()).await?;
     let ours = listed
         .iter()
-        .filter(|it| it.name_any().starts_with("pool-"));
-    let mut old = BTreeMap::from_iter(ours.map(|it| (it.name_any(), it.metadata.generation)));
+        .filter(|pool| pool.name_any().starts_with("pool-"));
+    let mut old: BTreeMap<_, _> = ours
+        .map(|pool| (pool.name_any(), pool.metadata.generation))
+        .collect();
     let version = listed.metadata.resource_version.unwrap_or_default();
     let mut events = pin!(pools.watch(&WatchParams::default(), &version).await?);
     let patch = Patch::Merge(json!({"spec": config(name, "shared", change)?.spec}));

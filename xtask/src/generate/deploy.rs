@@ -51,7 +51,7 @@ pub fn files() -> Result<[(&'static str, String); 4]> {
     Ok([
         (
             "helm/objects.jsonl",
-            chart.iter().map(|it| format!("{it}\n")).collect(),
+            chart.iter().map(|object| format!("{object}\n")).collect(),
         ),
         ("inline-defaults/defaults.yaml", yaml(&defaults)?),
         ("monitoring/prometheusrule.yaml", yaml(&[rule])?),

@@ -3,10 +3,7 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use refit_proto::{
-    api::names,
-    rollout::{commands, hold},
-};
+use refit_proto::{api::names, hold, rollout::commands};
 
 use super::Pass;
 use crate::{configs::outputs::Outputs, secrets::copies};
@@ -15,24 +12,25 @@ fn is_surplus(object: &ObjectMeta, needed: &BTreeSet<&str>) -> bool {
     let label = object
         .labels
         .as_ref()
-        .and_then(|it| it.get(names::GENERATED_LABEL));
-    label.is_some_and(|it| [names::GENERATED_RENDERED, names::GENERATED_SOURCE].contains(&&**it))
-        && object.deletion_timestamp.is_none()
+        .and_then(|labels| labels.get(names::GENERATED_LABEL));
+    label.is_some_and(|label| {
+        [names::GENERATED_RENDERED, names::GENERATED_SOURCE].contains(&&**label)
+    }) && object.deletion_timestamp.is_none()
         && !needed.contains(object.name.as_deref().unwrap_or_default())
 }
 
 impl Pass<'_> {
     pub(super) async fn prune(&mut self, outputs: &Outputs) {
         let pools = self.caches.pools.borrow().clone();
-        let rendered = Vec::from_iter(self.kept.pools.values().flatten().cloned());
+        let rendered: Vec<_> = self.kept.pools.values().flatten().cloned().collect();
         let generated = rendered.iter().flat_map(|output| &output.generated);
         let generated = generated.chain(outputs.templates.iter().flatten());
         let current = generated
-            .map(|it| &it.metadata)
-            .chain(rendered.iter().map(|it| &it.metadata));
+            .map(|config| &config.metadata)
+            .chain(rendered.iter().map(|config| &config.metadata));
         let mut needed: BTreeSet<_> = current
             .clone()
-            .filter_map(|it| it.name.as_deref())
+            .filter_map(|metadata| metadata.name.as_deref())
             .collect();
         needed.extend(pools.objects.values().filter_map(|pool| pool.target()));
         self.kept.publisher.retain(|name| needed.contains(name));
@@ -52,7 +50,10 @@ impl Pass<'_> {
             needed.extend(pool.spec.configuration.source_names());
         }
         let published = self.caches.published.borrow().clone();
-        for object in published.metadata().filter(|it| is_surplus(it, &needed)) {
+        for object in published
+            .metadata()
+            .filter(|metadata| is_surplus(metadata, &needed))
+        {
             let deleted = self.kept.publisher.delete(object).await;
             self.errors.extend(deleted.err());
         }

@@ -12,12 +12,13 @@ use jiff::Timestamp;
 use kube::{Api, Resource, api::PostParams};
 use refit_proto::{
     api::{MachineConfigPool, MachineConfigPoolHistory, Revision, SourceRef},
+    hold::{self, Hold},
     rollout::{
         blame,
         history::{self, Observation},
-        hold::{self, Hold},
     },
 };
+use refit_support::requests::refusal;
 
 use super::{Pass, is_refusal};
 use crate::configs::{
@@ -49,7 +50,7 @@ impl Pass<'_> {
             || self.kept.refused_history == Some(fingerprint)
             || known
                 .as_ref()
-                .is_some_and(|it| it.fingerprint == fingerprint)
+                .is_some_and(|known| known.fingerprint == fingerprint)
         {
             return;
         }
@@ -59,7 +60,7 @@ impl Pass<'_> {
         let mut hasher = DefaultHasher::new();
         (&pool.metadata.uid, &sources, rendered).hash(&mut hasher);
         let own_sources = hasher.finish();
-        if let Some(known) = known.filter(|it| it.own_sources == own_sources) {
+        if let Some(known) = known.filter(|known| known.own_sources == own_sources) {
             known.fingerprint = fingerprint;
             return;
         }
@@ -118,9 +119,7 @@ impl Pass<'_> {
 
     /// A missing CRD or right must not slow down rendering, so it is tried again only with the next change.
     fn note_history_error(&mut self, fingerprint: u64, error: anyhow::Error) {
-        let is_undefined =
-            matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404);
-        if is_undefined || is_refusal(&error) {
+        if refusal(&error) == Some(404) || is_refusal(&error) {
             tracing::warn!("{error:#}; check that Refit's manifests are up to date");
             self.kept.refused_history = Some(fingerprint);
         } else {

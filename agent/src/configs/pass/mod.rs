@@ -7,7 +7,7 @@ mod succession;
 mod targets;
 mod templates;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use kube::ResourceExt;
@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     cache,
-    context::{Context, Renders, update},
+    context::{Context, Render, Renders, update},
 };
 
 /// What one pass keeps for the next.
@@ -67,29 +67,14 @@ impl PassCache {
 }
 
 pub struct Pass<'a> {
-    context: &'a Context,
-    caches: &'a Caches,
-    kept: &'a mut PassCache,
-    sources: &'a Sources,
+    pub context: &'a Context,
+    pub caches: &'a Caches,
+    pub kept: &'a mut PassCache,
+    pub sources: &'a Sources,
     pub errors: Vec<anyhow::Error>,
 }
 
-impl<'a> Pass<'a> {
-    pub fn new(
-        context: &'a Context,
-        caches: &'a Caches,
-        kept: &'a mut PassCache,
-        sources: &'a Sources,
-    ) -> Self {
-        Self {
-            context,
-            caches,
-            kept,
-            sources,
-            errors: Vec::new(),
-        }
-    }
-
+impl Pass<'_> {
     pub async fn run(
         &mut self,
         controller: &Arc<ControllerConfig>,
@@ -120,9 +105,12 @@ impl<'a> Pass<'a> {
         }
 
         if self.kept.pools.is_empty() {
-            renders.send_modify(|it| it.is_retargeting = true);
+            renders.send_modify(|renders| renders.is_retargeting = true);
         }
-        let (next, is_current) = self.retarget_all(&controller, &outputs, previous).await;
+        let (next, is_current) = tokio::select! {
+            done = self.retarget_all(&controller, &outputs, previous) => done,
+            never = resume_rollouts_if_slow(renders) => match never {},
+        };
         update(renders, next.clone());
         self.keep_revisions(&outputs.renderer).await;
         // Scripts take a KubeletConfig's `Success` to mean that its pools have their targets.
@@ -131,7 +119,8 @@ impl<'a> Pass<'a> {
         }
 
         // The rollout can start. The rest is only for people to read.
-        for output in Vec::from_iter(self.kept.pools.values().flatten().cloned()) {
+        let rendered: Vec<_> = self.kept.pools.values().flatten().cloned().collect();
+        for output in rendered {
             let published = self.publish_sources(&output.generated).await;
             self.errors.extend(published.err());
         }
@@ -142,7 +131,7 @@ impl<'a> Pass<'a> {
     async fn outputs(&mut self, controller: &Arc<ControllerConfig>) -> Result<Arc<Outputs>> {
         let fingerprint = self.sources.fingerprint(controller);
         let known = self.kept.outputs.as_ref();
-        if let Some(outputs) = known.filter(|it| it.renderer.fingerprint == fingerprint) {
+        if let Some(outputs) = known.filter(|known| known.renderer.fingerprint == fingerprint) {
             return Ok(outputs.clone());
         }
         let (controller, sources) = (controller.clone(), self.sources.clone());
@@ -158,7 +147,7 @@ impl<'a> Pass<'a> {
         Ok(outputs)
     }
 
-    /// These are only there to be read, so a user's own object of the same name wins.
+    /// Generated sources are only there to be read, so a user's own object of the same name wins.
     async fn publish_sources(&mut self, configs: &[Arc<MachineConfig>]) -> Result<()> {
         for config in configs {
             let (name, users) = (config.name_any(), &self.sources.machine_configs);
@@ -172,6 +161,23 @@ impl<'a> Pass<'a> {
         }
         Ok(())
     }
+}
+
+/// Slow requests must not keep drained nodes cordoned. Untried targets go on waiting.
+async fn resume_rollouts_if_slow(renders: &watch::Sender<Renders>) -> Infallible {
+    tokio::time::sleep(Duration::from_secs(30)).await;
+    renders.send_if_modified(|renders| {
+        let was_retargeting = std::mem::take(&mut renders.is_retargeting);
+        for render in renders
+            .pools
+            .values_mut()
+            .filter(|render| was_retargeting && **render == Render::Done)
+        {
+            *render = Render::Outdated;
+        }
+        was_retargeting
+    });
+    std::future::pending().await
 }
 
 /// Whether trying again will not help until someone intervenes.

@@ -9,8 +9,10 @@ use jiff::Timestamp;
 use kube::{ResourceExt, core::object::HasStatus};
 use refit_proto::{
     api::{Condition, ControllerConfig, Readiness, SettingsStatus, SourceKind, SourceRef},
-    rollout::{hold, source_report::Rendering},
+    hold,
+    rollout::source_report::Rendering,
 };
+use refit_support::requests::refusal;
 
 use super::Pass;
 use crate::{
@@ -43,19 +45,22 @@ impl Pass<'_> {
                 .collect(),
         });
         let held: Vec<BTreeSet<_>> = held.collect();
-        let pools = Vec::from_iter(living(&sources.pools).zip(&held).map(|(pool, held)| {
-            let rendered = match (renders.pools.get(pool.name()), rendered.get(pool.name())) {
-                (Some(Render::Failed(why)), _) => Err(&**why),
-                (_, Some(Ok(output))) => Ok(&*output.target.name),
-                _ => Ok(""),
-            };
-            Rendering {
-                pool,
-                rendered,
-                is_restoring: controller.spec.restore,
-                held,
-            }
-        }));
+        let pools: Vec<_> = living(&sources.pools)
+            .zip(&held)
+            .map(|(pool, held)| {
+                let rendered = match (renders.pools.get(pool.name()), rendered.get(pool.name())) {
+                    (Some(Render::Failed(why)), _) => Err(&**why),
+                    (_, Some(Ok(output))) => Ok(&*output.target.name),
+                    _ => Ok(""),
+                };
+                Rendering {
+                    pool,
+                    rendered,
+                    is_restoring: controller.spec.restore,
+                    held,
+                }
+            })
+            .collect();
         let (inputs, errors) = (self.hash_inputs(&pools), self.errors.len());
         if self.kept.reported == Some(inputs) {
             return;
@@ -80,7 +85,7 @@ impl Pass<'_> {
         self.kept.reported = (self.errors.len() == errors).then_some(inputs);
     }
 
-    /// It leaves out the pools' counts, so that a node's progress costs no look at the sources.
+    /// The hash leaves out the pools' counts, so that a node's progress costs no look at the sources.
     fn hash_inputs(&self, pools: &[Rendering]) -> u64 {
         let (sources, mut hasher) = (self.sources, DefaultHasher::new());
         sources.machine_configs.last_version().hash(&mut hasher);
@@ -94,8 +99,9 @@ impl Pass<'_> {
             )
                 .hash(&mut hasher);
             if let Some(status) = &pool.status {
-                let message =
-                    |kind| Condition::holding(&status.conditions, kind).map(|it| &it.message);
+                let message = |kind| {
+                    Condition::holding(&status.conditions, kind).map(|condition| &condition.message)
+                };
                 (status.observed_generation, &status.rollout.observed_retry).hash(&mut hasher);
                 [Readiness::READY, Readiness::STALLED]
                     .map(message)
@@ -108,11 +114,16 @@ impl Pass<'_> {
     async fn report_machine_configs(&mut self, outputs: &Outputs, pools: &[Rendering<'_>]) {
         let (store, now) = (&self.sources.machine_configs, Timestamp::now());
         let all = outputs.selections.iter();
-        let mut all =
-            Vec::from_iter(all.filter_map(|(name, it)| Some((store.objects.get(name)?, it))));
-        // Someone is most likely waiting for the ones that have just changed.
-        all.sort_by_key(|(it, _)| {
-            it.status.as_ref().and_then(|it| it.observed_generation) == it.metadata.generation
+        let mut all: Vec<_> = all
+            .filter_map(|(name, selection)| Some((store.objects.get(name)?, selection)))
+            .collect();
+        // Someone is most likely waiting for the configs that have just changed.
+        all.sort_by_key(|(config, _)| {
+            config
+                .status
+                .as_ref()
+                .and_then(|status| status.observed_generation)
+                == config.metadata.generation
         });
         let changed = all.into_iter().filter_map(|(object, selections)| {
             let own = pools
@@ -120,7 +131,7 @@ impl Pass<'_> {
                 .zip(selections)
                 .filter(|(_, selects)| **selects);
             let (own, previous) = (
-                Vec::from_iter(own.map(|(pool, _)| *pool)),
+                own.map(|(pool, _)| *pool).collect::<Vec<_>>(),
                 object.status.as_ref(),
             );
             let source = SourceRef::new(SourceKind::MachineConfig, object.name_any());
@@ -131,8 +142,8 @@ impl Pass<'_> {
         for (object, status) in changed.take(WRITES_IN_A_PASS) {
             let cache = &self.caches.machine_configs;
             let written = writes::patch_status(&self.context.client, cache, object, status).await;
-            // What refuses one, such as a role from an earlier release, most likely refuses all.
-            if let Some(error) = written.err().filter(|it| !is_gone(it)) {
+            // Whatever refuses one write, such as a missing right, most likely refuses all.
+            if let Some(error) = written.err().filter(|error| refusal(error) != Some(404)) {
                 return self.errors.push(error);
             }
         }
@@ -154,7 +165,7 @@ impl Pass<'_> {
                 continue;
             };
             let mut own = pools.to_vec();
-            own.retain(|it| verdict.pools.contains(it.pool.name()));
+            own.retain(|rendering| verdict.pools.contains(rendering.pool.name()));
             let (generation, previous) = (object.meta().generation, object.status());
             let source = SourceRef::new(kind, &verdict.object.name);
             let status = status::of_settings(
@@ -175,13 +186,9 @@ impl Pass<'_> {
                     "Refused",
                     verdict.message(),
                 ),
-                Err(error) => self.errors.extend(Some(error).filter(|it| !is_gone(it))),
+                Err(error) if refusal(&error) == Some(404) => {}
+                Err(error) => self.errors.push(error),
             }
         }
     }
-}
-
-/// The object was deleted meanwhile, or its CRD is from a release that had no status.
-fn is_gone(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_not_found())
 }

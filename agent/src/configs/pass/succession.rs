@@ -4,10 +4,10 @@ use anyhow::Result;
 use refit_proto::{
     api::{ChangedSource, MachineConfigPool, SourceKind, Withdrawn},
     config::NodeConfig,
+    hold::{self, Hold},
     render,
     rollout::{
         blame,
-        hold::{self, Hold},
         withdrawal::{self, Software, Succession},
     },
 };
@@ -83,7 +83,9 @@ impl Pass<'_> {
 
     pub(super) async fn changed(&self, pool: &MachineConfigPool) -> Result<Vec<ChangedSource>> {
         let recorded = self.kept.recorded.get(pool.name());
-        let sources = recorded.map(|it| it.changed.clone()).unwrap_or_default();
+        let sources = recorded
+            .map(|recorded| recorded.changed.clone())
+            .unwrap_or_default();
         // A source's entries matter only to tell it from another.
         let has_several = sources.len() > 1;
         let mut changed = Vec::new();

@@ -7,10 +7,8 @@ use futures::{StreamExt, stream};
 use kube::{Client, Resource, ResourceExt};
 use refit_proto::{
     api::{ControllerConfig, MachineConfig, MachineConfigPool, PoolConfiguration},
-    rollout::{
-        commands,
-        hold::{self, Hold},
-    },
+    hold::{self, Hold},
+    rollout::commands,
 };
 use refit_support::history;
 use serde_json::Value;
@@ -57,9 +55,9 @@ impl Pass<'_> {
             policy: self.sources.policy.clone(),
             ..Renders::default()
         };
-        let mut is_current = true;
+        let (mut is_current, is_new_change) = (true, self.kept.pools.is_empty());
         // An undo holds the pools that share its change, so it ends after they have moved on.
-        let mut pools = Vec::from_iter(living(&self.sources.pools));
+        let mut pools: Vec<_> = living(&self.sources.pools).collect();
         pools.sort_by_key(|pool| hold::is_held(pool));
         let (client, renderer) = (&self.context.client, &outputs.renderer);
         let mut unrendered = pools.clone();
@@ -91,8 +89,18 @@ impl Pass<'_> {
             let before = previous.pools.get(name);
             let render = self.follow(controller, renderer, pool, config).await;
             is_current &= render.is_some();
-            let render = render.or_else(|| before.cloned());
-            if let Some(Render::Failed(cause)) = render.as_ref().filter(|it| before != Some(it)) {
+            let render = render.or_else(|| {
+                before.map(|before| {
+                    if is_new_change {
+                        Render::Outdated
+                    } else {
+                        before.clone()
+                    }
+                })
+            });
+            if let Some(Render::Failed(cause)) =
+                render.as_ref().filter(|render| before != Some(render))
+            {
                 self.context
                     .events
                     .warning(pool.object_ref(&()), "RenderFailed", cause);
@@ -174,7 +182,7 @@ impl Pass<'_> {
     /// Nodes still need the last good target of a pool that does not render.
     pub(super) async fn keep_target(&mut self, pool: &MachineConfigPool) {
         let last = self.kept.targets.get(pool.name()).cloned();
-        if let Some(last) = last.filter(|it| pool.target() == Some(&it.target.name)) {
+        if let Some(last) = last.filter(|last| pool.target() == Some(&last.target.name)) {
             let kept = self.publish(pool, &last, None).await;
             self.errors.extend(kept.err());
         }
@@ -204,12 +212,12 @@ impl Pass<'_> {
     /// The newest copy that renders alike. A new status must not cost a conflict, and so a second pass.
     pub(super) fn latest(&self, pool: &MachineConfigPool) -> Option<Arc<MachineConfigPool>> {
         let latest = self.caches.pools.borrow().objects.get(pool.name()).cloned();
-        latest.filter(|it| {
-            let (new, old) = (&it.metadata, &pool.metadata);
+        latest.filter(|latest| {
+            let (new, old) = (&latest.metadata, &pool.metadata);
             (&new.uid, new.generation, &new.labels) == (&old.uid, old.generation, &old.labels)
-                && [commands::HOLDS, commands::UNDO]
+                && [hold::HOLDS, hold::UNDO]
                     .iter()
-                    .all(|key| it.annotations().get(*key) == pool.annotations().get(*key))
+                    .all(|key| latest.annotations().get(*key) == pool.annotations().get(*key))
         })
     }
 
@@ -260,7 +268,10 @@ impl Pass<'_> {
             return Ok(());
         };
         let written = writes::patch(&self.context.client, &self.caches.pools, pool, patch).await?;
-        if let Some(target) = written.target().filter(|it| pool.target() != Some(it)) {
+        if let Some(target) = written
+            .target()
+            .filter(|target| pool.target() != Some(target))
+        {
             let message = format!("the target is now {target}");
             let events = &self.context.events;
             events.normal(pool.object_ref(&()), "RenderedConfigGenerated", message);

@@ -85,13 +85,9 @@ pub fn forecast(
         ..PoolPlan::default()
     }));
     if let Some(node) = node {
-        let mut own = forecast
-            .live
-            .nodes
-            .iter()
-            .filter(|it| it.state.name == node);
-        let own = own
-            .find_map(|it| membership(forecast.after.pools.iter().copied(), &it.state.labels).pool);
+        let own = live.nodes.iter().find(|member| member.state.name == node);
+        let after = forecast.after.pools.iter().copied();
+        let own = own.and_then(|member| membership(after, &member.state.labels).pool);
         pools.retain(|pool| Some(&pool.name) == own.as_ref());
         if own.is_none() {
             forecast.problems.push(Problem::error(
@@ -177,14 +173,14 @@ impl<'a> Forecast<'a> {
         self.withdrawn = self.withdrawn_in(pool.name(), retargeted, [&old, &new]);
         (report.from, report.to) = (old_name, Some(name.clone()));
         report.secrets = new.secrets().map(|(_, secret)| secret.clone()).collect();
-        if report.secrets.iter().any(|it| it.version.is_none()) {
+        if report.secrets.iter().any(|secret| secret.version.is_none()) {
             report.notes.push(
                 "the target will have another name, since the agent has yet to copy a Secret"
                     .into(),
             );
         }
         if let Some(node) = self.node {
-            if let Some((node, _)) = members.iter().find(|(it, _)| it.state.name == node) {
+            if let Some((node, _)) = members.iter().find(|(member, _)| member.state.name == node) {
                 self.plan_node(&mut report, node, &new);
                 let paused = || {
                     format!(
@@ -194,7 +190,9 @@ impl<'a> Forecast<'a> {
                 };
                 report.notes.extend(node.state.view.paused.then(paused));
             }
-            report.notes.extend(holds(pool, !report.changes.is_empty()));
+            report
+                .notes
+                .extend(delays(pool, !report.changes.is_empty()));
             return report;
         }
 
@@ -206,19 +204,19 @@ impl<'a> Forecast<'a> {
                 "these nodes are paused, and keep their configs: {names}"
             ));
         }
-        let (mut able, lacking) = values::sort_out(&all, &name, &new);
+        let (mut able, lacking) = values::partition_by_values(&all, &name, &new);
         report.notes.extend(lacking);
         let joining = members.iter().filter(|(_, moves)| *moves);
-        let joining = BTreeSet::from_iter(joining.map(|(node, _)| &node.state.name));
+        let joining: BTreeSet<_> = joining.map(|(node, _)| &node.state.name).collect();
         able.retain(|(node, _)| retargeted || joining.contains(&node.state.name));
         let agent_node = self.live.agent_node.as_deref();
         able.sort_by_key(|(node, _)| place_in_queue(&pool.spec.rollout, agent_node, &node.state));
         if !retargeted && able.is_empty() {
             return report;
         }
-        let moving = Vec::from_iter(able.iter().map(|(node, _)| *node));
+        let moving: Vec<_> = able.iter().map(|(node, _)| *node).collect();
         able.retain(|(node, wanted)| node.state.view.current.as_ref() != Some(wanted));
-        let behind = Vec::from_iter(able.into_iter().map(|(node, _)| node));
+        let behind: Vec<_> = able.into_iter().map(|(node, _)| node).collect();
 
         report.outcome = Outcome::Changed;
         report.changes = self.changes(&old, &new);
@@ -246,7 +244,7 @@ impl<'a> Forecast<'a> {
         };
         self.check_runtime(pool, &moving, &new);
         let changes_nodes = !report.changes.is_empty() || report.cost.action != Disruption::None;
-        report.notes.extend(holds(pool, changes_nodes));
+        report.notes.extend(delays(pool, changes_nodes));
         report
     }
 
@@ -293,7 +291,7 @@ fn existing_accounts(changes: &[ChangeReport]) -> impl Iterator<Item = String> {
     let applies = |kind| {
         changes
             .iter()
-            .any(|it| matches!(it.subject, Subject::Account(_)) && it.kind == kind)
+            .any(|change| matches!(change.subject, Subject::Account(_)) && change.kind == kind)
     };
     notes
         .into_iter()
@@ -302,7 +300,7 @@ fn existing_accounts(changes: &[ChangeReport]) -> impl Iterator<Item = String> {
 }
 
 /// What in the pool's own spec would delay the rollout.
-fn holds(pool: &MachineConfigPool, changes_nodes: bool) -> impl Iterator<Item = String> {
+fn delays(pool: &MachineConfigPool, changes_nodes: bool) -> impl Iterator<Item = String> {
     let windows = &pool.spec.rollout.windows;
     let paused = pool
         .spec

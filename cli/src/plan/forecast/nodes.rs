@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use refit_proto::{
     api::MachineConfigPool,
     config::NodeConfig,
-    node::{Feature, Features, Progress, config_name},
+    node::{Feature, Features, Progress},
     paths::CRIO_DROP_IN_PREFIX,
     problem::{ObjectRef, Problem},
     rollout::describe_missing_features,
@@ -27,13 +27,7 @@ impl Forecast<'_> {
         node: &Member,
         declared: &NodeConfig,
     ) {
-        report.from = node
-            .state
-            .view
-            .current
-            .as_deref()
-            .map(config_name)
-            .map(Into::into);
+        report.from = node.state.view.current_name().map(Into::into);
         let Some(new) = self.expanded(declared, node) else {
             (report.outcome, report.is_for_node) = (Outcome::Refused, true);
             return;
@@ -43,7 +37,7 @@ impl Forecast<'_> {
             .as_ref()
             .and_then(|name| self.live.configs.get(name));
         let old = running
-            .map(|it| values::as_running(it, node))
+            .map(|config| values::as_running(config, node))
             .unwrap_or_default();
         report.changes = self.changes(&old, &new);
         report.outputs = values::outputs(declared, &new, &report.changes, self.show_secrets);
@@ -76,9 +70,10 @@ impl Forecast<'_> {
     ) {
         let (mut starts, mut silent) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         let required = Features::of(&Feature::needed_by(new));
-        let (able, unable): (Vec<&Member>, Vec<_>) = behind
-            .iter()
-            .partition(|node| node.state.view.features.covers(&required));
+        let (able, unable): (Vec<&Member>, Vec<_>) = behind.iter().partition(|node| {
+            node.state.progress() == Progress::Unannounced
+                || node.state.view.features.covers(&required)
+        });
         if !unable.is_empty() {
             let config = report.to.as_deref().unwrap_or_default();
             let nodes = unable
@@ -91,14 +86,7 @@ impl Forecast<'_> {
         for node in able {
             report.nodes.push(node.state.name.clone());
             starts
-                .entry(
-                    node.state
-                        .view
-                        .current
-                        .as_deref()
-                        .map(config_name)
-                        .map(str::to_owned),
-                )
+                .entry(node.state.view.current_name().map(str::to_owned))
                 .or_default()
                 .push(node);
             if node.state.view.progress() == Progress::Unannounced {

@@ -3,9 +3,9 @@
 use refit_proto::{
     api::MachineConfigPool,
     config::NodeConfig,
+    hold::{self, Hold},
     problem::{ObjectRef, Problem, Problems, Severity},
     render::{self, Held, Inputs},
-    rollout::hold::{self, Hold},
     secret::SecretRef,
 };
 

@@ -9,10 +9,11 @@ mod service;
 
 use std::time::Instant;
 
+use anyhow::Result;
 use futures::future::{join_all, join3};
 use refit_proto::api::CheckId;
 
-use super::{Finding, Level, pace::Paced};
+use super::{Finding, Level, pace::Paced, passes};
 use crate::store::{Connections, Kubelet};
 
 pub async fn baseline(
@@ -25,17 +26,11 @@ pub async fn baseline(
         .into_iter()
         .filter(|_| wanted(CheckId::NameResolution));
     let images = images.iter().filter(|_| wanted(CheckId::ImagePull));
-    let service = async {
-        if wanted(CheckId::HostService) {
-            Some(service::baseline(kubelet).await)
-        } else {
-            None
-        }
-    };
+    let service = wanted(CheckId::HostService).then(|| service::baseline(kubelet));
     let (names, pulls, service) = join3(
         join_all(hosts.map(names::baseline)),
         join_all(images.map(|image| pulls::baseline(kubelet, image))),
-        service,
+        join_all(service),
     )
     .await;
     let mut findings = Vec::new();
@@ -47,18 +42,22 @@ pub async fn baseline(
     (connections, findings)
 }
 
-fn working<T>(
-    results: impl IntoIterator<Item = (Option<T>, Finding)>,
-    findings: &mut Vec<Finding>,
-) -> Vec<T> {
-    let (values, found): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-    findings.extend(found);
-    values.into_iter().flatten().collect()
+/// Returns what works, and adds a finding for each result. What fails now will not be checked.
+fn working<T>(results: Vec<(Finding, Result<T>)>, findings: &mut Vec<Finding>) -> Vec<T> {
+    let mut values = Vec::new();
+    for (finding, result) in results {
+        findings.push(match &result {
+            Ok(_) => finding,
+            Err(error) => finding.with(Level::Unknown, format!("{error:#}")),
+        });
+        values.extend(result.ok());
+    }
+    values
 }
 
 #[derive(Default)]
 pub struct Monitor {
-    /// For each registry, so that one which is down costs the others no requests.
+    /// For each registry, so that a registry that is down causes no requests to the others.
     pulls: Vec<Paced>,
 }
 
@@ -70,11 +69,10 @@ impl Monitor {
         kubelet: &Kubelet,
         own: &[Finding],
     ) -> Vec<Finding> {
-        let passes = |id| own.iter().any(|f| f.id == id && f.level == Level::Good);
         // The API server is what stands behind the Service.
-        let service = before.service.filter(|_| passes(CheckId::ApiServer));
+        let service = before.service.filter(|_| passes(own, CheckId::ApiServer));
         let pulls = async {
-            if !passes(CheckId::Runtime) {
+            if !passes(own, CheckId::Runtime) {
                 return Vec::new();
             }
             self.pulls.resize_with(before.pulls.len(), Paced::default);

@@ -1,16 +1,12 @@
 //! Whether the node resolves the names that it depends on. A running kubelet shows nothing:
 //! it lives on its open connection. `getent` asks the node's own resolver, with all its modules.
 
-use std::{collections::BTreeSet, net::IpAddr, path::Path, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
+use anyhow::{Context, Result, ensure};
 use refit_proto::api::CheckId;
-use refit_support::proxy::Proxies;
 
-use crate::{
-    health::{Finding, Level},
-    store::Kubelet,
-    sys::program,
-};
+use crate::{health::Finding, machine::credentials, store::Kubelet, sys::program};
 
 /// Every update waits so long for a name that never resolves, as behind a proxy.
 const BASELINE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -22,10 +18,7 @@ pub fn in_use<'a>(
     kubelet: &Kubelet,
     registries: impl Iterator<Item = &'a str>,
 ) -> BTreeSet<String> {
-    let proxies = Proxies(kubelet.proxies.clone());
-    let config =
-        refit_support::cluster::config(Some(Path::new(&kubelet.kubeconfig)), None, &proxies);
-    let server = config
+    let server = credentials::kubelet_config(kubelet)
         .ok()
         .map(|config| config.proxy_url.unwrap_or(config.cluster_url));
     let urls = registries.filter_map(|registry| registry.parse::<http::Uri>().ok());
@@ -38,26 +31,19 @@ pub fn in_use<'a>(
     hosts.filter(is_name).collect()
 }
 
-async fn look_up(name: &str, timeout: Duration) -> Result<(), String> {
-    match program::output("getent", &["ahosts", name], &[], timeout).await {
-        Ok(output) if output.status.success() => Ok(()),
-        Ok(_) => Err("the node cannot resolve the name".into()),
-        Err(error) => Err(format!("the node cannot resolve the name: {error:#}")),
-    }
+async fn look_up(name: &str, timeout: Duration) -> Result<()> {
+    let failure = "the node cannot resolve the name";
+    let output = program::output("getent", &["ahosts", name], &[], timeout).await;
+    ensure!(output.context(failure)?.status.success(), "{failure}");
+    Ok(())
 }
 
-pub async fn baseline(name: String) -> (Option<String>, Finding) {
+pub async fn baseline(name: String) -> (Finding, Result<String>) {
     let finding = Finding::about(CheckId::NameResolution, &name);
-    match look_up(&name, BASELINE_TIMEOUT).await {
-        Ok(()) => (Some(name), finding),
-        Err(why) => (None, finding.with(Level::Unknown, why)),
-    }
+    let resolved = look_up(&name, BASELINE_TIMEOUT).await;
+    (finding, resolved.map(|()| name))
 }
 
 pub async fn check(name: &str) -> Finding {
-    let finding = Finding::about(CheckId::NameResolution, name);
-    match look_up(name, TIMEOUT).await {
-        Ok(()) => finding,
-        Err(why) => finding.with(Level::Failing, why),
-    }
+    Finding::about(CheckId::NameResolution, name).or_error(look_up(name, TIMEOUT).await)
 }

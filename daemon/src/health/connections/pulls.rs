@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use anyhow::{Context, Result};
 use refit_proto::{api::CheckId, text};
 
 use super::registry_login;
@@ -93,7 +94,7 @@ fn cause(message: &str, image: &str) -> String {
         .next()
         .unwrap_or(message);
     let digest = image.rsplit('@').next().unwrap_or(image);
-    text::quoted(&text::truncate(&after_name.replace(digest, "DIGEST"), 300))
+    text::excerpt(&after_name.replace(digest, "DIGEST"), 300)
 }
 
 /// A registry that limits the rate has been reached, and says nothing about the login.
@@ -105,18 +106,14 @@ fn is_as_good(before: PullAnswer, now: Option<PullAnswer>) -> bool {
     }
 }
 
-pub async fn baseline(kubelet: &Kubelet, image: &str) -> (Option<Pull>, Finding) {
+pub async fn baseline(kubelet: &Kubelet, image: &str) -> (Finding, Result<Pull>) {
     let finding = Finding::about(CheckId::ImagePull, registry(image));
-    match pull(kubelet, image, BASELINE_TIMEOUT).await {
-        (Some(answer), _) => (
-            Some(Pull {
-                image: image.to_owned(),
-                answer,
-            }),
-            finding,
-        ),
-        (None, why) => (None, finding.with(Level::Unknown, why)),
-    }
+    let (answer, why) = pull(kubelet, image, BASELINE_TIMEOUT).await;
+    let image = image.to_owned();
+    (
+        finding,
+        answer.context(why).map(|answer| Pull { image, answer }),
+    )
 }
 
 pub async fn check(kubelet: &Kubelet, before: &Pull) -> Finding {

@@ -1,5 +1,5 @@
 //! The node's own logins for a registry, found where the kubelet finds them: in a Docker
-//! config on the node, and from the kubelet's credential providers. No message quotes one.
+//! config on the node, and from the kubelet's credential providers. No message quotes a login.
 
 use std::{collections::BTreeMap, fs, time::Duration};
 
@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
+    download::{DockerConfig, DockerLogin},
     health::cri::Login,
     store::{CredentialProviders, Kubelet},
     sys::program::Call,
@@ -16,21 +17,8 @@ use crate::{
 
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// By the pattern of the images that each is for.
-type Entries = BTreeMap<String, Entry>;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Entry {
-    auth: String,
-    username: String,
-    password: String,
-}
-
-#[derive(Deserialize)]
-struct DockerConfig {
-    auths: Entries,
-}
+/// By the pattern of the images that each login is for.
+type Entries = BTreeMap<String, DockerLogin>;
 
 #[derive(Deserialize)]
 struct ProviderConfig {
@@ -61,15 +49,13 @@ struct ProviderResponse {
     auth: Entries,
 }
 
-impl Entry {
-    fn login(self) -> Login {
-        let decoded = BASE64_STANDARD.decode(&self.auth).unwrap_or_default();
-        let (username, password) = match String::from_utf8_lossy(&decoded).split_once(':') {
-            Some((username, password)) => (username.to_owned(), password.to_owned()),
-            None => (self.username, self.password),
-        };
-        Login { username, password }
-    }
+fn decode(entry: DockerLogin) -> Login {
+    let decoded = BASE64_STANDARD.decode(&entry.auth).unwrap_or_default();
+    let (username, password) = match String::from_utf8_lossy(&decoded).split_once(':') {
+        Some((username, password)) => (username.to_owned(), password.to_owned()),
+        None => (entry.username, entry.password),
+    };
+    Login { username, password }
 }
 
 /// The kubelet's rule: each part of the host may have `*`, the ports are equal, and the path is a prefix.
@@ -145,7 +131,10 @@ async fn ask(provider: &Provider, directory: &str, repository: &str) -> Result<E
         .auth)
 }
 
-async fn from_providers(setup: &CredentialProviders, repository: &str) -> Vec<(String, Entry)> {
+async fn from_providers(
+    setup: &CredentialProviders,
+    repository: &str,
+) -> Vec<(String, DockerLogin)> {
     // The kubelet takes one file, or a directory of them.
     let listed = fs::read_dir(&setup.config).into_iter().flatten().flatten();
     let files = listed
@@ -183,7 +172,7 @@ pub async fn for_image(kubelet: &Kubelet, image: &str) -> Vec<Login> {
     entries.retain(|(pattern, _)| is_for(pattern, repository));
     entries
         .into_iter()
-        .map(|(_, entry)| entry.login())
+        .map(|(_, entry)| decode(entry))
         .collect()
 }
 

@@ -7,7 +7,7 @@ use refit_proto::api::CheckId;
 use tokio::net::TcpStream;
 
 use crate::{
-    health::{Finding, Level, cluster, socket::CONNECT_TIMEOUT},
+    health::{Finding, cluster, socket::CONNECT_TIMEOUT},
     machine::credentials,
     store::Kubelet,
 };
@@ -23,23 +23,15 @@ async fn connect(address: SocketAddr, timeout: Duration) -> Result<()> {
         .with_context(|| format!("the host cannot reach default/kubernetes at {address}"))
 }
 
-pub async fn baseline(kubelet: &Kubelet) -> (Option<SocketAddr>, Finding) {
+pub async fn baseline(kubelet: &Kubelet) -> (Finding, Result<SocketAddr>) {
     let reached = async {
         let client = credentials::kubelet_client(kubelet).await?;
         let address = cluster::kubernetes_service(&client).await?;
         connect(address, BASELINE_TIMEOUT).await.map(|()| address)
     };
-    let finding = Finding::good(CheckId::HostService);
-    match reached.await {
-        Ok(address) => (Some(address), finding),
-        Err(error) => (None, finding.with(Level::Unknown, format!("{error:#}"))),
-    }
+    (Finding::good(CheckId::HostService), reached.await)
 }
 
 pub async fn check(address: SocketAddr) -> Finding {
-    let finding = Finding::good(CheckId::HostService);
-    match connect(address, CONNECT_TIMEOUT).await {
-        Ok(()) => finding,
-        Err(error) => finding.with(Level::Failing, format!("{error:#}")),
-    }
+    Finding::good(CheckId::HostService).or_error(connect(address, CONNECT_TIMEOUT).await)
 }

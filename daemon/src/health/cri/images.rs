@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use prost::Message;
 
 use super::Runtime;
-use crate::health::socket::with_timeout;
+use crate::health::{socket::ask, with_timeout};
 
 #[derive(Clone, Debug)]
 pub struct Image {
@@ -84,7 +84,7 @@ pub async fn images(socket: &str) -> Result<Vec<Image>> {
         };
         Ok(images.items.into_iter().map(describe).collect())
     };
-    with_timeout(socket, asking).await
+    ask(socket, asking).await
 }
 
 pub async fn pull(socket: &str, image: &str, auth: Option<Login>, timeout: Duration) -> Result<()> {
@@ -97,6 +97,5 @@ pub async fn pull(socket: &str, image: &str, auth: Option<Login>, timeout: Durat
             .call("ImageService/PullImage", PullRequest { image, auth })
             .await
     };
-    let answer = tokio::time::timeout(timeout, pulling).await.ok();
-    answer.with_context(|| format!("no answer within {} s", timeout.as_secs()))?
+    with_timeout(timeout, pulling).await?
 }

@@ -16,6 +16,17 @@ pub use pods::{Container, Pod, pod};
 use prost::Message;
 use tokio::net::UnixStream;
 
+/// Fails unless the runtime tells its version.
+pub async fn answers(socket: &str) -> Result<()> {
+    let asking = async {
+        Runtime::connect(socket)
+            .await?
+            .call("RuntimeService/Version", ())
+            .await
+    };
+    super::socket::ask(socket, asking).await
+}
+
 struct Runtime(http2::SendRequest<Full<Bytes>>);
 
 impl Runtime {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use prost::Message;
 
 use super::Runtime;
-use crate::health::socket::with_timeout;
+use crate::health::socket::ask;
 
 const SANDBOX_READY: i32 = 0;
 const CONTAINER_EXITED: i32 = 2;
@@ -146,7 +146,9 @@ impl Runtime {
             name: name.clone(),
             restarts: newest.metadata.attempt,
             exit_code: exit_code.filter(|_| newest.state == CONTAINER_EXITED),
-            last_log: status.filter(|it| it.exit_code != 0).map(|it| it.log_path),
+            last_log: status
+                .filter(|status| status.exit_code != 0)
+                .map(|status| status.log_path),
         }
     }
 }
@@ -179,7 +181,7 @@ pub async fn pod(socket: &str, namespace: &str, name: &str) -> Result<Option<Pod
             .call("RuntimeService/ListContainers", ListRuns { filter })
             .await?;
         runs.sort_by_key(|run| (run.metadata.attempt, run.created_at));
-        let newest = BTreeMap::from_iter(runs.iter().map(|run| (&run.metadata.name, run)));
+        let newest: BTreeMap<_, _> = runs.iter().map(|run| (&run.metadata.name, run)).collect();
         let mut containers = Vec::new();
         for run in newest.into_values() {
             containers.push(runtime.container(run, &runs).await);
@@ -190,5 +192,5 @@ pub async fn pod(socket: &str, namespace: &str, name: &str) -> Result<Option<Pod
             containers,
         }))
     };
-    with_timeout(socket, asking).await
+    ask(socket, asking).await
 }

@@ -22,15 +22,18 @@ pub fn present(node: &Node) -> impl Iterator<Item = &NodeCondition> {
 
 pub fn assess(before: &Workloads, node: &Node, kubelet_age: Duration) -> Vec<Finding> {
     let new = present(node).filter(|c| !before.conditions.contains(&c.type_));
-    let mut findings = Vec::from_iter(new.map(|condition| {
-        // The kubelet keeps a pressure condition for five minutes, so waiting would only evict pods.
-        let level = match condition.type_ == NETWORK {
-            true => Level::Failing,
-            false => Level::Failed,
-        };
-        let message = condition.message.as_deref().unwrap_or("no reason given");
-        Finding::about(CheckId::Conditions, &condition.type_).with(level, message)
-    }));
+    let mut findings: Vec<_> = new
+        .map(|condition| {
+            // The kubelet keeps a pressure condition for five minutes, so waiting would only evict pods.
+            let level = if condition.type_ == NETWORK {
+                Level::Failing
+            } else {
+                Level::Failed
+            };
+            let message = condition.message.as_deref().unwrap_or("no reason given");
+            Finding::about(CheckId::Conditions, &condition.type_).with(level, message)
+        })
+        .collect();
     if kubelet_age < before.pressure_delay {
         let detail = "the kubelet may not have noticed pressure yet";
         findings

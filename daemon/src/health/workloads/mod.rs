@@ -35,7 +35,7 @@ use self::{
     probe::{Probe, Running},
     reached::Witness,
 };
-use super::{Finding, Level, cluster::request};
+use super::{Finding, Level, api_server::request, passes};
 use crate::{
     machine::{credentials, systemd::Systemd},
     store::{Kubelet, OldPod, Probes, Workloads},
@@ -76,15 +76,15 @@ impl<'a> Snapshot<'a> {
 }
 
 /// The first of the node's own checks without which no pod can start, if one is not good.
-fn obstacle(findings: &[Finding]) -> Option<&'static str> {
+fn blocking_check(findings: &[Finding]) -> Option<&'static str> {
     use CheckId::{ApiServer, Kubelet, Node, Runtime};
-    let passes = |name: &str| {
+    let is_good = |name: &str| {
         findings
             .iter()
             .any(|f| f.check == name && f.level == Level::Good)
     };
     let names = [Runtime, Kubelet, ApiServer, Node].map(CheckId::label);
-    names.into_iter().find(|name| !passes(name))
+    names.into_iter().find(|name| !is_good(name))
 }
 
 /// What the node's pods take now. Ask before a drain, since the evicted pods must be able to come back.
@@ -146,7 +146,7 @@ impl ProbeChecks {
     ) -> Result<Vec<Finding>> {
         let (began, mut settled) = (Instant::now(), Vec::<Finding>::new());
         loop {
-            // A pod that cannot reach a Service or its name server at once is taken to be meant so.
+            // If the pod cannot reach a Service or its name server at once, that is taken as intended.
             let is_open = |id| wanted(id) && settled.iter().all(|finding| finding.id != id);
             let found = self.observe(&now, is_open).await;
             let is_waiting = |finding: &Finding| match finding.id {
@@ -189,8 +189,8 @@ pub async fn baseline(
     }));
     let mut findings = vec![Finding::good(CheckId::Conditions)];
     // Under a dead kubelet, pods go on reading as they last did.
-    if let Some(check) = obstacle(own) {
-        // One that keeps crashing would never have run for long enough.
+    if let Some(check) = blocking_check(own) {
+        // A kubelet that keeps crashing would never run for as long as the delay.
         workloads.pressure_delay = Duration::ZERO;
         workloads.room.clear();
         notes.push(format!(
@@ -212,17 +212,12 @@ pub async fn baseline(
 
     let (mut checks, client) = (ProbeChecks::default(), now.client.clone());
     let found = checks.settle(now, &probes.node, &wanted).await;
-    let passes = |id| {
-        found
-            .iter()
-            .flatten()
-            .any(|f| f.id == id && f.level == Level::Good)
-    };
-    workloads.new_pod = passes(CheckId::NewPod);
-    workloads.service = passes(CheckId::Service);
-    workloads.dns = passes(CheckId::Dns);
+    let observed = found.as_deref().unwrap_or_default();
+    workloads.new_pod = passes(observed, CheckId::NewPod);
+    workloads.service = passes(observed, CheckId::Service);
+    workloads.dns = passes(observed, CheckId::Dns);
     // An agent that has not answered may yet do so, and the rollout must wait for that.
-    let witnessed = found.iter().flatten().filter(|f| WITNESSED.contains(&f.id));
+    let witnessed = observed.iter().filter(|f| WITNESSED.contains(&f.id));
     let reached = witnessed.filter(|f| f.level == Level::Good || f.lacks_witness());
     workloads.reached = reached.map(|finding| finding.id).collect();
     workloads.old_pod = checks
@@ -302,7 +297,7 @@ impl Monitor {
             &now.node,
             addresses::for_pods(),
         ));
-        match obstacle(own) {
+        match blocking_check(own) {
             _ if !workloads.new_pod => {}
             None => found.extend(self.observe_probes(workloads, &now).await),
             Some(check) => {
@@ -364,7 +359,7 @@ impl Monitor {
 }
 
 impl Workloads {
-    /// What a watch is checked by. Over so long a time, applications fail for their own reasons.
+    /// The checks of a watch. Over so long a time, applications fail for their own reasons.
     pub fn for_watch(mut self, starts_pods: bool) -> Self {
         self.pods.retain(|pod| pod.daemon_set.is_some());
         Self {
@@ -375,7 +370,7 @@ impl Workloads {
         }
     }
 
-    /// What an undo is checked by. Pods that the update harmed can take minutes
+    /// The checks of an undo. Pods that the update harmed can take minutes
     /// of back-off to recover, and must not keep the node cordoned.
     pub fn for_undo(self) -> Self {
         Self {

@@ -117,7 +117,7 @@ pub fn staying(
 pub struct Rejected(BTreeMap<String, Pod>);
 
 impl Rejected {
-    /// Adds each to `pods`, until a pod of the same revision is ready.
+    /// Adds each rejected pod to `pods`, until a pod of the same revision is ready.
     pub fn recall(&mut self, pods: &mut Vec<Pod>) {
         for (set, pod) in pods.iter().filter_map(|pod| Some((daemon_set(pod)?, pod))) {
             if rejection(pod).is_some() {
@@ -140,11 +140,14 @@ pub fn assess(
 ) -> Vec<Finding> {
     let (mut findings, mut gone) = (Vec::new(), Vec::new());
     for was in before {
-        let is_it = |pod: &&Pod| {
+        let is_same_workload = |pod: &&Pod| {
             pod.metadata.uid.as_ref() == Some(&was.uid)
                 || was.daemon_set.is_some() && daemon_set(pod) == was.daemon_set
         };
-        let candidates = pods.iter().filter(|pod| !is_leaving(pod)).filter(is_it);
+        let candidates = pods
+            .iter()
+            .filter(|pod| !is_leaving(pod))
+            .filter(is_same_workload);
         let Some(pod) = candidates.max_by_key(|pod| is_ready(pod)) else {
             gone.push(&was.name);
             continue;

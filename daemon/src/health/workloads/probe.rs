@@ -25,7 +25,7 @@ use refit_proto::api::{CheckId, names::PROBE_NAMESPACE};
 
 use super::Snapshot;
 use crate::{
-    health::{Finding, Level, Log, cluster::with_timeout, pod},
+    health::{Finding, Level, Log, api_server::TIMEOUT, pod, with_timeout},
     store::OldPod,
 };
 
@@ -38,7 +38,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(3);
 const JOB_DEADLINE_SECONDS: i64 = 1800;
 /// A larger image of the same name is someone's application.
 const MAX_PAUSE_BYTES: i64 = 4 << 20;
-/// No node has it. Its pod gets a sandbox and an address, and no container.
+/// No node has this image. A pod that names it gets a sandbox and an address, and no container.
 const NO_IMAGE: &str = "localhost/refit-probe-without-image";
 
 #[derive(Default)]
@@ -183,7 +183,7 @@ fn address(pod: &Pod) -> Option<IpAddr> {
 
 pub async fn delete(client: &Client, name: &str) {
     let jobs = Api::<Job>::namespaced(client.clone(), PROBE_NAMESPACE);
-    let deleted = with_timeout(jobs.delete_opt(name, &DeleteParams::background())).await;
+    let deleted = with_timeout(TIMEOUT, jobs.delete_opt(name, &DeleteParams::background())).await;
     if let Err(error) = deleted.and_then(|answer| Ok(answer?)) {
         tracing::warn!("cannot delete the probe's Job {name}: {error:#}");
     }
@@ -255,6 +255,7 @@ impl Probe {
         let Some(job) = &mut self.job else {
             return Err(earlier.unwrap_or_else(waiting).into());
         };
+        let pending = earlier.filter(|finding| finding.level == Level::Pending);
         let pod = now.pods.iter().find(|pod| job_of(pod) == Some(&job.name));
         job.has_had_pod |= pod.is_some();
         let ended = match pod {
@@ -265,12 +266,7 @@ impl Probe {
                 );
                 return Err(without_pod(&detail).into());
             }
-            None => {
-                return Err(earlier
-                    .filter(|f| f.level == Level::Pending)
-                    .unwrap_or_else(waiting)
-                    .into());
-            }
+            None => return Err(pending.unwrap_or_else(waiting).into()),
             Some(pod) => {
                 if let Some(address) = address(pod) {
                     return Ok(Running { pod, address });
@@ -295,12 +291,7 @@ impl Probe {
                     // The status has the cause, and the log only what followed from it.
                     Some(_) => finding(Level::Pending, &detail),
                     _ if matches!(pod::phase(pod), "Succeeded" | "Failed") => stuck,
-                    _ => {
-                        return Err(earlier
-                            .filter(|f| f.level == Level::Pending)
-                            .unwrap_or(stuck)
-                            .into());
-                    }
+                    _ => return Err(pending.unwrap_or(stuck).into()),
                 }
             }
         };
@@ -315,7 +306,7 @@ impl Probe {
 
     /// Returns the API server's reason, if it does not allow the Job.
     async fn create(&mut self, now: &Snapshot<'_>) -> Result<Option<String>> {
-        // What a guard left that was killed, or that rebooted the node.
+        // A guard that was killed, or that rebooted the node, leaves its Job behind.
         let left = now
             .pods
             .iter()
@@ -327,23 +318,23 @@ impl Probe {
             delete(&now.client, name).await;
         }
         let jobs = Api::<Job>::namespaced(now.client.clone(), PROBE_NAMESPACE);
-        let created =
-            match with_timeout(jobs.create(&PostParams::default(), &job(&now.node))).await? {
-                Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 404 | 422) => {
-                    return Ok(Some(format!(
-                        "its Job may not be created: {}",
-                        status.message
-                    )));
-                }
-                // An admission webhook that is down is no fault of this node's config.
-                Err(kube::Error::Api(status)) if status.message.contains("webhook") => {
-                    return Ok(Some(format!(
-                        "its Job cannot be created: {}",
-                        status.message
-                    )));
-                }
-                created => created?,
-            };
+        let (params, job) = (PostParams::default(), job(&now.node));
+        let created = match with_timeout(TIMEOUT, jobs.create(&params, &job)).await? {
+            Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 404 | 422) => {
+                return Ok(Some(format!(
+                    "its Job may not be created: {}",
+                    status.message
+                )));
+            }
+            // An admission webhook that is down is no fault of this node's config.
+            Err(kube::Error::Api(status)) if status.message.contains("webhook") => {
+                return Ok(Some(format!(
+                    "its Job cannot be created: {}",
+                    status.message
+                )));
+            }
+            created => created?,
+        };
         self.job = Some(Created {
             name: created.metadata.name.context("the Job has no name")?,
             at: Instant::now(),

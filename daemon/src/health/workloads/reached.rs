@@ -25,7 +25,7 @@ use tokio::{
 };
 
 use super::namespace;
-use crate::health::{Finding, Level, cluster::with_timeout, pace::Paced};
+use crate::health::{Finding, Level, api_server::TIMEOUT, pace::Paced, with_timeout};
 
 pub const WITNESSED: [CheckId; 3] = [
     CheckId::KubeletReached,
@@ -45,7 +45,7 @@ pub struct Witness {
     listener: JoinSet<()>,
     /// The token of the question that is open, and when it was asked.
     asked: Option<(String, Instant)>,
-    /// Whether the agent has let a question pass since its last answer.
+    /// Whether a question has timed out since the agent's last answer.
     is_silent: bool,
     answers: Paced,
 }
@@ -67,7 +67,7 @@ fn assess(testimony: Testimony) -> Vec<Finding> {
     let finding = |id, what: &str, error: Option<String>| match error {
         None => Finding::good(id),
         Some(error) => {
-            let error = text::quoted(&text::truncate(&error, 300));
+            let error = text::excerpt(&error, 300);
             Finding::good(id).with(Level::Failing, format!("{what}: {error}"))
         }
     };
@@ -111,7 +111,8 @@ impl Witness {
         );
         // A kubelet may write only the status of its pods, and that takes annotations too.
         let pods = Api::<Pod>::namespaced(client.clone(), PROBE_NAMESPACE);
-        with_timeout(pods.patch_status(&pod.name_any(), &PatchParams::default(), &patch)).await??;
+        let (name, params) = (pod.name_any(), PatchParams::default());
+        with_timeout(TIMEOUT, pods.patch_status(&name, &params, &patch)).await??;
         self.asked = Some((token, Instant::now()));
         Ok(())
     }

@@ -35,7 +35,7 @@ fn allocatable(node: &Node) -> Option<&BTreeMap<String, Quantity>> {
     node.status.as_ref()?.allocatable.as_ref()
 }
 
-/// At most what the kubelet counts for the pod.
+/// What the pod requests. This is never more than the kubelet counts.
 fn requested(pod: &Pod, resource: &str) -> u64 {
     let Some(spec) = pod.spec.as_ref().filter(|_| resource != "pods") else {
         return 1000;

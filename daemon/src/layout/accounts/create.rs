@@ -2,14 +2,16 @@
 //! them, into a copy, so its ranges of ids, its defaults and its rules for names hold.
 
 use anyhow::{Context, Result, bail, ensure};
-use refit_proto::text;
+use refit_proto::{
+    config::{Group, UserAccount},
+    text,
+};
 
 use super::tables::{self, GROUP, GSHADOW, HOME, ID, OF_GROUPS, OF_USERS, PASSWD, SHADOW, Tables};
 use crate::{
-    layout::View,
     machine::{self, COPY, CopyEntry, CopyFiles, CopyRun, Machine},
-    store::{Group, UserAccount},
     sys,
+    view::View,
 };
 
 const SETTINGS: [&str; 2] = ["/etc/login.defs", "/etc/default/useradd"];
@@ -79,7 +81,7 @@ impl<M: Machine> Creator<'_, M> {
         let home = self
             .view
             .resolve(added.get(PASSWD, name, HOME).unwrap_or("/"))?;
-        let owner = self.view.store.tree.stat(&home)?.map(|it| it.meta.uid);
+        let owner = self.view.store.tree.stat(&home)?.map(|stat| stat.meta.uid);
         let is_free = |uid: &u32| {
             *uid != 0
                 && self
@@ -113,7 +115,9 @@ impl<M: Machine> Creator<'_, M> {
             );
         }
         let all = OF_GROUPS.into_iter().chain(OF_USERS);
-        let present = Vec::from_iter(all.filter_map(|table| Some((table, tables.text(table)?))));
+        let present: Vec<_> = all
+            .filter_map(|table| Some((table, tables.text(table)?)))
+            .collect();
         for (table, text) in &present {
             let text = match *table {
                 SHADOW | GSHADOW => String::new(),
@@ -136,22 +140,25 @@ impl<M: Machine> Creator<'_, M> {
                 .chain(options)
                 .chain([name.into()])
                 .collect(),
-            results: &Vec::from_iter(present.iter().map(|(table, _)| &table[1..])),
+            results: &present
+                .iter()
+                .map(|(table, _)| &table[1..])
+                .collect::<Vec<_>>(),
             ..CopyRun::default()
         };
         let output = match self.machine {
             Some(machine) => machine.run_on_copy(&files, &run).await?,
             None => machine::run_on_copy_in(&std::env::temp_dir(), &files, &run).await?,
         };
-        let said = text::quoted(&text::truncate(output.said.trim(), 300));
+        let printed = text::excerpt(output.printed.trim(), 300);
         ensure!(
             output.succeeded,
-            "{program} refuses it; correct the entry. It says: {said}"
+            "{program} refuses it; correct the entry. It says: {printed}"
         );
         let mut added = tables.clone();
         for ((table, _), text) in present.iter().zip(&output.results) {
             let mut rows = tables::parse(text).into_iter();
-            let row = rows.rfind(|row| row.first().is_some_and(|first| first == name));
+            let row = rows.rfind(|row| tables::is_named(row, name));
             let is_own = tables.row(GROUP, name).is_none() || OF_USERS.contains(table);
             if let Some(row) =
                 row.filter(|_| is_own && (program == "useradd" || OF_GROUPS.contains(table)))
@@ -165,8 +172,7 @@ impl<M: Machine> Creator<'_, M> {
     /// The rows that this update removes, under other names. Their files and
     /// processes may remain, so their ids must not go to a new account.
     fn departed(&self, tables: &Tables, table: &str) -> String {
-        let rows = tables::parse(&self.live.text(table).unwrap_or_default()).into_iter();
-        let gone = rows.filter(|row| {
+        let gone = self.live.rows(table).filter(|row| {
             row.first()
                 .is_some_and(|name| tables.row(table, name).is_none())
         });
@@ -179,7 +185,10 @@ impl<M: Machine> Creator<'_, M> {
         let running = self.machine.map(Machine::process_owners).transpose()?;
         let (homes, mut uids) = (tree.resolve("/home")?, running.unwrap_or_default());
         for name in tree.list(&homes)? {
-            uids.extend(tree.stat(&format!("{homes}/{name}"))?.map(|it| it.meta.uid));
+            uids.extend(
+                tree.stat(&format!("{homes}/{name}"))?
+                    .map(|stat| stat.meta.uid),
+            );
         }
         let rows = uids
             .iter()
@@ -192,7 +201,7 @@ impl<M: Machine> Creator<'_, M> {
         let id = tables
             .id(table, name)
             .with_context(|| format!("no row for it was added to {table}"))?;
-        let Some(machine) = self.machine.filter(|it| it.has_program("getent")) else {
+        let Some(machine) = self.machine.filter(|machine| machine.has_program("getent")) else {
             return Ok(());
         };
         let keys = [

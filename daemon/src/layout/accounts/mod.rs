@@ -8,43 +8,22 @@ mod wanted;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use refit_proto::config::Bytes;
+use refit_proto::config::{Account, Bytes, Owner, User};
 
-pub use wanted::AccountChanges;
-
-use self::tables::{GROUP, OF_GROUPS, OF_USERS, PASSWD, SHADOW, Tables};
-use super::{View, view::Want};
+use self::tables::{GID, GROUP, HOME, ID, OF_GROUPS, OF_USERS, PASSWD, SHADOW, Tables};
+pub use self::wanted::AccountChanges;
 use crate::{
     disk::{Kind, Meta, authorized_keys, parent},
     machine::Machine,
-    store::{Account, Config, Entry, Login, ManagedAccounts, Owner, Record, User},
+    store::{Config, Entry, Login, ManagedAccounts, Record},
     sys,
+    view::{View, Want},
 };
 
 pub struct Accounts {
-    passwd: String,
-    group: String,
-    /// `None` if the config leaves it as it is.
-    shadow: Option<String>,
+    tables: Tables,
     /// The users of the config's own `sysusers.d` files.
     declared: BTreeSet<String>,
-}
-
-fn row<'a>(table: &'a str, name: &str) -> Option<Vec<&'a str>> {
-    let mut rows = table
-        .lines()
-        .map(|line| line.split(':').collect::<Vec<_>>());
-    rows.find(|row| row.first() == Some(&name))
-}
-
-fn id(account: &Account, table: &str, file: &str) -> Result<u32> {
-    match account {
-        Account::Id(id) => Ok(*id),
-        Account::Name(name) if name == "root" => Ok(0),
-        Account::Name(name) => row(table, name)
-            .and_then(|row| row.get(2)?.parse().ok())
-            .with_context(|| format!("{name} is not in this node's {file}; create it in spec.config.passwd, or give an id")),
-    }
 }
 
 /// Follows only root's links, and so may stop at a link that the user has made.
@@ -95,27 +74,35 @@ impl Accounts {
             }
             (tables, changes) = wanted::lay_out(view, machine, config, old, repair, notes).await?;
         }
-        let text = |table| {
-            tables
-                .text(table)
-                .map_or_else(|| view.text(table), |it| Ok(Some(it)))
-        };
+        for table in [PASSWD, GROUP] {
+            if tables.text(table).is_none() {
+                tables.set_text(table, &view.text(table)?.unwrap_or_default());
+            }
+        }
         let mut accounts = Self {
-            passwd: text(PASSWD)?.unwrap_or_default(),
-            group: text(GROUP)?.unwrap_or_default(),
-            shadow: tables.text(SHADOW),
+            tables,
             declared: BTreeSet::new(),
         };
-        sysusers::foresee(&mut accounts, view, machine, config).await?;
+        sysusers::add_declared(&mut accounts, view, machine, config).await?;
         Ok((accounts, changes))
     }
 
+    fn id(&self, table: &str, account: &Account) -> Result<u32> {
+        match account {
+            Account::Id(id) => Ok(*id),
+            Account::Name(name) if name == "root" => Ok(0),
+            Account::Name(name) => self.tables.id(table, name).with_context(|| {
+                format!("{name} is not in this node's {table}; create it in spec.config.passwd, or give an id")
+            }),
+        }
+    }
+
     pub fn uid(&self, user: &Account) -> Result<u32> {
-        id(user, &self.passwd, "/etc/passwd")
+        self.id(PASSWD, user)
     }
 
     pub fn gid(&self, group: &Account) -> Result<u32> {
-        id(group, &self.group, "/etc/group")
+        self.id(GROUP, group)
     }
 
     pub fn ids(&self, owner: &Owner) -> Result<(u32, u32)> {
@@ -123,21 +110,21 @@ impl Accounts {
     }
 
     pub fn is_to_come(&self, user: &str) -> bool {
-        self.declared.contains(user) && row(&self.passwd, user).is_none()
+        self.declared.contains(user) && self.tables.row(PASSWD, user).is_none()
     }
 
     pub fn has_group(&self, name: &str) -> bool {
-        row(&self.group, name).is_some()
+        self.tables.row(GROUP, name).is_some()
     }
 
     /// The user's logins, with the text for each.
     pub fn logins(&self, view: &mut View, name: &str, user: &User) -> Result<Vec<(Login, Bytes)>> {
         let account = || {
-            let row = row(&self.passwd, name)?;
+            let field = |column| self.tables.get(PASSWD, name, column);
             Some((
-                row.get(2)?.parse().ok()?,
-                row.get(3)?.parse().ok()?,
-                *row.get(5)?,
+                field(ID)?.parse().ok()?,
+                field(GID)?.parse().ok()?,
+                field(HOME)?,
             ))
         };
         let missing = "this node has no such account; name one that exists, or add `shouldExist: true` to create it";
@@ -166,15 +153,14 @@ impl Accounts {
             logins.push((login, keys.as_str().into()));
         }
         if let Some(hash) = &user.password_hash {
-            let shadow = self
-                .shadow
-                .clone()
-                .or(view.text(SHADOW)?)
-                .unwrap_or_default();
-            row(&shadow, name).context(match self.declared.contains(name) {
-                true => "sysusers.d has yet to create the account; create it with `shouldExist: true` instead",
-                false => missing,
-            })?;
+            let shadow = self.tables.text(SHADOW).or(view.text(SHADOW)?);
+            let rows = tables::parse(&shadow.unwrap_or_default());
+            let problem = if self.declared.contains(name) {
+                "sysusers.d has yet to create the account; create it with `shouldExist: true` instead"
+            } else {
+                missing
+            };
+            ensure!(rows.iter().any(|row| tables::is_named(row, name)), problem);
             ensure!(
                 !hash.iter().any(|byte| b":\n".contains(byte)),
                 "passwordHash has a colon or a line break; make it with mkpasswd"

@@ -7,17 +7,20 @@ use refit_proto::{
     text,
 };
 
-use super::Accounts;
+use super::{
+    Accounts,
+    tables::{GROUP, PASSWD},
+};
 use crate::{
-    layout::View,
     machine::{COPY, CopyEntry, CopyFiles, CopyRun, Machine},
     store::{Config, Entry},
+    view::View,
 };
 
 const TABLES: [&str; 2] = ["etc/passwd", "etc/group"];
 
 /// Gives `accounts` the ids that `systemd-sysusers` chooses on a copy of the node's tables.
-pub async fn foresee(
+pub async fn add_declared(
     accounts: &mut Accounts,
     view: &View<'_>,
     machine: Option<&impl Machine>,
@@ -31,7 +34,7 @@ pub async fn foresee(
             let text =
                 String::from_utf8_lossy(&view.store.read(contents, &view.objects)?).into_owned();
             for line in text.lines() {
-                match Vec::from_iter(line.split_whitespace())[..] {
+                match line.split_whitespace().collect::<Vec<_>>()[..] {
                     ["u" | "u!", name, ..] => accounts.declared.extend([name.to_owned()]),
                     ["g", name, ..] => lacks_group |= !accounts.has_group(name),
                     _ => {}
@@ -43,12 +46,21 @@ pub async fn foresee(
             );
         }
     }
-    let is_needed = lacks_group || accounts.declared.iter().any(|it| accounts.is_to_come(it));
-    let Some(machine) = machine.filter(|it| is_needed && it.has_program("systemd-sysusers")) else {
+    let is_needed = lacks_group
+        || accounts
+            .declared
+            .iter()
+            .any(|user| accounts.is_to_come(user));
+    let Some(machine) =
+        machine.filter(|machine| is_needed && machine.has_program("systemd-sysusers"))
+    else {
         return Ok(());
     };
-    for (name, table) in TABLES.into_iter().zip([&accounts.passwd, &accounts.group]) {
-        files.insert(name.to_owned(), CopyEntry::Text(table.clone()));
+    for (name, table) in TABLES.into_iter().zip([PASSWD, GROUP]) {
+        files.insert(
+            name.to_owned(),
+            CopyEntry::Text(accounts.tables.text(table).unwrap_or_default()),
+        );
     }
     let run = CopyRun {
         program: "systemd-sysusers",
@@ -60,10 +72,10 @@ pub async fn foresee(
     ensure!(
         output.succeeded,
         "systemd-sysusers refuses a file in /etc/sysusers.d; correct it. It says: {}",
-        text::quoted(&text::truncate(output.said.trim(), 300))
+        text::excerpt(output.printed.trim(), 300)
     );
-    if let Ok(tables) = <[String; 2]>::try_from(output.results) {
-        [accounts.passwd, accounts.group] = tables;
+    for (table, text) in [PASSWD, GROUP].into_iter().zip(&output.results) {
+        accounts.tables.set_text(table, text);
     }
     Ok(())
 }

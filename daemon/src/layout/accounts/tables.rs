@@ -24,7 +24,7 @@ pub const HOME: usize = 5;
 
 pub type Row = Vec<String>;
 
-/// Those of the files that the node has.
+/// By path, the rows of each table that the node has.
 #[derive(Clone, Default)]
 pub struct Tables(BTreeMap<&'static str, Vec<Row>>);
 
@@ -47,7 +47,7 @@ fn column(setting: UserSetting) -> Option<usize> {
     }
 }
 
-fn is_named(row: &Row, name: &str) -> bool {
+pub fn is_named(row: &Row, name: &str) -> bool {
     row.first().is_some_and(|first| first == name)
 }
 
@@ -65,12 +65,16 @@ impl Tables {
         Ok(tables)
     }
 
+    pub fn set_text(&mut self, table: &'static str, text: &str) {
+        self.0.insert(table, parse(text));
+    }
+
     pub fn text(&self, table: &str) -> Option<String> {
         let rows = self.0.get(table)?.iter();
         Some(rows.map(|row| row.join(":") + "\n").collect())
     }
 
-    fn rows(&self, table: &str) -> impl Iterator<Item = &Row> {
+    pub fn rows(&self, table: &str) -> impl Iterator<Item = &Row> {
         self.0.get(table).into_iter().flatten()
     }
 
@@ -92,7 +96,7 @@ impl Tables {
 
     /// The first name that has this id in the column.
     pub fn holder(&self, table: &str, column: usize, id: u32) -> Option<&str> {
-        let has_id = |row: &&Row| row.get(column).is_some_and(|it| it.parse() == Ok(id));
+        let has_id = |row: &&Row| row.get(column).is_some_and(|field| field.parse() == Ok(id));
         Some(self.rows(table).find(has_id)?.first()?)
     }
 
@@ -125,13 +129,14 @@ impl Tables {
         }
         let is_member = |row: &&Row| {
             row.get(MEMBERS)
-                .is_some_and(|all| list(all).any(|it| it == user))
+                .is_some_and(|all| list(all).any(|member| member == user))
         };
         let groups = self
             .rows(GROUP)
             .filter(is_member)
             .filter_map(|row| Some(row.first()?.as_str()));
-        Vec::from_iter(BTreeSet::from_iter(groups)).join(",")
+        let groups: BTreeSet<_> = groups.collect();
+        groups.into_iter().collect::<Vec<_>>().join(",")
     }
 
     /// A value that is no longer `from` stays as it is, and so does a group that neither lists.
@@ -140,7 +145,7 @@ impl Tables {
             let row = self.rows_mut(PASSWD).find(|row| is_named(row, user));
             if let Some(cell) = row
                 .and_then(|row| row.get_mut(column))
-                .filter(|it| *it == from)
+                .filter(|field| *field == from)
             {
                 to.clone_into(cell);
             }
@@ -150,8 +155,11 @@ impl Tables {
             for row in self.rows_mut(table) {
                 let [was, is] = [from, to].map(|all| list(all).any(|group| is_named(row, group)));
                 if let Some(members) = row.get_mut(MEMBERS).filter(|_| was != is) {
-                    let others = list(members).filter(|it| *it != user);
-                    *members = Vec::from_iter(others.chain(is.then_some(user))).join(",");
+                    let others = list(members).filter(|member| *member != user);
+                    *members = others
+                        .chain(is.then_some(user))
+                        .collect::<Vec<_>>()
+                        .join(",");
                 }
             }
         }
@@ -162,16 +170,18 @@ impl Tables {
         let mut edits = Vec::new();
         for table in OF_GROUPS.into_iter().chain(OF_USERS) {
             let [old, new] = [self, after].map(|tables| {
-                let rows = Vec::from_iter(tables.rows(table).enumerate())
-                    .into_iter()
-                    .rev();
-                BTreeMap::from_iter(
-                    rows.filter_map(|(line, row)| Some((row.first()?, (line, row.join(":"))))),
-                )
+                let mut by_name = BTreeMap::new();
+                for (line, row) in tables.rows(table).enumerate() {
+                    if let Some(name) = row.first() {
+                        by_name.entry(name).or_insert((line, row.join(":")));
+                    }
+                }
+                by_name
             });
-            for name in BTreeSet::from_iter(old.keys().chain(new.keys())) {
+            for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
                 let (old, new) = (old.get(name), new.get(name));
-                let [before, after] = [old, new].map(|it| it.map(|(_, row)| row.as_str().into()));
+                let [before, after] =
+                    [old, new].map(|side| side.map(|(_, row)| row.as_str().into()));
                 if let Some((line, _)) = old.or(new).filter(|_| before != after) {
                     let (table, name, line) = (tree.resolve(table)?, name.to_string(), *line);
                     edits.push(RowEdit {

@@ -1,8 +1,9 @@
 //! From a config's users and groups to the node's tables as they will be.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use refit_proto::config::{Group, UserAccount};
 
 use super::{
     create::Creator,
@@ -10,12 +11,12 @@ use super::{
 };
 use crate::{
     disk::Meta,
-    layout::View,
     machine::Machine,
     store::{
-        Config, Group, ManagedAccounts, ManagedSetting, ManagedUser, Subject, UserAccount,
-        UserSetting, operations::RowEdit,
+        Config, ManagedAccounts, ManagedSetting, ManagedUser, Subject, UserSetting,
+        operations::RowEdit,
     },
+    view::View,
 };
 
 const REPLACE: &str = "Refit does not change that, since files depend on it; give the same, or \
@@ -60,19 +61,19 @@ pub async fn lay_out(
     };
     work.release();
 
-    // Those with an id of their own go first, before a free one is chosen for the others.
+    // Accounts with a given id go first, before free ids are chosen for the others.
     let creator = Creator {
         view,
         machine,
         live,
     };
-    let mut groups = Vec::from_iter(&config.groups);
+    let mut groups: Vec<_> = config.groups.iter().collect();
     groups.sort_by_key(|(_, group)| group.gid.is_none());
     for (name, group) in groups {
         let done = work.group(&creator, name, group).await;
         done.with_context(|| Subject::Group(name.clone()))?;
     }
-    let mut users = Vec::from_iter(&config.accounts);
+    let mut users: Vec<_> = config.accounts.iter().collect();
     users.sort_by_key(|(_, user)| user.uid.is_none());
     for (name, user) in &users {
         let done = work.user(&creator, name, user).await;
@@ -89,10 +90,10 @@ pub async fn lay_out(
     let Work {
         tables, managed, ..
     } = work;
-    let state = |it: &Tables, name| {
+    let state = |tables: &Tables, name| {
         (
-            it.row(PASSWD, name).cloned(),
-            it.setting(name, UserSetting::Groups),
+            tables.row(PASSWD, name).cloned(),
+            tables.setting(name, UserSetting::Groups),
         )
     };
     let users = old.users.keys().chain(config.accounts.keys());
@@ -117,7 +118,7 @@ impl<'a> Work<'a> {
         self.old
             .users
             .get(name)
-            .filter(|it| self.tables.id(PASSWD, name) == Some(it.uid))
+            .filter(|user| self.tables.id(PASSWD, name) == Some(user.uid))
     }
 
     /// Takes back what the config no longer asks for.
@@ -136,8 +137,9 @@ impl<'a> Work<'a> {
                     self.tables.remove(&OF_USERS, name);
                 }
                 Some(user) => {
-                    for (setting, it) in &user.settings {
-                        self.tables.change(name, *setting, &it.wanted, &it.original);
+                    for (setting, managed) in &user.settings {
+                        self.tables
+                            .change(name, *setting, &managed.wanted, &managed.original);
                     }
                 }
                 None => {}
@@ -195,7 +197,7 @@ impl<'a> Work<'a> {
             return Ok(());
         };
         ensure!(
-            group.gid.is_none_or(|it| it == gid),
+            group.gid.is_none_or(|wanted| wanted == gid),
             "its gid is {gid} on this node. {REPLACE}"
         );
         Ok(())
@@ -234,11 +236,11 @@ impl<'a> Work<'a> {
             .context("its row in /etc/passwd has no uid; correct that")?;
         let home = self.tables.get(PASSWD, name, HOME).unwrap_or_default();
         ensure!(
-            user.uid.is_none_or(|it| it == uid),
+            user.uid.is_none_or(|wanted| wanted == uid),
             "its uid is {uid} on this node. {REPLACE}"
         );
         ensure!(
-            user.home_dir.as_ref().is_none_or(|it| it == home),
+            user.home_dir.as_ref().is_none_or(|wanted| wanted == home),
             "its home is {home} on this node. {REPLACE}"
         );
         let managed = ManagedUser {
@@ -264,7 +266,12 @@ impl<'a> Work<'a> {
         user.groups
             .iter()
             .try_for_each(|group| self.gid(group).map(drop))?;
-        let groups = Vec::from_iter(user.groups.iter().map(String::as_str)).join(",");
+        let groups = user
+            .groups
+            .iter()
+            .map(String::as_str)
+            .collect::<Vec<_>>()
+            .join(",");
         let gid = user
             .primary_group
             .as_ref()
@@ -279,7 +286,7 @@ impl<'a> Work<'a> {
             (UserSetting::Shell, user.shell.clone()),
             (
                 UserSetting::Groups,
-                Some(groups).filter(|it| !it.is_empty()),
+                Some(groups).filter(|groups| !groups.is_empty()),
             ),
         ] {
             let (present, before) = (
@@ -287,26 +294,30 @@ impl<'a> Work<'a> {
                 managed.settings.remove(&setting),
             );
             let Some(wanted) = wanted else {
-                before
-                    .iter()
-                    .for_each(|it| self.tables.change(name, setting, &it.wanted, &it.original));
+                if let Some(ManagedSetting { original, wanted }) = before {
+                    self.tables.change(name, setting, &wanted, &original);
+                }
                 continue;
             };
-            if self.repair || before.as_ref().is_none_or(|it| it.wanted != wanted) {
+            if self.repair
+                || before
+                    .as_ref()
+                    .is_none_or(|managed| managed.wanted != wanted)
+            {
                 self.tables.change(name, setting, &present, &wanted);
             }
             if setting == UserSetting::Groups && before.is_none() {
                 let left = present
                     .split_terminator(',')
-                    .filter(|it| !user.groups.contains(*it));
-                let left = Vec::from_iter(BTreeSet::from_iter(left)).join(", ");
+                    .filter(|group| !user.groups.contains(*group));
+                let left = left.collect::<Vec<_>>().join(", ");
                 self.notes.extend((!left.is_empty()).then(|| {
                     format!(
                         "{name} is no longer in {left}: `groups` lists all of an account's groups"
                     )
                 }));
             }
-            let original = before.map_or(present, |it| it.original);
+            let original = before.map_or(present, |managed| managed.original);
             managed
                 .settings
                 .insert(setting, ManagedSetting { original, wanted });
@@ -316,7 +327,8 @@ impl<'a> Work<'a> {
 
     fn home(&mut self, view: &mut View, name: &str, user: &UserAccount) -> Result<()> {
         let managed = self.managed.users.get(name);
-        let Some(managed) = managed.filter(|it| it.created && user.no_create_home != Some(true))
+        let Some(managed) =
+            managed.filter(|managed| managed.created && user.no_create_home != Some(true))
         else {
             return Ok(());
         };
@@ -324,7 +336,7 @@ impl<'a> Work<'a> {
         let gid = self.tables.setting(name, UserSetting::Gid).parse()?;
         let path = view.resolve(home)?;
         let is_new = self.known(name).is_none() && !self.config.paths.contains_key(home);
-        match view.meta(&path)?.map(|it| it.uid) {
+        match view.meta(&path)?.map(|meta| meta.uid) {
             None => view.refuse_protected(home, &path)?,
             Some(owner) if owner == managed.uid || !is_new => {}
             Some(0) => self.notes.push(format!(

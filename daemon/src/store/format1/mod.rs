@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use super::{
     self as store, BootedOn, Cause, Config, Current, Ended, Login, LoginText, ManagedArguments,
-    ManagedLogin, ManagedPath, Moment, Objects, Reached, Restored, State, Store, protocol,
+    ManagedLogin, ManagedPath, Moment, Objects, Reached, Restored, State, Store,
 };
 use crate::disk::Digest;
 
@@ -31,7 +31,6 @@ pub struct Journal {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Update {
-    #[serde(with = "protocol::assignment")]
     assignment: Assignment,
     script: Digest,
     step: Step,
@@ -204,9 +203,10 @@ impl Update {
     }
 
     fn reached(&self) -> Reached {
-        let booted_on = match self.booted_new {
-            true => BootedOn::New,
-            false => BootedOn::Old,
+        let booted_on = if self.booted_new {
+            BootedOn::New
+        } else {
+            BootedOn::Old
         };
         if self.committing {
             Reached::Commit(booted_on)

@@ -14,8 +14,8 @@ use crate::{
     store::{
         self, Disruption, Kubelet, Login, LoginText, Store, Transaction,
         operations::{
-            self, Checkpoints, DaemonReload, Job, KernelArguments, LoginEdit, Operation, PathEdit,
-            Service, Sysctls, Trust,
+            self, DaemonReload, Job, KernelArguments, LoginEdit, Operation, PathEdit, Service,
+            Sysctls, Trust,
         },
     },
 };
@@ -132,7 +132,7 @@ impl Script {
             Action::Restart(plan::Service::Unit(unit)) => service(unit, Job::Restart),
             Action::ResetKubeletState => {
                 let (before, after) = (trial.before.kubelet.as_ref(), trial.after.kubelet.as_ref());
-                return Checkpoints::of(store.tree, before, after)
+                return crate::store::Checkpoints::reset(store.tree, before, after)
                     .map(|found| found.map(Operation::Checkpoints));
             }
             _ => {

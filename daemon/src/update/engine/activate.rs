@@ -7,19 +7,19 @@ use refit_proto::{api, text};
 
 use super::{Engine, Next, POLL, Run};
 use crate::{
-    health::Observe,
     operation::{
         Direction, Kind,
         schedule::{self, Task},
     },
     store::{Restored, State, Step, operations::Job},
+    update::Effects,
 };
 
 /// Lets the cluster hear of the reboot before it happens.
 const REBOOT_DELAY: Duration = Duration::from_secs(1);
 pub(super) const REBOOT_POLL: Duration = Duration::from_secs(5);
 
-impl<M: Observe> Run<'_, M> {
+impl<M: Effects> Run<'_, M> {
     /// Whether the update, or its undo, takes effect through a reboot.
     pub(super) async fn reboots(&self) -> Result<bool> {
         let State::Undoing { undo, restored, .. } = &self.update.state else {
@@ -38,7 +38,7 @@ impl<M: Observe> Run<'_, M> {
     }
 }
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     pub(super) async fn activate(&mut self, run: Run<'_, M>, reboots: bool) -> Result<Next> {
         let (operations, state) = (&run.transaction.operations, &run.update.state);
         let (tasks, next) = match state {
@@ -112,7 +112,7 @@ impl<M: Observe> Engine<'_, M> {
             return Ok(Next::After(POLL));
         }
         let operations = &run.transaction.operations;
-        let mut tasks = Vec::from_iter(operations.iter().map(Task::WhileStopped));
+        let mut tasks: Vec<_> = operations.iter().map(Task::WhileStopped).collect();
         // The boot does not wait for a mount or an error, so a unit may have started too early.
         for unit in schedule::interrupted(operations, run.update.state.direction()) {
             if !run.machine.unit(unit).await?.is_inactive() {

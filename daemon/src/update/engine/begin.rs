@@ -11,11 +11,11 @@ use refit_proto::{
 use super::{Engine, Next};
 use crate::{
     disk::Digest,
-    health::{self, Observe, workloads},
+    health::{self, workloads},
     mailbox::{Order, Origin, Request, Resolved, Target},
     store::{Current, Ended, Journal, Moment, State, Transaction, Update},
     sys,
-    update::{Fetched, prepare},
+    update::{Effects, Fetched, prepare},
 };
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -25,13 +25,13 @@ const RETRY_FOR: Duration = Duration::from_secs(300);
 enum Start {
     AwaitDrain,
     AwaitDownload,
-    /// The node has it all. The digest is that of the record to make current.
+    /// The node needs no change. The digest names the record to make current.
     Nothing(Option<Digest>, Vec<String>),
     /// The digest is that of the stored transaction.
     Update(Digest),
 }
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     /// `failing_since` is when the first of earlier attempts at this order failed.
     pub(super) async fn begin(
         &mut self,
@@ -47,8 +47,7 @@ impl<M: Observe> Engine<'_, M> {
         }
         if self.host.store.has_unsaved_conversion() {
             // From here on, garbage can be collected. If this fails, so will the update's own writes.
-            self.amend(|_| {})
-                .unwrap_or_else(|error| tracing::warn!("{error:#}"));
+            self.amend_or_warn(|_| {});
         }
         if let Target::Resolved(resolved) = &order.target {
             self.load_secrets(Some(resolved));
@@ -101,15 +100,13 @@ impl<M: Observe> Engine<'_, M> {
         Ok(Next::Now)
     }
 
-    /// The answer stands even where the disk cannot take it.
+    /// The refusal is reported even if the journal cannot be saved.
     fn refuse(&mut self, assignment: Assignment, reason: String) {
         tracing::warn!("refusing {assignment}: {reason}");
         let outcome = Outcome::Refused { reason };
         self.journal.suspicion = None;
         answer(&mut self.journal, assignment, outcome, Vec::new());
-        if let Err(error) = self.amend(|_| {}) {
-            tracing::warn!("{error:#}");
-        }
+        self.amend_or_warn(|_| {});
     }
 
     /// Checks the order, and stores all that its update will need.
@@ -120,7 +117,7 @@ impl<M: Observe> Engine<'_, M> {
             Target::Resolved(resolved) => resolved,
             Target::Unusable(why) => bail!("{why}"),
             Target::Current if order.assignment.is_reboot() => {
-                own_copy = Resolved::stored(store.config(&store.record(&self.journal)?)?);
+                own_copy = Resolved::stored(store.current_config(&self.journal)?);
                 &own_copy
             }
             Target::Current => return Ok(Start::Nothing(None, Vec::new())),
@@ -144,14 +141,14 @@ impl<M: Observe> Engine<'_, M> {
                 bail!("the node lacks parts of its first config that need a drain")
             }
             Origin::Cluster | Origin::Local => {
-                self.note_room(&order.assignment, transaction).await;
+                self.note_usage(&order.assignment, transaction).await;
                 return Ok(Start::AwaitDrain);
             }
         }
         let noted = self
-            .room_before_drain
+            .usage_before_drain
             .as_ref()
-            .filter(|(of, _)| *of == order.assignment);
+            .filter(|(noted_for, _)| *noted_for == order.assignment);
         let workloads = transaction
             .trial
             .as_mut()
@@ -164,15 +161,15 @@ impl<M: Observe> Engine<'_, M> {
     }
 
     /// Remembers what the pods take before the drain evicts them.
-    async fn note_room(&mut self, assignment: &Assignment, transaction: &Transaction) {
+    async fn note_usage(&mut self, assignment: &Assignment, transaction: &Transaction) {
         let is_noted = self
-            .room_before_drain
+            .usage_before_drain
             .as_ref()
-            .is_some_and(|(of, _)| of == assignment);
+            .is_some_and(|(noted_for, _)| noted_for == assignment);
         let trial = transaction.trial.as_ref();
         if let Some(trial) = trial.filter(|trial| trial.workloads.is_some() && !is_noted) {
             match workloads::room_in_use(&trial.before).await {
-                Ok(room) => self.room_before_drain = Some((assignment.clone(), room)),
+                Ok(room) => self.usage_before_drain = Some((assignment.clone(), room)),
                 Err(error) => tracing::warn!("cannot tell how much room the pods take: {error:#}"),
             }
         }
@@ -219,10 +216,5 @@ fn answer(journal: &mut Journal, assignment: Assignment, mut outcome: Outcome, n
         }
         outcome = last.outcome;
     }
-    journal.last = Some(Ended {
-        assignment,
-        outcome,
-        notes,
-        blame: None,
-    });
+    journal.last = Some(Ended::new(assignment, outcome, notes));
 }

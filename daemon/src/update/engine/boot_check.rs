@@ -12,11 +12,11 @@ use super::{
     write::remount_writable,
 };
 use crate::{
-    boot::command_line,
-    health::{Evaluator, Finding, Level, Observe, Verdict, is_boot_check},
-    layout::control_plane,
+    health::{Evaluator, Finding, Level, Verdict, is_boot_check},
     mailbox::Request,
-    store::{Fallback, Moment, Recovery, State, Transaction, Trial, Update},
+    platform::{boot::command_line, kubernetes::control_plane},
+    store::{Fallback, Moment, Recovery, Trial},
+    update::Effects,
     way_back::{blame::FailedBoot, watch::ALONE_AFTER},
 };
 
@@ -29,11 +29,11 @@ const RESCUE: [&str; 7] = ["1", "S", "s", "single", "rescue", "-b", "emergency"]
 
 /// The check of a boot, while it lasts.
 pub(super) struct BootCheck {
-    /// That of the update which had no reboot.
+    /// The trial of the update that had no reboot.
     trial: Trial,
     evaluator: Evaluator,
     began: Moment,
-    /// When the evaluator did. It starts anew while only the API server is missing.
+    /// When the evaluator began. It starts anew while only the API server is missing.
     evaluated_since: Moment,
     /// What has failed, while the node does nothing about it because it is paused.
     pub paused_on: Option<String>,
@@ -56,17 +56,20 @@ pub(super) fn evaluator(trial: &Trial, fallback: &Fallback) -> Evaluator {
     evaluator
 }
 
-/// What of a boot has a local cause, and whether the API server is away.
+/// The findings of a boot that have a local cause, and whether the API server is unreachable.
 pub(super) async fn observe(
-    machine: &impl Observe,
+    machine: &impl Effects,
     trial: &Trial,
     fallback: &Fallback,
     needs_server: bool,
 ) -> (Vec<Finding>, bool) {
     let mut findings = machine.observe(&trial.after.without_unit_checks()).await;
-    let is_cut_off = findings.iter().any(|it| it.level == Level::Unreachable);
-    findings
-        .retain(|it| is_boot_check(&it.check) || needs_server && it.level == Level::Unreachable);
+    let is_cut_off = findings
+        .iter()
+        .any(|finding| finding.level == Level::Unreachable);
+    findings.retain(|finding| {
+        is_boot_check(&finding.check) || needs_server && finding.level == Level::Unreachable
+    });
     if is_cut_off && fallback.had_default_route && !machine.has_default_route() {
         findings.push(
             Finding::named(CheckId::Boot, "network")
@@ -76,7 +79,7 @@ pub(super) async fn observe(
     (findings, is_cut_off)
 }
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     pub fn is_checking_boot(&self) -> bool {
         self.boot_check.is_some() && self.journal.going_back().is_none()
     }
@@ -85,14 +88,9 @@ impl<M: Observe> Engine<'_, M> {
     pub(super) fn unchecked_boot(&self) -> Option<&Fallback> {
         let (machine, fallback) = self.host.machine.zip(self.journal.fallback.as_ref())?;
         // The API server may seem to be away because an earlier update has broken the network.
-        let only_waits = |it: &Update| {
-            matches!(
-                it.state,
-                State::AwaitingServer { .. } | State::UndoFailed { .. }
-            )
-        };
+        let update = self.journal.update.as_ref();
         let is_free = self.journal.going_back().is_none()
-            && self.journal.update.as_ref().is_none_or(only_waits);
+            && update.is_none_or(|update| update.state.only_waits());
         (fallback.boot != machine.now().boot && is_free).then_some(fallback)
     }
 
@@ -105,12 +103,7 @@ impl<M: Observe> Engine<'_, M> {
         };
         let mut check = match checking {
             Some(check) => check,
-            None => match self
-                .host
-                .store
-                .value::<Transaction>(&fallback.transaction)?
-                .trial
-            {
+            None => match self.stored_trial(&fallback.transaction)? {
                 Some(trial) => BootCheck {
                     evaluator: evaluator(&trial, &fallback),
                     trial,
@@ -156,7 +149,7 @@ impl<M: Observe> Engine<'_, M> {
                 Finding::good(CheckId::ApiServer)
                     .with(Level::Failing, "it has not answered since the boot")
             }
-            // With the API server away it is not known yet.
+            // There is no verdict while the API server is unreachable.
             verdict => {
                 if verdict == Verdict::Healthy {
                     (check.evaluator, check.evaluated_since) =
@@ -192,15 +185,15 @@ impl<M: Observe> Engine<'_, M> {
         Ok(Some(Next::Now))
     }
 
-    /// `kept` is the fallback for the next boot, if this one has not proved the current config.
+    /// `kept` is the fallback for the next boot, if this boot has not proved the current config.
     fn close_boot_check(&mut self, kept: Option<Fallback>) -> Result<Next> {
         let boot = self.now().boot;
         self.amend(|journal| {
-            journal.fallback = kept.map(|it| Fallback {
+            journal.fallback = kept.map(|kept| Fallback {
                 boot,
                 updated_since: false,
                 recovery: None,
-                ..it
+                ..kept
             })
         })?;
         self.collect_garbage(true);
@@ -210,7 +203,7 @@ impl<M: Observe> Engine<'_, M> {
     /// Someone may be repairing such a node in an outage, and a reboot would interrupt that.
     pub(super) fn runs_control_plane(&self, trial: &Trial) -> Result<bool> {
         let kubelet = trial.after.kubelet.as_ref();
-        let Some(directory) = kubelet.and_then(|it| it.static_pods.as_ref()) else {
+        let Some(directory) = kubelet.and_then(|kubelet| kubelet.static_pods.as_ref()) else {
             return Ok(false);
         };
         let mut manifests = self.host.tree().list(directory)?.into_iter();
@@ -223,9 +216,10 @@ impl<M: Observe> Engine<'_, M> {
     /// Whether someone meant this boot to have no kubelet.
     pub(super) async fn is_under_maintenance(&self, machine: &M, trial: &Trial) -> Result<bool> {
         let mut arguments = command_line::words(&machine.facts()?.command_line).into_iter();
-        let is_rescue = |it: String| {
+        let is_rescue = |word: String| {
             RESCUE.contains(
-                &it.trim_start_matches("systemd.unit=")
+                &word
+                    .trim_start_matches("systemd.unit=")
                     .trim_end_matches(".target"),
             )
         };

@@ -9,13 +9,16 @@ use refit_proto::{
 
 use super::Engine;
 use crate::{
-    health::{self, Checker, Observe},
-    layout::{Settings, View, kubelet},
+    health::{self, Checker},
     mailbox::Request,
+    platform::kubernetes,
+    settings::Settings,
     store::{Probes, Trial, Workloads},
+    update::Effects,
+    view::View,
 };
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     /// The answer to the last `refit check`.
     pub fn checked(&self) -> Option<&CheckReport> {
         self.checked.as_ref()
@@ -64,7 +67,7 @@ impl<M: Observe> Engine<'_, M> {
         let mut trial = Trial {
             before: Probes {
                 node: request.node.clone(),
-                kubelet: kubelet::present(
+                kubelet: kubernetes::present(
                     &View::live(self.host.store),
                     &settings.kubelet,
                     running,
@@ -78,11 +81,7 @@ impl<M: Observe> Engine<'_, M> {
             ..Trial::default()
         };
         let baseline = health::baseline(machine, &mut trial, true).await?;
-        let old_pod = trial
-            .workloads
-            .as_ref()
-            .and_then(|workloads| workloads.old_pod.as_ref());
-        Checker::default().end(&trial.before, old_pod).await;
+        Checker::default().end(&trial.before, trial.old_pod()).await;
         Ok(health::summarize(
             &[baseline.own, baseline.optional].concat(),
             &trial,

@@ -5,23 +5,17 @@ use refit_proto::node::Outcome;
 
 use super::{Engine, Next, Run, Scratch};
 use crate::{
-    health::Observe,
     operation::{Direction, Kind},
     store::{Current, Ended, Record, State, Transaction, Update},
-    update::reboot_request,
+    update::{Effects, reboot_request},
 };
 
-impl<M: Observe> Engine<'_, M> {
-    pub(super) async fn make_permanent(&self, run: &Run<'_, M>) -> Result<()> {
-        for operation in &run.transaction.operations {
-            operation.commit(&self.node(run)).await?;
-        }
-        Ok(())
-    }
-
+impl<M: Effects> Engine<'_, M> {
     pub(super) fn keep(&mut self, run: Run<'_, M>) -> Result<Next> {
         let (node, operations) = (self.node(&run), run.transaction.operations.iter());
-        let notes = Vec::from_iter(operations.flat_map(|operation| operation.notes(&node)));
+        let notes: Vec<_> = operations
+            .flat_map(|operation| operation.notes(&node))
+            .collect();
         self.scratch.notes.extend(notes);
         self.end(run.update, run.transaction)
     }
@@ -31,8 +25,8 @@ impl<M: Observe> Engine<'_, M> {
         if let Some(experiment) = update.experiment.clone() {
             return self.end_experiment(&update, experiment, transaction);
         }
-        if let Some(standing) = update.repair_of.clone() {
-            return self.end_repair(&update, standing, transaction);
+        if let Some(result) = update.repair_of.clone() {
+            return self.end_repair(&update, result, transaction);
         }
         let asked = transaction.reboot_when.as_deref();
         let asked = asked.filter(|_| transaction.reboots());
@@ -41,12 +35,10 @@ impl<M: Observe> Engine<'_, M> {
         let direction = update.state.direction();
         let ending = direction.pick("undone", "kept");
         tracing::info!(config = %update.assignment, "the update is {ending}");
-        let (fallback, watch) = match direction {
-            Direction::Apply => (
-                self.fallback_after(&update, transaction)?,
-                self.watch_after(&update, transaction)?,
-            ),
-            Direction::Undo => (self.journal.fallback.clone(), self.journal.watch.clone()),
+        let fallback = self.fallback_after(&update, transaction)?;
+        let watch = match direction {
+            Direction::Apply => self.watch_after(&update, transaction)?,
+            Direction::Undo => self.journal.watch.clone(),
         };
         let is_mixed = self.stays_mixed(&update, transaction)?;
         self.amend(|journal| {
@@ -71,12 +63,7 @@ impl<M: Observe> Engine<'_, M> {
             if let Some(token) = answered {
                 journal.answered_reboot = token;
             }
-            journal.last = Some(Ended {
-                assignment: update.assignment,
-                outcome,
-                notes,
-                blame: None,
-            });
+            journal.last = Some(Ended::new(update.assignment, outcome, notes));
         })?;
         Ok(self.forget_update())
     }

@@ -11,7 +11,6 @@ use refit_proto::{
 
 use super::{Engine, Next, Run, verify::explain};
 use crate::{
-    health::Observe,
     mailbox::Request,
     operation::Direction,
     store::{
@@ -19,13 +18,13 @@ use crate::{
         Watch, operations::Job,
     },
     sys,
-    update::{Prepared, Purpose, fallback_config},
+    update::{Effects, Prepared, Purpose, fallback_config},
     way_back::watch::{self, Circumstances, INTERVAL, Licence},
 };
 
 /// The kubelet reports pressure for five minutes after its end.
 const UNTIL_PRESSURE_ENDS: Duration = Duration::from_secs(6 * 60);
-/// Ends the attempts to go back where each fails for another reason than the fault.
+/// Limits the attempts to go back that fail for a reason other than the fault.
 const MAX_INCONCLUSIVE_ATTEMPTS: u32 = 3;
 
 /// The trial of the earlier config. It asks whether the suspected check passes there.
@@ -33,7 +32,7 @@ fn terms(own: Trial, watched: &Trial, watch: &Watch, experiment: &Experiment) ->
     let Experiment {
         suspect, others, ..
     } = experiment;
-    let says_nothing = |id: &CheckId| {
+    let is_irrelevant = |id: &CheckId| {
         ![suspect.id, CheckId::NewPod].contains(id) && others.iter().all(|other| other.id != *id)
     };
     let mut excused = &watch.excused | &watch.acquitted;
@@ -47,7 +46,7 @@ fn terms(own: Trial, watched: &Trial, watch: &Watch, experiment: &Experiment) ->
         replaced: own.replaced,
         watchdog: own.watchdog,
         excused,
-        skip: CheckId::skippable().filter(says_nothing).collect(),
+        skip: CheckId::skippable().filter(is_irrelevant).collect(),
         undo_may_reboot: false,
         ..watched.clone().for_watch(true)
     };
@@ -63,7 +62,7 @@ fn terms(own: Trial, watched: &Trial, watch: &Watch, experiment: &Experiment) ->
     terms
 }
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     /// Goes back if a fault has lasted and the node may act. Returns whether it has begun to.
     pub(super) async fn begin_experiment(
         &mut self,
@@ -80,7 +79,10 @@ impl<M: Observe> Engine<'_, M> {
         let (problems, watched) = (&watching.problems, &watching.trial);
         // The check must have been made just now, but a drain is not given up between two rounds.
         let is_fresh = |seen| draining.is_some() || now.saturating_sub(seen) < INTERVAL;
-        let Some(problem) = watching.lasting(&watch).filter(|it| is_fresh(it.seen)) else {
+        let Some(problem) = watching
+            .lasting(&watch)
+            .filter(|problem| is_fresh(problem.seen))
+        else {
             return Ok(false);
         };
         let (assignment, is_repeat) = (last.assignment.clone(), problem.is_repeat(&watch));
@@ -106,7 +108,11 @@ impl<M: Observe> Engine<'_, M> {
         }
 
         let lasted = now.saturating_sub(problem.since);
-        let earlier_suspects = watch.suspicion.iter().flat_map(|it| &it.checks).copied();
+        let earlier_suspects = watch
+            .suspicion
+            .iter()
+            .flat_map(|suspicion| &suspicion.checks)
+            .copied();
         let others = problems.open.iter();
         let others = others.filter(|other| other.finding.check != problem.finding.check);
         let mut experiment = Experiment {
@@ -185,7 +191,7 @@ impl<M: Observe> Engine<'_, M> {
             &watch.earlier,
             (request, purpose),
             secrets,
-            |text: &str| self.redact(text),
+            &self.redactor,
         )
         .await?;
         ensure!(
@@ -197,13 +203,13 @@ impl<M: Observe> Engine<'_, M> {
 
     /// Starts the runtime and the kubelet, once, in an experiment and in an update that finds them down
     /// in a watch. Neither the earlier files nor a fix start what the watched config has stopped.
-    pub(super) async fn revive(&mut self, run: &Run<'_, M>) -> Result<()> {
+    pub(super) async fn start_stopped_kubelet(&mut self, run: &Run<'_, M>) -> Result<()> {
         let is_excused = |id: CheckId| run.trial.excused.contains(id.label());
         let was_down = self.journal.watch.is_some()
             && (is_excused(CheckId::Kubelet) || is_excused(CheckId::Runtime));
         let is_due = (run.update.experiment.is_some() || was_down)
             && run.update.boots == 0
-            && !std::mem::replace(&mut self.scratch.has_revived, true);
+            && !std::mem::replace(&mut self.scratch.tried_kubelet, true);
         let Some(kubelet) = run.trial.after.kubelet.as_ref().filter(|_| is_due) else {
             return Ok(());
         };
@@ -290,12 +296,12 @@ impl<M: Observe> Engine<'_, M> {
         let is_called_off =
             matches!(&update.state, State::Undoing { undo, .. } if undo.cause == Cause::Superseded);
         let (still_failing, earlier) = (&update.at_verdict.failing, watch.earlier.shown_name());
-        let has_stayed = still_failing.contains(&experiment.suspect.check);
+        let still_fails = still_failing.contains(&experiment.suspect.check);
         watch.failing = [vec![experiment.suspect], experiment.others].concat();
         let mut note = None;
         if is_called_off {
             tracing::info!("the experiment is called off");
-        } else if !has_stayed {
+        } else if !still_fails {
             watch.inconclusive_attempts += 1;
             let reason = update.state.undo_reason().unwrap_or_default();
             note = Some(format!(

@@ -6,16 +6,16 @@ use anyhow::Result;
 
 use super::{Engine, Next, activate::REBOOT_POLL};
 use crate::{
-    health::Observe,
     store::{Fallback, RecoveryState, Trial},
     sys,
+    update::Effects,
     way_back::blame::{self, FailedBoot, Response},
 };
 
 /// logind lets other programs' shutdown locks, such as the kubelet's, delay a reboot.
 const UNTIL_SHUTDOWN_BEGINS: Duration = Duration::from_secs(300);
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     /// `passed` is the trial that the current config passed.
     pub(super) async fn respond(
         &mut self,
@@ -29,7 +29,7 @@ impl<M: Observe> Engine<'_, M> {
                 tracing::warn!(
                     "the boot has failed, so it is repeated on the same config: {reason}"
                 );
-                // The next boot begins on the current config, whatever this one began on.
+                // The next boot begins on the current config, whatever this boot began on.
                 let fallback = Fallback {
                     recovery: Some(recovery),
                     updated_since: false,
@@ -52,7 +52,7 @@ impl<M: Observe> Engine<'_, M> {
         }
     }
 
-    /// Ends a boot that is to be repeated. `None` if the running boot is not such a one.
+    /// Ends a boot that is to be repeated. `None` if the running boot is not to be repeated.
     pub(super) async fn repeat_boot(&mut self) -> Result<Option<Next>> {
         let now = self.now();
         let is_due = matches!(self.journal.recovery_state(), Some(RecoveryState::Repeating { boot }) if *boot == now.boot);

@@ -6,18 +6,23 @@ use refit_proto::paths::FIRST_CONFIG;
 use super::Engine;
 use crate::{
     disk::Digest,
-    health::{Observe, is_boot_check},
+    health::is_boot_check,
     mailbox::Request,
-    store::{EarlierConfig, Fallback, Objects, PackageFallback, Transaction, Update},
+    operation::Direction,
+    store::{EarlierConfig, Fallback, Objects, Transaction, Update},
+    update::{Effects, fallback_config},
 };
 
-impl<M: Observe> Engine<'_, M> {
-    /// What the journal is to remember once this update is kept.
+impl<M: Effects> Engine<'_, M> {
+    /// The fallback for the journal once this update has ended.
     pub(super) fn fallback_after(
         &self,
         update: &Update,
         transaction: &Transaction,
     ) -> Result<Option<Fallback>> {
+        if update.state.direction() == Direction::Undo {
+            return Ok(self.journal.fallback.clone());
+        }
         let Some((machine, trial)) = self.host.machine.zip(transaction.trial.as_ref()) else {
             return Ok(None);
         };
@@ -25,10 +30,10 @@ impl<M: Observe> Engine<'_, M> {
             // A trial that excused the boot has not shown that it works, so it is still to be checked.
             let is_excused = trial.excused.iter().any(|check| is_boot_check(check));
             let earlier = self.journal.fallback.clone().filter(|_| is_excused);
-            return Ok(earlier.map(|it| Fallback {
+            return Ok(earlier.map(|earlier| Fallback {
                 updated_since: false,
                 recovery: None,
-                ..it
+                ..earlier
             }));
         }
         if self.journal.current.is_none() && self.host.tree().stat(FIRST_CONFIG)?.is_some() {
@@ -47,14 +52,14 @@ impl<M: Observe> Engine<'_, M> {
         };
         let mut fallback = match self.journal.fallback.clone() {
             None => own,
-            // What has begun to fail since the first of these updates may be that one's doing.
+            // A check that began to fail after the first update of this boot may fail because of that update.
             Some(first) if first.boot == own.boot => Fallback {
                 earlier: first.earlier,
                 excused: &first.excused & &own.excused,
                 had_default_route: first.had_default_route || own.had_default_route,
                 ..own
             },
-            // This boot may have failed, and the trial has then excused that.
+            // This boot may have failed, in which case the trial excused the failure.
             Some(earlier) => Fallback {
                 updated_since: true,
                 recovery: None,
@@ -67,11 +72,10 @@ impl<M: Observe> Engine<'_, M> {
 
     /// The config that the update in progress replaces.
     pub(super) fn current_as_earlier(&self) -> Result<EarlierConfig> {
-        let current = self.journal.current.as_ref();
         Ok(EarlierConfig {
             name: self.journal.config_name().map(str::to_owned),
             config: self.host.store.record(&self.journal)?.config,
-            is_mixed: current.is_some_and(|current| current.is_mixed),
+            is_mixed: self.journal.current_is_mixed(),
             packages: None,
         })
     }
@@ -82,17 +86,11 @@ impl<M: Observe> Engine<'_, M> {
         transaction: &Transaction,
         to: &EarlierConfig,
     ) -> Result<Option<Digest>> {
-        let (store, earlier) = (self.host.store, to.packages.clone());
+        let store = self.host.store;
         let Some(changes) = transaction.packages() else {
-            return Ok(earlier);
+            return Ok(to.packages.clone());
         };
-        let mut way_back = match &earlier {
-            Some(digest) => store.value(digest)?,
-            None => PackageFallback {
-                managed: store.record(&self.journal)?.packages,
-                ..PackageFallback::default()
-            },
-        };
+        let mut way_back = fallback_config::package_fallback(store, &self.journal, to)?;
         way_back.prepend(changes);
         let mut objects = Objects::default();
         let digest = objects.add_value(&way_back)?;
@@ -104,13 +102,12 @@ impl<M: Observe> Engine<'_, M> {
         let reboot_timeout = Some(request.policy.trial.reboot_timeout().0);
         let differs = |fallback: &Fallback| fallback.reboot_timeout != reboot_timeout;
         if !request.node.is_empty() && self.journal.fallback.as_ref().is_some_and(differs) {
-            let saved = self.amend(|journal| {
+            self.amend_or_warn(|journal| {
                 journal
                     .fallback
                     .iter_mut()
                     .for_each(|fallback| fallback.reboot_timeout = reboot_timeout);
             });
-            saved.unwrap_or_else(|error| tracing::warn!("{error:#}"));
         }
     }
 }

@@ -7,12 +7,12 @@ use refit_proto::node::Assignment;
 
 use super::{Engine, Next};
 use crate::{
-    health::Observe,
     mailbox::{Order, Origin, Policy, Resolved},
+    platform::packages,
     store::Moment,
     sys::{self, progress},
     update::{
-        Fetched,
+        Effects, Fetched,
         fetch::{Terms, fetch},
     },
 };
@@ -28,7 +28,7 @@ pub(super) struct Outage {
     pause: Duration,
 }
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     /// `None` in an outage. After the drain this needs no network, unless the node's packages have changed meanwhile.
     pub(super) async fn fetch(
         &mut self,
@@ -37,9 +37,15 @@ impl<M: Observe> Engine<'_, M> {
         resolved: &Resolved,
     ) -> Result<Option<Rc<Fetched>>> {
         let (assignment, outage) = (order.assignment.clone(), self.outage.take());
-        if let Some((_, fetched)) = self.fetched.as_ref().filter(|(of, _)| *of == assignment) {
+        if let Some((_, fetched)) = self
+            .fetched
+            .as_ref()
+            .filter(|(fetched_for, _)| *fetched_for == assignment)
+        {
             let is_stale = match fetched.packages.based_on.as_ref().zip(self.host.machine) {
-                Some((then, machine)) => machine.installed_packages().await? != *then,
+                Some((then, machine)) => {
+                    packages::installed(self.host.store, machine).await? != *then
+                }
                 None => false,
             };
             if !is_stale {
@@ -67,8 +73,9 @@ impl<M: Observe> Engine<'_, M> {
             Err(error) => {
                 let detail = self.redact(&format!("{error:#}; trying again"));
                 tracing::warn!("{detail}");
-                let earlier = outage.filter(|it| it.assignment == assignment);
-                let pause = earlier.map_or(FIRST_PAUSE, |it| LONGEST_PAUSE.min(it.pause * 2));
+                let earlier = outage.filter(|earlier| earlier.assignment == assignment);
+                let pause =
+                    earlier.map_or(FIRST_PAUSE, |earlier| LONGEST_PAUSE.min(earlier.pause * 2));
                 self.outage = Some(Outage {
                     assignment,
                     detail,
@@ -80,10 +87,14 @@ impl<M: Observe> Engine<'_, M> {
         }
     }
 
-    /// How long the order must still wait. What was fetched for an order that is withdrawn goes.
+    /// How long the order must still wait. Removes the downloads of a withdrawn order.
     pub(super) fn pause_for(&mut self, order: Option<&Order>) -> Option<Duration> {
-        let is_other = |it: &Assignment| order.is_none_or(|order| order.assignment != *it);
-        let had_outage = self.outage.take_if(|it| is_other(&it.assignment)).is_some();
+        let is_other =
+            |assignment: &Assignment| order.is_none_or(|order| order.assignment != *assignment);
+        let had_outage = self
+            .outage
+            .take_if(|outage| is_other(&outage.assignment))
+            .is_some();
         if order.is_none() && (had_outage || self.fetched.is_some()) {
             self.collect_garbage(false);
         }

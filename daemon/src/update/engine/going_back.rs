@@ -12,14 +12,14 @@ use super::{
     verify::BOOT_POLL,
 };
 use crate::{
-    health::{Observe, Verdict},
+    health::Verdict,
     mailbox::Request,
     operation::Kind,
     store::{
         AttemptResult, Cause, Current, EarlierConfig, Ended, Fallback, Recovery, RecoveryState,
         Restored, SecretValues, State, Transaction, Trial, Update,
     },
-    update::{Purpose, fallback_config},
+    update::{Effects, Purpose, fallback_config},
 };
 
 impl<M> Run<'_, M> {
@@ -35,7 +35,7 @@ impl<M> Run<'_, M> {
     }
 }
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     /// Begins the attempt, which the cluster sees under the name of the node's last assignment.
     /// `passed` is the trial that the current config passed.
     pub(super) async fn begin_going_back(
@@ -44,7 +44,6 @@ impl<M: Observe> Engine<'_, M> {
         mut recovery: Recovery,
         passed: Trial,
     ) -> Result<()> {
-        let redact = |text: &str| self.redact(text);
         let request = Request::default();
         let prepared = fallback_config::prepare(
             &self.host,
@@ -52,7 +51,7 @@ impl<M: Observe> Engine<'_, M> {
             &fallback.earlier,
             (&request, Purpose::Fallback),
             &mut recovery.secrets,
-            redact,
+            &self.redactor,
         );
         let mut prepared = prepared.await?;
         if let Some(trial) = &mut prepared.transaction.trial {
@@ -85,21 +84,6 @@ impl<M: Observe> Engine<'_, M> {
         Ok(())
     }
 
-    /// Checks the boot on the old config, or ends the return from that config.
-    pub(super) async fn verify_going_back(&mut self, run: Run<'_, M>) -> Result<Next> {
-        match run.update.state.clone() {
-            State::Undoing {
-                undo,
-                restored: Restored::All,
-                ..
-            } => self.end_return(&undo.reason),
-            State::Undoing { undo, .. } => {
-                self.enter(run.update, State::Restoring { undo, again: true })
-            }
-            _ => self.check_old_config(run).await,
-        }
-    }
-
     fn recovery(&self) -> Result<(Fallback, Recovery)> {
         let fallback = self.journal.fallback.clone();
         let recovery = fallback
@@ -110,8 +94,11 @@ impl<M: Observe> Engine<'_, M> {
             .context("the journal is damaged: it has no record of the failed boot")
     }
 
-    /// The boot on the old config gets the same checks as the one that failed.
-    async fn check_old_config(&mut self, run: Run<'_, M>) -> Result<Next> {
+    /// Gives the boot on the old config the same checks as the failed boot, or ends the return from that config.
+    pub(super) async fn verify_going_back(&mut self, run: Run<'_, M>) -> Result<Next> {
+        if let Some(reason) = run.update.state.undo_reason() {
+            return self.end_return(reason);
+        }
         let (operations, (fallback, recovery)) = (&run.transaction.operations, self.recovery()?);
         operations
             .iter()
@@ -181,12 +168,11 @@ impl<M: Observe> Engine<'_, M> {
             journal.rollbacks += 1;
             journal.forget_unrestored(run.transaction);
             journal.current = Some(current);
-            journal.last = Some(Ended {
-                assignment: run.update.assignment,
-                outcome: Outcome::RolledBack { reason },
-                notes: run.transaction.notes.clone(),
-                blame: None,
-            });
+            journal.last = Some(Ended::new(
+                run.update.assignment,
+                Outcome::RolledBack { reason },
+                run.transaction.notes.clone(),
+            ));
         })?;
         Ok(self.forget_update())
     }
@@ -228,7 +214,7 @@ impl<M: Observe> Engine<'_, M> {
             )?;
         match recovery.after_return(result, self.now().boot, secrets_have_changed) {
             None => self.abandon_fallback(note)?,
-            // The running boot may have begun on the old config, and then does not prove the current one.
+            // The running boot may have begun on the old config, and then does not prove the current config.
             recovery => {
                 let updated_since = result != Some(AttemptResult::Helped);
                 self.amend(|journal| {

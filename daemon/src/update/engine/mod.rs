@@ -19,18 +19,24 @@ mod verify;
 mod watch;
 mod write;
 
-use std::{collections::BTreeMap, ops::ControlFlow, rc::Rc, time::Duration};
+use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use anyhow::{Context, Result};
-use refit_proto::node::{Assignment, CheckReport, Phase};
-use refit_proto::text;
+use refit_proto::{
+    node::{Assignment, CheckReport, Phase},
+    text,
+};
 
 use super::{Fetched, Host, Redactor};
 use crate::{
-    health::{Checker, Evaluator, Observe, workloads::Amounts},
+    disk::Digest,
+    health::{Checker, Evaluator, workloads::Amounts},
     mailbox::{Order, Request},
-    operation::{Direction, Node},
-    store::{Cause, Journal, Moment, State, Step, Transaction, Trial, UndoReboot, Update},
+    operation::{Direction, Kind, Node},
+    store::{
+        Cause, Journal, Moment, Restored, State, Step, Transaction, Trial, UndoReboot, Update,
+    },
+    update::Effects,
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -48,7 +54,7 @@ pub enum Next {
 pub struct Engine<'a, M> {
     pub host: Host<'a, M>,
     journal: Journal,
-    /// Whether a save has failed, so that the disk may have another journal than this.
+    /// Whether a save has failed, so that the journal on the disk may differ from the one in memory.
     unsaved: bool,
     transaction: Option<Rc<Transaction>>,
     /// Whether the journal knows of this start of the process.
@@ -65,11 +71,11 @@ pub struct Engine<'a, M> {
     fetched: Option<(Assignment, Rc<Fetched>)>,
     outage: Option<fetching::Outage>,
     /// What the pods took when the node first asked to be drained for an assignment.
-    room_before_drain: Option<(Assignment, Amounts)>,
+    usage_before_drain: Option<(Assignment, Amounts)>,
     boot_check: Option<boot_check::BootCheck>,
     watching: Option<watch::Watching>,
     checked: Option<CheckReport>,
-    /// The token of the last repair whose packages have been seen to.
+    /// The token of the last repair whose packages have been handled.
     repaired: Option<String>,
     redactor: Redactor,
     scratch: Scratch,
@@ -87,7 +93,7 @@ struct Scratch {
     /// Whether the units that the boot left out have been started.
     tried_units: bool,
     /// Whether a kubelet and a runtime that were down have been started.
-    has_revived: bool,
+    tried_kubelet: bool,
     /// What the user should know of the last findings.
     notes: Vec<String>,
     /// The checks that have long held up the trial, each with what it found at first.
@@ -102,7 +108,7 @@ struct Run<'r, M> {
     trial: &'r Trial,
 }
 
-impl<'a, M: Observe> Engine<'a, M> {
+impl<'a, M: Effects> Engine<'a, M> {
     /// The caller holds the store's lock.
     pub fn open(host: Host<'a, M>) -> Result<Self> {
         // First, so that a store of a later format is refused untouched.
@@ -121,7 +127,7 @@ impl<'a, M: Observe> Engine<'a, M> {
             retrying: None,
             fetched: None,
             outage: None,
-            room_before_drain: None,
+            usage_before_drain: None,
             boot_check: None,
             watching: None,
             checked: None,
@@ -141,7 +147,7 @@ impl<'a, M: Observe> Engine<'a, M> {
         let downloading = self
             .outage
             .as_ref()
-            .map(|it| (&it.assignment, Phase::Downloading));
+            .map(|outage| (&outage.assignment, Phase::Downloading));
         let updating = update.map(|update| (&update.assignment, update.state.phase()));
         draining.or(updating).or(downloading)
     }
@@ -150,18 +156,13 @@ impl<'a, M: Observe> Engine<'a, M> {
     pub fn detail(&self) -> Option<String> {
         let checks = text::some_of(self.scratch.awaited.values(), 3);
         let is_awaited = !checks.is_empty() && self.journal.is_busy();
-        let outage = self.outage.as_ref().map(|it| it.detail.clone());
+        let outage = self.outage.as_ref().map(|outage| outage.detail.clone());
         let paused_on = self
             .boot_check
             .as_ref()
             .and_then(|check| check.paused_on.as_ref());
         let paused = paused_on.map(|check| format!("this boot has failed the check {check}; the node reboots once it and its pool are resumed"));
-        let experiment = self
-            .journal
-            .update
-            .as_ref()
-            .and_then(|it| it.experiment.as_ref());
-        let going_back = experiment.map(|experiment| {
+        let going_back = self.journal.experiment().map(|experiment| {
             let check = &experiment.suspect.check;
             format!(
                 "the node tries its earlier config, to see whether the check {check} passes there"
@@ -184,10 +185,7 @@ impl<'a, M: Observe> Engine<'a, M> {
     /// After how long a hang the node should now be reset, if at all.
     pub fn watchdog_timeout(&mut self) -> Option<Duration> {
         let update = self.journal.running()?.clone();
-        if matches!(
-            update.state,
-            State::Writing | State::AwaitingServer { .. } | State::UndoFailed { .. }
-        ) {
+        if update.state == State::Writing || update.state.only_waits() {
             return None;
         }
         self.transaction(&update).ok()?.trial.as_ref()?.watchdog
@@ -201,11 +199,8 @@ impl<'a, M: Observe> Engine<'a, M> {
             self.resume().await?;
             return Ok(Next::Now);
         }
-        if self.unsaved
-            && !self.journal.is_busy()
-            && let Err(error) = self.amend(|_| {})
-        {
-            tracing::warn!("{error:#}");
+        if self.unsaved && !self.journal.is_busy() {
+            self.amend_or_warn(|_| {});
         }
         self.remember_reboot_timeout(request);
         if let Some(next) = self.repeat_boot().await? {
@@ -219,12 +214,12 @@ impl<'a, M: Observe> Engine<'a, M> {
             None => (order, draining),
         };
         // The future is so large that its copies on the callers' stacks add up to megabytes.
-        let next = Box::pin(self.go_on(request, order, draining)).await?;
+        let next = Box::pin(self.dispatch(request, order, draining)).await?;
         Ok(pause.map_or(next, |pause| next.at_most(pause)))
     }
 
-    /// `order` is the request's, if that is to be begun.
-    async fn go_on(
+    /// `order` is the request's order, if the node has yet to begin it.
+    async fn dispatch(
         &mut self,
         request: &Request,
         order: Option<&Order>,
@@ -257,7 +252,7 @@ impl<'a, M: Observe> Engine<'a, M> {
             return self.watch(request, draining).await;
         };
         let transaction = self.transaction(&update)?;
-        // No order counts while a node goes back that has not booted, or that nobody will drain.
+        // Orders are ignored while the node goes back after a failed boot, or with no drain.
         let order = request.order.as_ref();
         let is_undrained = update
             .experiment
@@ -339,17 +334,12 @@ impl<'a, M: Observe> Engine<'a, M> {
             {
                 self.await_drain(run, undo, other)
             }
-            State::Restoring { undo, again } => match self.restore(&run, undo, again).await? {
-                ControlFlow::Continue(next) => Ok(next),
-                ControlFlow::Break(reason) if is_going_back => self.end_return(&reason),
-                ControlFlow::Break(reason) => self.give_up(
-                    run.update,
-                    State::UndoFailed {
-                        reason: reason.clone(),
-                    },
-                    reason,
-                ),
-            },
+            State::Restoring { undo, again } => self.restore(run, undo, again).await,
+            State::Undoing {
+                step: Step::Verifying,
+                undo,
+                restored: Restored::ExceptUnmounted | Restored::ExceptErrors,
+            } => self.enter(run.update, State::Restoring { undo, again: true }),
             State::Trying { step, .. } | State::Undoing { step, .. } => match step {
                 Step::Activating => {
                     let reboots = if is_going_back {
@@ -365,7 +355,9 @@ impl<'a, M: Observe> Engine<'a, M> {
                 Step::Verifying => self.verify(run).await,
             },
             State::Committing => {
-                self.make_permanent(&run).await?;
+                for operation in &transaction.operations {
+                    operation.commit(&self.node(&run)).await?;
+                }
                 if is_going_back {
                     self.stay_on_old_config(run)
                 } else {
@@ -420,7 +412,6 @@ impl<'a, M: Observe> Engine<'a, M> {
     {
         Node {
             store: self.host.store,
-            tree: self.host.tree(),
             machine: run.machine,
             direction: run.update.state.direction(),
         }
@@ -432,6 +423,10 @@ impl<'a, M: Observe> Engine<'a, M> {
             None => Rc::new(self.host.store.value(&update.transaction)?),
         };
         Ok(self.transaction.insert(transaction).clone())
+    }
+
+    fn stored_trial(&self, transaction: &Digest) -> Result<Option<Trial>> {
+        Ok(self.host.store.value::<Transaction>(transaction)?.trial)
     }
 
     /// Nothing is done because of a change until that change is on the disk.
@@ -447,6 +442,12 @@ impl<'a, M: Observe> Engine<'a, M> {
         saved.context("cannot save the journal")?;
         self.journal = journal;
         Ok(())
+    }
+
+    pub fn amend_or_warn(&mut self, change: impl FnOnce(&mut Journal)) {
+        if let Err(error) = self.amend(change) {
+            tracing::warn!("{error:#}");
+        }
     }
 
     fn record(&mut self, update: Update) -> Result<Next> {
@@ -471,7 +472,7 @@ impl<'a, M: Observe> Engine<'a, M> {
         self.record(update.undo(cause, reason, self.now()))
     }
 
-    /// `keep_downloads` spares those of an update that may be yet to come.
+    /// `keep_downloads` spares the downloads of an update that has not begun.
     fn collect_garbage(&mut self, keep_downloads: bool) {
         self.fetched = None;
         if !self.unsaved

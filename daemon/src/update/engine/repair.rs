@@ -6,13 +6,11 @@ use refit_proto::node::Outcome;
 use super::{Engine, Next};
 use crate::{
     disk::Digest,
-    health::Observe,
     mailbox::{Request, Resolved},
-    operation::Direction,
     store::{Ended, Journal, Transaction, Update},
     sys::progress,
     update::{
-        Purpose,
+        Effects, Purpose,
         fetch::{Terms, fetch},
         prepare,
     },
@@ -26,8 +24,8 @@ enum Staged {
     Update(Digest),
 }
 
-impl<M: Observe> Engine<'_, M> {
-    /// The token of the last repair whose packages have been seen to, or are on trial.
+impl<M: Effects> Engine<'_, M> {
+    /// The token of the last repair whose packages have been handled, or are on trial.
     pub fn repaired(&self) -> Option<&String> {
         self.repaired.as_ref()
     }
@@ -52,11 +50,11 @@ impl<M: Observe> Engine<'_, M> {
                 ));
             }
             Ok(Staged::Update(transaction)) => {
-                let standing =
-                    standing_result(&journal).context("the node has no config to repair")?;
-                let update = Update::begin(standing.assignment.clone(), transaction, self.now());
+                let result =
+                    assignment_result(&journal).context("the node has no config to repair")?;
+                let update = Update::begin(result.assignment.clone(), transaction, self.now());
                 journal.update = Some(Update {
-                    repair_of: Some(standing),
+                    repair_of: Some(result),
                     ..update
                 });
                 (self.transaction, self.scratch) = Default::default();
@@ -71,7 +69,7 @@ impl<M: Observe> Engine<'_, M> {
 
     async fn stage_repair(&mut self, request: &Request) -> Result<Staged> {
         let (store, withdrawn) = (self.host.store, &Default::default());
-        let own_copy = Resolved::stored(store.config(&store.record(&self.journal)?)?);
+        let own_copy = Resolved::stored(store.current_config(&self.journal)?);
         let terms = Terms {
             repairs_packages: true,
             withdrawn,
@@ -100,22 +98,19 @@ impl<M: Observe> Engine<'_, M> {
     pub(super) fn end_repair(
         &mut self,
         update: &Update,
-        mut standing: Ended,
+        mut result: Ended,
         transaction: &Transaction,
     ) -> Result<Next> {
-        let fallback = match update.state.direction() {
-            Direction::Apply => self.fallback_after(update, transaction)?,
-            Direction::Undo => self.journal.fallback.clone(),
-        };
-        standing.notes.extend(
+        let fallback = self.fallback_after(update, transaction)?;
+        result.notes.extend(
             self.scratch
                 .notes
                 .drain(..)
-                .filter(|note| !standing.notes.contains(note))
+                .filter(|note| !result.notes.contains(note))
                 .collect::<Vec<_>>(),
         );
         self.amend(|journal| {
-            (journal.update, journal.fallback, journal.last) = (None, fallback, Some(standing));
+            (journal.update, journal.fallback, journal.last) = (None, fallback, Some(result));
             match update.state.undo_reason() {
                 Some(reason) => {
                     journal.add_note(format!("the repair of the packages was undone: {reason}"))
@@ -133,8 +128,8 @@ impl<M: Observe> Engine<'_, M> {
     }
 }
 
-/// The result of the node's assignment. A repair ends the watch over an undo that failed.
-fn standing_result(journal: &Journal) -> Option<Ended> {
+/// The result of the node's assignment. A repair ends the wait for health after a failed undo.
+fn assignment_result(journal: &Journal) -> Option<Ended> {
     let mut last = journal.last.clone()?;
     if let Some(update) = &journal.update {
         if let Some(earlier) = &update.repair_of {

@@ -4,20 +4,19 @@ use anyhow::Result;
 
 use super::Engine;
 use crate::{
-    health::Observe,
     mailbox::Resolved,
     store::{Config, Objects, Transaction},
-    update::Redactor,
+    update::{Effects, Redactor},
 };
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     /// For any text that leaves the engine and may quote a log, a file or a program.
     pub fn redact(&self, text: &str) -> String {
         self.redactor.redact(text)
     }
 
-    /// Reads those of the current config, of those that the node may go back to, and of the update or the
-    /// order. A damaged store must not stop an undo, so this goes on past what it cannot read.
+    /// Reads the secrets of the current config, of the earlier configs, and of the update or the order.
+    /// A damaged store must not stop an undo, so an unreadable config is skipped.
     pub(super) fn load_secrets(&mut self, ordered: Option<&Resolved>) {
         let (store, journal) = (self.host.store, &self.journal);
         let mut redactor = Redactor::default();
@@ -42,7 +41,8 @@ impl<M: Observe> Engine<'_, M> {
         if let Some(update) = journal.running() {
             let transaction = store.value::<Transaction>(&update.transaction);
             add(
-                transaction.and_then(|it| store.config(&store.value(&it.record)?)),
+                transaction
+                    .and_then(|transaction| store.config(&store.value(&transaction.record)?)),
                 stored,
             );
         }

@@ -4,15 +4,16 @@ use anyhow::{Result, anyhow};
 
 use super::{Engine, Run};
 use crate::{
-    health::{Log, Observe},
+    health::Log,
     operation::{Direction, Kind, schedule::Task},
     store::operations::Job,
+    update::Effects,
 };
 
 /// An undo has nothing to fall back on, so it does not give up at one error.
 const UNDO_ATTEMPTS: u32 = 3;
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     /// An undo goes on past a task that keeps failing: its trial shows whether that matters.
     pub(super) async fn run_tasks(&self, run: &Run<'_, M>, tasks: Vec<Task<'_>>) -> Result<()> {
         let node = self.node(run);
@@ -37,7 +38,7 @@ impl<M: Observe> Engine<'_, M> {
     }
 }
 
-impl<M: Observe> Run<'_, M> {
+impl<M: Effects> Run<'_, M> {
     async fn job(&self, job: Job, unit: &str) -> Result<()> {
         let machine = self.machine;
         let state = machine.unit(unit).await?;
@@ -46,7 +47,7 @@ impl<M: Observe> Run<'_, M> {
         if job == Job::Stop && state.is_inactive() {
             return Ok(());
         }
-        tracing::info!("{} {unit}", job.verb());
+        tracing::info!("{job} {unit}");
         let (began, timeout) = (machine.now(), self.trial.timeout(&self.update));
         let Err(error) = machine.job(job, unit, timeout).await else {
             return Ok(());

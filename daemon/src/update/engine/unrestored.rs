@@ -4,20 +4,24 @@ use anyhow::Result;
 
 use super::{Engine, Run};
 use crate::{
-    health::Observe,
-    store::{Deb, Journal, Transaction, Unrestored},
+    platform::packages,
+    store::{Journal, PackageFile, Transaction, Unrestored},
+    update::Effects,
 };
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     pub(super) async fn record_unrestored(&mut self, run: &Run<'_, M>) -> Result<()> {
         let Some(packages) = run.transaction.packages() else {
             return Ok(());
         };
         let mut changes = packages.changes.clone();
-        // If dpkg's database cannot be read now, the check for drift sorts them out later.
-        if let Ok(installed) = run.machine.installed_packages().await {
+        // If the package database cannot be read now, the check for drift sorts them out later.
+        if let Ok(installed) = packages::installed(self.host.store, run.machine).await {
             changes.retain(|change| {
-                !installed.has(&change.name, Deb::version_of(change.before.as_ref()))
+                !installed.has(
+                    &change.name,
+                    PackageFile::version_of(change.before.as_ref()),
+                )
             });
         }
         self.amend(|journal| {

@@ -7,12 +7,11 @@ use refit_proto::{api::CheckId, node::Outcome, text};
 
 use super::{Engine, Next, Run};
 use crate::{
-    health::{
-        Finding, Level, Observe, Verdict, has_fault_on_node, may_be_outage, server_is_reachable,
-    },
+    health::{Finding, Level, Verdict, has_fault_on_node, may_be_outage, server_is_reachable},
     mailbox::Order,
     operation::{Direction, Kind},
-    store::{AtVerdict, Cause, Ended, Record, Restored, State, Trial, Undo, UndoReboot, Update},
+    store::{AtVerdict, Cause, Ended, Record, State, Trial, Undo, UndoReboot, Update},
+    update::Effects,
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -20,13 +19,13 @@ const POLL: Duration = Duration::from_millis(500);
 pub(super) const BOOT_POLL: Duration = Duration::from_secs(2);
 /// For a wait that can last for days.
 pub(super) const SLOW_POLL: Duration = Duration::from_secs(5);
-/// From when on the node says what a trial waits for. A good trial seldom costs that write to its Node.
+/// After this long the node reports what its trial waits for. Most trials end sooner, which saves a write to the Node.
 const LONG: Duration = Duration::from_secs(15);
 /// How long a cluster may need after an outage until it starts pods again.
 const RECOVERY: Duration = Duration::from_secs(180);
 
 /// The failed check, what it found, and the cause from the log.
-pub(super) async fn explain(machine: &impl Observe, finding: &Finding, within: Duration) -> String {
+pub(super) async fn explain(machine: &impl Effects, finding: &Finding, within: Duration) -> String {
     let cause = match &finding.log {
         Some(log) => machine.cause(log, within).await,
         None => None,
@@ -39,7 +38,7 @@ pub(super) async fn explain(machine: &impl Observe, finding: &Finding, within: D
     )
 }
 
-/// A change can be meant to end what one of these checks looks for.
+/// Suggests skipping the check, if a change could be meant to make it fail.
 fn advice_to_skip(id: CheckId) -> String {
     use CheckId::{Conditions, NewPod, Pods, PoolChecks, StaticPods, Units};
     let is_never_meant = matches!(
@@ -53,7 +52,7 @@ fn advice_to_skip(id: CheckId) -> String {
     }
 }
 
-/// A check that guards nothing, as a misspelt one does, must not look as if it did.
+/// Notes a check that did not count, such as a misspelt check, so that nobody relies on it.
 fn note_if_ignored(finding: &Finding, trial: &Trial) -> Option<String> {
     let Finding { check, detail, .. } = finding;
     if finding.level == Level::Unknown {
@@ -63,7 +62,7 @@ fn note_if_ignored(finding: &Finding, trial: &Trial) -> Option<String> {
         .then(|| format!("{check} was failing before the update, and did not count: {detail}"))
 }
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     async fn evaluate(&mut self, run: &Run<'_, M>) -> (Verdict, Vec<Finding>) {
         let (update, trial) = (&run.update, run.trial);
         let (terms, probes) = (trial.terms(update), trial.probes(update));
@@ -83,7 +82,10 @@ impl<M: Observe> Engine<'_, M> {
             finding.detail = self.redact(&finding.detail);
         }
         let scratch = &mut self.scratch;
-        scratch.notes = Vec::from_iter(findings.iter().filter_map(|f| note_if_ignored(f, trial)));
+        scratch.notes = findings
+            .iter()
+            .filter_map(|finding| note_if_ignored(finding, trial))
+            .collect();
         let evaluator = scratch.evaluator.get_or_insert_with(|| {
             let mut evaluator = trial.evaluator(update);
             // The last config that booted is still to be tried, so a failed undo is not the end.
@@ -117,14 +119,8 @@ impl<M: Observe> Engine<'_, M> {
             let is_needed = verdict != Verdict::Healthy
                 && update.state.direction() == Direction::Apply
                 && trial.undo_may_reboot;
-            let old_pod = terms
-                .workloads
-                .as_ref()
-                .and_then(|workloads| workloads.old_pod.as_ref());
-            scratch
-                .checker
-                .end(probes, old_pod.filter(|_| !is_needed))
-                .await;
+            let old_pod = terms.old_pod().filter(|_| !is_needed);
+            scratch.checker.end(probes, old_pod).await;
         }
         (verdict, findings)
     }
@@ -153,21 +149,13 @@ impl<M: Observe> Engine<'_, M> {
 
         let undo = match run.update.state.clone() {
             // The fault was there before the experiment, and the watch goes on looking at it.
-            State::Undoing {
-                restored: Restored::All,
-                ..
-            } if run.update.experiment.is_some() => return self.end(run.update, run.transaction),
-            State::Undoing {
-                undo,
-                restored: Restored::All,
-                ..
-            } => Some(undo),
-            State::Undoing { undo, .. } => {
-                return self.enter(run.update, State::Restoring { undo, again: true });
+            State::Undoing { .. } if run.update.experiment.is_some() => {
+                return self.end(run.update, run.transaction);
             }
+            State::Undoing { undo, .. } => Some(undo),
             _ => {
                 operations.iter().try_for_each(|o| o.verify(run.machine))?;
-                self.revive(&run).await?;
+                self.start_stopped_kubelet(&run).await?;
                 None
             }
         };
@@ -189,18 +177,18 @@ impl<M: Observe> Engine<'_, M> {
                 lacks_witness: findings.iter().any(Finding::lacks_witness),
             };
         }
-        let (finding, findings) = match (verdict, findings) {
-            (Verdict::Undecided, _) if run.update.boots > 0 => return Ok(Next::After(BOOT_POLL)),
-            (Verdict::Undecided, _) => {
+        let finding = match verdict {
+            Verdict::Undecided if run.update.boots > 0 => return Ok(Next::After(BOOT_POLL)),
+            Verdict::Undecided => {
                 let elapsed = run.machine.now().since(&run.update.since);
                 let left = self
                     .scratch
                     .evaluator
                     .as_ref()
-                    .and_then(|it| it.left_to_hold(elapsed));
+                    .and_then(|evaluator| evaluator.left_to_hold(elapsed));
                 return Ok(Next::After(left.map_or(POLL, |left| left.min(POLL))));
             }
-            (Verdict::Healthy, _)
+            Verdict::Healthy
                 if undo
                     .as_ref()
                     .is_some_and(|undo| run.update.needs_repeating(undo)) =>
@@ -211,21 +199,21 @@ impl<M: Observe> Engine<'_, M> {
                 );
                 return self.record(run.update.retry(run.machine.now()));
             }
-            (Verdict::Healthy, _) if undo.is_some() => {
+            Verdict::Healthy if undo.is_some() => {
                 return self.end(run.update, run.transaction);
             }
-            (Verdict::Healthy, _) if self.start_untried(&run).await? => {
+            Verdict::Healthy if self.start_untried(&run).await? => {
                 self.scratch.evaluator = None;
                 return Ok(Next::Now);
             }
-            (Verdict::Healthy, _) if operations.iter().any(Kind::needs_commit) => {
+            Verdict::Healthy if operations.iter().any(Kind::needs_commit) => {
                 let notes = std::mem::take(&mut self.scratch.notes);
                 let next = self.enter(run.update, State::Committing);
                 self.scratch.notes = notes;
                 return next;
             }
-            (Verdict::Healthy, _) => return self.keep(run),
-            (Verdict::Unhealthy(finding), findings) => (finding, findings),
+            Verdict::Healthy => return self.keep(run),
+            Verdict::Unhealthy(finding) => finding,
         };
         let (update, now) = (run.update, run.machine.now());
         // The cause may date from the activation, just before this step.
@@ -244,9 +232,10 @@ impl<M: Observe> Engine<'_, M> {
             return self.undo(update, cause, reason);
         };
         let can_ask = run.trial.from_cluster && server_is_reachable(&findings);
-        let reboot = match can_ask && !run.transaction.drains() {
-            true => UndoReboot::AfterDrain,
-            false => UndoReboot::AtOnce,
+        let reboot = if can_ask && !run.transaction.drains() {
+            UndoReboot::AfterDrain
+        } else {
+            UndoReboot::AtOnce
         };
         if let Some(state) = update
             .undo_by_reboot(&undo, reboot)
@@ -297,12 +286,11 @@ impl<M: Observe> Engine<'_, M> {
         self.amend(|journal| {
             if matches!(state, State::UndoFailed { .. }) {
                 journal.rollbacks += 1;
-                journal.last = Some(Ended {
-                    assignment: update.assignment.clone(),
-                    outcome: Outcome::UndoFailed { reason },
-                    notes: Vec::new(),
-                    blame: None,
-                });
+                journal.last = Some(Ended::new(
+                    update.assignment.clone(),
+                    Outcome::UndoFailed { reason },
+                    Vec::new(),
+                ));
             }
             journal.update = Some(update.enter(state, now));
         })?;

@@ -14,9 +14,10 @@ use refit_proto::{
 
 use super::{Engine, Next};
 use crate::{
-    health::{Checker, Finding, Level, Observe},
+    health::{Checker, Finding, Level},
     mailbox::Request,
     store::{Record, Transaction, Trial, Update, Watch},
+    update::Effects,
     way_back::watch::{self, INTERVAL, PROBE_INTERVAL, Problem, Problems},
 };
 
@@ -71,7 +72,7 @@ impl Watching {
 
     async fn check(
         &mut self,
-        machine: &impl Observe,
+        machine: &impl Effects,
         watch: &Watch,
         request: &Request,
         starts_pods: bool,
@@ -112,7 +113,7 @@ impl Watching {
         } else if !is_undecided && !self.awaits_witness {
             self.next_full_round = next_full_round;
             if self.problems.open.is_empty() {
-                // A probe pod that runs shows only that pods could start when it did.
+                // A running probe pod shows only that pods could start back then.
                 self.checker.end(&probes, None).await;
             }
         }
@@ -157,7 +158,7 @@ impl Watching {
     }
 }
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     /// What the journal is to remember of the watch once this update is kept.
     pub(super) fn watch_after(
         &self,
@@ -198,11 +199,7 @@ impl<M: Observe> Engine<'_, M> {
 
     /// What the cluster should know of the watch.
     pub fn unhealthy(&self) -> Option<Unhealthy> {
-        let experiment = self
-            .journal
-            .update
-            .as_ref()
-            .and_then(|update| update.experiment.as_ref());
+        let experiment = self.journal.experiment();
         let suspicion = experiment.map(|experiment| &experiment.suspicion);
         if let Some(suspicion) = suspicion.or(self.journal.suspicion.as_ref()) {
             return Some(Unhealthy::Suspect(suspicion.reason.clone()));
@@ -222,7 +219,10 @@ impl<M: Observe> Engine<'_, M> {
 
     /// Whether the node may go back with no permission, and so must hear of a pause.
     pub fn is_down_in_watch(&self) -> bool {
-        let mut open = self.watching.iter().flat_map(|it| &it.problems.open);
+        let mut open = self
+            .watching
+            .iter()
+            .flat_map(|watching| &watching.problems.open);
         open.any(Problem::is_down)
     }
 
@@ -278,12 +278,7 @@ impl<M: Observe> Engine<'_, M> {
         let now = since.since(&watch.since);
         let mut watching = match self.watching.take() {
             Some(watching) => watching,
-            None => match self
-                .host
-                .store
-                .value::<Transaction>(&watch.transaction)?
-                .trial
-            {
+            None => match self.stored_trial(&watch.transaction)? {
                 Some(trial) => Watching::new(trial, &watch),
                 None => return self.close_watch().await,
             },

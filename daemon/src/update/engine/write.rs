@@ -2,9 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    fmt,
     io::{self, ErrorKind},
-    ops::ControlFlow,
     time::Duration,
 };
 
@@ -14,25 +12,25 @@ use refit_proto::text;
 use super::{Engine, Next, POLL, Run};
 use crate::{
     disk::{Tree, parent},
-    health::Observe,
     machine::Machine,
     operation::{Direction, Kind, Writer, schedule},
     store::{Restored, State, Step, Transaction, Undo, Update},
+    update::Effects,
 };
 
 /// The guard starts before most file systems are mounted. systemd waits 90 s for a device.
 const MOUNT_TIMEOUT: Duration = Duration::from_secs(120);
-/// After so many, what has been restored is put into effect, and the rest tried again later.
+/// After this many attempts, the restored files are put into effect, and the rest is tried again later.
 const RESTORE_ATTEMPTS: u32 = 3;
 
-/// A config can leave a boot with read-only file systems. Returns whether one was.
+/// A config can leave a boot with read-only file systems. Returns whether any was remounted.
 pub(super) fn remount_writable<'a>(
     tree: Tree,
     machine: &impl Machine,
     directories: impl IntoIterator<Item = &'a str>,
 ) -> Result<bool> {
     let mut remounted = false;
-    for directory in BTreeSet::from_iter(directories) {
+    for directory in directories.into_iter().collect::<BTreeSet<_>>() {
         let space = tree.0.free_space(directory);
         if space.is_err_and(|error| error.kind() == ErrorKind::ReadOnlyFilesystem) {
             machine.make_writable(directory)?;
@@ -42,50 +40,45 @@ pub(super) fn remount_writable<'a>(
     Ok(remounted)
 }
 
-/// Marks the error of an undo in which all but dpkg or a package's script has worked.
-#[derive(Debug)]
+/// Marks the error of an undo in which all but the package manager or a package's script has worked.
+#[derive(Debug, derive_more::Display)]
+#[display("The packages could not all be put back")]
 struct PackagesLeft;
 
-impl fmt::Display for PackagesLeft {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("The packages could not all be put back")
-    }
-}
-
-/// A script that hangs is not.
-fn is_of_disk(error: &anyhow::Error) -> bool {
+/// Whether this is a disk error. A timeout, as of a script that hangs, is not one.
+fn is_disk_error(error: &anyhow::Error) -> bool {
     let mut causes = error
         .chain()
-        .filter_map(|it| it.downcast_ref::<io::Error>());
-    causes.any(|it| it.kind() != ErrorKind::TimedOut)
+        .filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() != ErrorKind::TimedOut)
 }
 
 /// An update stops at its first error. An undo restores all that it can, and then reports it.
 async fn write_all(transaction: &Transaction, writer: Writer<'_, impl Machine>) -> Result<()> {
-    let (mut of_disk, mut of_packages) = (Ok(()), Ok(()));
+    let (mut disk_result, mut package_result) = (Ok(()), Ok(()));
     for operation in schedule::writes(&transaction.operations, writer.direction) {
         match operation.write(&writer).await {
             written if writer.direction == Direction::Apply => written?,
-            Err(error) if operation.changes_packages() && !is_of_disk(&error) => {
-                of_packages = of_packages.and(Err(error.context(PackagesLeft)));
+            Err(error) if operation.changes_packages() && !is_disk_error(&error) => {
+                package_result = package_result.and(Err(error.context(PackagesLeft)));
             }
-            written => of_disk = of_disk.and(written),
+            written => disk_result = disk_result.and(written),
         }
     }
-    of_disk.and(of_packages)
+    disk_result.and(package_result)
 }
 
 fn not_mounted(mounts: &[&String]) -> String {
     format!("{} is not mounted", text::some_of(mounts, 3))
 }
 
-impl<'r, M: Observe> Run<'r, M> {
+impl<'r, M: Effects> Run<'r, M> {
     /// Which of these mount points are missing. `None` while they may yet appear.
     pub(super) async fn unmounted(
         &self,
         mounts: impl IntoIterator<Item = &'r String>,
     ) -> Result<Option<Vec<&'r String>>> {
-        let mut missing = Vec::from_iter(mounts);
+        let mut missing: Vec<_> = mounts.into_iter().collect();
         if !missing.is_empty() {
             let present = self.machine.facts()?.mounts;
             missing.retain(|mount| !present.contains(*mount));
@@ -97,7 +90,7 @@ impl<'r, M: Observe> Run<'r, M> {
     }
 }
 
-impl<M: Observe> Engine<'_, M> {
+impl<M: Effects> Engine<'_, M> {
     fn writer<'w>(&'w self, state: &State, unmounted: &'w [&'w String]) -> Writer<'w, M> {
         Writer {
             store: self.host.store,
@@ -122,10 +115,10 @@ impl<M: Observe> Engine<'_, M> {
             _ => {}
         }
         write_all(transaction, self.writer(&update.state, &[])).await?;
-        match has_trial {
-            // The boot loader and the services are left to the node's own guard.
-            true => Ok(Next::Idle),
-            false => self.end(update, transaction),
+        if has_trial {
+            Ok(Next::Idle)
+        } else {
+            self.end(update, transaction)
         }
     }
 
@@ -144,20 +137,20 @@ impl<M: Observe> Engine<'_, M> {
         self.enter(run.update, State::Trying { step, commit_began })
     }
 
-    /// Breaks off, with the reason, if some packages cannot be put back.
+    /// Gives up the undo if some packages cannot be put back.
     pub(super) async fn restore(
         &mut self,
-        run: &Run<'_, M>,
+        run: Run<'_, M>,
         undo: Undo,
         again: bool,
-    ) -> Result<ControlFlow<String, Next>> {
+    ) -> Result<Next> {
         let transaction = run.transaction;
         let Some(unmounted) = run.unmounted(&transaction.mounts).await? else {
-            return Ok(ControlFlow::Continue(Next::After(POLL)));
+            return Ok(Next::After(POLL));
         };
         if !transaction.reboots() && undo.reached_services(false) {
             let removals = schedule::removals(&transaction.operations, Direction::Undo);
-            self.run_tasks(run, removals).await?;
+            self.run_tasks(&run, removals).await?;
         }
         let waits_for_boot = !unmounted.is_empty() && run.update.may_reboot();
         let result = async {
@@ -178,13 +171,18 @@ impl<M: Observe> Engine<'_, M> {
             self.scratch.errors = self.scratch.errors.saturating_add(1);
             if again && self.scratch.errors >= RESTORE_ATTEMPTS && error.is::<PackagesLeft>() {
                 // A script would fail for ever, and no other config could begin meanwhile.
-                self.record_unrestored(run).await?;
-                return Ok(ControlFlow::Break(
-                    self.redact(&format!("{}. {error:#}", undo.reason)),
-                ));
+                self.record_unrestored(&run).await?;
+                let reason = self.redact(&format!("{}. {error:#}", undo.reason));
+                if self.journal.going_back().is_some() {
+                    return self.end_return(&reason);
+                }
+                let state = State::UndoFailed {
+                    reason: reason.clone(),
+                };
+                return self.give_up(run.update, state, reason);
             }
             if again || self.scratch.errors < RESTORE_ATTEMPTS {
-                return result.map(|()| ControlFlow::Continue(Next::Now));
+                return result.map(|()| Next::Now);
             }
             tracing::error!("going on with what could be restored: {error:#}");
         }
@@ -198,7 +196,6 @@ impl<M: Observe> Engine<'_, M> {
             undo,
             restored,
         };
-        self.enter(run.update.clone(), state)
-            .map(ControlFlow::Continue)
+        self.enter(run.update, state)
     }
 }

@@ -1,26 +1,21 @@
-//! Adds to a request for apt what follows from the entries that go back or leave the config.
+//! Adds to a request for packages what follows from the entries that go back or leave the config.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use refit_proto::{api::Withdrawn, plan::Component};
+use refit_proto::{api::Withdrawn, config::Package, plan::Component};
 
-use super::relations;
 use crate::{
-    apt::{Installed, Request, is_older},
-    machine::Machine,
-    store::{Deb, ManagedPackage, ManagedPackages, Package, Store},
+    platform::packages::{Installed, PackageManager, Request, is_realtime_kernel, kernel_named},
+    store::{ManagedPackage, ManagedPackages, PackageFile},
     way_back::{
         Leaving,
         packages::{Companions, Dropped, OnDrop, companions, on_drop},
     },
 };
 
-const KERNEL: &str = "linux-image-";
-
 pub struct Entries<'a, M> {
-    pub store: &'a Store<'a>,
-    pub machine: &'a M,
+    pub manager: &'a M,
     /// The config's entries before the update and after it.
     pub old: &'a BTreeMap<String, Package>,
     pub new: &'a BTreeMap<String, Package>,
@@ -30,23 +25,20 @@ pub struct Entries<'a, M> {
     pub installed: &'a Installed,
 }
 
-impl<M: Machine> Entries<'_, M> {
+impl<M: PackageManager> Entries<'_, M> {
     /// A kernel does not count if another takes its place, or if `kernelType` no longer asks for its kind.
     async fn is_node_software(&self, name: &str) -> Result<bool> {
-        if let Some(release) = name.strip_prefix(KERNEL) {
+        if kernel_named(name).is_some() {
             let is_replaced = self.new.iter().any(|(other, entry)| {
-                other.starts_with(KERNEL) && !entry.absent && !self.old.contains_key(other)
+                kernel_named(other).is_some() && !entry.absent && !self.old.contains_key(other)
             });
-            return Ok(!is_replaced && !release.starts_with("rt-") && release != "realtime");
+            return Ok(!is_replaced && !is_realtime_kernel(name));
         }
         let Some(status) = self.installed.get(name) else {
             return Ok(false);
         };
-        let files = self
-            .machine
-            .run("dpkg-query", &["--listfiles", &status.id])
-            .await?;
-        Ok(files.lines().any(|path| Component::at_path(path).is_some()))
+        let paths = self.manager.paths_of(&status.id).await?;
+        Ok(paths.iter().any(|path| Component::at_path(path).is_some()))
     }
 
     /// What Refit installed and nothing names. A dependency that someone has since installed by hand is theirs.
@@ -67,15 +59,22 @@ impl<M: Machine> Entries<'_, M> {
                 let stored = package
                     .earlier_versions()
                     .chain(&package.present)
-                    .find(|deb| Some(&deb.version) == entry.version.as_ref());
+                    .find(|file| Some(&file.version) == entry.version.as_ref());
                 request
                     .restore
-                    .extend(stored.map(|deb| (name.clone(), deb.clone())));
+                    .extend(stored.map(|file| (name.clone(), file.clone())));
             } else if self.old.contains_key(name) && !self.new.contains_key(name) {
                 let dropped = Dropped {
                     package,
                     installed: self.installed.version(name),
                     is_node_software: self.is_node_software(name).await?,
+                    is_downgraded: self
+                        .installed
+                        .version(name)
+                        .zip(package.original.as_ref())
+                        .is_some_and(|(now, original)| {
+                            self.manager.is_older(now, &original.version)
+                        }),
                     leaving: Leaving::of(name, &self.withdrawn.packages),
                 };
                 match on_drop(dropped) {
@@ -83,13 +82,15 @@ impl<M: Machine> Entries<'_, M> {
                         removes = true;
                         continue;
                     }
-                    OnDrop::Restore(deb)
+                    OnDrop::Restore(file)
                         if dropped.leaving == Leaving::Dropped
-                            && self.lowers_a_companion(name, deb) =>
+                            && self.lowers_a_companion(name, file) =>
                     {
-                        notes.push(format!("the package {name} is not put back at {}, because that would downgrade other packages", deb.version));
+                        notes.push(format!("the package {name} is not put back at {}, because that would downgrade other packages", file.version));
                     }
-                    OnDrop::Restore(deb) => drop(request.restore.insert(name.clone(), deb.clone())),
+                    OnDrop::Restore(file) => {
+                        drop(request.restore.insert(name.clone(), file.clone()))
+                    }
                     OnDrop::Keep => notes.extend(dropped.installed.map(|version| {
                         format!("the package {name} stays at {version}, and is no longer managed")
                     })),
@@ -102,10 +103,11 @@ impl<M: Machine> Entries<'_, M> {
                 && !self.new.contains_key(*name)
                 && !self.managed.contains_key(*name)
         });
-        notes.extend(forgotten.filter_map(|name| {
-    let version = self.installed.version(name)?;
-    Some(format!("the package {name} stays at {version}, since the node has no record of an earlier version; to go back, name one"))
-}));
+        for name in forgotten {
+            if let Some(version) = self.installed.version(name) {
+                notes.push(format!("the package {name} stays at {version}, since the node has no record of an earlier version; to go back, name one"));
+            }
+        }
         self.add_companions(request).await?;
         if removes || !request.is_empty() {
             let unwanted = self.managed.iter().filter(|(name, package)| {
@@ -118,27 +120,27 @@ impl<M: Machine> Entries<'_, M> {
         Ok(notes)
     }
 
-    fn companions(&self, name: &str, target: &Deb) -> Companions {
+    fn companions(&self, name: &str, target: &PackageFile) -> Companions {
         let mut unnamed = self.managed.clone();
         unnamed.retain(|name, _| !self.old.contains_key(name) && !self.new.contains_key(name));
         companions(&unnamed, self.installed, name, target)
     }
 
-    fn is_downgrade(&self, name: &str, target: &Deb) -> bool {
+    fn is_downgrade(&self, name: &str, target: &PackageFile) -> bool {
         self.installed
             .version(name)
-            .is_some_and(|now| is_older(&target.version, now))
+            .is_some_and(|now| self.manager.is_older(&target.version, now))
     }
 
-    fn lowers_a_companion(&self, name: &str, target: &Deb) -> bool {
+    fn lowers_a_companion(&self, name: &str, target: &PackageFile) -> bool {
         let required = self.companions(name, target).required;
         required
             .iter()
-            .any(|(other, deb)| self.is_downgrade(other, deb))
+            .any(|(other, file)| self.is_downgrade(other, file))
     }
 
     async fn add_companions(&self, request: &mut Request) -> Result<()> {
-        let mut optional = BTreeMap::<String, Deb>::new();
+        let mut optional = BTreeMap::<String, PackageFile>::new();
         for (name, target) in request.restore.clone() {
             let found = self.companions(&name, &target);
             request.restore.extend(found.required);
@@ -158,8 +160,8 @@ impl<M: Machine> Entries<'_, M> {
             let back = optional
                 .iter()
                 .chain(&request.restore)
-                .map(|(name, deb)| (name, Some(deb)));
-            let needed = relations::needed(self.store, self.machine, self.installed, back).await?;
+                .map(|(name, file)| (name, Some(file)));
+            let needed = self.manager.needed(self.installed, back.collect()).await?;
             optional
                 .retain(|name, _| !needed.contains(name) && !request.restore.contains_key(name));
             request.restore.extend(optional);

@@ -1,28 +1,27 @@
 //! All that an update needs from the network and from the package database. It comes
 //! before the drain, and changes nothing but the store.
 
-mod distribution;
 mod dropped_packages;
+mod managed_packages;
 mod network;
 mod originals;
 mod package_files;
 mod package_work;
 mod packages;
-pub mod relations;
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use refit_proto::api::Withdrawn;
 
-pub use originals::Originals;
+pub use originals::{Originals, is_compiled};
 pub use package_work::PackageWork;
 
 use super::Host;
 use crate::{
     download::{self, Http},
-    machine::Machine,
     mailbox::{PendingFile, Resolved},
+    platform::packages::Repositories,
     store::{Entry, Journal},
     way_back::Leaving,
 };
@@ -82,7 +81,7 @@ impl Fetched {
     }
 }
 
-pub async fn fetch<M: Machine>(
+pub async fn fetch<M: Repositories>(
     host: &Host<'_, M>,
     journal: &Journal,
     resolved: &Resolved,

@@ -10,11 +10,13 @@ use refit_support::proxy::Proxies;
 use crate::{
     disk::Item,
     download::Network,
-    layout::{Settings, View, eviction, kubelet::Launch},
     machine::Machine,
     mailbox::Resolved,
+    platform::kubernetes::{self, eviction},
+    settings::Settings,
     store::{Entry, Record},
     update::Host,
+    view::View,
 };
 
 pub fn of(
@@ -25,14 +27,11 @@ pub fn of(
     }: &Resolved,
 ) -> Result<Network> {
     let mut anchors = Vec::new();
-    for (_, entry) in config
-        .paths
-        .iter()
-        .filter(|(path, _)| is_trust_anchor(path))
-    {
+    for (path, entry) in &config.paths {
         if let Entry::File {
             contents: digest, ..
         } = entry
+            && is_trust_anchor(path)
         {
             anchors.push(store.read(digest, contents)?.into());
         }
@@ -53,8 +52,8 @@ pub fn of(
         }
     }
     let settings = Settings::load(store.tree)?.kubelet;
-    let kubelet = Launch::find(&view, &settings, |_| None)?.map(|it| it.describe(&view, &settings));
-    let of_kubelet = Proxies(kubelet.transpose()?.unwrap_or_default().proxies);
+    let kubelet = kubernetes::present(&view, &settings, |_| None)?;
+    let of_kubelet = Proxies(kubelet.unwrap_or_default().proxies);
     // Only `refitd apply --root` has variables of its own.
     let proxies = Some(Proxies::of_this_process()).filter(|own| !own.0.is_empty());
     Ok(Network {

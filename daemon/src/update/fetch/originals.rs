@@ -20,7 +20,7 @@ pub struct Originals {
     /// As in [`Record`]. `None` leaves the record's as they are.
     pub listed: Option<BTreeMap<String, String>>,
     pub outdated: BTreeMap<String, Item>,
-    /// The programs that an undo takes to an earlier entry. The version that they leave is none to go back to.
+    /// The programs that an undo takes to an earlier entry. The undone version is not kept to go back to.
     pub undone: Vec<String>,
     pub notes: Vec<String>,
 }
@@ -51,8 +51,8 @@ pub(super) fn dropped<'a>(
         })
 }
 
-/// A script has no version to keep, and may be a wrapper that hides the real program.
-fn is_compiled(contents: impl Read) -> Result<bool> {
+/// Whether the contents are an ELF program, and not a script.
+pub fn is_compiled(contents: impl Read) -> Result<bool> {
     let mut start = Vec::new();
     contents.take(4).read_to_end(&mut start)?;
     Ok(start == b"\x7fELF")
@@ -116,6 +116,7 @@ impl Originals {
             else {
                 continue;
             };
+            // A script has no version to keep, and may be a wrapper that hides the real program.
             match kept {
                 Item::File { contents, .. } if is_compiled(store.open(contents)?)? => {}
                 Item::Link { .. } => {

@@ -12,16 +12,12 @@ use super::{
     packages::setup,
 };
 use crate::{
-    apt::{
-        Listed,
-        listing::{self, md5_of},
-    },
     disk::{Item, Kind, Meta},
-    layout::View,
-    machine::Machine,
     mailbox::Resolved,
+    platform::packages::{self, Listed, Repositories, checksum_of},
     store::{Config, Record, SharedFile, Store, Subject},
     update::Host,
+    view::View,
     way_back::files::{Checksums, Gets, on_drop},
 };
 
@@ -31,7 +27,7 @@ struct Released {
     has_blocks: bool,
     /// What the path gets if its package has not changed. For a file with blocks, the file without them.
     original: Item,
-    original_md5: Option<String>,
+    original_checksum: Option<String>,
     /// What Refit left at the path.
     wanted: Item,
 }
@@ -42,16 +38,16 @@ pub struct Missing {
     listed: Listed,
 }
 
-fn md5_in_store(store: &Store, item: &Item) -> Result<Option<String>> {
+fn checksum_in_store(store: &Store, item: &Item) -> Result<Option<String>> {
     item.contents()
-        .map(|digest| Ok(md5_of(store.open(digest)?)?))
+        .map(|digest| Ok(checksum_of(store.open(digest)?)?))
         .transpose()
 }
 
-fn md5_on_disk(store: &Store, path: &str) -> Result<Option<String>> {
+fn checksum_on_disk(store: &Store, path: &str) -> Result<Option<String>> {
     let is_file = store.tree.kind(path)? == Some(Kind::File);
     is_file
-        .then(|| Ok(md5_of(store.tree.open(path)?)?))
+        .then(|| Ok(checksum_of(store.tree.open(path)?)?))
         .transpose()
 }
 
@@ -77,7 +73,7 @@ impl Released {
         Ok(Some(Self {
             path: path.to_owned(),
             has_blocks: true,
-            original_md5: (!is_absent).then(|| md5_of(&*rest)).transpose()?,
+            original_checksum: (!is_absent).then(|| checksum_of(&*rest)).transpose()?,
             original: if is_absent {
                 Item::Absent
             } else {
@@ -96,14 +92,14 @@ impl Released {
         files.insert(self.path, item);
     }
 
-    /// The package's file, from where dpkg or ucf has left it on the disk.
+    /// The package's file, from where the package manager has left it on the disk.
     fn copy_on_disk(&self, store: &Store, listed: &Listed) -> Result<Option<Item>> {
-        for place in listing::places_of(store.tree, &self.path, listed)? {
+        for place in packages::places_of(store.tree, &self.path, listed)? {
             let place = store.tree.resolve(&place)?;
-            if md5_on_disk(store, &place)?.as_ref() == Some(&listed.md5)
+            if checksum_on_disk(store, &place)?.as_ref() == Some(&listed.checksum)
                 && let Item::File { contents, meta } = store_file(store, &place)?
             {
-                // dpkg and ucf give the copy that they set aside the mode and owner of the managed file.
+                // The copy that was set aside has the mode and owner of the managed file.
                 let meta = match self.original.meta() {
                     _ if place == self.path && !listed.is_config => meta,
                     Some(original) => original.clone(),
@@ -129,7 +125,7 @@ fn released(
             found.push(Released {
                 path: path.clone(),
                 has_blocks: false,
-                original_md5: None,
+                original_checksum: None,
                 original,
                 wanted,
             });
@@ -190,14 +186,14 @@ fn listed_when_taken(
         };
         to_look_up.extend(is_due.then(|| path.clone()));
     }
-    let found = listing::listed(store.tree, &to_look_up)?;
-    listed.extend(found.into_iter().map(|(path, file)| (path, file.md5)));
+    let found = packages::listed(store.tree, &to_look_up)?;
+    listed.extend(found.into_iter().map(|(path, file)| (path, file.checksum)));
     for (path, item) in work
         .files
         .iter()
         .filter(|(path, _)| paths.contains(*path) && work.owners.contains_key(*path))
     {
-        listed.extend(md5_in_store(store, item)?.map(|md5| (path.clone(), md5)));
+        listed.extend(checksum_in_store(store, item)?.map(|checksum| (path.clone(), checksum)));
     }
     Ok(listed)
 }
@@ -213,7 +209,7 @@ pub fn find(
     let mut when_taken = listed_when_taken(store, old, config, work)?;
     let (mut released, mut missing) = (released(store, old, config, work)?, Vec::new());
     released.retain(|released| !originals.paths.contains_key(&released.path));
-    let mut listed = listing::listed(
+    let mut listed = packages::listed(
         store.tree,
         &released
             .iter()
@@ -229,14 +225,10 @@ pub fn find(
                 .changes
                 .iter()
                 .any(|change| Some(&change.name) == owner);
-        let listed = match coming
-            .map(|item| md5_in_store(store, item))
-            .transpose()?
-            .flatten()
-        {
-            Some(md5) => Some(Listed {
+        let listed = match coming.map_or(Ok(None), |item| checksum_in_store(store, item))? {
+            Some(checksum) => Some(Listed {
                 package: None,
-                md5,
+                checksum,
                 is_config: true,
             }),
             None => installed,
@@ -245,20 +237,20 @@ pub fn find(
             continue;
         }
         if !released.has_blocks {
-            released.original_md5 = md5_in_store(store, &released.original)?;
+            released.original_checksum = checksum_in_store(store, &released.original)?;
         }
-        let live = md5_on_disk(store, &path)?;
+        let live = checksum_on_disk(store, &path)?;
         let gets = on_drop(Checksums {
             listed: listed.as_ref(),
             listed_when_taken: when_taken.get(&path).map(String::as_str),
-            original: released.original_md5.as_deref(),
+            original: released.original_checksum.as_deref(),
             live: live.as_deref(),
             is_untouched: released.has_blocks || store.tree.satisfies(&path, &released.wanted),
         });
         match (gets, listed) {
             (Gets::Nothing, _) => released.give(Item::Absent, originals),
             (Gets::PackagedFile, Some(listed)) => {
-                when_taken.insert(path, listed.md5.clone());
+                when_taken.insert(path, listed.checksum.clone());
                 match coming.map_or_else(
                     || released.copy_on_disk(store, &listed),
                     |item| Ok(Some(item.clone())),
@@ -276,7 +268,7 @@ pub fn find(
 
 impl Missing {
     /// The update does not wait for a repository here: it may be the fix for the file that it drops.
-    pub async fn fetch<M: Machine>(
+    pub async fn fetch<M: Repositories>(
         self,
         host: &Host<'_, M>,
         old: &Record,
@@ -304,7 +296,7 @@ impl Missing {
         originals.outdated.insert(path, original);
     }
 
-    async fn shipped_file<M: Machine>(
+    async fn shipped_file<M: Repositories>(
         &self,
         host: &Host<'_, M>,
         old: &Record,
@@ -316,7 +308,7 @@ impl Missing {
             .package
             .as_ref()
             .context("a package's script makes that file")?;
-        let installed = machine.installed_packages().await?;
+        let installed = packages::installed(store, machine).await?;
         let found = installed
             .packages
             .iter()

@@ -7,18 +7,18 @@ use std::{
 
 use anyhow::Result;
 use refit_proto::{
+    config::Package,
     paths::{UNIT_DIR, below_unit_directory, is_within},
     unit_file::Settings,
 };
 
 use crate::{
-    apt::{Installed, Solution},
     disk::{Item, parent},
-    layout::View,
+    platform::packages::{Installed, Solution},
     store::{
-        ManagedPackages, Objects, Package, PackageChange, PackageFallback, Record, Store,
-        operations::Marks,
+        ManagedPackages, Objects, PackageChange, PackageFallback, Record, Store, operations::Marks,
     },
+    view::View,
 };
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub struct PackageWork {
     pub managed: Option<ManagedPackages>,
     /// What the changes put on the disk and take from it, by paths with no links in them.
     pub files: Rc<BTreeMap<String, Item>>,
-    /// The packages' config files for paths that have a file already, which dpkg may leave as it is.
+    /// The packages' config files for paths that have a file already, which may stay as it is.
     pub config_files: BTreeMap<String, Item>,
     pub marks: Marks,
     /// The packages that Refit has marked manual afterwards, if those are not the same as before.
@@ -48,7 +48,7 @@ pub struct PackageWork {
     pub based_on: Option<Installed>,
 }
 
-/// The links with which Debian enables a new unit.
+/// The links with which a package enables its new unit.
 fn enabling_links(store: &Store, path: &str, item: &Item) -> Result<Vec<String>> {
     let name = below_unit_directory(path).filter(|name| !name.contains(['/', '@']));
     let Some((name, digest)) = name.zip(item.contents()) else {
@@ -63,7 +63,7 @@ fn enabling_links(store: &Store, path: &str, item: &Item) -> Result<Vec<String>>
 }
 
 impl PackageWork {
-    /// The way back to the last config that booted. A managed file that dpkg overwrites is written again.
+    /// The way back to the last config that booted. A managed file that a package overwrites is written again.
     pub fn back(way_back: PackageFallback, staying: &BTreeSet<String>, record: &Record) -> Self {
         let PackageFallback {
             mut changes,
@@ -83,12 +83,14 @@ impl PackageWork {
         }
         let original =
             |path: &String| Some((path.clone(), record.paths.get(path)?.original.clone()));
-        let mut files = BTreeMap::from_iter(owners.keys().filter_map(original));
-        let displaced = changes.iter_mut().flat_map(|it| &mut it.displaced[1]);
+        let mut files: BTreeMap<_, _> = owners.keys().filter_map(original).collect();
+        let displaced = changes
+            .iter_mut()
+            .flat_map(|change| &mut change.displaced[1]);
         for (path, item) in displaced.filter(|(path, _)| !is_within(path, "/etc")) {
             // What was there may have been an earlier config's, and not the node's own.
             let mut packages = record.packages.values();
-            if let Some(own) = packages.find_map(|it| it.displaced.get(path)) {
+            if let Some(own) = packages.find_map(|package| package.displaced.get(path)) {
                 item.clone_from(own);
             }
             files.insert(path.clone(), item.clone());
@@ -111,7 +113,7 @@ impl PackageWork {
             for (given, item) in contents.items {
                 let path = live.locate(&given)?;
                 let exists = store.tree.stat(&path)?.is_some();
-                // dpkg leaves a directory as it is, and a config file that was edited.
+                // A directory stays as it is, and so does a config file that was edited.
                 let stays = exists && (item.is_directory() || is_within(&path, "/etc"));
                 let has_moved = item == Item::Absent && files.contains_key(&path);
                 if stays && item.contents().is_some() {
@@ -134,7 +136,7 @@ impl PackageWork {
             solution
                 .changes
                 .iter()
-                .flat_map(|it| it.displaced[1].clone()),
+                .flat_map(|change| change.displaced[1].clone()),
         );
         (self.changes, self.files) = (solution.changes, Rc::new(files));
         Ok(())
@@ -175,7 +177,9 @@ impl PackageWork {
 
     /// The node's own file that comes back at a path.
     pub fn given_back(&self, path: &str) -> Option<&Item> {
-        self.changes.iter().find_map(|it| it.displaced[1].get(path))
+        self.changes
+            .iter()
+            .find_map(|change| change.displaced[1].get(path))
     }
 
     /// The change of the package that brings the file.

@@ -1,24 +1,30 @@
-//! From a config's packages to the changes that apt chooses for them.
+//! From a config's packages to the changes that the package manager chooses for them.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use refit_proto::text;
+use refit_proto::config::Package;
 
-use super::{PackageWork, Terms, distribution::Distribution, dropped_packages::Entries, network};
+use super::{
+    PackageWork, Terms, dropped_packages::Entries, managed_packages::managed_after, network,
+};
 use crate::{
-    apt::{self, Installed, Request, Setup, Solution},
     disk::{Kind, parent},
-    layout::{self, View},
+    layout,
     machine::Machine,
     mailbox::{Pending, Resolved},
-    store::{Deb, Journal, Package, PackageChange, Record},
+    platform::packages::{
+        self, Installed, PackageManager, REPOSITORY_DIRECTORIES, Repositories, Request, Setup,
+        Solution, kernel_named,
+    },
+    store::{Journal, PackageChange, PackageFile, Record},
     update::Host,
+    view::View,
     way_back::Leaving,
 };
 
 /// Adds the packages of `pending` to the config.
-pub async fn fetch<M: Machine>(
+pub async fn fetch<M: Repositories>(
     host: &Host<'_, M>,
     journal: &Journal,
     old: &Record,
@@ -36,7 +42,7 @@ pub async fn fetch<M: Machine>(
             .machine
             .filter(|_| old.marked_manual.is_none() && !before.is_empty())
         {
-            work.set_marks(marked, &before, &machine.installed_packages().await?);
+            work.set_marks(marked, &before, &packages::installed(store, machine).await?);
         }
         return Ok(work);
     }
@@ -46,18 +52,12 @@ pub async fn fetch<M: Machine>(
         resolved.config.packages = before;
         return Ok(work);
     };
-    ensure!(
-        machine.has_program("apt-get") && machine.has_program("dpkg"),
-        "packages, extensions and kernelType need apt, and this node has none; Refit does not run \
-         dnf, zypper or rpm-ostree, so install them in the node's image"
-    );
-    let mut installed = machine.installed_packages().await?;
-    let distribution = Distribution {
-        os_release: &store.tree.text("/etc/os-release")?.unwrap_or_default(),
-        architecture: &installed.architecture,
-        kernel_release: &machine.facts()?.kernel_release,
-    };
-    for name in distribution.packages(pending) {
+    let manager = &packages::manager(store, machine)?;
+    manager.check_programs()?;
+    let mut installed = manager.installed().await?;
+    for name in
+        manager.extension_packages(&pending.extensions, pending.realtime_kernel, &installed)?
+    {
         let package = resolved.config.packages.entry(name.clone()).or_default();
         ensure!(
             !package.absent,
@@ -69,13 +69,12 @@ pub async fn fetch<M: Machine>(
     let ask = async |installed: &Installed| {
         // What Refit installed and something else has removed is no longer Refit's.
         let mut managed = old.packages.clone();
-        managed.retain(|name, it| {
-            it.original.is_some() || installed.get(name).is_some() || named.contains_key(name)
+        managed.retain(|name, package| {
+            package.original.is_some() || installed.get(name).is_some() || named.contains_key(name)
         });
         let mut request = Request::for_entries([&before, named], installed, repair);
         let entries = Entries {
-            store,
-            machine,
+            manager,
             old: &before,
             new: named,
             managed: &managed,
@@ -93,27 +92,21 @@ pub async fn fetch<M: Machine>(
         anyhow::Ok((request, managed, notes))
     };
     let (mut request, mut managed, mut notes) = ask(&installed).await?;
-    // dpkg lists a package that an undo could not remove at the version that failed.
+    // A package that an undo could not remove is listed at the version that failed.
     let is_broken = installed
         .unfinished()
         .iter()
-        .any(|it| named.contains_key(*it));
+        .any(|name| named.contains_key(*name));
     let mut solution = Solution::default();
     if !request.is_empty() || is_broken {
-        drop(machine.lock_packages(true).await?);
-        installed = machine.installed_packages().await?;
-        let unfinished = text::some_of(installed.unfinished(), 5);
-        ensure!(
-            unfinished.is_empty(),
-            "dpkg has not finished {unfinished}; run `dpkg --configure -a` on the node"
-        );
+        installed = manager.installed_at_rest().await?;
         (request, managed, notes) = ask(&installed).await?;
         let mut setup = setup(host, old, resolved).await?;
         work.is_going_back = request.only_restores();
         if work.is_going_back {
             setup.network.floors = Default::default();
         }
-        let solving = machine.solve_packages(store, &request, &installed, &setup);
+        let solving = machine.solve(store, &request, &installed, &setup);
         solution = solving.await.context("packages")?;
     }
     let displaced = solution.give_back(store.tree, &managed, &old.paths)?;
@@ -147,7 +140,7 @@ pub async fn fetch<M: Machine>(
         .chain(request.restore.keys().filter(with_undone))
         .cloned()
         .collect();
-    let mut managed = apt::managed_after(
+    let mut managed = managed_after(
         &managed,
         &work.changes,
         [&before, named],
@@ -157,26 +150,26 @@ pub async fn fetch<M: Machine>(
     managed.retain(|name, _| !request.let_go.contains(name));
     work.set_marks(marked, named, &installed);
     (work.managed, work.notes) = (Some(managed), notes);
-    let is_changed = |name: &String| work.changes.iter().any(|it| it.name == *name);
+    let is_changed = |name: &String| work.changes.iter().any(|change| change.name == *name);
     let kept = request
         .release
         .iter()
         .filter(|name| before.contains_key(*name) && !is_changed(name));
     let kept = kept.map(|name| format!("the package {name} stays, since another package needs it"));
-    let kernels = request.keep.iter().filter(|(name, it)| {
-        name.starts_with("linux-image") && !it.absent && !before.contains_key(*name)
+    let kernels = request.keep.iter().filter(|(name, package)| {
+        kernel_named(name).is_some() && !package.absent && !before.contains_key(*name)
     });
     let kernels = kernels.map(|(name, _)| {
         format!("{name} was installed already, so the node's default kernel stays")
     });
-    let notes = Vec::from_iter(kept.chain(kernels));
+    let notes: Vec<_> = kept.chain(kernels).collect();
     work.notes.extend(notes);
     work.based_on = Some(installed);
     Ok(work)
 }
 
 fn is_in_place(change: &PackageChange, installed: &Installed) -> bool {
-    installed.version(&change.name) == Deb::version_of(change.after.as_ref())
+    installed.version(&change.name) == PackageFile::version_of(change.after.as_ref())
 }
 
 /// Asks for what an undo could not restore, unless the config now asks for something else.
@@ -188,10 +181,10 @@ fn ask_to_take_back(
     let name = change.name.clone();
     if named
         .get(&name)
-        .is_none_or(|entry| entry.allows(Deb::version_of(change.before.as_ref())))
+        .is_none_or(|entry| entry.allows(PackageFile::version_of(change.before.as_ref())))
     {
         match &change.before {
-            Some(deb) => drop(request.restore.insert(name, deb.clone())),
+            Some(file) => drop(request.restore.insert(name, file.clone())),
             None => drop(request.change.insert(
                 name,
                 Package {
@@ -211,10 +204,10 @@ pub(super) async fn setup(
     let store = host.store;
     let (config, mut view) = (&resolved.config, View::new(store, &old.paths));
     view.objects = resolved.contents.clone();
-    layout::lay_out_within(&mut view, config, old, &apt::DIRECTORIES).await?;
+    layout::lay_out_within(&mut view, config, old, &REPOSITORY_DIRECTORIES).await?;
     let (mut files, mut left) = (
         BTreeMap::new(),
-        Vec::from(apt::DIRECTORIES.map(str::to_owned)),
+        Vec::from(REPOSITORY_DIRECTORIES.map(str::to_owned)),
     );
     while let Some(path) = left.pop() {
         if view.kind(&view.locate(&path)?)? == Some(Kind::Directory) {
@@ -228,7 +221,7 @@ pub(super) async fn setup(
             // The copy's directories are open to all.
             let is_hidden = view
                 .meta(&view.resolve(parent(&path))?)?
-                .is_some_and(|it| it.mode & 0o001 == 0);
+                .is_some_and(|meta| meta.mode & 0o001 == 0);
             files.insert(
                 path,
                 (bytes.into(), if is_hidden { 0o600 } else { meta.mode }),
@@ -238,7 +231,7 @@ pub(super) async fn setup(
     let stored = old
         .packages
         .iter()
-        .filter_map(|(name, it)| Some((name.clone(), it.present.clone()?)));
+        .filter_map(|(name, package)| Some((name.clone(), package.present.clone()?)));
     let paths = config
         .paths
         .keys()

@@ -7,11 +7,13 @@ use refit_proto::plan::Component;
 
 use crate::{
     disk::{Item, Meta},
-    layout::{Layout, View, control_plane},
+    layout::Layout,
+    platform::kubernetes::control_plane,
     store::{
         ManagedPath, Record, Subject,
         operations::{BlockEdit, LoginEdit, PathEdit, RowEdit},
     },
+    view::View,
 };
 
 #[derive(Default)]
@@ -47,7 +49,7 @@ impl Edits {
             .keys()
             .chain(view.wants.keys())
             .chain(blocks.edits.keys());
-        for path in BTreeSet::from_iter(paths.cloned()) {
+        for path in paths.cloned().collect::<BTreeSet<_>>() {
             edits.find_path(
                 view,
                 &path,
@@ -79,14 +81,21 @@ impl Edits {
 
     /// Removes what must be absent and is not there yet, since a package's script may create it.
     pub fn remove_after_scripts(&mut self, view: &View, old: &Record) -> Result<()> {
-        for (path, want) in view.wants.iter().filter(|it| it.1.item == Item::Absent) {
-            let Err(at) = self.paths.binary_search_by(|it| it.path.cmp(path)) else {
+        for (path, want) in view
+            .wants
+            .iter()
+            .filter(|entry| entry.1.item == Item::Absent)
+        {
+            let Err(at) = self.paths.binary_search_by(|edit| edit.path.cmp(path)) else {
                 continue;
             };
             if view.store.tree.kind(path)?.is_some() {
                 continue;
             }
-            let is_new = old.paths.get(path).is_none_or(|it| it.wanted != want.item);
+            let is_new = old
+                .paths
+                .get(path)
+                .is_none_or(|managed| managed.wanted != want.item);
             self.touched.extend(want.subject.clone().filter(|_| is_new));
             let edit = PathEdit {
                 path: path.clone(),
@@ -109,14 +118,14 @@ impl Edits {
     ) -> Result<()> {
         let want = view.wants.get(path);
         let (wanted, subject) = (
-            want.map(|it| it.item.clone()),
-            want.and_then(|it| it.subject.clone()),
+            want.map(|want| want.item.clone()),
+            want.and_then(|want| want.subject.clone()),
         );
         // A package writes first, so what it has at the path is the original from now on.
         let packaged = view
             .packaged
             .get(path)
-            .filter(|it| !it.is_attributes())
+            .filter(|item| !item.is_attributes())
             .cloned();
         if let Some(managed) = managed
             && packaged.is_none()
@@ -135,13 +144,13 @@ impl Edits {
         // A file is not read unless its contents are managed, before or after.
         let asked = [
             wanted.as_ref(),
-            managed.map(|it| &it.wanted),
+            managed.map(|managed| &managed.wanted),
             view.shared.get(path),
         ];
         let live = match asked
             .into_iter()
             .flatten()
-            .min_by_key(|it| it.is_attributes())
+            .min_by_key(|item| item.is_attributes())
         {
             Some(item) => view.store.tree.item_like(path, item)?,
             None => view.store.tree.item(path)?,
@@ -150,7 +159,7 @@ impl Edits {
             view.objects.add_file(digest, path);
         }
         let mut original = self.original(view, path, managed, &live)?;
-        if managed.is_some_and(|it| it.wanted.is_attributes()) {
+        if managed.is_some_and(|managed| managed.wanted.is_attributes()) {
             original = with_live_contents(view, path, original, &live)?;
         }
         if let Some(shared) = view.shared.get(path).or(packaged.as_ref()) {
@@ -162,7 +171,7 @@ impl Edits {
         {
             // The config no longer gives the contents, so the node's own come back. What others
             // have written since is newer than the original.
-            let written = managed.and_then(|it| it.wanted.contents());
+            let written = managed.and_then(|managed| managed.wanted.contents());
             let was_edited = written.is_some() && written != live.contents();
             let contents = if was_edited { &live } else { &original }
                 .contents()
@@ -175,7 +184,7 @@ impl Edits {
         }
         let (of_blocks, blocks) = blocks.unzip();
         let only_blocks = wanted.is_none() && managed.is_none();
-        if packaged.is_some_and(|it| !it.satisfies(&after)) || !live.satisfies(&after) {
+        if packaged.is_some_and(|item| !item.satisfies(&after)) || !live.satisfies(&after) {
             refuse_hard_link(view, path, &after)?;
             let before = managed.and_then(|managed| managed.subject.clone());
             self.touched
@@ -203,7 +212,7 @@ impl Edits {
         });
         self.record
             .paths
-            .extend(managed.map(|it| (path.to_owned(), it)));
+            .extend(managed.map(|managed| (path.to_owned(), managed)));
         Ok(())
     }
 
@@ -228,7 +237,8 @@ impl Edits {
         let Some(running) = image(live)? else {
             return Ok(original);
         };
-        let older = |item| image(item).map(|it| it.filter(|it| it.may_be_older_than(&running)));
+        let older =
+            |item| image(item).map(|found| found.filter(|found| found.may_be_older_than(&running)));
         if let Some(wanted) = want
             && let Some(wanted) = older(wanted)?
         {
@@ -253,22 +263,18 @@ impl Edits {
                 "{path} stays as it is, and is no longer managed: the original could take {component} back a version"
             ));
         }
-        Ok(match was_upgraded || stays {
-            true => live.clone(),
-            false => original,
+        Ok(if was_upgraded || stays {
+            live.clone()
+        } else {
+            original
         })
     }
 }
 
 /// Attributes are set in place, so they would change at the file's other paths too.
 fn refuse_hard_link(view: &View, path: &str, after: &Item) -> Result<()> {
-    if after.is_attributes()
-        && view
-            .store
-            .tree
-            .stat(path)?
-            .is_some_and(|it| it.hard_links > 1)
-    {
+    let tree = view.store.tree;
+    if after.is_attributes() && tree.stat(path)?.is_some_and(|stat| stat.hard_links > 1) {
         bail!(
             "{path} has several hard links, which would all get its mode and owner; give the \
              file's contents too, or remove the other links"
@@ -279,14 +285,7 @@ fn refuse_hard_link(view: &View, path: &str, after: &Item) -> Result<()> {
 
 /// The original of a file of which Refit has set only the attributes. Its contents are others'.
 fn with_live_contents(view: &View, path: &str, original: Item, live: &Item) -> Result<Item> {
-    let is_used = || {
-        Ok::<_, anyhow::Error>(
-            view.store
-                .tree
-                .stat(path)?
-                .is_some_and(|stat| stat.size > 0),
-        )
-    };
+    let tree = view.store.tree;
     Ok(match (original, live) {
         (Item::Attributes { .. }, Item::Absent) => Item::Absent,
         (
@@ -302,7 +301,7 @@ fn with_live_contents(view: &View, path: &str, original: Item, live: &Item) -> R
                 ..meta
             },
         },
-        (Item::Absent, _) if is_used()? => live.clone(),
+        (Item::Absent, _) if tree.stat(path)?.is_some_and(|stat| stat.size > 0) => live.clone(),
         (original, _) => original,
     })
 }

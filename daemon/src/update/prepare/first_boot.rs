@@ -7,8 +7,8 @@ use anyhow::Result;
 use crate::{
     disk::{Item, Tree},
     machine::Machine,
+    platform::packages,
     store::{Record, Subject},
-    sys,
 };
 
 /// What Ignition wrote is not an original: it must go when its config does. Where
@@ -31,9 +31,9 @@ pub async fn forget_originals(
         }
     }
     for (path, managed) in &mut record.paths {
-        let leads_to_one =
+        let links_to_provisioned =
             matches!(&managed.original, Item::Link { target, .. } if provisioned.contains(target));
-        if provisioned.contains(path) || leads_to_one {
+        if provisioned.contains(path) || links_to_provisioned {
             managed.original = Item::Absent;
         }
     }
@@ -52,14 +52,5 @@ async fn is_distributed(tree: Tree<'_>, machine: &impl Machine, path: &str) -> R
     if BASIC.contains(&path) || tree.stat(&format!("/usr{path}"))?.is_some() {
         return Ok(true);
     }
-    for (program, flag) in [("dpkg-query", "--search"), ("rpm", "-qf")] {
-        if machine.has_program(program) {
-            match machine.run(program, &[flag, path]).await {
-                Ok(_) => return Ok(true),
-                Err(error) if sys::is_transient(&error) => return Err(error),
-                Err(_) => {}
-            }
-        }
-    }
-    Ok(false)
+    packages::has_owner(machine, path).await
 }

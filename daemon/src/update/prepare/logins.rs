@@ -6,8 +6,8 @@ use refit_proto::{config::Bytes, text};
 use super::edits::Edits;
 use crate::{
     disk::authorized_keys::{self, count, lines},
-    layout::View,
     store::{Login, LoginText, ManagedLogin, Subject, operations::LoginEdit},
+    view::View,
 };
 
 /// The keys that Refit has written for a login, and has not taken out again.

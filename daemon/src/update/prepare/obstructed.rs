@@ -85,10 +85,10 @@ impl Obstructed {
     }
 
     /// Puts the paths into the new record, and returns a note on them.
-    pub fn keep_in(self, record: &mut Record) -> Option<String> {
+    pub fn keep_in(&self, record: &mut Record) -> Option<String> {
         let names = text::some_of(self.subjects(), 5);
-        record.paths.extend(self.paths);
-        record.shared.extend(self.shared);
+        record.paths.extend(self.paths.clone());
+        record.shared.extend(self.shared.clone());
         (!names.is_empty()).then(|| format!("{names} was not updated, because a user's symbolic link is in the way; remove that link"))
     }
 }

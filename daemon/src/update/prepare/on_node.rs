@@ -4,69 +4,47 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use refit_proto::{
-    config::{NodeConfig, UnitName},
-    paths::UNIT_DIR,
-    plan::{OnNode, Rules, belongs_to_boot, is_containerd_file, rules_of, unit_of_file},
+    config::UnitName,
+    plan::{OnNode, Rules, belongs_to_boot, rules_of, unit_of_file},
 };
-use toml::{Table, Value};
 
-use super::{edits::Edits, sysctls::Removed};
+use super::{
+    differences::{Differences, Kubelets},
+    inputs::Inputs,
+};
 use crate::{
-    layout::{UnitFile, View, units},
     machine::Machine,
-    store::{Kubelet, Subject},
+    platform::{runtime, systemd::Units},
+    preflight::unread,
+    store::Subject,
+    view::View,
 };
 
-/// Containers that run on one value of these cannot be managed with another.
-const CONTAINERD_KEYS: [&str; 4] = ["root", "state", "snapshotter", "SystemdCgroup"];
-
-/// The units of `spec.units` that have to be started or stopped, whatever their files are.
-pub async fn out_of_step(
-    machine: &impl Machine,
-    view: &View<'_>,
-    [old, new]: [&NodeConfig; 2],
-    repair: bool,
-) -> Result<Vec<Subject>> {
-    let mut found = Vec::new();
-    for (name, unit) in &new.units {
-        let is_asked = repair || old.units.get(name) != Some(unit);
-        if let Some(enabled) = unit
-            .enabled
-            .filter(|_| unit.live && is_asked && !name.is_template())
-        {
-            let state = machine.unit(name).await?;
-            let has_done_its_work = state.runs_once && state.is_inactive() && state.has_run();
-            let differs = match enabled {
-                true => !state.is_active() && !has_done_its_work,
-                false => !state.is_inactive(),
-            };
-            found.extend(differs.then(|| Subject::Unit(name.to_string())));
-        }
-    }
-    // No link changes for a unit that its package enables, and yet it was stopped.
-    for (name, _) in old
-        .units
-        .iter()
-        .filter(|(_, it)| it.live && it.enabled == Some(false))
-    {
-        let is_released = new.units.get(name).is_none_or(|it| it.enabled.is_none());
-        if is_released && units::is_wanted(view, name)? && machine.unit(name).await?.is_inactive() {
-            found.push(Subject::Unit(name.to_string()));
-        }
-    }
-    Ok(found)
-}
-
-pub async fn find(
-    machine: Option<&impl Machine>,
-    view: &View<'_>,
-    kubelet: Option<&Kubelet>,
-    edits: &Edits,
-    sysctls: &Removed,
+pub async fn facts(
+    inputs: &Inputs<'_, impl Machine>,
+    differences: &Differences<'_>,
 ) -> Result<OnNode> {
-    let (mut node, live) = (OnNode::default(), View::live(view.store));
+    let Differences {
+        view,
+        subjects,
+        sysctls,
+        kubelets: Kubelets { before, after },
+        ..
+    } = differences;
+    let (machine, live) = (inputs.machine, View::live(inputs.store));
+    let mut node = OnNode {
+        differing: Some(subjects.iter().filter_map(Subject::in_plan).collect()),
+        unread: unread::foreign_paths(&inputs.os, inputs.configs()),
+        software: differences.software.facts(view, &inputs.fetched.packages)?,
+        lowers_max_pods: before
+            .as_ref()
+            .zip(after.as_ref())
+            .is_some_and(|(before, after)| after.max_pods < before.max_pods),
+        ..OnNode::default()
+    };
+    let [present, desired] = [Units::of(&live)?, Units::of(view)?];
     let (mut units, mut paths) = (BTreeSet::<UnitName>::new(), Vec::new());
-    for subject in &edits.touched {
+    for subject in subjects {
         match subject {
             Subject::Unit(name) => units.extend(name.parse()),
             Subject::Path(path) => paths.push(path),
@@ -79,9 +57,9 @@ pub async fn find(
             .active_services()
             .await?
             .iter()
-            .flat_map(|it| it.parse::<UnitName>())
+            .flat_map(|name| name.parse::<UnitName>())
         {
-            if let Some(file) = UnitFile::find(&live, &name)? {
+            if let Some(file) = present.find(&name)?.filter(|file| !file.is_transient()) {
                 node.uses.add(&name, &file.settings);
                 node.boot_units
                     .extend(belongs_to_boot(&name, &file.settings).map(|why| (name, why)));
@@ -89,7 +67,7 @@ pub async fn find(
         }
     }
     for name in units {
-        for file in [UnitFile::find(&live, &name)?, UnitFile::find(view, &name)?]
+        for file in [present.find(&name)?, desired.find(&name)?]
             .iter()
             .flatten()
         {
@@ -97,9 +75,9 @@ pub async fn find(
                 .extend(belongs_to_boot(&name, &file.settings).map(|why| (name.clone(), why)));
         }
     }
-    if let Some(kubelet) = kubelet.filter(|_| !edits.touched.is_empty()) {
+    if let Some(kubelet) = before.as_ref().filter(|_| !subjects.is_empty()) {
         for by in kubelet.runtime_unit.iter().chain([&kubelet.unit]) {
-            let needed = [needed_by(&live, by)?, needed_by(view, by)?].concat();
+            let needed = [needed_by(&present, by)?, needed_by(&desired, by)?].concat();
             node.boot_units.extend(needed.into_iter().map(|name| {
                 let why = format!("{by} depends on {name}");
                 (name, why)
@@ -109,13 +87,10 @@ pub async fn find(
     for path in paths {
         let why = if let Some(key) = sysctls.unknown.get(&view.resolve(path)?) {
             Some(format!("what {key} was before is not known"))
-        } else if is_containerd_file(path) {
-            let key = changed_containerd_key(&live, view, path)?;
-            key.map(|key| format!("it changes containerd's {key}"))
         } else if rules_of(path) == Some(Rules::Audit) && audit_is_locked(machine).await {
             Some("the audit rules are locked until the next boot".to_owned())
         } else {
-            None
+            runtime::why_file_reboots(&live, view, path)?
         };
         if let Some(why) = why {
             node.needs_reboot.insert(path.parse()?, why);
@@ -125,55 +100,17 @@ pub async fn find(
 }
 
 /// The units that this one requires, or starts after.
-fn needed_by(view: &View, name: &str) -> Result<Vec<UnitName>> {
-    let mut names = Vec::from_iter(view.list(&format!("{UNIT_DIR}/{name}.requires"))?);
-    if let Some(file) = UnitFile::find(view, name)? {
-        let keys = ["Requires", "Requisite", "BindsTo", "After"].into_iter();
-        names.extend(
-            keys.flat_map(|key| file.settings.words("Unit", key))
-                .map(str::to_owned),
-        );
-    }
+fn needed_by(units: &Units, name: &str) -> Result<Vec<UnitName>> {
+    let unit = units.load(name)?;
+    let mut names = units.required_by(&unit)?;
+    names.extend(unit.settings.words("Unit", "After").map(str::to_owned));
     Ok(names.iter().flat_map(|name| name.parse()).collect())
 }
 
 async fn audit_is_locked(machine: Option<&impl Machine>) -> bool {
-    let Some(machine) = machine.filter(|it| it.has_program("auditctl")) else {
+    let Some(machine) = machine.filter(|machine| machine.has_program("auditctl")) else {
         return false;
     };
     let status = machine.run("auditctl", &["-s"]).await.unwrap_or_default();
     status.lines().any(|line| line == "enabled 2")
-}
-
-/// The values of a key, at any depth, that are not containerd's own default.
-fn values<'a>(table: &'a Table, key: &str) -> Vec<&'a Value> {
-    let is_default = |value: &&Value| {
-        let defaults = ["", "/var/lib/containerd", "/run/containerd", "overlayfs"];
-        value.as_bool() == Some(false) || value.as_str().is_some_and(|it| defaults.contains(&it))
-    };
-    let inner = table
-        .values()
-        .filter_map(Value::as_table)
-        .flat_map(|inner| values(inner, key));
-    let mut found = Vec::from_iter(
-        table
-            .get(key)
-            .filter(|it| !is_default(it))
-            .into_iter()
-            .chain(inner),
-    );
-    found.dedup();
-    found
-}
-
-/// A file that does not parse needs no reboot to fail.
-fn changed_containerd_key(live: &View, view: &View, path: &str) -> Result<Option<&'static str>> {
-    let [before, after] =
-        [live.text(path)?, view.text(path)?].map(|it| it.unwrap_or_default().parse::<Table>().ok());
-    let Some((before, after)) = before.zip(after) else {
-        return Ok(None);
-    };
-    Ok(CONTAINERD_KEYS
-        .into_iter()
-        .find(|key| values(&before, key) != values(&after, key)))
 }

@@ -5,27 +5,23 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use refit_proto::{
     paths::{below_unit_directory, is_within},
-    plan::{Action, Change, ChangeKind, Component, Plan, Subject},
+    plan::{ChangeKind, Component, Software, Subject},
     text,
 };
 
 use crate::{
-    apt::kernel_at,
-    boot::Boot,
     disk::{Item, Tree},
     machine::Machine,
+    platform::{
+        boot::Boot,
+        packages::{image_beside_modules, is_initramfs, is_of_kernel, kernel_at, kernel_named},
+    },
     store::{
         PackageChange,
         operations::{Kernel, Operation, Packages},
     },
     update::fetch::PackageWork,
 };
-
-/// The release that a package puts into `/boot` by its name. In Debian's newer packaging this
-/// package has only the scripts that do so, and another package has the image.
-fn release_named(change: &PackageChange) -> Option<&str> {
-    change.name.strip_prefix("linux-image-")
-}
 
 /// By release, whether the changes put a kernel into `/boot` or take it away.
 fn changed_kernels<'a>(tree: Tree, work: &'a PackageWork) -> Result<BTreeMap<&'a str, bool>> {
@@ -37,9 +33,9 @@ fn changed_kernels<'a>(tree: Tree, work: &'a PackageWork) -> Result<BTreeMap<&'a
     }
     for change in &work.changes {
         let comes_or_goes = change.before.is_some() != change.after.is_some();
-        if let Some(release) = release_named(change).filter(|_| comes_or_goes)
+        if let Some(release) = kernel_named(&change.name).filter(|_| comes_or_goes)
             && tree
-                .stat(&tree.resolve(&format!("/usr/lib/modules/{release}/vmlinuz"))?)?
+                .stat(&tree.resolve(&image_beside_modules(release))?)?
                 .is_some()
         {
             kernels.entry(release).or_insert(change.after.is_some());
@@ -68,13 +64,13 @@ fn owners(work: &PackageWork) -> BTreeMap<String, String> {
         let has_contents = work
             .files
             .get(path)
-            .is_some_and(|it| it.contents().is_some());
+            .is_some_and(|item| item.contents().is_some());
         Component::at_path(path).is_some() || has_contents && !is_within(path, "/etc")
     });
     owners
 }
 
-/// The kernel that a change of packages makes the node run, if that is another one.
+/// The kernel that a change of packages makes the node run, if it is not the running kernel.
 pub async fn kernel(
     tree: Tree<'_>,
     machine: &impl Machine,
@@ -111,7 +107,7 @@ pub async fn kernel(
     let remaining = present
         .iter()
         .map(String::as_str)
-        .find(|it| !removed.contains(it));
+        .find(|release| !removed.contains(release));
     let after = added
         .first()
         .copied()
@@ -120,10 +116,10 @@ pub async fn kernel(
     let mut owners = work.owners.iter();
     let own = owners.find_map(|(path, owner)| (kernel_at(path) == Some(&before)).then_some(owner));
     let is_deferred = |change: &&PackageChange| {
-        change.after.is_none() && (change.is_of_kernel() || own == Some(&change.name))
+        change.after.is_none() && (is_of_kernel(&change.name) || own == Some(&change.name))
     };
     Ok(Some(Kernel {
-        is_new: !present.iter().any(|it| it == after),
+        is_new: !present.iter().any(|release| release == after),
         after: after.to_owned(),
         before,
         arguments: Vec::new(),
@@ -133,52 +129,44 @@ pub async fn kernel(
 }
 
 /// A node goes by the files in a package, and knows of dependencies too.
-pub fn add_to_plan(plan: &mut Plan, work: &PackageWork, kernel: Option<&Kernel>) {
+pub fn facts(work: &PackageWork, kernel: Option<&Kernel>) -> BTreeMap<Subject, Software> {
+    let is_tried =
+        |release| kernel.is_some_and(|kernel| [&*kernel.before, &*kernel.after].contains(&release));
+    let mut facts = BTreeMap::new();
     for change in &work.changes {
-        let paths = work
-            .owners
-            .iter()
-            .filter(|(_, owner)| **owner == change.name);
-        let mut actions = Vec::new();
-        let is_tried = |release| {
-            kernel.is_some_and(|kernel| [&*kernel.before, &*kernel.after].contains(&release))
-        };
-        if release_named(change).is_some_and(is_tried) {
-            actions.extend(Component::Kernel.actions());
-        }
-        for (path, _) in paths {
-            let is_kernel = kernel.is_some() && kernel_at(path).is_some();
-            let component = Component::at_path(path).or(is_kernel.then_some(Component::Kernel));
-            actions.extend(component.into_iter().flat_map(Component::actions));
-            actions.extend(below_unit_directory(path).map(|_| Action::DaemonReload));
-        }
-        let subject = Subject::Package(change.name.clone());
-        let known = plan.changes.iter().position(|it| it.subject == subject);
-        actions.extend(
-            known
-                .into_iter()
-                .flat_map(|at| plan.changes.remove(at).actions),
-        );
-        let kind = match (&change.before, &change.after) {
+        let mut software = Software::new(match (&change.before, &change.after) {
             (None, _) => ChangeKind::Added,
             (_, None) => ChangeKind::Removed,
             _ => ChangeKind::Modified,
-        };
-        plan.changes.push(Change {
-            subject,
-            kind,
-            actions,
         });
+        software.components.extend(
+            kernel_named(&change.name)
+                .is_some_and(is_tried)
+                .then_some(Component::Kernel),
+        );
+        for (path, _) in work
+            .owners
+            .iter()
+            .filter(|(_, owner)| **owner == change.name)
+        {
+            let is_kernel = kernel.is_some() && kernel_at(path).is_some();
+            software
+                .components
+                .extend(Component::at_path(path).or(is_kernel.then_some(Component::Kernel)));
+            software.has_units |= below_unit_directory(path).is_some();
+        }
+        facts.insert(Subject::Package(change.name.clone()), software);
     }
+    facts
 }
 
-/// The kernel's comes first: it keeps the old one the default while dpkg runs.
+/// The kernel's operation comes first: it keeps the old kernel the default while the packages change.
 pub fn operations(work: &PackageWork, kernel: Option<Kernel>) -> Vec<Operation> {
     let mut changes = work.changes.clone();
     changes.retain(|change| {
         kernel
             .as_ref()
-            .is_none_or(|it| !it.removals.contains(change))
+            .is_none_or(|kernel| !kernel.removals.contains(change))
     });
     let packages = (!changes.is_empty()).then(|| Packages {
         changes,
@@ -201,9 +189,12 @@ pub fn space(tree: Tree, work: &PackageWork) -> Result<Vec<(&'static str, u64)>>
     for name in tree
         .list("/boot")?
         .iter()
-        .filter(|it| work.builds_initramfs && it.starts_with("initrd.img-"))
+        .filter(|name| work.builds_initramfs && is_initramfs(name))
     {
-        initramfs = initramfs.max(tree.stat(&format!("/boot/{name}"))?.map_or(0, |it| it.size));
+        initramfs = initramfs.max(
+            tree.stat(&format!("/boot/{name}"))?
+                .map_or(0, |stat| stat.size),
+        );
     }
     let needs = [
         ("/usr", work.bytes),

@@ -1,31 +1,26 @@
-//! New versions of the kubelet, the runtime and their helpers: whether each runs on this node, and may.
+//! New versions of the kubelet, the runtime and their helpers: whether each can run on this node.
 
-use std::{collections::BTreeSet, io::Read};
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use nix::libc::{EACCES, ELIBBAD, ENOENT, ENOEXEC};
 use refit_proto::{plan::Component, text};
 
 use crate::{
-    disk::Item, layout::View, machine::Machine, store::operations::PathEdit, sys::Version,
-    update::fetch::PackageWork,
+    disk::Item,
+    machine::Machine,
+    platform::runtime::{self, Runtime},
+    store::operations::PathEdit,
+    sys::{Upgrade, Version},
+    update::fetch::{PackageWork, is_compiled},
+    view::View,
 };
 
-/// A kubelet may be so many minor versions behind the API server, and none ahead.
-const MAX_SKEW: u32 = 3;
-
-/// The old version is unknown if the old program does not run.
-#[derive(Clone, Copy)]
-pub struct Upgrade {
-    pub before: Option<Version>,
-    pub after: Version,
-}
-
-impl Upgrade {
-    /// Whether it goes back to an earlier minor version.
-    pub fn is_downgrade(self) -> bool {
-        self.before
-            .is_some_and(|it| it.series() > self.after.series())
-    }
+/// A program that an update replaces.
+pub struct Replaced {
+    /// With no links in it.
+    pub path: String,
+    pub upgrade: Upgrade,
 }
 
 pub struct Programs<'a, M> {
@@ -40,28 +35,27 @@ pub struct Programs<'a, M> {
 impl<M: Machine> Programs<'_, M> {
     /// The file that the update puts at a path, unless that comes from a package.
     fn new_file(&self, path: &str) -> Option<&Item> {
-        let edit = self.edits.iter().find(|it| it.path == path);
-        edit.map(|it| &it.after)
+        let edit = self.edits.iter().find(|edit| edit.path == path);
+        edit.map(|edit| &edit.after)
             .or(self.packages.given_back(path))
-            .filter(|it| it.contents().is_some())
+            .filter(|item| item.contents().is_some())
     }
 
     fn is_binary(&self, file: &Item) -> Result<bool> {
-        let mut start = Vec::new();
-        if let Some(digest) = file.contents() {
-            self.view
-                .store
-                .stream(digest, &self.view.objects)?
-                .take(4)
-                .read_to_end(&mut start)?;
-        }
-        Ok(start == b"\x7fELF")
+        let View { store, objects, .. } = self.view;
+        file.contents().map_or(Ok(false), |digest| {
+            is_compiled(store.stream(digest, objects)?)
+        })
     }
 
-    /// The same, if it may be run. A script that a config gives as text may do anything, so it is not.
+    /// The new file, if it may be run. A script that a config gives as text may do anything, and is never run.
     fn new_program(&self, path: &str) -> Result<Option<&Item>> {
         let mut downloads = self.downloads.iter();
-        let is_download = downloads.any(|it| self.view.locate(it).is_ok_and(|it| it == path));
+        let is_download = downloads.any(|download| {
+            self.view
+                .locate(download)
+                .is_ok_and(|located| located == path)
+        });
         Ok(match self.new_file(path) {
             Some(file) if is_download || self.is_binary(file)? => Some(file),
             _ => None,
@@ -83,23 +77,25 @@ impl<M: Machine> Programs<'_, M> {
         );
         let program = self.view.store.stream(contents, &self.view.objects)?;
         let refusal = |why: &str| {
-            let why = text::quoted(&text::truncate(why.trim(), 300));
+            let why = text::excerpt(why.trim(), 300);
             anyhow!(
                 "the new {path} does not run on this node ({why}); check that it is the program itself, for this processor and distribution"
             )
         };
         let output = match self.machine.run_contents(program, flag.as_slice()).await {
-            Err(error) if is_of_program(&error) => {
+            Err(error) if cannot_execute(&error) => {
                 return Err(refusal(&error.root_cause().to_string()));
             }
             output => output?,
         };
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        match output.status.success() || flag.is_none() {
-            true => Ok(said),
-            false => Err(refusal(
-                said.lines().next().unwrap_or(&output.status.to_string()),
-            )),
+        let printed =
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        if output.status.success() || flag.is_none() {
+            Ok(printed)
+        } else {
+            Err(refusal(
+                printed.lines().next().unwrap_or(&output.status.to_string()),
+            ))
         }
     }
 
@@ -109,7 +105,9 @@ impl<M: Machine> Programs<'_, M> {
         Ok(
             match (self.new_program(path)?, self.packages.change_of(path)) {
                 (Some(file), _) => Some(self.run_new(path, file, Some("--version")).await?),
-                (None, change) => change.and_then(|it| Some(it.after.as_ref()?.version.clone())),
+                (None, change) => {
+                    change.and_then(|change| Some(change.after.as_ref()?.version.clone()))
+                }
             },
         )
     }
@@ -119,13 +117,13 @@ impl<M: Machine> Programs<'_, M> {
         &self,
         [old, new]: [Option<&str>; 2],
         notes: &mut Vec<String>,
-    ) -> Result<Option<Upgrade>> {
+    ) -> Result<Option<Replaced>> {
         let is_kubelet = |path: &&String| Component::at_path(path) == Some(Component::Kubelet);
         let written = self
             .edits
             .iter()
-            .filter(|it| it.after.contents().is_some())
-            .map(|it| &it.path);
+            .filter(|edit| edit.after.contents().is_some())
+            .map(|edit| &edit.path);
         let mut changed = written
             .chain(self.packages.owners.keys())
             .filter(is_kubelet);
@@ -133,15 +131,16 @@ impl<M: Machine> Programs<'_, M> {
         let Some(program) = new.or_else(|| changed.next().map(String::as_str)) else {
             return Ok(None);
         };
-        let program = match program.contains('/') {
-            true => program.to_owned(),
-            false => crate::sys::program::find(program)
+        let program = if program.contains('/') {
+            program.to_owned()
+        } else {
+            crate::sys::program::find(program)
                 .unwrap_or_default()
                 .display()
-                .to_string(),
+                .to_string()
         };
         let (path, old) = (self.view.resolve(&program)?, old.unwrap_or(&program));
-        for unused in changed.filter(|it| **it != path) {
+        for unused in changed.filter(|other| **other != path) {
             notes.push(format!(
                 "nothing runs {unused}: the kubelet's unit runs {program}"
             ));
@@ -151,13 +150,13 @@ impl<M: Machine> Programs<'_, M> {
             || self
                 .edits
                 .iter()
-                .any(|it| it.path == path && it.after == Item::Absent);
+                .any(|edit| edit.path == path && edit.after == Item::Absent);
         ensure!(
             !is_removed,
             "the update would remove {path}, which is this node's kubelet; keep its entry"
         );
-        let said = match self.new_version(&path).await? {
-            Some(said) => said,
+        let printed = match self.new_version(&path).await? {
+            Some(printed) => printed,
             None if !old.contains('/') || View::live(self.view.store).resolve(old)? == path => {
                 return Ok(None);
             }
@@ -168,20 +167,21 @@ impl<M: Machine> Programs<'_, M> {
                 .await
                 .unwrap_or_default(),
         };
-        let after = Version::find(&said);
+        let after = Version::find(&printed);
         let after = after.with_context(|| {
             format!("the new {path} does not tell its version; check that it is a kubelet")
         })?;
-        Ok(Some(Upgrade {
-            before: self.present_version(old).await,
-            after,
+        let before = self.present_version(old).await;
+        Ok(Some(Replaced {
+            path,
+            upgrade: Upgrade { before, after },
         }))
     }
 
-    /// Starts each new program of the runtime once. Returns containerd's path and its upgrade, if there is one.
-    pub async fn runtime(&self) -> Result<Option<(String, Upgrade)>> {
-        let mut upgrade = None;
-        let paths = self.edits.iter().map(|it| &it.path);
+    /// Starts each new program of the runtime once. Returns the runtime's own program if that takes a reboot, with the reason.
+    pub async fn runtime(&self) -> Result<Option<(String, String)>> {
+        let mut reboot = None;
+        let paths = self.edits.iter().map(|edit| &edit.path);
         for path in paths.chain(self.packages.owners.keys()) {
             let Some(component) = Component::at_path(path) else {
                 continue;
@@ -191,19 +191,17 @@ impl<M: Machine> Programs<'_, M> {
                     let after = self
                         .new_version(path)
                         .await?
-                        .and_then(|it| Version::find(&it));
-                    if let Some(after) = after.filter(|_| path.ends_with("/containerd")) {
-                        let before = self.present_version("containerd").await;
-                        upgrade = Some((path.clone(), Upgrade { before, after }));
+                        .and_then(|output| Version::find(&output));
+                    if let Some((runtime, after)) = Runtime::of_program(path).zip(after)
+                        && let Some(before) = self.present_version(runtime.program).await
+                        && let Some(why) = runtime.why_upgrade_reboots(before, after)
+                    {
+                        reboot = Some((path.clone(), why));
                     }
                 }
                 (Component::RuntimeHelper, Some(file)) => {
-                    let flag = if path.contains("-shim") {
-                        "-v"
-                    } else {
-                        "--version"
-                    };
-                    self.run_new(path, file, Some(flag)).await?;
+                    self.run_new(path, file, Some(runtime::version_flag(path)))
+                        .await?;
                 }
                 // The plugins' archive has a licence too.
                 (Component::CniPlugin, Some(file)) if self.is_binary(file)? => {
@@ -212,54 +210,14 @@ impl<M: Machine> Programs<'_, M> {
                 _ => {}
             }
         }
-        Ok(upgrade)
+        Ok(reboot)
     }
 }
 
 /// Whether the kernel does not take the file, or lacks its loader.
-fn is_of_program(error: &anyhow::Error) -> bool {
+fn cannot_execute(error: &anyhow::Error) -> bool {
     let code = error
         .downcast_ref::<std::io::Error>()
         .and_then(std::io::Error::raw_os_error);
-    [
-        nix::libc::ENOEXEC,
-        nix::libc::ENOENT,
-        nix::libc::ELIBBAD,
-        nix::libc::EACCES,
-    ]
-    .map(Some)
-    .contains(&code)
-}
-
-/// Kubernetes' version skew policy.
-pub fn check_skew(kubelet: Version, server: Version) -> Result<()> {
-    ensure!(
-        kubelet.series() <= server.series(),
-        "the kubelet would be {kubelet}, which is newer than the API server's {server}; upgrade the control plane first"
-    );
-    ensure!(
-        kubelet.major == server.major && kubelet.minor + MAX_SKEW >= server.minor,
-        "the kubelet would be {kubelet}, more than {MAX_SKEW} minor versions behind the API server's {server}; give the config a kubelet of {}.{} or later",
-        server.major,
-        server.minor.saturating_sub(MAX_SKEW)
-    );
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn version(text: &str) -> Version {
-        Version::find(text).unwrap()
-    }
-
-    #[test]
-    fn a_kubelet_is_never_ahead_and_at_most_three_versions_behind() {
-        let fits = |kubelet| check_skew(version(kubelet), version("1.34.1")).is_ok();
-        assert_eq!(
-            ["1.30.9", "1.31.0", "1.34.7", "1.35.0", "2.33.0"].map(fits),
-            [false, true, true, false, false]
-        );
-    }
+    matches!(code, Some(ENOEXEC | ENOENT | ELIBBAD | EACCES))
 }

@@ -1,119 +1,125 @@
 //! The software that an update replaces, checked as a whole.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
-use refit_proto::plan::{Action, Change, ChangeKind, Component, Plan, Subject};
+use refit_proto::plan::{self, ChangeKind, Component, Subject};
 
 use super::{
     edits::Edits,
-    kubelet_upgrade, packages,
-    programs::{Programs, Upgrade},
+    inputs::Inputs,
+    packages,
+    programs::{Programs, Replaced},
+    skew,
 };
 use crate::{
-    layout::View,
     machine::Machine,
+    platform::kubernetes::{self, Launch},
     store::{Kubelet, operations::Kernel},
-    update::{Fetched, Purpose, fetch::PackageWork},
+    update::fetch::PackageWork,
+    view::View,
 };
 
 #[derive(Default)]
 pub struct Software {
-    pub kubelet: Option<Upgrade>,
-    /// Whether kubeadm's upgrade gives the kubelet other settings.
+    pub kubelet: Option<Replaced>,
+    /// Whether the distribution gives the new kubelet other settings.
     pub changes_settings: bool,
     pub kernel: Option<Kernel>,
-    /// With the path of its program.
-    containerd: Option<(String, Upgrade)>,
+    /// The path of the runtime's program, if the new version takes a reboot.
+    rebooting_runtime: Option<String>,
 }
 
 impl Software {
-    /// `programs` are what the kubelet's unit runs, before the update and after it.
+    /// Also adds the distribution's files for a new kubelet to the edits and to the view.
+    /// `kubelet` runs now, and `launch` is for the time after the update.
     pub async fn find(
-        machine: &impl Machine,
+        inputs: &Inputs<'_, impl Machine>,
         view: &mut View<'_>,
         edits: &mut Edits,
-        fetched: &Fetched,
-        (kubelet, programs): (Option<&Kubelet>, [Option<&str>; 2]),
-        purpose: Purpose,
+        kubelet: Option<&Kubelet>,
+        launch: Option<&Launch>,
     ) -> Result<Self> {
+        let (Some(machine), work) = (inputs.machine, &inputs.fetched.packages) else {
+            return Ok(Self::default());
+        };
         let Edits { paths, notes, .. } = edits;
-        let work = &fetched.packages;
         let edited = view.with_edits(paths);
         let new = Programs {
             machine,
             view: &edited,
             edits: paths,
             packages: work,
-            downloads: &fetched.downloads,
+            downloads: &inputs.fetched.downloads,
         };
+        let (rebooting_runtime, why) = new.runtime().await?.unzip();
+        notes.extend(why);
+        let kernel = packages::kernel(inputs.store.tree, machine, work).await?;
         let mut software = Self {
-            containerd: new.runtime().await?,
-            kernel: packages::kernel(view.store.tree, machine, work).await?,
+            rebooting_runtime,
+            kernel,
             ..Self::default()
         };
-        if let Some(kubelet) = kubelet {
-            software.kubelet = new.kubelet(programs, notes).await?;
-            if let Some(upgrade) = software.kubelet.filter(|it| it.before != Some(it.after))
-                && let Some(cluster) =
-                    kubelet_upgrade::ask_cluster(machine, kubelet, upgrade, purpose, notes).await?
-            {
-                software.changes_settings =
-                    kubelet_upgrade::upgrade_kubeadm_files(view, paths, upgrade, &cluster, notes)?;
-            }
+        let Some(kubelet) = kubelet else {
+            return Ok(software);
+        };
+        let running = inputs.launch_in(&View::live(inputs.store))?;
+        let programs = [running.as_ref(), launch].map(|launch| launch?.program.as_deref());
+        software.kubelet = new.kubelet(programs, notes).await?;
+        let upgrade = software.kubelet.as_ref().map(|kubelet| kubelet.upgrade);
+        let Some(upgrade) = upgrade.filter(|upgrade| upgrade.before != Some(upgrade.after)) else {
+            return Ok(software);
+        };
+        if let Some(cluster) =
+            skew::ask_cluster(machine, kubelet, upgrade, inputs.purpose, notes).await?
+        {
+            software.changes_settings =
+                kubernetes::upgrade_files(view, paths, upgrade, &cluster.config_map, notes)?;
+        }
+        // An older kubelet starts with no checkpoints, and 1.33 crashes if it then finds running pods.
+        if upgrade.is_downgrade() {
+            notes.push("an older minor version of the kubelet takes a reboot: it cannot take over the running pods".into());
         }
         Ok(software)
     }
 
-    /// A new kubelet is drained for and restarted, wherever its program is and whatever a policy says.
-    /// An older one starts with no checkpoints, and 1.33 crashes if it then finds running pods.
-    pub fn add_to_plan(&self, plan: &mut Plan, work: &PackageWork, notes: &mut Vec<String>) {
-        packages::add_to_plan(plan, work, self.kernel.as_ref());
-        self.add_containerd(plan, work, notes);
-        let mut needed = Component::Kubelet.actions();
-        if self.kubelet.is_some_and(Upgrade::is_downgrade) {
-            needed.push(Action::Reboot);
-            notes.push("an older minor version of the kubelet takes a reboot: it cannot take over the running pods".into());
+    /// What each package and program is on this node, for the plan.
+    pub fn facts(
+        &self,
+        view: &View,
+        work: &PackageWork,
+    ) -> Result<BTreeMap<Subject, plan::Software>> {
+        let mut facts = packages::facts(work, self.kernel.as_ref());
+        let kubelet = self.kubelet.iter().map(|kubelet| {
+            (
+                &kubelet.path,
+                Component::Kubelet,
+                kubelet.upgrade.is_downgrade(),
+            )
+        });
+        let runtime = self
+            .rebooting_runtime
+            .iter()
+            .map(|path| (path, Component::Runtime, true));
+        for (path, component, needs_reboot) in kubelet.chain(runtime) {
+            let of_config = view
+                .wants
+                .get(path)
+                .and_then(|want| want.subject.as_ref()?.in_plan());
+            let of_package = work
+                .owners
+                .get(path)
+                .map(|name| Subject::Package(name.clone()));
+            let subject = match of_config.or(of_package) {
+                Some(subject) => subject,
+                None => Subject::Path(path.parse()?),
+            };
+            let software = facts
+                .entry(subject)
+                .or_insert(plan::Software::new(ChangeKind::Modified));
+            software.components.push(component);
+            software.needs_reboot |= needs_reboot;
         }
-        let is_planned = |action| plan.changes.iter().any(|it| it.actions.contains(action));
-        if self.kubelet.is_some() && !needed.iter().all(is_planned) {
-            plan.changes.push(Change {
-                subject: Subject::KubeletSetting("--version".into()),
-                kind: ChangeKind::Modified,
-                actions: needed,
-            });
-        }
-    }
-
-    /// Another minor or major version of containerd takes a reboot, whatever a policy says.
-    /// It may lose track of the containers that are running, and so may the old one after an undo.
-    fn add_containerd(&self, plan: &mut Plan, work: &PackageWork, notes: &mut Vec<String>) {
-        let Some((
-            path,
-            Upgrade {
-                before: Some(before),
-                after,
-            },
-        )) = &self.containerd
-        else {
-            return;
-        };
-        if before.series() == after.series() {
-            return;
-        }
-        notes.push(format!(
-            "containerd {after} takes a reboot: it may not manage the containers that {before} started"
-        ));
-        let brings_it = |change: &&mut Change| match &change.subject {
-            Subject::Package(name) => work.owners.get(path) == Some(name),
-            Subject::Path(given) => given.ends_with("/containerd"),
-            _ => false,
-        };
-        match plan.changes.iter_mut().find(brings_it) {
-            Some(change) => change.actions.push(Action::Reboot),
-            None => plan.changes.push(Change {
-                subject: Subject::Package("containerd".into()),
-                kind: ChangeKind::Modified,
-                actions: vec![Action::Reboot],
-            }),
-        }
+        Ok(facts)
     }
 }

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use refit_proto::paths::is_within;
 
+use super::inputs::Inputs;
 use crate::{
     disk::{Digest, FileSystem, Floors, SMALL_CHANGE, Space, Tree, parent},
-    layout::{View, eviction},
     machine::{Facts, Machine},
     operation::{Direction, Kind},
+    platform::kubernetes::eviction,
     store::Transaction,
     sys,
-    update::Fetched,
+    view::View,
 };
 
 /// What even the smallest file takes.
@@ -71,12 +72,12 @@ fn by_file_system<'a>(
 /// An update must leave the kubelet's eviction threshold free, unless the node is going back
 /// to what it has stored, or the update brings next to nothing that the node does not have.
 pub fn check(
-    machine: Option<&impl Machine>,
+    inputs: &Inputs<'_, impl Machine>,
     view: &View,
     transaction: &Transaction,
-    fetched: &Fetched,
-    is_going_back: bool,
 ) -> Result<u64> {
+    let (machine, fetched) = (inputs.machine, inputs.fetched);
+    let is_going_back = inputs.purpose.is_going_back() || fetched.is_going_back;
     let (store, objects) = (view.store, &view.objects);
     let size = |digest: &Digest| anyhow::Ok(BLOCK + store.size(digest, objects)?);
     let files = |direction| {

@@ -7,10 +7,10 @@ use refit_proto::plan::is_sysctl_file;
 
 use super::edits::Edits;
 use crate::{
-    layout::View,
     machine::Machine,
     operation::sysctls::keys,
     store::{Record, operations::Sysctls},
+    view::View,
 };
 
 #[derive(Default)]
@@ -35,7 +35,10 @@ pub fn track(
     };
     let live = View::live(next.store);
     let managed = old.paths.keys().chain(old.shared.keys());
-    let files = BTreeSet::from_iter(managed.filter(|path| is_sysctl_file(path)).chain(&edited));
+    let files: BTreeSet<_> = managed
+        .filter(|path| is_sysctl_file(path))
+        .chain(&edited)
+        .collect();
     let (mut before, mut after) = (BTreeMap::new(), BTreeSet::new());
     for path in files.into_iter().filter(|path| path.ends_with(".conf")) {
         before.extend(

@@ -11,12 +11,13 @@ use super::{
     node::Node,
 };
 use crate::{
-    apt::{Contents, Installed, Request, Solution, State, Status},
     disk::{Item, Meta, Tree, memory::MemoryDisk},
-    store::{Deb, PackageChange, Store, operations::Job},
+    platform::packages::{Contents, Installed, Request, Solution, State, Status},
+    store::{PackageChange, PackageFile, Store, operations::Job},
 };
 
 const DATABASE: &str = "/var/lib/dpkg/status";
+const MARKS: &str = "/var/lib/apt/extended_states";
 pub const APP: &str = "/usr/bin/app";
 /// The version of `app` that brings version 2 of `library`.
 pub const NEEDS_NEW_LIBRARY: &str = "9.2";
@@ -35,6 +36,19 @@ struct Row {
     is_automatic: bool,
 }
 
+impl Row {
+    /// The line that `dpkg-query` prints for the package's state.
+    fn listing(&self, name: &str) -> String {
+        let state = match (self.is_removed, self.is_configured) {
+            (true, _) => "config-files",
+            (_, true) => "installed",
+            _ => "unpacked",
+        };
+        let wanted = if self.is_held { "hold" } else { "install" };
+        format!("{name} all {wanted} {state} {}\n", self.version)
+    }
+}
+
 type Database = BTreeMap<String, Row>;
 
 fn file_of(name: &str, version: &str) -> String {
@@ -49,6 +63,11 @@ fn dependency(name: &str, version: &str) -> Option<&'static str> {
     (name == "tool" || name == "app" && version != "0").then_some("library")
 }
 
+/// Every package here is for all architectures.
+fn name_of(id: &str) -> &str {
+    id.trim_end_matches(":all")
+}
+
 fn purge_script(name: &str) -> String {
     format!("/var/lib/dpkg/{name}.postrm")
 }
@@ -60,8 +79,8 @@ pub fn data_of(name: &str) -> String {
 
 fn read(disk: &MemoryDisk) -> Database {
     let file = disk.peek(DATABASE);
-    file.map_or_else(Database::new, |it| {
-        serde_json::from_slice(&it.bytes).unwrap()
+    file.map_or_else(Database::new, |file| {
+        serde_json::from_slice(&file.bytes).unwrap()
     })
 }
 
@@ -74,6 +93,10 @@ fn edit(disk: &MemoryDisk, change: impl FnOnce(&mut Database)) -> Result<()> {
     let mut database = read(disk);
     change(&mut database);
     put(disk, DATABASE, &serde_json::to_string(&database)?);
+    let automatic = database.iter().filter(|(_, row)| row.is_automatic);
+    let marks = automatic
+        .map(|(name, _)| format!("Package: {name}\nArchitecture: amd64\nAuto-Installed: 1\n\n"));
+    put(disk, MARKS, &marks.collect::<String>());
     Ok(())
 }
 
@@ -121,16 +144,20 @@ pub fn query(disk: &MemoryDisk, program: &str, arguments: &[&str]) -> Result<Str
     };
     Ok(match (program, arguments) {
         ("dpkg-deb", [.., file]) => {
-            let deb = String::from_utf8(disk.peek(file).expect("dpkg-deb has no file").bytes)?;
-            let (name, version) = deb.split_once(' ').unwrap();
+            let file = String::from_utf8(disk.peek(file).expect("dpkg-deb has no file").bytes)?;
+            let (name, version) = file.split_once(' ').unwrap();
             relations(name, version)
         }
+        (_, ["--show", "--showformat", _]) => read(disk)
+            .iter()
+            .map(|(name, row)| row.listing(name))
+            .collect(),
         (_, ["--show", _]) => read(disk)
             .iter()
             .map(|(name, row)| relations(name, &row.version))
             .collect(),
-        (_, ["--listfiles", name]) => read(disk)[*name].files.join("\n"),
-        (_, ["--control-path", name, "postrm"]) => purge_script(name),
+        (_, ["--listfiles", name]) => read(disk)[name_of(name)].files.join("\n"),
+        (_, ["--control-path", name, "postrm"]) => purge_script(name_of(name)),
         _ => anyhow::bail!("no package has {arguments:?}"),
     })
 }
@@ -153,6 +180,7 @@ pub fn installed(disk: &MemoryDisk) -> Installed {
         (name, status)
     };
     Installed {
+        installer: "dpkg",
         architecture: "amd64".into(),
         packages: read(disk).into_iter().map(status).collect(),
     }
@@ -166,7 +194,7 @@ pub fn solve(store: &Store, request: &Request, installed: &Installed) -> Result<
     let restored = request
         .restore
         .iter()
-        .map(|(name, deb)| (&**name, Some(&*deb.version)));
+        .map(|(name, file)| (&**name, Some(&*file.version)));
     let mut steps: Vec<_> = asked
         .chain(restored)
         .collect::<BTreeMap<_, _>>()
@@ -196,9 +224,9 @@ pub fn solve(store: &Store, request: &Request, installed: &Installed) -> Result<
     steps.extend(released.map(|name| (&**name, None)));
     let mut solution = Solution::default();
     for (name, after) in steps {
-        let deb = |version: &str| {
+        let file = |version: &str| {
             let file = store.receive(format!("{name} {version}").as_bytes())?;
-            anyhow::Ok(Deb {
+            anyhow::Ok(PackageFile {
                 version: version.into(),
                 file,
             })
@@ -207,17 +235,17 @@ pub fn solve(store: &Store, request: &Request, installed: &Installed) -> Result<
         let meta = Meta::root(0o755);
         contents
             .items
-            .extend(before.map(|it| (file_of(name, it), Item::Absent)));
+            .extend(before.map(|version| (file_of(name, version), Item::Absent)));
         contents
             .items
-            .extend(after.map(|it| (file_of(name, it), Item::Attributes { meta })));
+            .extend(after.map(|version| (file_of(name, version), Item::Attributes { meta })));
         solution.contents.insert(name.into(), contents);
         solution.changes.push(PackageChange {
             name: name.into(),
-            before: before.map(deb).transpose()?,
-            after: after.map(deb).transpose()?,
+            before: before.map(file).transpose()?,
+            after: after.map(file).transpose()?,
             is_new: !installed.packages.contains_key(name),
-            is_held: installed.get(name).is_some_and(|it| it.is_held),
+            is_held: installed.get(name).is_some_and(|status| status.is_held),
             is_automatic: installed
                 .get(name)
                 .map_or(name == "library", |now| now.is_automatic),
@@ -266,13 +294,13 @@ pub fn run(node: &Node, arguments: &[&str]) -> Result<()> {
     let mut words = arguments
         .iter()
         .copied()
-        .filter(|it| !it.starts_with("--force"));
+        .filter(|word| !word.starts_with("--force"));
     let verb = words.next().unwrap();
-    for word in words {
+    for word in words.map(name_of) {
         match verb {
             "--unpack" => {
-                let deb = String::from_utf8(disk.peek(word).expect("dpkg has no file").bytes)?;
-                let (name, version) = deb.split_once(' ').unwrap();
+                let file = String::from_utf8(disk.peek(word).expect("dpkg has no file").bytes)?;
+                let (name, version) = file.split_once(' ').unwrap();
                 ensure!(
                     node.refuses_downgrade_to.get() != Some(version),
                     "{name}'s preinst refuses a downgrade"
@@ -304,10 +332,11 @@ pub fn run(node: &Node, arguments: &[&str]) -> Result<()> {
             "--configure" => {
                 for (name, row) in read(disk)
                     .into_iter()
-                    .filter(|(_, it)| !it.is_configured && !it.is_removed)
+                    .filter(|(_, row)| !row.is_configured && !row.is_removed)
                 {
                     ensure!(
-                        row.files.iter().all(|it| disk.peek(it).is_some()) && !row.files.is_empty(),
+                        row.files.iter().all(|path| disk.peek(path).is_some())
+                            && !row.files.is_empty(),
                         "{name} is half installed"
                     );
                     run_scripts(node, &name, &row.version)?;

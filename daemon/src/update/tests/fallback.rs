@@ -6,7 +6,7 @@ use refit_proto::node::Outcome;
 
 use super::{
     configs::{self, Change, POISON},
-    faults::each_fault,
+    faults::{each_fault, thinning},
     node::{Node, request},
     snapshot::Snapshot,
     system::{FIREWALL, KUBELET, NO_ROUTE, NO_SERVER},
@@ -71,7 +71,10 @@ async fn a_failed_boot_goes_back_to_the_last_config_that_booted_whatever_else_fa
         (Outcome::RolledBack { reason }, 3)
     );
     let calls = each_fault(&clean.disk.faults, 0).into_iter();
-    for fault in calls.filter(|(_, fault)| *fault != Fault::Full).step_by(3) {
+    for fault in calls
+        .filter(|(_, fault)| *fault != Fault::Full)
+        .step_by(3 * thinning())
+    {
         let node = start.clone();
         node.disk.faults.planned.replace(vec![fault]);
         // After an error in the boot that went back, it takes a further boot.
@@ -222,7 +225,7 @@ async fn an_undo_that_leaves_the_node_unhealthy_reboots_once_it_is_drained() {
         journal
             .update
             .as_ref()
-            .is_some_and(|it| it.state.step() == Some(Step::Rebooting))
+            .is_some_and(|update| update.state.step() == Some(Step::Rebooting))
     };
     assert!(node.run(&update, wants_reboot).await);
     let undrained = node.clone();

@@ -73,9 +73,10 @@ impl Scenario {
             assert!(!refused, "{outcome:?} for a transient fault: {context}");
         }
         let mut found = Snapshot::of(&node);
-        let expected = match found.current == self.old.current {
-            true => &self.old,
-            false => &self.new,
+        let expected = if found.current == self.old.current {
+            &self.old
+        } else {
+            &self.new
         };
         if faults.iter().any(|(_, fault)| *fault == Fault::PowerCut) {
             found.allow_stopped_idle_app(expected);
@@ -93,11 +94,30 @@ pub fn each_fault(calls: &Faults, from: usize) -> Vec<(usize, Fault)> {
         .collect()
 }
 
+/// `cargo xtask test --sample` sets this, so that each commit meets other faults.
+fn sample_seed() -> u64 {
+    std::env::var("REFIT_SEED").map_or(0, |seed| seed.parse().unwrap())
+}
+
+/// By how much the simulations are thinned out. `cargo xtask test --all` runs them whole.
+pub fn thinning() -> usize {
+    if std::env::var_os("REFIT_THOROUGH").is_some() {
+        1
+    } else {
+        41
+    }
+}
+
 /// Of each `stride` faults, one is injected.
 async fn survives_faults(loader: Loader, changes: &[Change], bad: Option<Change>, stride: usize) {
     let scenario = Scenario::new(&Node::new(loader).await, changes, bad).await;
-    let (mut dice, mut runs) = (fastrand::Rng::with_seed(1), 0);
-    for (at, fault) in each_fault(&scenario.calls, 0).into_iter().step_by(stride) {
+    let (mut dice, mut runs) = (fastrand::Rng::with_seed(sample_seed()), 0);
+    let first = sample_seed() as usize % stride;
+    for (at, fault) in each_fault(&scenario.calls, 0)
+        .into_iter()
+        .skip(first)
+        .step_by(stride)
+    {
         let count = scenario.run(&[(at, fault)], 0).await.count.get();
         runs += 1;
         // A second fault, somewhere in the recovery from the first.
@@ -111,7 +131,11 @@ async fn survives_faults(loader: Loader, changes: &[Change], bad: Option<Change>
     let points = scenario.calls.count.get();
     let cut = points * 7 / 8;
     let recovery = scenario.run(&[(cut, Fault::PowerCut)], 1).await;
-    for second in each_fault(&recovery, cut + 1).into_iter().step_by(stride) {
+    for second in each_fault(&recovery, cut + 1)
+        .into_iter()
+        .skip(first)
+        .step_by(stride)
+    {
         scenario.run(&[(cut, Fault::PowerCut), second], 1).await;
         runs += 1;
     }
@@ -148,7 +172,7 @@ async fn eight_updates(stride: usize) {
 
 #[tokio::test]
 async fn a_sample_of_all_faults() {
-    eight_updates(13).await;
+    eight_updates(13 * thinning()).await;
 }
 
 #[tokio::test]
@@ -159,14 +183,14 @@ async fn every_fault_at_every_call() {
 
 #[tokio::test]
 async fn seeded_updates_of_all_kinds_together() {
-    const UPDATES: u64 = 200;
     const RUNS_EACH: u64 = 4;
+    let updates = 200 / thinning() as u64;
     let nodes = [
         Node::new(Loader::Debian).await,
         Node::new(Loader::Bls).await,
         Node::new(Loader::SystemdBoot).await,
     ];
-    for seed in 0..UPDATES {
+    for seed in 0..updates {
         let mut dice = fastrand::Rng::with_seed(seed);
         let (changes, bad) = configs::generate(&mut dice);
         let scenario = Scenario::new(&nodes[dice.usize(..nodes.len())], &changes, bad).await;
@@ -176,7 +200,7 @@ async fn seeded_updates_of_all_kinds_together() {
             scenario.run(&faults, dice.u64(..)).await;
         }
     }
-    println!("{UPDATES} seeded updates, {} runs", UPDATES * RUNS_EACH);
+    println!("{updates} seeded updates, {} runs", updates * RUNS_EACH);
 }
 
 /// A new kind fails this test until a [`Change`] gives rise to it.
@@ -197,11 +221,12 @@ async fn the_changes_cover_every_kind_of_operation() {
         let value = serde_json::to_value(operation).unwrap();
         value.as_object().unwrap().keys().next().unwrap().clone()
     };
-    let covered = BTreeSet::from_iter(transaction.operations.iter().map(tag));
+    let covered: BTreeSet<_> = transaction.operations.iter().map(tag).collect();
     // The error for an unknown variant lists all that there are.
     let error = serde_json::from_str::<Operation>("\"\"")
         .unwrap_err()
         .to_string();
     let all = error.split('`').skip(3).step_by(2).map(str::to_owned);
-    assert_eq!(covered, all.collect());
+    // Format 2 had this name for some `checkpoints`.
+    assert_eq!(covered, all.filter(|tag| tag != "kubeletUpgrade").collect());
 }

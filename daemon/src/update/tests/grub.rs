@@ -31,7 +31,7 @@ fn generated(disk: &MemoryDisk) -> String {
     if !disk
         .snapshot("/boot")
         .keys()
-        .any(|it| it.contains("vmlinuz"))
+        .any(|path| path.contains("vmlinuz"))
     {
         // As on the recorded nodes of format 1.
         return format!(
@@ -42,7 +42,7 @@ fn generated(disk: &MemoryDisk) -> String {
     let default = choice.split('\'').nth(1).unwrap_or("0");
     let mut config = format!("# next_entry custom.cfg{settings}\nset default=\"{default}\"\n");
     let names = disk.snapshot("/boot").into_keys().rev();
-    for release in names.filter_map(|it| Some(it.strip_prefix("/boot/vmlinuz-")?.to_owned())) {
+    for release in names.filter_map(|path| Some(path.strip_prefix("/boot/vmlinuz-")?.to_owned())) {
         config += &format!(
             "menuentry 'Linux' --id 'gnulinux-{release}-advanced-a' {{\nlinux /vmlinuz-{release} ro {added}\n}}\n"
         );
@@ -83,7 +83,7 @@ fn listed(disk: &MemoryDisk) -> Result<String> {
         let is_default = *id == default;
         json!({"id": id, "path": path, "root": "/boot", "linux": "/vmlinuz", "isDefault": is_default})
     });
-    Ok(json!(Vec::from_iter(entries)).to_string())
+    Ok(json!(entries.collect::<Vec<_>>()).to_string())
 }
 
 pub fn run(disk: &MemoryDisk, loader: Loader, program: &str, arguments: &[&str]) -> Result<String> {
@@ -97,19 +97,17 @@ pub fn run(disk: &MemoryDisk, loader: Loader, program: &str, arguments: &[&str])
             put(disk, &environment(loader), &once)?;
         }
         ("grub-probe", _) => {}
-        ("sync", _) => disk.flush_all(),
         ("grub-reboot", [id]) => put(disk, &environment(loader), &format!("next_entry={id}"))?,
         ("grub-editenv", [file, "unset", "next_entry"]) => put(disk, file, "")?,
         ("grub-mkconfig", ["-o", path]) => put(disk, path, &generated(disk))?,
         ("grubby", [_, remove, add]) => {
             let words = |flag: &str| {
-                Vec::from_iter(
-                    flag.split_once('=')
-                        .unwrap()
-                        .1
-                        .split_whitespace()
-                        .map(String::from),
-                )
+                flag.split_once('=')
+                    .unwrap()
+                    .1
+                    .split_whitespace()
+                    .map(String::from)
+                    .collect::<Vec<_>>()
             };
             let old = text(disk, ENTRY);
             let kept = old
@@ -120,7 +118,7 @@ pub fn run(disk: &MemoryDisk, loader: Loader, program: &str, arguments: &[&str])
             put(
                 disk,
                 ENTRY,
-                &(Vec::from_iter(kept.chain(words(add))).join(" ") + "\n"),
+                &(kept.chain(words(add)).collect::<Vec<_>>().join(" ") + "\n"),
             )?;
         }
         _ => bail!("no such program: {program} {arguments:?}"),

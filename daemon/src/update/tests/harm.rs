@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, rc::Rc};
 
 use refit_proto::{
-    config::{self, NodeConfig, User},
+    config::{self, Account, NodeConfig, Owner, User},
     node::Outcome,
 };
 
@@ -16,11 +16,10 @@ use crate::{
     guard::drift,
     mailbox::{Origin, Request, Resolved},
     store::{
-        Account, Deb, Entry, Journal, Owner, PackageChange, State, Store,
+        Entry, Journal, PackageChange, PackageFile, State, Store,
         operations::{Loader, Operation},
     },
-    update::Purpose,
-    update::{Fetched, Host, Prepared, prepare},
+    update::{Fetched, Host, Prepared, Purpose, prepare},
 };
 
 const MIB: u64 = 1 << 20;
@@ -95,7 +94,7 @@ async fn prepared(
     change: impl FnOnce(&Store, &mut Fetched),
 ) -> anyhow::Result<Prepared> {
     let (store, journal) = (&Store::at(Tree(&node.disk))?, node.journal());
-    let mut fetched = Fetched::as_it_is(Resolved::stored(store.config(&store.record(&journal)?)?));
+    let mut fetched = Fetched::as_it_is(Resolved::stored(store.current_config(&journal)?));
     change(store, &mut fetched);
 
     let host = Host {
@@ -216,7 +215,7 @@ async fn a_kernel_whose_image_is_beside_its_modules_is_tried_and_the_old_one_wai
     put(node, "/usr/lib/modules/6.1-0/vmlinuz", "");
     let packages = |store: &Store, fetched: &mut Fetched| {
         let (work, file) = (&mut fetched.packages, store.receive(&b""[..]).unwrap());
-        let deb = Deb {
+        let file = PackageFile {
             version: "1".into(),
             file,
         };
@@ -225,8 +224,8 @@ async fn a_kernel_whose_image_is_beside_its_modules_is_tried_and_the_old_one_wai
             for part in ["base", "binary", "modules", "image"] {
                 work.changes.push(PackageChange {
                     name: format!("linux-{part}-{release}"),
-                    before: (!is_new).then(|| deb.clone()),
-                    after: is_new.then(|| deb.clone()),
+                    before: (!is_new).then(|| file.clone()),
+                    after: is_new.then(|| file.clone()),
                     ..PackageChange::default()
                 });
             }

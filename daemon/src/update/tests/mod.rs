@@ -12,6 +12,7 @@ mod harm;
 mod node;
 mod operations;
 mod package_drift;
+mod prepare;
 mod recovery;
 mod server;
 mod snapshot;

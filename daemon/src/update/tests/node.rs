@@ -22,7 +22,6 @@ use super::{
     system::{KUBELET, System},
 };
 use crate::{
-    apt,
     disk::{
         Digest, Stream, Tree,
         memory::{Fault, MemoryDisk},
@@ -30,10 +29,11 @@ use crate::{
     download::{self, Network},
     health::{Finding, Level, Log, Observe},
     machine::{
-        ClusterFacts, CopyEntry, CopyFiles, CopyOutput, CopyRun, Facts, Machine, Size,
+        ClusterFacts, CopyEntry, CopyFiles, CopyOutput, CopyRun, Facts, Lock, Machine, Size,
         systemd::UnitState,
     },
     mailbox::{Order, Origin, Policy, Request, Resolved, Target},
+    platform::packages::{self, Repositories},
     store::{
         Connections, Journal, Kubelet, Moment, Probes, Store,
         operations::{Job, Loader},
@@ -332,7 +332,9 @@ impl Machine for Node {
             .keys()
             .filter_map(|k| k.strip_prefix(directory));
         let names = below.filter_map(|rest| rest.trim_start_matches('/').split('/').next());
-        BTreeSet::from_iter(names.map(str::to_owned))
+        names
+            .map(str::to_owned)
+            .collect::<BTreeSet<_>>()
             .into_iter()
             .collect()
     }
@@ -348,6 +350,18 @@ impl Machine for Node {
         self.pass()
     }
 
+    async fn flush(&self, _: &str) -> Result<()> {
+        self.pass()?;
+        let is_generated = self.disk.peek("/etc/default/grub.d/zz-refit.cfg").is_some();
+        let breaks = is_generated && self.broken_after_generating.take();
+        ensure!(
+            !breaks && self.broken_program != Some("sync"),
+            "sync is broken"
+        );
+        self.disk.flush_all();
+        Ok(())
+    }
+
     fn has_default_route(&self) -> bool {
         !self.system.borrow().lacks_route && self.clock.get() >= self.site_is_down_until.get()
     }
@@ -359,15 +373,13 @@ impl Machine for Node {
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
         self.pass()?;
         ensure!(self.broken_program != Some(program), "{program} is broken");
-        let is_generated = || self.disk.peek("/etc/default/grub.d/zz-refit.cfg").is_some();
-        let breaks = program == "sync" && is_generated() && self.broken_after_generating.take();
-        ensure!(!breaks, "sync is broken");
         match program {
             "systemd-sysctl" => self.system.borrow_mut().load_sysctls(&self.disk, arguments),
             "update-ca-trust" => self.system.borrow_mut().update_trust(&self.disk),
             configs::KUBELET_PROGRAM => {
                 return Ok(Tree(&self.disk).text(program)?.unwrap_or_default());
             }
+            "dpkg" => return Ok("amd64\n".into()),
             "dpkg-query" | "dpkg-deb" => return dpkg::query(&self.disk, program, arguments),
             "containerd" => {
                 return Ok(Tree(&self.disk)
@@ -413,11 +425,11 @@ impl Machine for Node {
         })
     }
 
-    async fn cluster(&self, _: &Kubelet) -> Result<ClusterFacts> {
+    async fn cluster(&self, _: &Kubelet, _: &str) -> Result<ClusterFacts> {
         self.pass()?;
         Ok(ClusterFacts {
             version: self.server_version.get().into(),
-            kubelet_config: Some("maxPods: 150\n".into()),
+            config_map: [("kubelet".into(), "maxPods: 150\n".into())].into(),
         })
     }
 
@@ -430,37 +442,17 @@ impl Machine for Node {
         download::fetch(store, self, &network.floors, job)
     }
 
-    async fn installed_packages(&self) -> Result<apt::Installed> {
-        self.pass().map(|()| dpkg::installed(&self.disk))
-    }
-
-    async fn solve_packages(
-        &self,
-        store: &Store<'_>,
-        request: &apt::Request,
-        installed: &apt::Installed,
-        _: &apt::Setup,
-    ) -> Result<apt::Solution> {
-        self.reach_network()?;
-        dpkg::solve(store, request, installed)
-    }
-
-    async fn shipped_files(
-        &self,
-        _: &Store<'_>,
-        name: &str,
-        _: &str,
-        _: &apt::Setup,
-    ) -> Result<apt::Contents> {
-        anyhow::bail!("no repository has {name}")
-    }
-
-    async fn lock_packages(&self, _: bool) -> Result<Option<File>> {
+    async fn lock(&self, _: &Lock, _: bool) -> Result<Option<File>> {
         self.pass().map(|()| None)
     }
 
-    async fn change_packages(&self, _: &str, arguments: &[&str]) -> Result<()> {
-        dpkg::run(self, arguments)
+    async fn run_scripts(&self, _: &str, arguments: &[&str], _: &[(&str, &str)]) -> Result<Output> {
+        let (status, stdout, stderr) = Default::default();
+        dpkg::run(self, arguments).map(|()| Output {
+            status,
+            stdout,
+            stderr,
+        })
     }
 
     async fn active_services(&self) -> Result<Vec<String>> {
@@ -471,9 +463,10 @@ impl Machine for Node {
 
     async fn unit(&self, name: &str) -> Result<UnitState> {
         self.pass()?;
-        match self.clock.get() < self.silent_until.get() {
-            true => Err(sys::timed_out("systemd does not answer")),
-            false => Ok(self.system.borrow().state(name)),
+        if self.clock.get() < self.silent_until.get() {
+            Err(sys::timed_out("systemd does not answer"))
+        } else {
+            Ok(self.system.borrow().state(name))
         }
     }
 
@@ -514,6 +507,29 @@ impl Machine for Node {
     }
 }
 
+impl Repositories for Node {
+    async fn solve(
+        &self,
+        store: &Store<'_>,
+        request: &packages::Request,
+        installed: &packages::Installed,
+        _: &packages::Setup,
+    ) -> Result<packages::Solution> {
+        self.reach_network()?;
+        dpkg::solve(store, request, installed)
+    }
+
+    async fn shipped_files(
+        &self,
+        _: &Store<'_>,
+        name: &str,
+        _: &str,
+        _: &packages::Setup,
+    ) -> Result<packages::Contents> {
+        anyhow::bail!("no repository has {name}")
+    }
+}
+
 impl Observe for Node {
     /// It sees only what the probes name, as the real checks do.
     async fn observe(&self, probes: &Probes) -> Vec<Finding> {
@@ -528,7 +544,7 @@ impl Observe for Node {
                 _ => finding,
             }
         };
-        let mut findings = Vec::from_iter(probes.units.iter().map(|unit| check(unit, false)));
+        let mut findings: Vec<_> = probes.units.iter().map(|unit| check(unit, false)).collect();
         for (id, unit) in [
             (CheckId::Runtime, "containerd.service"),
             (CheckId::Kubelet, KUBELET),

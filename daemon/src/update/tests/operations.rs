@@ -33,10 +33,9 @@ async fn after(changes: &[Change], bad: Option<Change>) -> Node {
 
 fn jobs(node: &Node) -> Vec<String> {
     let jobs = node.jobs.borrow();
-    Vec::from_iter(
-        jobs.iter()
-            .map(|(job, unit)| format!("{} {unit}", job.verb())),
-    )
+    jobs.iter()
+        .map(|(job, unit)| format!("{job} {unit}"))
+        .collect::<Vec<_>>()
 }
 
 #[tokio::test]

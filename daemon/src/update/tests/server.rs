@@ -49,9 +49,10 @@ impl Node {
         assert!(!self.journal().is_busy(), "an update uses the network");
         let is_down =
             self.disk.faults.pass().is_err() || self.clock.get() < self.offline_until.get();
-        match is_down {
-            true => Err(sys::unavailable("connection refused").into()),
-            false => Ok(()),
+        if is_down {
+            Err(sys::unavailable("connection refused").into())
+        } else {
+            Ok(())
         }
     }
 }

@@ -61,7 +61,7 @@ impl Snapshot {
     pub fn assert_like(&self, other: &Self, context: &str) {
         let paths = self.files.keys().chain(other.files.keys());
         let differing = paths.filter(|path| self.files.get(*path) != other.files.get(*path));
-        assert_eq!(Vec::from_iter(differing), [""; 0], "{context}");
+        assert_eq!(differing.collect::<Vec<_>>(), [""; 0], "{context}");
         assert_eq!(self.running, other.running, "{context}");
         assert_eq!(self.next_boot, other.next_boot, "{context}");
     }

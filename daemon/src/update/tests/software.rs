@@ -21,7 +21,7 @@ fn stored_bytes(node: &Node, text: &str) -> bool {
     let files = node.disk.snapshot("/var/lib/refit");
     files
         .values()
-        .any(|it| String::from_utf8_lossy(&it.bytes).contains(text))
+        .any(|file| String::from_utf8_lossy(&file.bytes).contains(text))
 }
 
 #[tokio::test]
@@ -206,7 +206,7 @@ async fn going_back_after_a_failed_boot_ends_if_scripts_keep_failing() {
 fn going_back_after_a_failed_boot_gives_back_the_nodes_own_file() {
     let path = configs::KUBELET_PROGRAM;
     let [own, downloaded] =
-        ["own", "downloaded"].map(|it| Item::plain_file(&Digest::of(it.as_bytes())));
+        ["own", "downloaded"].map(|text| Item::plain_file(&Digest::of(text.as_bytes())));
     let mut record = Record::default();
     let package = ManagedPackage {
         displaced: [(path.into(), own.clone())].into(),

@@ -217,7 +217,7 @@ async fn an_outage_of_the_api_server_is_no_repeat_of_an_outage_of_the_registry()
         journal
             .watch
             .as_ref()
-            .is_some_and(|it| it.suspicion.is_some())
+            .is_some_and(|watch| watch.suspicion.is_some())
     };
     assert!(node.run(&second, is_watched_again).await);
     changes(&node);
@@ -242,7 +242,7 @@ async fn a_node_that_is_cut_off_goes_back_though_it_waits_for_a_drain() {
         journal
             .update
             .as_ref()
-            .is_some_and(|it| it.experiment.is_some())
+            .is_some_and(|update| update.experiment.is_some())
     };
     assert!(node.run_for(MINUTE * 70, &third, is_going_back).await);
 }

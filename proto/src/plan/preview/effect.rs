@@ -32,8 +32,9 @@ const RUNTIME_REBOOTS: &str =
 const KUBELET_REBOOTS: &str =
     "an older minor version of the kubelet cannot take over the running pods";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Effect {
     Install,
     Upgrade,
@@ -41,6 +42,7 @@ pub enum Effect {
     Keep,
     Remove,
     /// It depends on whether the node had the package before Refit.
+    #[strum(serialize = "keep or remove")]
     KeepOrRemove,
     /// The node goes back to what it had before the entry.
     Restore,
@@ -48,15 +50,7 @@ pub enum Effect {
 
 impl Effect {
     pub fn verb(self) -> &'static str {
-        match self {
-            Self::Install => "install",
-            Self::Upgrade => "upgrade",
-            Self::Downgrade => "downgrade",
-            Self::Keep => "keep",
-            Self::Remove => "remove",
-            Self::KeepOrRemove => "keep or remove",
-            Self::Restore => "restore",
-        }
+        self.into()
     }
 
     fn with_detail(self, detail: &'static str) -> SoftwareEffect {
@@ -199,13 +193,7 @@ fn program(
             Effect::Keep.with_detail(KEPT)
         }),
         _ if is_same_download(before, after) => Some(Effect::Keep.into()),
-        (
-            _,
-            Some(Entry::Unresolved {
-                source: Source::Download(_),
-                ..
-            }),
-        ) => {
+        (_, Some(entry)) if matches!(entry.source(), Some(Source::Download(_))) => {
             let name = path.file_name();
             let versions = [before, after].map(|entry| versions::of_download(name, entry?));
             Some(new_version(name, versions))

@@ -26,11 +26,7 @@ impl Series {
 pub(super) fn of_download(program: &str, entry: &Entry) -> Option<Version> {
     static VERSION: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r"[0-9]+(\.[0-9]+){2,}").ok());
-    let Entry::Unresolved {
-        source: Source::Download(downloads),
-        ..
-    } = entry
-    else {
+    let Source::Download(downloads) = entry.source()? else {
         return None;
     };
     let mut versions = BTreeSet::new();

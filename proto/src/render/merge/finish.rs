@@ -7,8 +7,11 @@ use std::{
 
 use super::{Merge, Origin};
 use crate::{
-    config::{Account, Attributes, Entry, HostPath, NodeConfig, Owner, Source, Unit, User},
-    ignition::{PathKind, PathSpec, UnitSpec},
+    config::{
+        Account, Attributes, Entry, Group, HostPath, NodeConfig, Owner, Source, Unit, User,
+        UserAccount,
+    },
+    ignition::{PathKind, PathSpec},
     limits,
     paths::{self, KUBELET_DROP_IN, UNIT_DIR},
     plan::Uses,
@@ -26,8 +29,8 @@ impl Merge {
         problems.extend(self.clashes());
         problems.extend(self.paths.iter().filter_map(incomplete));
         problems.extend(self.never_started());
-        problems.extend(shared_ids("uid", &self.accounts, |it| it.uid));
-        problems.extend(shared_ids("gid", &self.groups, |it| it.gid));
+        problems.extend(shared_ids("uid", &self.accounts, |account| account.uid));
+        problems.extend(shared_ids("gid", &self.groups, |group| group.gid));
         let (mut paths, mut on_change, mut unread) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         let mut warn = |path: &HostPath, origin: &Origin, cause: Option<unread::Cause>| {
             unread.extend(cause.map(|(message, remedy)| {
@@ -41,47 +44,37 @@ impl Merge {
             }
         }
         for (path, (mut spec, origin)) in self.paths {
-            on_change.extend(spec.on_change.take().map(|it| (path.clone(), it)));
+            on_change.extend(spec.on_change.take().map(|actions| (path.clone(), actions)));
             let entry = entry(spec);
             warn(&path, &origin, unread::cause(&path, &entry));
             paths.insert(path, entry);
         }
-        let blocks = self.blocks.into_iter().map(|(path, blocks)| {
-            let each = blocks.into_iter().map(|(name, (block, _))| (name, block));
-            (path, each.collect())
-        });
-        let units = self.units.into_iter();
-        let units = units.map(|(name, (spec, _))| (name, unit(spec)));
+        let blocks = self.blocks.into_iter();
+        let blocks = blocks.map(|(path, blocks)| (path, without_origins(blocks)));
+        self.units.retain(|_, (unit, _)| *unit != Unit::default());
         for user in self.users.values_mut() {
             let mut seen = BTreeSet::new();
             user.ssh_keys.retain(|key| seen.insert(key.clone()));
         }
         self.users.retain(|_, user| *user != User::default());
-        let config = NodeConfig {
+        let mut config = NodeConfig {
             paths,
             on_change,
             blocks: blocks.collect(),
-            units: units.filter(|(_, unit)| *unit != Unit::default()).collect(),
+            units: without_origins(self.units),
             users: self.users,
-            accounts: self
-                .accounts
-                .into_iter()
-                .map(|(name, (it, _))| (name, it.normalized()))
-                .collect(),
-            groups: self
-                .groups
-                .into_iter()
-                .map(|(name, (it, _))| (name, it.normalized()))
-                .collect(),
+            accounts: without_origins(self.accounts),
+            groups: without_origins(self.groups),
             kernel_arguments: self.kernel_arguments,
-            packages: self
-                .packages
-                .into_iter()
-                .map(|(name, (it, _))| (name, it))
-                .collect(),
+            packages: without_origins(self.packages),
             extensions: self.extensions,
             realtime_kernel: self.realtime_kernel,
         };
+        config
+            .accounts
+            .values_mut()
+            .for_each(UserAccount::normalize);
+        config.groups.values_mut().for_each(Group::normalize);
         let uses = Uses::by_units_of([&config]);
         // A unit's environment file may have any name.
         unread.retain(|(path, _)| unread::by_name(path).is_none() || !uses.is_environment(path));
@@ -151,7 +144,7 @@ impl Merge {
         let of_units: BTreeMap<_, _> = unit_files.chain(drop_ins).collect();
 
         let paths = self.paths.iter().map(|(path, (_, o))| (&**path, o));
-        let paths = Vec::from_iter(paths.chain(self.each_block()));
+        let paths: Vec<_> = paths.chain(self.each_block()).collect();
 
         let mut problems = Vec::new();
         for (path, origin) in &paths {
@@ -198,6 +191,11 @@ impl Merge {
     }
 }
 
+fn without_origins<K: Ord, T>(all: BTreeMap<K, (T, Origin)>) -> BTreeMap<K, T> {
+    let each = all.into_iter().map(|(key, (value, _))| (key, value));
+    each.collect()
+}
+
 fn shared_ids<T>(
     what: &str,
     all: &BTreeMap<String, (T, Origin)>,
@@ -236,7 +234,7 @@ fn incomplete((path, (spec, origin)): (&HostPath, &(PathSpec, Origin))) -> Optio
             )
         }
         PathKind::Unresolved(Source::Secret(_))
-            if spec.mode.is_some_and(|it| it & 0o004 != 0) && **path != *KUBELET_DROP_IN =>
+            if spec.mode.is_some_and(|mode| mode & 0o004 != 0) && **path != *KUBELET_DROP_IN =>
         {
             Problem::warning(
                 format!("{path}: with this mode every user of the node can read the secret"),
@@ -263,12 +261,15 @@ fn incomplete((path, (spec, origin)): (&HostPath, &(PathSpec, Origin))) -> Optio
 
 fn is_program_path(path: &HostPath) -> bool {
     let directory = path.parent();
-    directory.is_some_and(|it| ["bin", "sbin"].contains(&it.file_name()))
+    directory.is_some_and(|directory| ["bin", "sbin"].contains(&directory.file_name()))
 }
 
 fn others_may_write(spec: &PathSpec) -> bool {
-    let is_other =
-        |account: &Option<Account>| account.as_ref().is_some_and(|it| *it != Account::Id(0));
+    let is_other = |account: &Option<Account>| {
+        account
+            .as_ref()
+            .is_some_and(|account| *account != Account::Id(0))
+    };
     let mode = spec.mode.unwrap_or_default();
     is_other(&spec.user) || mode & 0o002 != 0 || is_other(&spec.group) && mode & 0o020 != 0
 }
@@ -311,16 +312,5 @@ fn entry(spec: PathSpec) -> Entry {
             source,
             owner,
         },
-    }
-}
-
-fn unit(spec: UnitSpec) -> Unit {
-    Unit {
-        contents: spec.contents,
-        enabled: spec.enabled,
-        mask: spec.mask,
-        drop_ins: spec.drop_ins,
-        live: spec.live,
-        is_template: spec.is_template,
     }
 }

@@ -10,8 +10,8 @@ use std::{
 
 use crate::{
     block,
-    config::{Block, Group, HostPath, Package, Source, UnitName, User, UserAccount},
-    ignition::{Declared, Fragment, PathKind, PathSpec, UnitSpec},
+    config::{Block, Group, HostPath, Package, Source, Unit, UnitName, User, UserAccount},
+    ignition::{Declared, Fragment, PathKind, PathSpec},
     paths::KUBELET_DROP_IN,
     problem::{ObjectRef, Problem},
 };
@@ -43,7 +43,7 @@ pub struct Merge {
     paths: BTreeMap<HostPath, (PathSpec, Origin)>,
     /// Only in files that no config gives whole.
     blocks: BTreeMap<HostPath, BTreeMap<String, (Block, Origin)>>,
-    units: BTreeMap<UnitName, (UnitSpec, Origin)>,
+    units: BTreeMap<UnitName, (Unit, Origin)>,
     drop_ins: BTreeMap<(UnitName, String), Origin>,
     users: BTreeMap<String, User>,
     accounts: BTreeMap<String, (UserAccount, Origin)>,
@@ -75,13 +75,13 @@ impl Merge {
             let (mut merged, _) = self.accounts.remove(&name).unzip();
             merged.get_or_insert_default().merge(spec);
             self.accounts
-                .extend(merged.map(|it| (name, (it, origin(field)))));
+                .extend(merged.map(|account| (name, (account, origin(field)))));
         }
         for (name, Declared { field, spec }) in fragment.groups {
             let (mut merged, _) = self.groups.remove(&name).unzip();
             merged.get_or_insert_default().merge(spec);
             self.groups
-                .extend(merged.map(|it| (name, (it, origin(field)))));
+                .extend(merged.map(|group| (name, (group, origin(field)))));
         }
         for (name, Declared { field, spec }) in fragment.packages {
             self.add_package(name, spec, origin(field));
@@ -163,8 +163,8 @@ impl Merge {
         blocks.insert(name, (later, origin));
     }
 
-    fn add_unit(&mut self, name: UnitName, later: UnitSpec, origin: Origin) {
-        let blank = || (UnitSpec::default(), origin.clone());
+    fn add_unit(&mut self, name: UnitName, later: Unit, origin: Origin) {
+        let blank = || (Unit::default(), origin.clone());
         let (spec, earlier) = self.units.entry(name.clone()).or_insert_with(blank);
         if later.contents.is_some() {
             if spec.contents.is_some() && spec.contents != later.contents {
@@ -207,12 +207,10 @@ impl Merge {
 fn builds_on(later: &PathKind, earlier: &PathKind) -> bool {
     let is_file = |kind: &_| matches!(kind, PathKind::File(_) | PathKind::Unresolved(_));
     let is_secret = |kind: &_| matches!(kind, PathKind::Unresolved(Source::Secret(_)));
-    match is_secret(later) {
-        true => is_secret(earlier),
-        false => {
-            is_file(later) && is_file(earlier)
-                || mem::discriminant(later) == mem::discriminant(earlier)
-        }
+    if is_secret(later) {
+        is_secret(earlier)
+    } else {
+        is_file(later) && is_file(earlier) || mem::discriminant(later) == mem::discriminant(earlier)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Explains why the remaining members were not assigned.
 
-use super::{Admission, Hold};
+use super::{Admission, Block, Hold};
 use crate::{
     api::WaitReason,
     rollout::{
@@ -11,7 +11,6 @@ use crate::{
         gates::{GateNeed, GateReading},
         member::Member,
         node::NodeState,
-        order::Block,
         record, rejoin, waves,
     },
     text,
@@ -69,13 +68,13 @@ impl<'a> Admission<'_, 'a> {
                     {
                         waves::explain(input, members, decision);
                     }
-                    let names = text::some_of(nodes.iter().map(|it| &it.name), NAMED);
+                    let names = text::some_of(nodes.iter().map(|node| &node.name), NAMED);
                     let which = if nodes.len() == 1 { &names } else { "NAME" };
                     let message = format!("paused: {names}; run `refit resume --node {which}`");
                     (WaitReason::NodePaused, message, None)
                 }
                 Hold::Watch => {
-                    let failures = self.turn.failing_checks.as_deref().unwrap_or_default();
+                    let failures = self.allowance.failing_checks.as_deref().unwrap_or_default();
                     let message = format!("no node starts while a check fails on {failures}");
                     (WaitReason::Watch, message, None)
                 }
@@ -89,7 +88,7 @@ impl<'a> Admission<'_, 'a> {
                 Hold::Settling => (
                     WaitReason::Settling,
                     "the target has just changed".into(),
-                    self.settles_at,
+                    self.allowance.settles_at,
                 ),
                 Hold::Labels => {
                     let (message, until) = rejoin::describe_wait(nodes);
@@ -99,11 +98,10 @@ impl<'a> Admission<'_, 'a> {
                     let (message, opens) = self.closed_window.clone().unwrap_or_default();
                     (WaitReason::Window, message, opens)
                 }
-                Hold::OtherPool => match &self.turn.block {
+                Hold::OtherPool => match &self.allowance.block {
                     Some(Block::After(why)) => (WaitReason::After, why.clone(), None),
-                    Some(Block::Failed(why)) => {
-                        (WaitReason::FailedElsewhere, why.clone(), self.turn.wake_at)
-                    }
+                    Some(Block::Failed(why)) => (WaitReason::FailedElsewhere, why.clone(), None),
+                    Some(Block::Unrendered(why)) => (WaitReason::Render, why.clone(), None),
                     Some(Block::Canary(why)) => (WaitReason::Canary, why.clone(), None),
                     None => {
                         let node = self.canary.as_deref().unwrap_or_default();
@@ -113,8 +111,11 @@ impl<'a> Admission<'_, 'a> {
                     }
                 },
                 Hold::FirstNode => (WaitReason::Canary, self.first.describe(), None),
-                Hold::Cure => {
-                    let first = self.cure.as_ref().or(self.turn.cure_elsewhere.as_ref());
+                Hold::OtherUnavailable => {
+                    let first = self
+                        .trying_unavailable
+                        .as_ref()
+                        .or(self.allowance.unavailable_elsewhere.as_ref());
                     let message = format!(
                         "no healthy node has passed the target, so nodes that are out get it one at a time: {} goes before {}",
                         first.map_or("another", String::as_str),
@@ -132,26 +133,30 @@ impl<'a> Admission<'_, 'a> {
                 }
                 Hold::Budget => {
                     let budget = input.pool.budget(members.len());
-                    let out = described(&self.out);
+                    let nodes = described(&self.unavailable);
                     (
                         WaitReason::Budget,
-                        format!("maxUnavailable allows {budget} out, taken by {out}"),
+                        format!("maxUnavailable allows {budget} out, taken by {nodes}"),
                         None,
                     )
                 }
                 Hold::Zone => {
-                    let zones = self.zones_out.iter().map(|zone| zone.unwrap_or("(none)"));
-                    let (zones, out) = (text::some_of(zones, NAMED), described(&self.out));
+                    let zones = self
+                        .unavailable_zones
+                        .iter()
+                        .map(|zone| zone.unwrap_or("(none)"));
+                    let zones = text::some_of(zones, NAMED);
+                    let nodes = described(&self.unavailable);
                     (
                         WaitReason::Zone,
-                        format!("one zone at a time, and these nodes of {zones} are out: {out}"),
+                        format!("one zone at a time, and these nodes of {zones} are out: {nodes}"),
                         None,
                     )
                 }
                 Hold::ControlPlane => {
-                    let out = text::some_of(&self.control_plane.out, NAMED);
+                    let nodes = text::some_of(&self.control_plane.unavailable, NAMED);
                     let message = format!(
-                        "the control plane must keep a majority, and these nodes are out: {out}"
+                        "the control plane must keep a majority, and these nodes are out: {nodes}"
                     );
                     (WaitReason::ControlPlane, message, None)
                 }

@@ -24,14 +24,11 @@ impl<'a> FirstNode<'a> {
         let was_completed = record::was_completed(status);
         let has_passed = |member: &Member<'_>| {
             (member.runs_target() || member.is_rebooting())
-                && member.sickness().is_none()
+                && member.unavailability().is_none()
                 && (member.node.view.is_first || was_completed)
         };
-        let is_trying = |member: &&Member<'_>| {
-            let current = member.node.view.current.as_deref();
-            let moves = |target| !(input.changes_nothing)(current, target);
-            member.is_busy() && member.node.desired().is_some_and(moves)
-        };
+        let is_trying =
+            |member: &&Member<'_>| member.is_busy() && input.is_changed_by_assignment(member.node);
         // An assignment that is on its way may carry the mark.
         let may_be_marked = |member: &Member<'_>| {
             member.node.view.is_first && (member.is_busy() || has_passed(member))
@@ -54,7 +51,7 @@ impl<'a> FirstNode<'a> {
 
     /// Notes that a healthy member gets the target, and returns whether it is to be marked as the first.
     pub fn start(&mut self, member: &Member<'a>) -> bool {
-        let has_new_values = member.has_target && !member.on_target;
+        let has_new_values = member.has_new_values();
         if has_new_values && !self.goes_alone {
             return false;
         }

@@ -21,7 +21,7 @@ pub(super) fn suspicion<'a>(member: &Member<'a>) -> Option<&'a Unhealthy> {
     report.filter(|report| matches!(report, Unhealthy::Suspect(_)) && !member.is_busy())
 }
 
-/// The configs that a member has failed on. One that is silent or lost has not said that it did.
+/// The configs that a member has failed on. Silent and lost nodes do not count, since they reported no failure.
 fn failed_configs<'m>(
     members: &'m [Member<'_>],
     status: &'m MachineConfigPoolStatus,
@@ -35,14 +35,14 @@ fn failed_configs<'m>(
     configs.chain(failed.map(|failed| &*failed.name)).collect()
 }
 
-/// Takes the assignment from the members that wait for an outage to end. Going back may be what ends it.
+/// Takes the assignment from the members that wait for an outage to end. Going back may end the outage.
 fn free_the_budget_of_waiting<'a>(members: &[Member<'a>], decision: &mut Decision<'a>) {
     for member in members
         .iter()
-        .filter(|it| it.node.is_waiting() && it.is_untouched())
+        .filter(|member| member.node.is_waiting() && member.is_untouched())
     {
         let node = member.node;
-        if decision.edits.iter().all(|(name, _)| *name != node.name) {
+        if !decision.has_edit(&node.name) {
             decision.edits.push((&node.name, Edit::withdraw(node)));
         }
     }
@@ -65,11 +65,7 @@ impl<'a> Admission<'_, 'a> {
             let (Some(report), Some(config)) = (suspicion(member), node.desired()) else {
                 continue;
             };
-            let mut edits = decision.edits.iter();
-            if node.view.paused
-                || node.go_back().is_some()
-                || edits.any(|(name, _)| *name == node.name)
-            {
+            if node.view.paused || node.go_back().is_some() || decision.has_edit(&node.name) {
                 continue;
             }
             let permission = if failed.contains(config_name(config)) {
@@ -79,7 +75,7 @@ impl<'a> Admission<'_, 'a> {
             } else {
                 continue;
             };
-            if self.make_room(node).is_err() {
+            if self.reserve_budget(node).is_err() {
                 self.held.entry(Hold::GoBack).or_default().push(node);
                 continue;
             }
@@ -94,15 +90,15 @@ impl<'a> Admission<'_, 'a> {
         }
     }
 
-    /// Takes the node's share of the budget, unless it has that already.
-    fn make_room(&mut self, node: &'a NodeState) -> Result<(), Hold> {
+    /// Takes the node's share of the budget, unless the node already holds a share.
+    fn reserve_budget(&mut self, node: &'a NodeState) -> Result<(), Hold> {
         require(self.control_plane.can_spare(node), Hold::ControlPlane)?;
         // Two nodes that the config has taken out of service must not wait for each other.
         let is_in_the_way = |other: &&&NodeState| {
             let is_at_work = other.progress() == Progress::Busy || other.go_back().is_some();
             other.name != node.name && (is_at_work || node.problem().is_none())
         };
-        let others = || self.out.iter().filter(is_in_the_way);
+        let others = || self.unavailable.iter().filter(is_in_the_way);
         if node.problem() != Some(NodeProblem::NotReady) {
             let pool = self.input.pool;
             require(
@@ -115,7 +111,7 @@ impl<'a> Admission<'_, 'a> {
                 Hold::Zone,
             )?;
         }
-        if self.out.iter().all(|other| other.name != node.name) {
+        if self.unavailable.iter().all(|other| other.name != node.name) {
             self.use_budget(node);
         }
         Ok(())

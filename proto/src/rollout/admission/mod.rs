@@ -1,9 +1,10 @@
 //! Which members get their work now, and why the others wait.
 
-mod cure;
+mod allowance;
 mod explain;
 mod first;
 mod go_back;
+mod unavailable;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,26 +17,27 @@ use super::{
     edit::Edit,
     expansion::Expansion,
     input::Input,
-    member::{Goal, Member, Work},
+    member::{self, Goal, Member, Work},
     node::NodeState,
-    order::{Block, Turn},
     place_in_queue, record, rejoin,
     watch::Watches,
     waves, windows,
 };
-use crate::node::{Features, Progress, Transition};
-pub(super) use cure::{cures_under_way, is_unanswered};
+use crate::{
+    api::MachineConfigPoolStatus,
+    node::{Features, Progress, Transition},
+};
+pub(super) use allowance::{Allowance, Block};
+pub(super) use unavailable::{is_unanswered, unavailable_in_update};
 
 /// What a pool has started, for the pools that share its change.
 pub(super) struct Admitted {
     /// The first healthy node that got the target.
     pub canary: Option<String>,
-    /// A node that is out, and got it.
-    pub cure: Option<String>,
+    /// An unavailable node that got the target.
+    pub trying_unavailable: Option<String>,
     /// Whether a healthy node waits only for its pool's budget or gates.
     pub queued: bool,
-    /// Whether one waits out the moment after a new target.
-    pub settling: bool,
 }
 
 /// Why a member does not get its work now, most important first.
@@ -51,10 +53,10 @@ enum Hold {
     /// It has just joined with a config, and may still lack its labels.
     Labels,
     Window,
-    /// It is what [`Turn::block`] says, or the canary has just started.
+    /// [`Allowance::block`] applies, or the canary has just started.
     OtherPool,
-    /// It is out, and another node that is out tries the target first.
-    Cure,
+    /// The member is unavailable, and another unavailable node tries the target first.
+    OtherUnavailable,
     Wave,
     /// Another node of the pool tries the target first.
     FirstNode,
@@ -79,26 +81,23 @@ enum Hold {
 struct Admission<'r, 'a> {
     input: &'r Input<'a>,
     control_plane: &'r mut ControlPlane,
-    turn: Turn,
+    allowance: Allowance,
     halted: bool,
-    /// The nodes on which the target has failed.
-    failed: Vec<String>,
     was_completed: bool,
     /// The first healthy node that got the target just now.
     canary: Option<String>,
     first: FirstNode<'a>,
-    /// A node that was out, and is changing to the target.
-    cure: Option<String>,
+    /// A node that was unavailable, and is changing to the target.
+    trying_unavailable: Option<String>,
     target_needs: Features,
     last_good_needs: Features,
-    settles_at: Option<Timestamp>,
     closed_window: Option<(String, Option<Timestamp>)>,
     wave_capacity: usize,
     spare: usize,
     gate_slots: usize,
     /// The nodes that hold budget, those taken just now included.
-    out: Vec<&'a NodeState>,
-    zones_out: BTreeSet<Option<&'a str>>,
+    unavailable: Vec<&'a NodeState>,
+    unavailable_zones: BTreeSet<Option<&'a str>>,
     held: BTreeMap<Hold, Vec<&'a NodeState>>,
 }
 
@@ -107,62 +106,47 @@ pub(super) fn admit<'a>(
     input: &Input<'a>,
     goal: &Goal<'a>,
     members: &[Member<'a>],
-    turn: Turn,
+    allowance: Allowance,
     control_plane: &mut ControlPlane,
     watches: &mut Watches,
     decision: &mut Decision<'a>,
 ) -> Admitted {
     let status = &decision.status;
-    let out = members.iter().filter(|member| member.holds_budget());
-    let out: Vec<_> = out.map(|member| member.node).collect();
+    let holders = members.iter().filter(|member| member.holds_budget());
+    let unavailable: Vec<_> = holders.map(|member| member.node).collect();
+    let budget = input.pool.budget(members.len());
     let mut admission = Admission {
         input,
         control_plane,
-        turn,
+        allowance,
         halted: record::is_halted(status),
-        failed: status
-            .failed_target
-            .iter()
-            .flat_map(|it| &it.nodes)
-            .map(|it| it.name.clone())
-            .collect(),
         was_completed: record::was_completed(status),
         canary: None,
         first: FirstNode::of(input, members, status),
-        cure: cures_under_way(input, members)
+        trying_unavailable: unavailable_in_update(input, members)
             .next()
             .map(|m| m.node.name.clone()),
         target_needs: (input.required_features)(goal.target),
         last_good_needs: (input.required_features)(&status.configuration.name),
-        settles_at: record::settles_at(&status.rollout, input.now),
         closed_window: windows::closed(&input.pool.spec.rollout.windows, input.now),
         wave_capacity: waves::capacity(members, status),
-        spare: input.pool.budget(members.len()).saturating_sub(out.len()),
+        spare: budget.saturating_sub(unavailable.len()),
         gate_slots: input.gates.map_or(0, |reading| reading.slots),
-        zones_out: out.iter().map(|node| node.zone()).collect(),
-        out,
+        unavailable_zones: unavailable.iter().map(|node| node.zone()).collect(),
+        unavailable,
         held: BTreeMap::new(),
     };
     for member in members.iter().filter(|member| member.is_new()) {
         admission.configure_new_node(goal, member, decision);
     }
 
-    let cure_before = admission.cure.clone();
-    let rollout = &mut decision.status.rollout;
-    let (skipped, unanswered) = (&mut rollout.skipped_nodes, &rollout.unanswered_nodes);
-    let unfinished = |name: &String| {
-        let found = members.binary_search_by(|member| member.node.name.cmp(name));
-        found.is_ok_and(|at| members[at].work.is_some() || members[at].is_busy())
-    };
-    skipped.retain(unfinished);
+    let unavailable_before = admission.trying_unavailable.clone();
+    decision.status.rollout.skipped_nodes.retain(|name| {
+        member::find(members, name).is_some_and(|member| member.work.is_some() || member.is_busy())
+    });
     // A node that has just lost its assignment waits for the next decision, with new values too.
-    let is_withdrawn = |member: &Member<'_>| {
-        member.is_busy()
-            && decision
-                .edits
-                .iter()
-                .any(|(name, _)| *name == member.node.name)
-    };
+    let is_withdrawn =
+        |member: &Member<'_>| member.is_busy() && decision.has_edit(&member.node.name);
     let waiting = members
         .iter()
         .filter(|member| !member.is_new() && !is_withdrawn(member));
@@ -171,28 +155,36 @@ pub(super) fn admit<'a>(
     if admission.spare > 0
         || queue
             .iter()
-            .any(|(member, _)| cure::cause(member).is_some())
+            .any(|(member, _)| unavailable::cause(member).is_some())
     {
+        let rollout = &decision.status.rollout;
+        // Every leader must come to the same order. Then a former leader picks a node
+        // that its successor has already changed, and its write fails with a conflict.
         queue.sort_by_cached_key(|(member, _)| {
-            let turn = unanswered.iter().position(|name| *name == member.node.name);
-            let spared = admission.turn.alone && member.node.is_control_plane();
-            let is_named = goal
-                .start
-                .as_ref()
-                .is_some_and(|it| it.names(&member.node.name));
-            (!is_named, turn, spared, sort_key(input, skipped, member))
+            let node = member.node;
+            let place_in = |list: &[String]| list.iter().position(|name| *name == node.name);
+            (
+                !goal.names(node),
+                place_in(&rollout.unanswered_nodes),
+                admission.allowance.alone && node.is_control_plane(),
+                place_in(&rollout.skipped_nodes),
+                !matches!(member.progress, Progress::Failed | Progress::UndoFailed),
+                !member.is_busy(),
+                go_back::suspicion(member).is_none(),
+                place_in_queue(&input.pool.spec.rollout, input.own_node, node),
+            )
         });
     }
     for (member, work) in queue {
         let node = member.node;
-        let turn = skipped.iter().position(|name| *name == node.name);
-        match admission.try_start(goal, member, work, turn.is_some()) {
+        match admission.try_start(goal, member, work, &decision.status) {
             Ok(mark) => {
-                turn.map(|at| skipped.remove(at));
+                let skipped = &mut decision.status.rollout.skipped_nodes;
+                skipped.retain(|name| *name != node.name);
                 let mut edit = goal.assign(node, work);
                 edit.transitions.extend(mark);
                 edit.transitions
-                    .extend(cure::cause(member).map(Transition::Cure));
+                    .extend(unavailable::cause(member).map(Transition::WasUnavailable));
                 decision.edits.push((&node.name, edit));
             }
             // It must not go on to a target that has been replaced, perhaps because it was wrong.
@@ -202,30 +194,18 @@ pub(super) fn admit<'a>(
             Err(hold) => admission.held.entry(hold).or_default().push(node),
         }
     }
-    admission.pass_turn_on(members, decision);
+    admission.withdraw_unanswered(members, decision);
     admission.let_go_back(members, watches, decision);
     let admitted = Admitted {
         canary: admission.canary.clone(),
-        cure: admission.cure.clone().filter(|_| cure_before.is_none()),
+        trying_unavailable: admission
+            .trying_unavailable
+            .clone()
+            .filter(|_| unavailable_before.is_none()),
         queued: admission.is_queued(),
-        settling: admission.held.contains_key(&Hold::Settling),
     };
     admission.explain(members, decision);
     admitted
-}
-
-/// A member's position in the queue. Every leader must come to the same order.
-/// Then a former leader picks a node that its successor has already changed,
-/// and its write fails with a conflict.
-fn sort_key<'a>(input: &Input<'a>, skipped: &[String], member: &Member<'a>) -> impl Ord + use<'a> {
-    let node = member.node;
-    (
-        skipped.iter().position(|name| *name == node.name),
-        !matches!(member.progress, Progress::Failed | Progress::UndoFailed),
-        !member.is_busy(),
-        go_back::suspicion(member).is_none(),
-        place_in_queue(&input.pool.spec.rollout, input.own_node, node),
-    )
 }
 
 fn require(allowed: bool, hold: Hold) -> Result<(), Hold> {
@@ -242,27 +222,27 @@ impl<'a> Admission<'_, 'a> {
         decision: &mut Decision<'a>,
     ) {
         let node = member.node;
-        let failed_elsewhere = matches!(self.turn.block, Some(Block::Failed(_)));
-        let paused = self.input.pool.spec.paused || failed_elsewhere;
-        let good = super::hold::last_good(self.input.pool, &decision.status.configuration.name);
+        let is_distrusted = self.allowance.distrusts_target();
+        let paused = self.input.pool.spec.paused || is_distrusted;
+        let good = crate::hold::last_good(self.input.pool, &decision.status.configuration.name);
         let config = if paused || self.halted {
             good.filter(|&good| !self.halted || good != goal.target)
-        } else if self.turn.failing_checks.is_some() {
+        } else if self.allowance.failing_checks.is_some() {
             good.or(Some(goal.target))
         } else {
             Some(goal.target)
         };
         let held_back = if self.halted {
             Hold::Halted
-        } else if failed_elsewhere {
+        } else if is_distrusted {
             Hold::OtherPool
         } else if paused {
             Hold::Paused
         } else {
             Hold::Watch
         };
-        let has_it = config.is_some_and(|config| node.is_given_with_present_values(config));
-        let edit = if member.progress == Progress::Idle && (has_it || member.on_target) {
+        let has_config = config.is_some_and(|config| node.is_given_with_present_values(config));
+        let edit = if member.progress == Progress::Idle && (has_config || member.on_target) {
             // Without its taint it counts like any other member.
             if !node.is_healthy() {
                 self.use_budget(node);
@@ -273,8 +253,8 @@ impl<'a> Admission<'_, 'a> {
             })
         } else if member.work.is_none() {
             return;
-        } else if has_it && !member.on_target {
-            // It is updating to the last good target, or has failed on that.
+        } else if has_config && !member.on_target {
+            // It is updating to the last good target, or has failed on that target.
             Err(if member.is_busy() {
                 Hold::Occupied
             } else {
@@ -282,7 +262,7 @@ impl<'a> Admission<'_, 'a> {
             })
         } else {
             require(!node.view.paused, Hold::NodePaused)
-                .and(require(self.settles_at.is_none(), Hold::Settling))
+                .and(require(self.allowance.settles_at.is_none(), Hold::Settling))
                 .and(require(
                     self.control_plane.can_spare(node),
                     Hold::ControlPlane,
@@ -294,7 +274,7 @@ impl<'a> Admission<'_, 'a> {
                     if config == goal.target {
                         goal.assign(node, Work::Update)
                     } else {
-                        node.assign(config, None)
+                        Edit::assign(node, config, None)
                     }
                 })
         };
@@ -313,18 +293,12 @@ impl<'a> Admission<'_, 'a> {
         }
         let awaits_labels = rejoin::awaits_labels(node, config, self.input.now);
         require(!awaits_labels || goal.starts(node), Hold::Labels)?;
-        let supported = &node.view.features;
-        if config == goal.target {
-            require(
-                supported.covers(&self.target_needs),
-                Hold::TargetUnsupported,
-            )
+        let (needs, hold) = if config == goal.target {
+            (&self.target_needs, Hold::TargetUnsupported)
         } else {
-            require(
-                supported.covers(&self.last_good_needs),
-                Hold::LastGoodUnsupported,
-            )
-        }
+            (&self.last_good_needs, Hold::LastGoodUnsupported)
+        };
+        require(node.view.features.covers(needs), hold)
     }
 
     /// Whether the member may start the work. If so, it takes its share of the budget,
@@ -334,56 +308,56 @@ impl<'a> Admission<'_, 'a> {
         goal: &Goal<'a>,
         member: &Member<'a>,
         work: Work<'a>,
-        skipped: bool,
+        status: &MachineConfigPoolStatus,
     ) -> Result<Option<Transition>, Hold> {
         let node = member.node;
         let update = work == Work::Update;
         let current = node.view.current.as_deref();
-        let is_no_op = |config| (self.input.changes_nothing)(current, config);
+        let skipped = status.rollout.skipped_nodes.contains(&node.name);
         let started = update && goal.starts(node);
         require(!node.view.paused, Hold::NodePaused)?;
         require(started || !self.input.pool.spec.paused, Hold::Paused)?;
         self.supports(node, goal, goal.target)?;
-        require(self.settles_at.is_none(), Hold::Settling)?;
+        require(self.allowance.settles_at.is_none(), Hold::Settling)?;
         require(
             node.sent.is_none() && node.sent_go_back.is_none() && !member.is_rebooting(),
             Hold::Occupied,
         )?;
-        if update && is_no_op(node.name_for(goal.target)) {
+        if update && (self.input.changes_nothing)(current, node.name_for(goal.target)) {
             return Ok(None);
         }
         // The value that a node failed on has been changed, which may be the fix.
-        let has_new_values = member.has_target && !member.on_target;
+        let has_new_values = member.has_new_values();
         require(
-            !self.halted || has_new_values && self.failed.contains(&node.name),
+            !self.halted || has_new_values && record::has_failed(status, &node.name),
             Hold::Halted,
         )?;
-        if cure::cause(member).is_some() && !(skipped && member.is_busy()) {
-            return self.try_cure(member, started).map(|()| None);
+        if unavailable::cause(member).is_some() && !(skipped && member.is_busy()) {
+            return self.try_unavailable(member, started).map(|()| None);
         }
         require(started || self.closed_window.is_none(), Hold::Window)?;
-        let blocked = match &self.turn.block {
-            Some(Block::Failed(_)) => true,
+        let blocked = match &self.allowance.block {
+            Some(Block::Failed(_) | Block::Unrendered(_)) => true,
             Some(Block::After(_) | Block::Canary(_)) => !started,
-            None => !started && self.turn.alone && self.canary.is_some(),
+            None => !started && self.allowance.alone && self.canary.is_some(),
         };
         require(!update || !blocked, Hold::OtherPool)?;
-        // With the target it has had its place in a wave.
+        // A node that already has the target was counted in an earlier wave.
         let joins_wave = update && !has_new_values;
-        let is_named = goal.start.as_ref().is_some_and(|it| it.names(&node.name));
+        let is_named = goal.names(node);
         require(
             !joins_wave || is_named || self.wave_capacity > 0,
             Hold::Wave,
         )?;
         let may_be_its_fix = has_new_values && node.watch_report().is_some();
         require(
-            !update || may_be_its_fix || self.turn.failing_checks.is_none(),
+            !update || may_be_its_fix || self.allowance.failing_checks.is_none(),
             Hold::Watch,
         )?;
         if member.is_busy() {
             // A no-op update took no budget, so a disruptive one cannot replace it.
             require(
-                !skipped && !node.desired().is_none_or(is_no_op),
+                !skipped && self.input.is_changed_by_assignment(node),
                 Hold::Occupied,
             )?;
         }
@@ -430,7 +404,10 @@ impl<'a> Admission<'_, 'a> {
         require(self.spare > 0, Hold::Budget)?;
         if policy.one_zone_at_a_time {
             let zone = node.zone();
-            require(self.zones_out.iter().all(|out| *out == zone), Hold::Zone)?;
+            require(
+                self.unavailable_zones.iter().all(|other| *other == zone),
+                Hold::Zone,
+            )?;
         }
         require(self.control_plane.can_spare(node), Hold::ControlPlane)
     }
@@ -448,8 +425,8 @@ impl<'a> Admission<'_, 'a> {
 
     fn use_budget(&mut self, node: &'a NodeState) {
         self.spare = self.spare.saturating_sub(1);
-        self.out.push(node);
-        self.zones_out.insert(node.zone());
+        self.unavailable.push(node);
+        self.unavailable_zones.insert(node.zone());
         self.control_plane.take(node);
     }
 }

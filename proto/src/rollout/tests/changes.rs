@@ -81,7 +81,7 @@ fn a_year_of_rotations_pushes_out_no_other_change() {
     let changes = &recorder.history.spec.changes;
     let oldest: Vec<_> = changes[10..]
         .iter()
-        .map(|it| (&*it.source.name, it.action))
+        .map(|change| (&*change.source.name, change.action))
         .collect();
     assert_eq!(
         oldest,
@@ -190,7 +190,7 @@ fn the_list_is_carried_until_the_pool_has_completed_it() {
 
 #[test]
 fn a_new_node_never_gets_a_config_that_was_undone() {
-    use crate::rollout::{commands::UNDO, hold::last_good};
+    use crate::{hold::UNDO, hold::last_good};
     let mut pool = MachineConfigPool::new("worker", Default::default());
     pool.spec.configuration.name = "restored".into();
     assert_eq!(last_good(&pool, "harmful"), Some("harmful"));

@@ -33,13 +33,13 @@ fn is_open(window: &Window, now: Timestamp) -> bool {
 fn is_started(world: &World, machine: &Machine) -> bool {
     let asked = world.pool.annotations().get(commands::START);
     asked
-        .filter(|it| !world.pool.spec.paused || it.ends_with("/paused"))
-        .and_then(|it| it.trim_end_matches("/paused").split_once('/'))
+        .filter(|start| !world.pool.spec.paused || start.ends_with("/paused"))
+        .and_then(|start| start.trim_end_matches("/paused").split_once('/'))
         .is_some_and(|(config, nodes)| {
             Some(config) == world.pool.target()
                 && nodes
                     .split(',')
-                    .any(|it| it == "*" || it == machine.state.name)
+                    .any(|name| name == "*" || name == machine.state.name)
         })
 }
 
@@ -50,8 +50,10 @@ pub fn check_called_off(world: &World, machine: &Machine) -> Result<(), String> 
         && world.pool.annotations().contains_key(commands::ABORT)
         && !is_started(world, machine)
         && node.unconfigured.is_none();
-    let drains =
-        drain_to_run(node).is_some() && node.assignment().is_some_and(|it| machine.disrupts(it));
+    let drains = drain_to_run(node).is_some()
+        && node
+            .assignment()
+            .is_some_and(|assignment| machine.disrupts(assignment));
     require(
         !drains || !(is_aborted || node.view.paused),
         "a drain was not called off",
@@ -87,11 +89,11 @@ pub fn check(
         .windows
         .iter()
         .any(|window| is_open(window, world.now));
-    let is_cure = edit
+    let was_unavailable = edit
         .transitions
         .iter()
-        .any(|step| matches!(step, Transition::Cure(_)));
-    let goes_back = is_cure && world.completed.contains(config_name(&work.config));
+        .any(|step| matches!(step, Transition::WasUnavailable(_)));
+    let goes_back = was_unavailable && world.completed.contains(config_name(&work.config));
     require(
         open || rules.windows.is_empty() || goes_back || started,
         "work started outside the windows",
@@ -122,15 +124,15 @@ pub fn check(
         tolerated || tries_new_values || commands::retry_token(&world.pool).is_some(),
         "too many nodes had failed",
     )?;
-    if is_cure {
-        return check_cure(world, machine, work);
+    if was_unavailable {
+        return check_unavailable(world, machine, work);
     }
     check_first(world, machine, work)?;
     if machine.has_unfinished_work || machine.undo_failed || node.view.cordoned_by_refit {
         return Ok(());
     }
 
-    require(!machine.is_out(), "an unhealthy node was taken")?;
+    require(!machine.is_unavailable(), "an unhealthy node was taken")?;
     let members = world.machines.len();
     let budget = match spec.max_unavailable.unwrap() {
         NodeCount::Nodes(count) => count as usize,
@@ -140,7 +142,7 @@ pub fn check(
         world
             .machines
             .iter()
-            .filter(|other| other.is_out())
+            .filter(|other| other.is_unavailable())
             .map(|other| &other.state)
     };
     let missed = || out().filter(|other| other.unconfigured.is_none());
@@ -182,7 +184,7 @@ fn check_first(world: &World, machine: &Machine, work: &Assignment) -> Result<()
     let is_tried = others.any(|other| {
         is_it(other.desired())
             && other.progress() == Progress::Busy
-            && other.view.cure.is_none()
+            && other.view.was_unavailable.is_none()
             && other.unconfigured.is_none()
             && failed.iter().all(|failure| failure.name != other.name)
     });
@@ -194,14 +196,14 @@ fn may_be_silent(machine: &Machine) -> bool {
     machine.state.view.state == Some(State::Working)
 }
 
-fn is_sick(machine: &Machine) -> bool {
+fn is_unhealthy(machine: &Machine) -> bool {
     machine.state.problem().is_some() || machine.state.view.phase == Some(Phase::UndoFailed)
 }
 
-fn check_cure(world: &World, machine: &Machine, work: &Assignment) -> Result<(), String> {
+fn check_unavailable(world: &World, machine: &Machine, work: &Assignment) -> Result<(), String> {
     let node = &machine.state;
     require(
-        is_sick(machine) || may_be_silent(machine),
+        is_unhealthy(machine) || may_be_silent(machine),
         "a healthy node went outside the budget",
     )?;
     require(
@@ -218,11 +220,11 @@ fn check_cure(world: &World, machine: &Machine, work: &Assignment) -> Result<(),
         .iter()
         .filter(|other| other.state.name != node.name);
     let has_run = world.completed.contains(config_name(&work.config))
-        || others.clone().any(|other| {
-            other.state.view.current.as_deref().map(config_name) == Some(config_name(&work.config))
-        });
+        || others
+            .clone()
+            .any(|other| other.state.view.current_name() == Some(config_name(&work.config)));
     let is_trying = |other: &Machine| {
-        other.state.view.cure.is_some()
+        other.state.view.was_unavailable.is_some()
             && other.state.desired().map(config_name) == Some(config_name(&work.config))
             && other.state.progress() == Progress::Busy
             && !may_be_silent(other)
@@ -265,6 +267,6 @@ pub fn check_waiting(world: &World, machine: &Machine) -> Result<(), String> {
         || machine.outdated;
     require(
         stopped || !is_due || excused,
-        "a node that was out did not get the cure",
+        "an unavailable node did not get the target",
     )
 }

@@ -4,12 +4,9 @@ use std::collections::BTreeMap;
 
 use super::world::has_templates;
 use crate::{
-    node::{
-        Assignment, Feature, NodeView, Outcome, Transition,
-        simulated::{self, Daemon, Disruption, Host},
-        with_template_hash,
-    },
+    node::{Assignment, Feature, NodeView, Outcome, Transition, with_template_hash},
     rollout::{DrainReport, Edit, Expansion, NodeState},
+    simulated::{self, Daemon, Disruption, Host},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -38,18 +35,17 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(state: NodeState) -> Self {
-        Self {
+        let mut machine = Self {
             state,
             value: Some(0),
             ..Self::default()
-        }
+        };
+        machine.set_outdated(false);
+        machine
     }
 
     pub fn write(&mut self, transitions: &[Transition]) {
-        for (key, value) in transitions
-            .iter()
-            .flat_map(|step| step.patch(&self.state.view))
-        {
+        for (key, value) in transitions.iter().flat_map(Transition::patch) {
             match value {
                 Some(value) => self.annotations.insert(key.to_owned(), value),
                 None => self.annotations.remove(key),
@@ -60,9 +56,10 @@ impl Machine {
 
     /// What the config is called with its present value.
     pub fn name_for(&self, config: &str) -> Option<String> {
-        match has_templates(config) {
-            true => Some(with_template_hash(config, Some(&self.value?.to_string()))),
-            false => Some(config.to_owned()),
+        if has_templates(config) {
+            Some(with_template_hash(config, Some(&self.value?.to_string())))
+        } else {
+            Some(config.to_owned())
         }
     }
 
@@ -123,7 +120,7 @@ impl Machine {
     }
 
     /// Whether it counts as unavailable.
-    pub fn is_out(&self) -> bool {
+    pub fn is_unavailable(&self) -> bool {
         self.has_unfinished_work
             || self.undo_failed
             || self.state.unschedulable

@@ -16,7 +16,6 @@ use std::{collections::BTreeMap, thread};
 use self::world::World;
 use crate::api::WaitReason;
 
-const ROLLOUTS: u64 = 10_000;
 /// These come from rendering, the API server or the CLI, which are not simulated.
 /// `After` and `FailedElsewhere` need several pools, which `pools` has.
 /// `Labels` needs a node that joins with a config, and `watch` has `Watch`.
@@ -31,6 +30,15 @@ const NOT_SIMULATED: [WaitReason; 8] = [
     WaitReason::Agent,
 ];
 
+/// How many of its seeds a simulation runs: all under `cargo xtask test --all`, and otherwise a tenth.
+fn share_of(seeds: u64) -> u64 {
+    if std::env::var_os("REFIT_THOROUGH").is_some() {
+        seeds
+    } else {
+        seeds / 10
+    }
+}
+
 /// The reasons that the rollout waited for, or the rule that it broke.
 fn simulate(seed: u64) -> Result<Vec<WaitReason>, String> {
     let mut world = World::new(seed);
@@ -39,14 +47,17 @@ fn simulate(seed: u64) -> Result<Vec<WaitReason>, String> {
 }
 
 #[test]
-fn ten_thousand_rollouts_keep_the_rules_and_end() {
+fn seeded_rollouts_keep_the_rules_and_end() {
+    let rollouts = share_of(10_000);
     let workers = thread::available_parallelism().map_or(1, usize::from);
     let share = |first| {
-        let seeds = (first as u64..ROLLOUTS).step_by(workers);
-        Vec::from_iter(seeds.map(|seed| (seed, simulate(seed))))
+        let seeds = (first as u64..rollouts).step_by(workers);
+        seeds.map(|seed| (seed, simulate(seed))).collect::<Vec<_>>()
     };
     let results: BTreeMap<_, _> = thread::scope(|scope| {
-        let shares = Vec::from_iter((0..workers).map(|first| scope.spawn(move || share(first))));
+        let shares: Vec<_> = (0..workers)
+            .map(|first| scope.spawn(move || share(first)))
+            .collect();
         shares
             .into_iter()
             .flat_map(|share| share.join().unwrap())
@@ -82,6 +93,9 @@ fn ten_thousand_rollouts_keep_the_rules_and_end() {
             .flatten()
             .filter(|held| *held == reason)
             .count();
-        assert!(count >= 100, "only {count} rollouts waited for {reason}");
+        assert!(
+            count as u64 >= rollouts / 100,
+            "only {count} rollouts waited for {reason}"
+        );
     }
 }

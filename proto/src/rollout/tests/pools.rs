@@ -16,12 +16,11 @@ use crate::{
     node::{Assignment, Features, Outcome, Progress, Transition},
     render::{Parts, changes_nothing},
     rollout::{
-        ControlPlane, Edit, Input, NodeState, Render, commands, decide_all, drain_to_run,
-        reconcile_node,
+        ControlPlane, Edit, Input, Labelling, NodeState, Render, commands, decide_all,
+        drain_to_run, reconcile_node,
     },
 };
 
-const ROLLOUTS: u64 = 200;
 const TICKS: usize = 300;
 const NAMES: [&str; 4] = ["edge", "gpu", "master", "worker"];
 
@@ -32,6 +31,7 @@ struct Pool {
     machines: Vec<Machine>,
     /// If not, it gets a change of its own.
     shares: bool,
+    render: Render,
 }
 
 /// 0 is what all pools start on, 1 the shared change, and 2 another.
@@ -52,7 +52,7 @@ impl Pool {
                 "waves": random.choice([json!([]), json!([]), json!([2])]),
                 "soak": random.choice(["0s", "20s"]),
                 // Only earlier pools, so that there is no cycle.
-                "after": Vec::from_iter(NAMES[..at].iter().filter(|_| random.u8(..6) == 0)),
+                "after": NAMES[..at].iter().filter(|_| random.u8(..6) == 0).collect::<Vec<_>>(),
             },
         });
         let mut object = MachineConfigPool::new(name, serde_json::from_value(spec).unwrap());
@@ -83,6 +83,7 @@ impl Pool {
             machines: machines.collect(),
             object,
             status: MachineConfigPoolStatus::default(),
+            render: Render::Done,
             shares: name != "edge" || random.bool(),
         }
     }
@@ -113,13 +114,13 @@ impl Pool {
 fn decide(pools: &mut [Pool], now: Timestamp) -> Vec<(usize, String, Edit)> {
     let members = pools
         .iter()
-        .map(|pool| Vec::from_iter(pool.machines.iter().map(|m| &m.state)));
+        .map(|pool| pool.machines.iter().map(|m| &m.state).collect::<Vec<_>>());
     let (members, drains): (Vec<_>, _) = (members.collect(), BTreeMap::new());
     let required_features = |_: &str| Features::default();
     let inputs = pools.iter().zip(&members).map(|(pool, members)| Input {
         pool: &pool.object,
         previous: &pool.status,
-        render: &Render::Done,
+        render: &pool.render,
         enabled: true,
         members,
         excluded: &[],
@@ -136,7 +137,7 @@ fn decide(pools: &mut [Pool], now: Timestamp) -> Vec<(usize, String, Edit)> {
     let nodes = members.iter().flatten().copied();
     let mut plane = ControlPlane::of(nodes.filter(|node| node.is_control_plane()));
     let (mut edits, mut statuses) = (Vec::new(), Vec::new());
-    for (at, decision) in decide_all(&Vec::from_iter(inputs), &parts, &mut plane)
+    for (at, decision) in decide_all(&inputs.collect::<Vec<_>>(), &parts, &mut plane)
         .into_iter()
         .enumerate()
     {
@@ -185,7 +186,7 @@ fn check(pools: &[Pool], pool: &Pool) {
 
 fn simulate(seed: u64, reasons: &mut HashSet<(u64, WaitReason)>) {
     let random = &mut Rng::with_seed(seed);
-    let mut pools = Vec::from_iter((0..NAMES.len()).map(|at| Pool::new(at, random)));
+    let mut pools: Vec<_> = (0..NAMES.len()).map(|at| Pool::new(at, random)).collect();
     let (mut now, is_bad) = (Timestamp::UNIX_EPOCH, random.bool());
     decide(&mut pools, now);
     now += 1.hour();
@@ -216,15 +217,16 @@ fn simulate(seed: u64, reasons: &mut HashSet<(u64, WaitReason)>) {
             } else if random.bool() {
                 pool.object.status = Some(pool.status.clone());
             }
-            let outcome = match is_bad && pool.shares {
-                true => Outcome::RolledBack {
+            let outcome = if is_bad && pool.shares {
+                Outcome::RolledBack {
                     reason: "it failed".into(),
-                },
-                false => Outcome::Done,
+                }
+            } else {
+                Outcome::Done
             };
             for machine in pool.machines.iter_mut().filter(|_| random.u8(..4) > 0) {
                 let drained = drain_to_run(&machine.state).is_some();
-                let edit = reconcile_node(&machine.state, None, drained);
+                let edit = reconcile_node(&machine.state, None, drained, Labelling::default());
                 if !edit.is_empty() {
                     machine.apply(&edit);
                 }
@@ -249,14 +251,18 @@ fn simulate(seed: u64, reasons: &mut HashSet<(u64, WaitReason)>) {
     delete_the_source(seed, &mut pools, now);
 }
 
-/// The pool that failed is rendered again some seconds before the others.
+/// The pool that failed is rendered again long before the others, or its copy of the source is deleted first.
 fn delete_the_source(seed: u64, pools: &mut [Pool], now: Timestamp) {
-    let has_failed = |pool: &&mut Pool| pool.status.failed_target.is_some();
-    for pool in pools.iter_mut().filter(has_failed) {
-        let target = config(pool.object.name(), 0);
-        pool.object.spec.configuration = PoolConfiguration::new(&target, ["source"]);
+    let has_copies = seed.is_multiple_of(2);
+    for pool in pools.iter_mut() {
+        if pool.status.failed_target.is_some() {
+            let target = config(pool.object.name(), 0);
+            pool.object.spec.configuration = PoolConfiguration::new(&target, ["source"]);
+        } else if !has_copies {
+            pool.render = Render::Outdated;
+        }
     }
-    for second in 1..10 {
+    for second in (1..if has_copies { 10 } else { 100 }).step_by(4) {
         for (at, node, edit) in decide(pools, now + second.seconds()) {
             let bad = config(pools[at].object.name(), 1);
             let given = edit.assignment().is_some_and(|work| *work.config == bad);
@@ -264,10 +270,10 @@ fn delete_the_source(seed: u64, pools: &mut [Pool], now: Timestamp) {
         }
         for pool in pools
             .iter()
-            .filter(|it| it.object.target() == Some(&config(it.object.name(), 1)))
+            .filter(|pool| pool.object.target() == Some(&config(pool.object.name(), 1)))
         {
             let mut waits = pool.status.rollout.waiting_for.iter();
-            let is_brief = waits.any(|it| it.message.contains("may be about to get one"));
+            let is_brief = waits.any(|wait| wait.message.ends_with("to be rendered"));
             let stalled = Condition::holding(&pool.status.conditions, Readiness::STALLED);
             assert!(!is_brief || stalled.is_none(), "seed {seed}: {stalled:?}");
         }
@@ -279,7 +285,7 @@ fn start_where_it_has_not_failed(seed: u64, pools: &mut [Pool], now: Timestamp) 
     if pools.iter().all(|pool| pool.status.failed_target.is_none()) {
         return;
     }
-    for pool in pools.iter_mut().filter(|it| it.shares) {
+    for pool in pools.iter_mut().filter(|pool| pool.shares) {
         let patch = commands::start(&pool.object, &[]).unwrap();
         let value = patch["metadata"]["annotations"][commands::START]
             .as_str()
@@ -296,7 +302,7 @@ fn start_where_it_has_not_failed(seed: u64, pools: &mut [Pool], now: Timestamp) 
     }
     pools
         .iter_mut()
-        .for_each(|it| it.object.annotations_mut().clear());
+        .for_each(|pool| pool.object.annotations_mut().clear());
 }
 
 #[test]
@@ -311,13 +317,15 @@ fn the_pool_that_is_rendered_first_does_not_overtake_the_workers() {
     decide(&mut pools, now);
     now += 1.hour();
     let mut given = Vec::new();
+    pools[1].render = Render::Outdated;
     for tick in 0..10 {
-        if let Some(pool) = pools.get_mut(tick) {
+        if let Some(pool) = pools.get_mut(tick / 5) {
+            pool.render = Render::Done;
             let target = config(pool.object.name(), 1);
             pool.object.spec.configuration = PoolConfiguration::new(&target, ["source"]);
         }
         given.extend(decide(&mut pools, now).into_iter().map(|(_, node, _)| node));
-        now += 200.milliseconds();
+        now += 2.seconds();
     }
     assert_eq!(given.first().map(String::as_str), Some("worker-0"));
 }
@@ -325,13 +333,16 @@ fn the_pool_that_is_rendered_first_does_not_overtake_the_workers() {
 #[test]
 fn one_node_tries_a_shared_change_first() {
     let mut reasons = HashSet::new();
-    (0..ROLLOUTS).for_each(|seed| simulate(seed, &mut reasons));
+    (0..super::share_of(200)).for_each(|seed| simulate(seed, &mut reasons));
     for reason in [
         WaitReason::Canary,
         WaitReason::After,
         WaitReason::FailedElsewhere,
     ] {
         let count = reasons.iter().filter(|(_, held)| *held == reason).count();
-        assert!(count >= 20, "only {count} rollouts waited for {reason}");
+        assert!(
+            count as u64 >= super::share_of(20),
+            "only {count} rollouts waited for {reason}"
+        );
     }
 }

@@ -17,12 +17,11 @@ use crate::{
     },
     render::{Parts, changes_nothing},
     rollout::{
-        ControlPlane, Edit, Input, NodeProblem, NodeState, Render, commands, decide_all,
+        ControlPlane, Edit, Input, Labelling, NodeProblem, NodeState, Render, commands, decide_all,
         drain_to_run, is_silent, reconcile_node,
     },
 };
 
-const SEEDS: u64 = 40;
 const TICKS: usize = 400;
 const FINDING: &str = "image pull: refused";
 
@@ -107,14 +106,14 @@ impl Node {
         vec![end, Transition::Unhealthy(report)]
     }
 
-    fn is_out(&self) -> bool {
+    fn is_unavailable(&self) -> bool {
         let view = &self.machine.state.view;
         let may_go_back = view.go_back.is_some()
             && matches!(
                 view.unhealthy,
                 Some(Unhealthy::Failing(_) | Unhealthy::Suspect(_))
             );
-        self.machine.is_out() || may_go_back
+        self.machine.is_unavailable() || may_go_back
     }
 }
 
@@ -298,7 +297,11 @@ impl Cluster {
                     .find(|node| node.machine.state.name == name);
                 node.unwrap().machine.apply(&edit);
             }
-            let out = pool.nodes.iter().filter(|node| node.is_out()).count();
+            let out = pool
+                .nodes
+                .iter()
+                .filter(|node| node.is_unavailable())
+                .count();
             assert!(out <= pool.budget, "seed {seed}: the budget was exceeded");
         }
         let experiments = self.states().filter(|node| {
@@ -319,7 +322,12 @@ impl Cluster {
         for pool in &mut self.pools {
             for node in pool.nodes.iter_mut().filter(|_| self.random.u8(..4) > 0) {
                 let state = &node.machine.state;
-                let edit = reconcile_node(state, None, drain_to_run(state).is_some());
+                let edit = reconcile_node(
+                    state,
+                    None,
+                    drain_to_run(state).is_some(),
+                    Labelling::default(),
+                );
                 node.machine.apply(&edit);
                 node.step(pool.object.name(), cause);
             }
@@ -372,7 +380,7 @@ impl Cluster {
 
     fn assert_at_rest(&self) {
         for node in self.states() {
-            let is_at_rest = node.view.go_back.is_none() && !node.is_out();
+            let is_at_rest = node.view.go_back.is_none() && !node.is_unavailable();
             assert!(is_at_rest, "seed {}: {node:?}", self.seed);
         }
     }
@@ -380,7 +388,7 @@ impl Cluster {
 
 #[test]
 fn a_config_that_fails_late_leaves_every_node() {
-    for seed in 0..SEEDS {
+    for seed in 0..super::share_of(40) {
         let mut cluster = Cluster::new(seed, &["gpu", "worker"]);
         cluster.run_until_some_pass();
         cluster.run(TICKS, Some(Cause::Config));
@@ -406,7 +414,7 @@ fn a_config_that_fails_late_leaves_every_node() {
 
 #[test]
 fn an_outage_takes_one_node_back_and_halts_nothing() {
-    for seed in 0..SEEDS {
+    for seed in 0..super::share_of(40) {
         let mut cluster = Cluster::new(seed, &["gpu", "worker"]);
         cluster.run_until_some_pass();
         let length = cluster.random.usize(50..150);
@@ -431,7 +439,7 @@ fn an_outage_takes_one_node_back_and_halts_nothing() {
 
 #[test]
 fn a_node_that_passes_ends_the_suspicion_of_a_loss() {
-    for seed in 0..SEEDS {
+    for seed in 0..super::share_of(40) {
         let mut cluster = Cluster::new(seed, &["worker"]);
         for _ in 0..2 {
             cluster.run_until_loss();
@@ -454,7 +462,7 @@ fn a_node_that_passes_ends_the_suspicion_of_a_loss() {
 
 #[test]
 fn two_losses_in_a_row_halt_the_pool_until_a_retry() {
-    for seed in 0..SEEDS {
+    for seed in 0..super::share_of(40) {
         let mut cluster = Cluster::new(seed, &["worker"]);
         cluster.pools[0].object.spec.rollout.max_failures = 5;
         cluster.run_until_loss();
@@ -582,7 +590,7 @@ fn two_nodes_under_pressure_do_not_wait_for_each_other() {
     let mut cluster = finished(1);
     let pool = &mut cluster.pools[0];
     for node in [2, 3] {
-        pool.nodes[node].machine.state.ailment = Some(NodeProblem::DiskPressure);
+        pool.nodes[node].machine.state.condition = Some(NodeProblem::DiskPressure);
         pool.report(
             node,
             Unhealthy::Suspect("condition DiskPressure: full".into()),
@@ -620,7 +628,7 @@ fn the_report_of_a_node_that_stays_down_holds_nothing_for_ever() {
     let (now, pool) = (cluster.now, &mut cluster.pools[0]);
     pool.report(0, Unhealthy::Failing("kubelet: it is stopping".into()));
     let state = &mut pool.nodes[0].machine.state;
-    (state.ailment, state.not_ready_since) = (Some(NodeProblem::NotReady), Some(now));
+    (state.condition, state.not_ready_since) = (Some(NodeProblem::NotReady), Some(now));
     assert_eq!(cluster.starts(), 0);
     cluster.now += 1.hour();
     assert_eq!(cluster.starts(), 1);

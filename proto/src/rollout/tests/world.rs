@@ -12,11 +12,12 @@ use crate::{
         Condition, MachineConfigPool, MachineConfigPoolStatus, OnTimeout, PoolConfiguration,
         Readiness, Wait, WaitReason,
     },
+    hold,
     node::{Assignment, Feature, Features, Outcome, Progress, Transition, config_name},
     render::changes_nothing,
     rollout::{
-        ControlPlane, DrainReport, GateReading, Input, NodeProblem, NodeState, Render, Verdict,
-        commands, decide, drain_to_run, reconcile_node, verdict,
+        ControlPlane, DrainReport, GateReading, Input, Labelling, NodeProblem, NodeState, Render,
+        Verdict, commands, decide_all, drain_to_run, reconcile_node, verdict,
     },
 };
 
@@ -62,7 +63,12 @@ pub fn has_templates(config: &str) -> bool {
 
 fn required_features(config: &str) -> Features {
     let units = has_units(config).then_some(Feature::Units);
-    Features::of(&Vec::from_iter(units.into_iter().chain([Feature::Files])))
+    Features::of(
+        &units
+            .into_iter()
+            .chain([Feature::Files])
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn random_spec(random: &mut Rng) -> Value {
@@ -198,7 +204,7 @@ impl World {
                 || view.excluded_from_remediation
                 || machine.state.unconfigured.is_some();
             (view.paused || view.current == machine.name_for(self.pool.target().unwrap()))
-                && !machine.is_out()
+                && !machine.is_unavailable()
                 && !marked
         };
         let done = self.machines.iter().all(is_done);
@@ -236,14 +242,14 @@ impl World {
             .metadata
             .annotations
             .get_or_insert_default()
-            .remove(commands::UNDO);
+            .remove(hold::UNDO);
     }
 
     /// The command, and the target that the renderer then sets.
     fn undo(&mut self) {
         let undo = crate::rollout::undo::undo(&self.pool, None, None, None);
         self.run_command(undo.ok().map(|undo| undo.patch));
-        if let Some(pin) = crate::rollout::hold::pin(&self.pool) {
+        if let Some(pin) = hold::pin(&self.pool) {
             self.pool.spec.configuration = commands::recorded(&self.pool, pin.to);
         }
     }
@@ -253,7 +259,7 @@ impl World {
         let Ok(retry) = commands::retry(&self.pool, None, None, self.now) else {
             return;
         };
-        let pin = crate::rollout::hold::pin(&self.pool).filter(|_| !retry.released.is_empty());
+        let pin = hold::pin(&self.pool).filter(|_| !retry.released.is_empty());
         if let Some(pin) = pin {
             self.pool.spec.configuration = commands::recorded(&self.pool, pin.from);
         }
@@ -280,7 +286,7 @@ impl World {
         let several = self.machines.len() > 1;
         let (machine, flip) = (&mut self.machines[at], self.random.bool());
         match self.random.u8(..38) {
-            0 => machine.state.ailment = Some(NodeProblem::NotReady),
+            0 => machine.state.condition = Some(NodeProblem::NotReady),
             1 => machine.silent = true,
             2 | 3 => machine.pinned = true,
             4 => machine.state.unschedulable ^= true,
@@ -307,7 +313,7 @@ impl World {
             17 | 18 => self.restart_agent(),
             19 => self.now += self.random.i64(1..12 * 60).minutes(),
             20 | 21 => {
-                (machine.state.ailment, machine.silent, self.pool.spec.paused) =
+                (machine.state.condition, machine.silent, self.pool.spec.paused) =
                     (None, false, false)
             }
             22 => machine.set_outdated(!machine.outdated),
@@ -318,10 +324,10 @@ impl World {
             }
             24 => {
                 for machine in &mut self.machines {
-                    machine.state.ailment = flip.then_some(NodeProblem::NotReady);
+                    machine.state.condition = flip.then_some(NodeProblem::NotReady);
                 }
             }
-            25 => (machine.state.ailment, machine.silent) = (Some(NodeProblem::NotReady), true),
+            25 => (machine.state.condition, machine.silent) = (Some(NodeProblem::NotReady), true),
             26..=28 => {
                 machine.value = self
                     .random
@@ -330,7 +336,7 @@ impl World {
             }
             29 | 30 => machine.write(&[Transition::Pause(!machine.state.view.paused)]),
             31..=33 => {
-                let nodes = Vec::from_iter(flip.then(|| machine.state.name.clone()));
+                let nodes: Vec<_> = flip.then(|| machine.state.name.clone()).into_iter().collect();
                 self.run_command(commands::start(&self.pool, &nodes).ok());
             }
             34 => self.run_command(Some(commands::abort())),
@@ -364,7 +370,7 @@ impl World {
                 machine.write(&[Transition::Pause(false)]);
             }
             (machine.silent, machine.pinned, machine.gated) = (false, false, false);
-            machine.state.ailment = None;
+            machine.state.condition = None;
             machine.set_outdated(false);
             machine.value.get_or_insert(0);
             machine.state.unschedulable &= machine.state.view.cordoned_by_refit;
@@ -397,8 +403,7 @@ impl World {
             let configs = [self.pool.target().unwrap(), &self.status.configuration.name];
             self.machines[at].expand(configs, is_late);
         }
-        let runs_it =
-            |m: &Machine| m.state.view.current.as_deref().map(config_name) == self.pool.target();
+        let runs_it = |m: &Machine| m.state.view.current_name() == self.pool.target();
         let mut announced = self
             .machines
             .iter()
@@ -435,7 +440,7 @@ impl World {
                 .copied()
                 .filter(|node| node.is_control_plane()),
         );
-        let decision = decide(&input, &mut plane);
+        let decision = decide_all(&[input], &|_| Default::default(), &mut plane).remove(0);
         let position = |name| members.iter().position(|node| node.name == name).unwrap();
         let edits: Vec<_> = decision
             .edits
@@ -507,7 +512,12 @@ impl World {
             since,
             blocker: Some("a budget".to_owned()),
         });
-        let edit = reconcile_node(&machine.state, None, draining && !blocked);
+        let edit = reconcile_node(
+            &machine.state,
+            None,
+            draining && !blocked,
+            Labelling::default(),
+        );
         if !edit.is_empty() {
             machine.apply(&edit);
         }

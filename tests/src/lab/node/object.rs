@@ -33,7 +33,11 @@ impl Node {
     }
 
     pub async fn kubelet_version(&self) -> Result<String> {
-        let info = self.object().await?.status.and_then(|it| it.node_info);
+        let info = self
+            .object()
+            .await?
+            .status
+            .and_then(|status| status.node_info);
         Ok(info.unwrap_or_default().kubelet_version)
     }
 
@@ -61,9 +65,10 @@ impl Node {
 
     /// How long to wait for anything on this kind of node.
     pub fn patience(&self) -> Duration {
-        match self.vm {
-            true => VM_TIMEOUT,
-            false => CONTAINER_TIMEOUT,
+        if self.vm {
+            VM_TIMEOUT
+        } else {
+            CONTAINER_TIMEOUT
         }
     }
 

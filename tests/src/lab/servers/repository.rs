@@ -74,7 +74,7 @@ impl Deb {
             .files
             .iter()
             .filter(|(path, _)| path.starts_with("etc/"));
-        let conffiles = String::from_iter(configs.map(|(path, _)| format!("/{path}\n")));
+        let conffiles: String = configs.map(|(path, _)| format!("/{path}\n")).collect();
         let own = [
             ("DEBIAN/control", self.control.as_bytes()),
             ("DEBIAN/conffiles", conffiles.as_bytes()),
@@ -82,7 +82,7 @@ impl Deb {
         for (name, contents) in self
             .files
             .iter()
-            .map(|(path, it)| (&**path, &**it))
+            .map(|(path, text)| (&**path, &**text))
             .chain(own)
         {
             let (path, is_program) = (
