@@ -20,9 +20,18 @@ unshare --net --mount --pid --fork sh -ec '
   ip link set lo up
   case $1 in *:*) echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad ;; esac
   ip link add br0 address 52:54:00:00:01:00 up type bridge
+  # The gateway routes between the pods of different nodes.
   case $1 in
-    *:*) ip address add "$1" dev br0 nodad ;;
-    *) ip address add "$1" dev br0 ;;
+    *:*)
+      ip address add "$1" dev br0 nodad
+      echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+      ;;
+    *)
+      ip address add "$1" dev br0
+      echo 1 >/proc/sys/net/ipv4/ip_forward
+      echo 0 >/proc/sys/net/ipv4/conf/all/send_redirects
+      echo 0 >/proc/sys/net/ipv4/conf/br0/send_redirects
+      ;;
   esac
   ip address add "$2" dev lo
   echo "$pid"

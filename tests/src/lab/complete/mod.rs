@@ -56,16 +56,10 @@ const PROXY_PORT: u16 = 3128;
 impl Lab {
     /// Adds the parts to a lab that has a control plane and no nodes yet.
     pub(super) async fn make_complete(&mut self) -> Result<()> {
-        // Only kube-proxy is to make the Service's address work. These settings
-        // belong to the lab's own network.
-        let network = r#"ip address delete "$0/32" dev lo
-            cd /proc/sys/net/ipv4
-            echo 1 >ip_forward
-            echo 0 >conf/all/send_redirects
-            echo 0 >conf/br0/send_redirects"#;
-        let service = self.sandbox.family.api_service();
-        let network = self.command("sh").args(["-ec", network, service]);
-        network.run().await?;
+        // Only kube-proxy is to make the Service's address work.
+        let service = format!("{}/32", self.sandbox.family.api_service());
+        let removal = ["address", "delete", &service, "dev", "lo"];
+        self.command("ip").args(removal).run().await?;
         self.servers = Some(Servers::start(self).await?);
         proxy::start(self).await?;
         self.create_workloads().await
