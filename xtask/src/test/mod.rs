@@ -48,7 +48,7 @@ pub struct Args {
     /// Run every VM through libvirt, and not only those of the tests that are about it
     #[arg(long)]
     libvirt: bool,
-    /// Also run the demo, the longest cluster tests, the other platforms, every simulated fault, and the upgrades
+    /// Also run the demo, the longest cluster tests, the other platforms, the whole simulations, and the upgrades
     /// from the released version
     #[arg(long)]
     slow: bool,
@@ -71,6 +71,12 @@ pub struct Args {
 impl Args {
     fn is_thorough(&self) -> bool {
         self.all || self.slow || self.vm
+    }
+
+    /// The simulations run one part in so many, or else as little as their own defaults say.
+    fn thinning(&self) -> Option<&'static str> {
+        self.is_thorough()
+            .then_some(if self.slow { "1" } else { "3" })
     }
 
     fn includes(&self, harness: &Executable) -> bool {
@@ -148,7 +154,7 @@ pub async fn run(args: Args) -> Result<()> {
 
     for job in &mut jobs {
         job.command
-            .envs(args.is_thorough().then_some(("REFIT_THOROUGH", "1")));
+            .envs(args.thinning().map(|divisor| ("REFIT_THINNING", divisor)));
         job.command.env("REFIT_SEED", seed.to_string());
         job.command.envs(
             args.scenario

@@ -99,13 +99,9 @@ fn sample_seed() -> u64 {
     std::env::var("REFIT_SEED").map_or(0, |seed| seed.parse().unwrap())
 }
 
-/// By how much the simulations are thinned out. `cargo xtask test --all` runs them whole.
+/// The simulations run one part in so many. `cargo xtask test --slow` runs them whole.
 pub fn thinning() -> usize {
-    if std::env::var_os("REFIT_THOROUGH").is_some() {
-        1
-    } else {
-        41
-    }
+    std::env::var("REFIT_THINNING").map_or(41, |divisor| divisor.parse().unwrap())
 }
 
 /// Of each `stride` faults, one is injected.

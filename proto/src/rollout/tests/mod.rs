@@ -30,13 +30,9 @@ const NOT_SIMULATED: [WaitReason; 8] = [
     WaitReason::Agent,
 ];
 
-/// How many of its seeds a simulation runs: all under `cargo xtask test --all`, and otherwise a tenth.
+/// How many of its seeds a simulation runs: a tenth, unless `REFIT_THINNING` names another divisor.
 fn share_of(seeds: u64) -> u64 {
-    if std::env::var_os("REFIT_THOROUGH").is_some() {
-        seeds
-    } else {
-        seeds / 10
-    }
+    seeds / std::env::var("REFIT_THINNING").map_or(10, |divisor| divisor.parse().unwrap())
 }
 
 /// The reasons that the rollout waited for, or the rule that it broke.
