@@ -69,7 +69,7 @@ impl Preview {
         let mut preview = Self::default();
         let mut fetched = Fetched::as_it_is(job.config.clone());
         preview.add_downloads(store, &mut fetched.resolved)?;
-        preview.add_packages(job, &current, host.machine.is_some());
+        preview.add_packages(job, &current);
         fetched.resolved.config.packages = current.packages.clone();
 
         let mut redactor = Redactor::default();
@@ -105,7 +105,7 @@ impl Preview {
         Ok(())
     }
 
-    fn add_packages(&mut self, job: &Job, current: &Config, is_running: bool) {
+    fn add_packages(&mut self, job: &Job, current: &Config) {
         let (wanted, declared) = (&job.config.config.packages, &job.software);
         let names: BTreeSet<_> = wanted.keys().chain(current.packages.keys()).collect();
         let packages = names.iter().map(|name| format!("package {name}"));
@@ -119,15 +119,13 @@ impl Preview {
         let all: Vec<_> = packages.chain(extensions).chain(kernel).collect();
         self.has_packages = !all.is_empty();
         self.unchecked.extend(all);
-        if is_running {
-            let mut changed = declared.clone();
-            changed
-                .packages
-                .retain(|name, _| wanted.get(name) != current.packages.get(name));
-            let (empty, node) = (NodeConfig::default(), OnNode::default());
-            self.forecast =
-                Comparison::new(&empty, &changed, &job.request.policy.disruption, &node).plan();
-        }
+        let mut changed = declared.clone();
+        changed
+            .packages
+            .retain(|name, _| wanted.get(name) != current.packages.get(name));
+        let (empty, node) = (NodeConfig::default(), OnNode::default());
+        self.forecast =
+            Comparison::new(&empty, &changed, &job.request.policy.disruption, &node).plan();
     }
 
     /// Leaves out each entry that may be refused only because something is yet to be fetched.

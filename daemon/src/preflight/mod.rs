@@ -70,8 +70,9 @@ impl Check {
                 runtime::refuse_ineffective(update.desired, update.edits, socket)?
             }
             (Self::UnreadFiles, _) => return Ok(unread::check(update)),
+            (Self::KubeletSettings, _) => kubelet::check(update).await?,
+            // The checks below need a running node.
             (_, None) => {}
-            (Self::KubeletSettings, Some(machine)) => kubelet::check(machine, update).await?,
             (
                 Self::BootSettings | Self::BootMounts | Self::BootRequirements | Self::BootPlan,
                 _,

@@ -107,3 +107,17 @@ fn a_later_drop_in_of_crio_shadows_a_setting() {
     root.write(packaged, "[crio.runtime]\ndefault_runtime = 'crun'\n");
     root.apply(&debug);
 }
+
+#[test]
+fn a_later_drop_in_of_the_kubelet_shadows_a_setting() {
+    let root = Root::new();
+    let unit = "[Service]\nExecStart=/usr/bin/kubelet --config-dir /etc/own.d\n";
+    root.write("etc/systemd/system/kubelet.service", unit);
+    root.write("etc/own.d/10-earlier.conf", "maxPods: 3\n");
+    root.write("etc/own.d/90-later.conf", "maxPods: 4\n");
+    let refusal = fails(&mut root.applying(&max_pods()));
+    let cause = "maxPods would have no effect, because /etc/own.d/90-later.conf";
+    assert!(refusal.contains(cause), "{refusal}");
+    root.write("etc/own.d/90-later.conf", "podsPerCore: 4\n");
+    root.apply(&max_pods());
+}

@@ -63,3 +63,10 @@ fn a_package_hides_only_the_entries_that_need_it() {
         "{printed}"
     );
 }
+
+#[test]
+fn a_kernel_s_package_is_forecast_to_reboot() {
+    let manifest = machine_config(json!({"packages": [{"name": "linux-image-amd64"}]}));
+    let printed = succeeds(Root::new().applying(&manifest).arg("--dry-run"));
+    assert!(printed.contains("Actions: drain, reboot"), "{printed}");
+}

@@ -107,6 +107,9 @@ async fn cgroups_as_in_production() -> Result<()> {
     };
     has_processors("0-1").await?;
 
+    // The pod takes the one processor that is not reserved, which leaves none for an agent.
+    let trial = json!({"rollout": {"trial": {"skip": ["Room"]}}});
+    cluster.patch_pool("worker", trial).await?;
     let policy = json!({"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"});
     let policy = manifests::kubelet_config("cpus", policy);
     cluster.roll_out(&policy).await?;

@@ -169,7 +169,7 @@ impl Launch {
         flags.filter_map(|flag| flag.trim_start_matches('-').split('=').next())
     }
 
-    pub(super) fn flag(&self, name: &str) -> Option<String> {
+    pub fn flag(&self, name: &str) -> Option<String> {
         flag(&self.arguments, name)
     }
 
