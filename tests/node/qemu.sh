@@ -11,7 +11,8 @@ name=node-$number
 if [ -w /dev/kvm ] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
   set -- -accel kvm -cpu host
 else
-  set -- -accel tcg -cpu qemu64
+  # With a thread for each processor, a guest can crash as its kernel patches its own code.
+  set -- -accel tcg,thread=single -cpu qemu64
 fi
 if [ -e "$dir/nvram.fd" ]; then
   set -- "$@" -drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd \
