@@ -36,7 +36,7 @@ async fn through_the_api_server() -> Result<()> {
         in_pools().partition(|case| matches!(case.2, Rejected(..)));
     lab.apply(&taken.iter().map(|case| &*case.1).collect::<String>())
         .await?;
-    let _agent = lab.start_agent(&[]).await?;
+    let agent = lab.start_agent(&[]).await?;
 
     for (name, manifests, expected) in rejected.into_iter().chain(taken) {
         println!("{manifests}");
@@ -89,6 +89,8 @@ async fn through_the_api_server() -> Result<()> {
         );
     }
 
+    // The agent would publish the rendered config that kubectl is to create.
+    agent.terminate().await?;
     kubectl_reads_what_refit_prints(&lab).await
 }
 
