@@ -24,11 +24,11 @@ const SINCE: [(u32, &str); 4] = [
 
 /// Looks only at the settings that the update changes.
 pub async fn check<M: Machine>(update: &Update<'_, M>) -> Result<()> {
-    let Some(launch) = update.launch else {
-        return Ok(());
-    };
     let [old, mut changed] = update.configs.map(kubelet_settings);
     changed.retain(|key, value| old.get(key) != Some(value));
+    let Some(launch) = update.launch.filter(|_| !changed.is_empty()) else {
+        return Ok(());
+    };
     refuse_overridden(update, launch, &changed)?;
     match update.machine {
         Some(machine) => refuse_too_new(machine, update, launch, &changed).await,
@@ -58,7 +58,7 @@ fn refuse_overridden<M>(
     for name in view.list(&directory)? {
         let path = format!("{directory}/{name}");
         let is_later = name.ends_with(".conf") && *name > *file_name(KUBELET_DROP_IN);
-        if changed.is_empty() || !is_later || view.wants.contains_key(&path) {
+        if !is_later || view.wants.contains_key(&path) {
             continue;
         }
         let later: Value =
